@@ -1,0 +1,18 @@
+//! Startline gives each GitHub Actions job a fresh runner pod on Kubernetes.
+//!
+//! This crate is a program and offers no Rust API. `docs/architecture.md` maps its modules.
+#![allow(dead_code, unused_imports)]
+
+mod cli;
+mod cluster;
+mod demand;
+mod github;
+mod model;
+mod plan;
+mod pool;
+mod repair;
+#[cfg(feature = "sandbox")]
+#[doc(hidden)]
+pub mod sandbox;
+mod scaler;
+mod webhook;

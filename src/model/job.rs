@@ -1,0 +1,106 @@
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{CredentialName, JobId, RunId, RunnerId, RunnerName};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Repository {
+    pub owner: Arc<str>,
+    pub name: Arc<str>,
+}
+
+impl Repository {
+    /// Reads `OWNER/NAME`. Both end up in URL paths, so only GitHub's own alphabet passes.
+    pub fn parse(full_name: &str) -> Option<Self> {
+        let (owner, name) = full_name.split_once('/')?;
+        (is_path_segment(owner) && is_path_segment(name)).then(|| Self { owner: owner.into(), name: name.into() })
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        self.owner.eq_ignore_ascii_case(&other.owner) && self.name.eq_ignore_ascii_case(&other.name)
+    }
+}
+
+pub(super) fn is_path_segment(text: &str) -> bool {
+    (1..=100).contains(&text.len())
+        && !matches!(text, "." | "..")
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
+impl fmt::Display for Repository {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.owner, self.name)
+    }
+}
+
+/// A set of runner labels, in lower case because GitHub ignores case.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Labels(Arc<[Box<str>]>);
+
+impl Labels {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.0.iter().map(AsRef::as_ref)
+    }
+
+    pub fn contains(&self, label: &str) -> bool {
+        self.0.binary_search_by(|own| own.as_ref().cmp(label)).is_ok()
+    }
+
+    /// Whether a runner with these labels can take a job. A job with no labels matches nothing.
+    pub fn satisfy(&self, wanted: &Self) -> bool {
+        !wanted.0.is_empty() && wanted.iter().all(|label| self.contains(label))
+    }
+}
+
+impl<S: AsRef<str>> FromIterator<S> for Labels {
+    fn from_iter<I: IntoIterator<Item = S>>(labels: I) -> Self {
+        let sorted: BTreeSet<String> = labels.into_iter().map(|label| label.as_ref().trim().to_lowercase()).collect();
+        Self(sorted.into_iter().map(String::into_boxed_str).collect())
+    }
+}
+
+/// What does not change in a job's life. Its text has been through [`super::text::plain`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Job {
+    pub id: JobId,
+    pub run: RunId,
+    pub repository: Repository,
+    /// The enterprise's slug, where the source gave one.
+    pub enterprise: Option<Arc<str>>,
+    pub name: Arc<str>,
+    pub workflow: Option<Arc<str>>,
+    pub labels: Labels,
+    pub created: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JobState {
+    Queued,
+    /// Held for an approval or by a concurrency group: no demand yet.
+    Gated,
+    Running,
+    Completed {
+        conclusion: Option<Arc<str>>,
+    },
+}
+
+/// What a webhook or the REST API said about a job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JobEvent {
+    pub job: Job,
+    pub state: JobState,
+    /// The runner that took it. Never set for a job that is queued or gated.
+    pub runner: Option<(RunnerName, Option<RunnerId>)>,
+}
+
+/// The credentials whose webhook secret signed a delivery, sorted.
+pub type Signers = Arc<[CredentialName]>;
+
+/// A job event whose signature has been checked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    pub event: JobEvent,
+    pub signers: Signers,
+}

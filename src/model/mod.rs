@@ -1,0 +1,22 @@
+//! The words that the other modules share. This module imports none of them.
+
+mod clock;
+mod ids;
+mod job;
+mod pod;
+mod reason;
+mod scale_set;
+mod scope;
+mod secret;
+pub mod text;
+
+pub use clock::{Clock, elapsed, later};
+pub use ids::{CredentialName, JobId, PoolKey, RecordId, RunId, RunnerId, RunnerName, ScaleSetId, SessionId};
+pub use job::{Delivery, Job, JobEvent, JobState, Labels, Repository, Signers};
+pub use pod::{Exit, PodFacts, PodStage, Snag};
+pub use reason::{Reason, Trouble};
+pub use scale_set::{
+    Assignment, AssignmentKey, Batch, Change, ListedRunner, Listing, Removal, SessionEvent, Statistics,
+};
+pub use scope::{GitHubUrl, Scope, ScopeKind};
+pub use secret::WebhookSecret;

@@ -1,0 +1,34 @@
+//! Text that outsiders wrote.
+
+/// At most `limit` characters on one line, with nothing that a terminal would act on.
+pub fn plain(text: &str, limit: usize) -> String {
+    let mut characters = text.trim().chars().map(|character| match character {
+        '\t' | '\n' | '\r' | '\u{2028}' | '\u{2029}' => ' ',
+        // These reorder the text around them.
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '\u{fffd}',
+        control if control.is_control() => '\u{fffd}',
+        other => other,
+    });
+    let mut kept: String = characters.by_ref().take(limit).collect();
+    if characters.next().is_some() && kept.pop().is_some() {
+        kept.push('…');
+    }
+    kept
+}
+
+/// `1 job`, `2 jobs`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_length_are_tamed() {
+        assert_eq!(plain("a\x1b[2J\nb\u{202e}", 20), "a\u{fffd}[2J b\u{fffd}");
+        assert_eq!(plain(&"é".repeat(1_000_000), 4), "ééé…");
+        assert_eq!(plain("four", 4), "four");
+    }
+}

@@ -1,0 +1,6 @@
+//! Stand-ins for GitHub and Kubernetes, for the demo and the tests. Not a stable interface.
+
+pub mod cluster;
+pub mod github;
+
+pub use crate::model::Clock;
