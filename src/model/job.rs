@@ -3,7 +3,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{CredentialName, JobId, RunId, RunnerId, RunnerName};
+use super::{Assignment, CredentialName, JobId, RunId, RunnerId, RunnerName};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Repository {
@@ -73,6 +73,41 @@ pub struct Job {
     pub workflow: Option<Arc<str>>,
     pub labels: Labels,
     pub created: Option<Timestamp>,
+}
+
+/// What is known of the job that a runner took, from whichever view named it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct JobNote {
+    pub repository: Option<Repository>,
+    /// Its name from a webhook, or its file from the scale set.
+    pub workflow: Option<Arc<str>>,
+    pub name: Option<Arc<str>>,
+    pub run: Option<RunId>,
+    pub id: Option<JobId>,
+}
+
+impl From<&Job> for JobNote {
+    fn from(job: &Job) -> Self {
+        Self {
+            repository: Some(job.repository.clone()),
+            workflow: job.workflow.clone(),
+            name: Some(job.name.clone()).filter(|name| !name.is_empty()),
+            run: Some(job.run),
+            id: Some(job.id),
+        }
+    }
+}
+
+impl From<&Assignment> for JobNote {
+    fn from(job: &Assignment) -> Self {
+        Self {
+            repository: job.repository.clone(),
+            workflow: job.workflow.clone(),
+            name: Some(job.name.clone()).filter(|name| !name.is_empty()),
+            run: job.run,
+            id: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

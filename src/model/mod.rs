@@ -12,7 +12,7 @@ pub mod text;
 
 pub use clock::{Clock, elapsed, later};
 pub use ids::{CredentialName, JobId, PoolKey, RecordId, RunId, RunnerId, RunnerName, ScaleSetId, SessionId};
-pub use job::{Delivery, Job, JobEvent, JobState, Labels, Repository, Signers};
+pub use job::{Delivery, Job, JobEvent, JobNote, JobState, Labels, Repository, Signers};
 pub use pod::{Exit, PodFacts, PodStage, Snag};
 pub use reason::{Reason, Trouble};
 pub use scale_set::{

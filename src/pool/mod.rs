@@ -1,1 +1,22 @@
-//! pool
+//! The RunnerPool resource: its definition, and how a stored object becomes a checked [`Pool`].
+//!
+//! The API server refuses what its schema can. Everything is checked again here, because a cluster may hold
+//! an older definition and a pool may come from a file.
+
+mod binding;
+mod definition;
+mod duration;
+mod fields;
+mod shape;
+mod spec;
+mod status;
+mod template;
+#[cfg(test)]
+pub mod testing;
+
+pub use binding::{Binding, check_cluster_name};
+pub use definition::{api_resource, definition_yaml};
+pub use duration::{BadDuration, parse_duration};
+pub use spec::{DRAIN_ANNOTATION, Pool};
+pub use status::Status;
+pub use template::{JIT_VARIABLE, RUNNER_CONTAINER, Template};

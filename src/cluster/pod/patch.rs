@@ -1,0 +1,75 @@
+//! The merge patches that a runner's pod gets in its life.
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{BUSY_LABEL, RUNNER_ID_ANNOTATION, SAFE_TO_EVICT_ANNOTATION};
+use crate::{
+    model::{JobNote, RunnerId},
+    pool::Pool,
+};
+
+/// What asks the cluster autoscaler and Karpenter to leave a pod's node alone.
+const PROTECTION: [(&str, &str); 2] = [(SAFE_TO_EVICT_ANNOTATION, "false"), ("karpenter.sh/do-not-disrupt", "true")];
+const LABEL_LIMIT: usize = 63;
+
+/// Marks a pod busy, protects it, and says whose job it runs. `pool` is `None` once the pool is deleted or invalid.
+pub fn busy_patch(pool: Option<&Pool>, id: Option<RunnerId>, job: &JobNote) -> Value {
+    let mut labels = json!({ BUSY_LABEL: "true" });
+    let mut annotations = json!({});
+    for (key, ours) in PROTECTION {
+        // The user's value is written again, as the pod may be older than the edit that set it.
+        let own = pool.and_then(|pool| pool.template.json()["metadata"]["annotations"][key].as_str());
+        annotations[key] = json!(own.unwrap_or(ours));
+    }
+    if let Some(id) = id {
+        annotations[RUNNER_ID_ANNOTATION] = json!(id.to_string());
+    }
+
+    // A label is for grouping, and its annotation has the exact text.
+    let mut note = |key: &str, short: &str, exact: &str| {
+        labels[key] = json!(label_value(short));
+        annotations[key] = json!(exact);
+    };
+    if let Some(repository) = &job.repository {
+        note("startline.dev/owner", &repository.owner, &repository.owner);
+        note("startline.dev/repository", &repository.name, &repository.to_string());
+    }
+    if let Some(workflow) = &job.workflow {
+        note("startline.dev/workflow", workflow_file(workflow).unwrap_or(workflow), workflow);
+    }
+    if let Some(name) = &job.name {
+        note("startline.dev/job", name, name);
+    }
+    let ids = [("startline.dev/run-id", job.run.map(|run| run.0)), ("startline.dev/job-id", job.id.map(|id| id.0))];
+    for (key, id) in ids {
+        if let Some(id) = id.map(|id| id.to_string()) {
+            note(key, &id, &id);
+        }
+    }
+    json!({ "metadata": { "labels": labels, "annotations": annotations } })
+}
+
+/// Any change to a pod makes the kubelet try it again at once, instead of after its back-off.
+pub fn wake_patch() -> Value {
+    json!({ "metadata": { "annotations": { "startline.dev/registered": "true" } } })
+}
+
+/// The file in `OWNER/REPO/.github/workflows/FILE@REF`, which is the same on every branch.
+fn workflow_file(workflow: &str) -> Option<&str> {
+    workflow.split_once("/.github/workflows/")?.1.split('@').next()
+}
+
+/// The nearest valid label value. Where letters are lost, a hash of the whole keeps different names apart.
+fn label_value(text: &str) -> String {
+    let is_separator = |character: char| !character.is_ascii_alphanumeric() && !matches!(character, '.' | '_');
+    let words: Vec<&str> = text.split(is_separator).filter(|word| !word.is_empty()).collect();
+    let trim = |value: &str| value.trim_matches(['-', '.', '_']).to_owned();
+    let mut value = trim(&words.join("-"));
+    if text.is_ascii() && value.len() <= LABEL_LIMIT {
+        return value;
+    }
+    let hash = hex::encode(&Sha256::digest(text)[..4]);
+    value.truncate(LABEL_LIMIT - hash.len() - 1);
+    trim(&format!("{}-{hash}", trim(&value)))
+}
