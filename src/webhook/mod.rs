@@ -1,1 +1,21 @@
-//! webhook
+//! The public port: turns GitHub's signed deliveries into job events.
+//!
+//! ```text
+//! listener ──▶ body ──────────────▶ payload ──▶ receiver ──▶ Sink
+//! TLS, limits  size and signature   job event   repeats, answer
+//! ```
+//!
+//! Nothing is parsed before its signature has been checked.
+
+mod body;
+mod connection;
+mod listener;
+mod payload;
+mod receiver;
+mod signature;
+mod tls;
+
+pub use listener::Listener;
+pub use receiver::{Outcome, Receiver, Secrets, Signed, Sink, Unavailable};
+pub use signature::sign;
+pub use tls::Tls;

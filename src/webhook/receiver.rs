@@ -1,0 +1,212 @@
+//! Judges one delivery and answers it.
+
+use std::{
+    borrow::Cow,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use axum::{Router, body::Body, extract::State, routing::post};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use http::{HeaderMap, StatusCode, header};
+use moka::{policy::EvictionPolicy, sync::Cache};
+use sha2::{Digest, Sha256};
+use tokio::time::{Instant, timeout};
+
+use super::{
+    body::{BodyError, Budget},
+    payload,
+    signature::{SIGNATURE_HEADER, Signature, Verifier},
+};
+use crate::model::{Delivery, WebhookSecret};
+
+/// GitHub hangs up after 10 s.
+const SINK_DEADLINE: Duration = Duration::from_secs(8);
+/// Short, so that asking GitHub to redeliver still mends what a crash lost. Later repeats are harmless: jobs are a set.
+const REPEAT_WINDOW: Duration = Duration::from_secs(10 * 60);
+const MOST_REMEMBERED: u64 = 20_000;
+
+/// The webhook secrets in force. It is called for every delivery, so it must not block.
+pub type Secrets = Arc<dyn Fn() -> Arc<[WebhookSecret]> + Send + Sync>;
+
+/// Takes job events. `Ok` promises that the event will be acted on.
+pub trait Sink: Send + Sync {
+    fn accept<'a>(&'a self, delivery: Delivery, signed: &'a Signed) -> BoxFuture<'a, Result<(), Unavailable>>;
+}
+
+/// A delivery as GitHub sent it, so that another replica can check it for itself.
+#[derive(Clone)]
+pub struct Signed {
+    pub body: Bytes,
+    /// The content type, the signature and every `X-GitHub-*` header.
+    pub headers: HeaderMap,
+}
+
+/// Why a delivery cannot be taken now. The sender reads it in a 503.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(pub &'static str);
+
+/// What became of a delivery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Outcome {
+    Accepted,
+    Ignored,
+    Repeated,
+    TooLarge,
+    Incomplete,
+    NoSecret,
+    BadSignature,
+    Unreadable,
+    Unavailable,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 9] = [
+        Self::Accepted,
+        Self::Ignored,
+        Self::Repeated,
+        Self::TooLarge,
+        Self::Incomplete,
+        Self::NoSecret,
+        Self::BadSignature,
+        Self::Unreadable,
+        Self::Unavailable,
+    ];
+
+    /// For a metric's label.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Accepted => "accepted",
+            Self::Ignored => "ignored",
+            Self::Repeated => "repeated",
+            Self::TooLarge => "too_large",
+            Self::Incomplete => "incomplete",
+            Self::NoSecret => "no_secret",
+            Self::BadSignature => "bad_signature",
+            Self::Unreadable => "unreadable",
+            Self::Unavailable => "unavailable",
+        }
+    }
+
+    fn status(self) -> StatusCode {
+        match self {
+            Self::Accepted | Self::Ignored | Self::Repeated => StatusCode::ACCEPTED,
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Incomplete => StatusCode::REQUEST_TIMEOUT,
+            Self::NoSecret | Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::BadSignature => StatusCode::UNAUTHORIZED,
+            Self::Unreadable => StatusCode::BAD_REQUEST,
+        }
+    }
+
+    fn because(self, why: impl Into<Cow<'static, str>>) -> Verdict {
+        Verdict { outcome: self, why: why.into() }
+    }
+}
+
+struct Verdict {
+    outcome: Outcome,
+    /// GitHub shows it on the hook's page of recent deliveries.
+    why: Cow<'static, str>,
+}
+
+/// Clones share their counts, their memory of repeats and their budget.
+#[derive(Clone)]
+pub struct Receiver(Arc<Shared>);
+
+struct Shared {
+    secrets: Secrets,
+    sink: Arc<dyn Sink>,
+    budget: Budget,
+    /// When each delivery was accepted. Its age is checked here, as moka's own clock cannot be paused.
+    accepted: Cache<[u8; 32], Instant>,
+    counts: [AtomicU64; Outcome::ALL.len()],
+}
+
+impl Receiver {
+    pub fn new(secrets: Secrets, sink: Arc<dyn Sink>) -> Self {
+        // moka's default policy would turn new entries away once it is full.
+        let accepted = Cache::builder().max_capacity(MOST_REMEMBERED).eviction_policy(EvictionPolicy::lru()).build();
+        Self(Arc::new(Shared { secrets, sink, budget: Budget::new(), accepted, counts: Default::default() }))
+    }
+
+    /// `POST /webhook` and nothing else.
+    pub fn router(&self) -> Router {
+        Router::new().route("/webhook", post(answer)).with_state(self.0.clone())
+    }
+
+    /// Deliveries since the start, for every outcome.
+    pub fn counts(&self) -> [(Outcome, u64); Outcome::ALL.len()] {
+        Outcome::ALL.map(|outcome| (outcome, self.0.counts[outcome as usize].load(Ordering::Relaxed)))
+    }
+}
+
+async fn answer(State(receiver): State<Arc<Shared>>, headers: HeaderMap, body: Body) -> (StatusCode, String) {
+    let (Ok(Verdict { outcome, why }) | Err(Verdict { outcome, why })) = receiver.judge(&headers, body).await;
+    let count = receiver.counts[outcome as usize].fetch_add(1, Ordering::Relaxed) + 1;
+    // Ever more rarely, so that strangers cannot fill the log.
+    if !outcome.status().is_success() && count.is_power_of_two() {
+        tracing::warn!(result = outcome.as_str(), so_far = count, "refused a delivery: {why}");
+    }
+    (outcome.status(), format!("{why}\n"))
+}
+
+impl Shared {
+    async fn judge(&self, headers: &HeaderMap, body: Body) -> Result<Verdict, Verdict> {
+        let mut verifier = Verifier::new(&(self.secrets)());
+        let held = self.budget.read(body, &mut verifier).await.map_err(|error| match error {
+            BodyError::TooLarge => Outcome::TooLarge.because("the body is larger than 25 MiB"),
+            BodyError::Incomplete => Outcome::Incomplete.because("the body did not arrive whole within 30 s"),
+        })?;
+        if !verifier.has_secret() {
+            return Err(Outcome::NoSecret.because("no webhook secret is set; put one in a credential's webhook_secret"));
+        }
+        let signature = Signature::read(headers).ok_or_else(|| {
+            Outcome::BadSignature.because("X-Hub-Signature-256 is missing or malformed; give the hook a secret")
+        })?;
+        let signers = verifier.signers(signature).ok_or_else(|| {
+            Outcome::BadSignature.because("the signature is wrong; give the hook a secret that is in webhook_secret")
+        })?;
+        let mut held =
+            held.ok_or_else(|| Outcome::Unavailable.because("no room for a large body now; redeliver it"))?;
+
+        let name = headers.get("x-github-event").and_then(|name| name.to_str().ok());
+        let event = payload::read(name, &held.bytes).map_err(|error| Outcome::Unreadable.because(error.to_string()))?;
+        let Some(event) = event else {
+            return Ok(Outcome::Ignored.because("ignored: not a change in a workflow job"));
+        };
+        let key = repeat_key(headers, signature);
+        if key.and_then(|key| self.accepted.get(&key)).is_some_and(|at| at.elapsed() < REPEAT_WINDOW) {
+            return Ok(Outcome::Repeated.because("already accepted"));
+        }
+
+        let signed = Signed { body: std::mem::take(&mut held.bytes).into(), headers: github_headers(headers) };
+        timeout(SINK_DEADLINE, self.sink.accept(Delivery { event, signers }, &signed))
+            .await
+            .unwrap_or(Err(Unavailable("the controller did not take the delivery in time; redeliver it")))
+            .map_err(|Unavailable(why)| Outcome::Unavailable.because(why))?;
+        // Not before: a redelivery has the GUID of the attempt that failed.
+        if let Some(key) = key {
+            self.accepted.insert(key, Instant::now());
+        }
+        Ok(Outcome::Accepted.because("accepted"))
+    }
+}
+
+/// Every hook that hears an event gets the same GUID, and each may sign for other pools. So the signature counts too.
+fn repeat_key(headers: &HeaderMap, signature: Signature) -> Option<[u8; 32]> {
+    let guid = headers.get("x-github-delivery")?;
+    Some(Sha256::new().chain_update(signature.0).chain_update(guid).finalize().into())
+}
+
+fn github_headers(headers: &HeaderMap) -> HeaderMap {
+    let wanted = headers.iter().filter(|(name, _)| {
+        name.as_str().starts_with("x-github-") || [SIGNATURE_HEADER, header::CONTENT_TYPE].contains(name)
+    });
+    wanted.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
