@@ -1,1 +1,94 @@
-//! A stand-in for GitHub.
+//! A stand-in for GitHub: its REST API, scale-set service, webhooks and runners.
+//!
+//! ```text
+//! api/      HTTP in, HTTP out ──▶ world/  jobs, scale sets, runners, tokens, timers ──▶ hooks    deliveries
+//! process   the runner in a pod ─▶        behind one mutex, with no I/O             ──▶ ledger   what tests ask
+//! control   what tests do ───────▶
+//! ```
+//!
+//! It shares no code with our client, so that the two cannot agree on a mistake by construction. Where GitHub's
+//! behaviour is unknown or varies, [`Switches`] chooses. Given a seed and a paused clock, it does the same every time.
+//!
+//! Every organisation, repository and enterprise exists, and an enterprise holds them all. No credential does
+//! until it is added.
+
+mod api;
+mod control;
+mod faults;
+mod hooks;
+mod job;
+mod keys;
+mod ledger;
+mod operation;
+mod process;
+mod scope;
+mod server;
+mod switches;
+#[cfg(test)]
+mod tests;
+mod world;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+pub use faults::{Effect, Fault};
+pub use hooks::Hook;
+pub use job::{Conclusion, Job, JobState, JobStatus};
+pub use keys::AppKey;
+pub use ledger::{KilledJob, Ledger, Recorded, RunnerStatus, ScaleSetStatus};
+pub use operation::Operation;
+pub use process::{Fate, RUNNER_SCRIPT};
+pub use scope::Group;
+pub use server::{Server, Tls};
+pub use switches::{
+    AfterLastAssignment, BackEnd, BusyMessage, Delay, Freshness, Oddities, Order, SessionLoss, Switches,
+};
+
+use super::Clock;
+use world::World;
+
+/// A handle: clones share one GitHub.
+#[derive(Clone)]
+pub struct GitHub {
+    world: Arc<Mutex<World>>,
+}
+
+impl GitHub {
+    /// A GitHub whose web pages would be at `url`. [`GitHub::serve`] replaces that with the address it listens on.
+    pub fn new(url: &str, clock: Clock, seed: u64) -> Self {
+        Self { world: Arc::new(Mutex::new(World::new(url, clock, seed))) }
+    }
+
+    /// The web URL, with no trailing slash.
+    pub fn url(&self) -> String {
+        self.world().url.clone()
+    }
+
+    /// Fires timers and delivers webhooks, for ever. Without it no job ends and nothing expires.
+    pub async fn run(&self) {
+        let alarm = self.world().timers.alarm();
+        let mut deliveries = FuturesUnordered::new();
+        loop {
+            let pause = {
+                let mut world = self.world();
+                deliveries.extend(world.fire_timers().into_iter().map(|delivery| self.deliver(delivery)));
+                world.timers.time_to_next(world.now).unwrap_or(Duration::from_secs(3600))
+            };
+            tokio::select! {
+                biased;
+                Some(()) = deliveries.next() => {}
+                () = alarm.notified() => {}
+                () = tokio::time::sleep(pause) => {}
+            }
+        }
+    }
+
+    fn world(&self) -> MutexGuard<'_, World> {
+        let mut world = self.world.lock().unwrap_or_else(PoisonError::into_inner);
+        world.now = world.clock.now();
+        world
+    }
+}

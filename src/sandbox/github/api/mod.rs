@@ -1,0 +1,107 @@
+//! GitHub's HTTP face: each request is named, recorded, perhaps spoiled, and answered.
+
+mod answer;
+mod call;
+mod queue;
+mod rest;
+mod service;
+mod shell;
+
+use std::future::pending;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+
+use super::world::World;
+use super::{Effect, GitHub, Operation, Recorded, faults};
+use answer::Answer;
+use call::Call;
+
+const LARGEST_BODY: usize = 1 << 20;
+const REQUESTS_KEPT: usize = 100_000;
+
+impl GitHub {
+    /// Answers for every host of this GitHub: REST, the scale-set service and its queues.
+    pub fn router(&self) -> Router {
+        Router::new()
+            .route("/_sandbox/runner/{step}", axum::routing::post(shell::step))
+            .fallback(respond)
+            .with_state(self.clone())
+    }
+}
+
+async fn respond(State(github): State<GitHub>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let Ok(body) = axum::body::to_bytes(body, LARGEST_BODY).await else {
+        return StatusCode::PAYLOAD_TOO_LARGE.into_response();
+    };
+    let (call, latency, effect) = {
+        let world = &mut *github.world();
+        let call = Call::new(head, body, world.api_host().as_deref());
+        let effect = world.receive(&call);
+        (call, world.switches.latency.draw(&mut world.random), effect)
+    };
+    if !latency.is_zero() {
+        tokio::time::sleep(latency).await;
+    }
+
+    let answer = match effect {
+        Some(Effect::Hang) => pending().await,
+        Some(Effect::Status(status)) => Answer::failure(call.operation, status),
+        Some(Effect::Throttled { status, retry_after }) => Answer::throttled(status, retry_after),
+        _ if call.operation == Operation::Poll => github.poll(&call, effect).await.unwrap_or_else(|refusal| refusal),
+        _ if call.operation.is_rest() => github.world().rest(&call),
+        _ => github.world().service(&call).unwrap_or_else(|refusal| refusal),
+    };
+    if effect == Some(Effect::AnswerHangs) {
+        return pending().await;
+    }
+    github.world().hand_over(answer.spoiled(effect, call.operation), call.operation)
+}
+
+impl World {
+    /// Takes note of a request, and decides what goes wrong with it.
+    fn receive(&mut self, call: &Call) -> Option<Effect> {
+        let operation = call.operation;
+        *self.ledger.calls.entry(operation).or_default() += 1;
+        if let Some(recording) = &mut self.recording {
+            if recording.len() == REQUESTS_KEPT {
+                recording.pop_front();
+            }
+            recording.push_back(Recorded {
+                at: self.now,
+                operation,
+                method: call.head.method.clone(),
+                path: call.head.uri.path().into(),
+                query: call.query.clone(),
+                headers: call.head.headers.clone(),
+                body: call.body.clone(),
+            });
+        }
+        let effect = if self.switches.outage {
+            Effect::Status(503)
+        } else if self.switches.hanging_polls && operation == Operation::Poll {
+            Effect::Hang
+        } else {
+            faults::strike(&mut self.faults, operation, &mut self.random)?
+        };
+        self.tell(format_args!("a call to {operation:?} meets a fault: {effect:?}"));
+        Some(effect)
+    }
+
+    fn hand_over(&mut self, answer: Answer, operation: Operation) -> Response {
+        for job in &answer.reports {
+            if let Some(job) = self.jobs.all.get_mut(job) {
+                job.status.reported_by_scale_set.get_or_insert(self.now);
+            }
+        }
+        let answer = answer.header("x-github-request-id", format!("{:016X}", self.random.u64(..)));
+        if operation.is_rest() {
+            return answer.into_response(false, false);
+        }
+        let answer = answer.header("activityid", self.uuid());
+        answer.into_response(self.switches.byte_order_mark, self.switches.plain_text_errors)
+    }
+}

@@ -1,0 +1,276 @@
+//! What a test does to GitHub, and asks of it. A scope is written as a web path: `acme`, `acme/web`, `enterprises/acme`.
+
+use jiff::Timestamp;
+
+use super::scope::Scope;
+use super::world::{Ending, Grant};
+use super::{
+    AppKey, Fate, Fault, GitHub, Group, Hook, Job, JobState, JobStatus, Ledger, Recorded, RunnerStatus, ScaleSetStatus,
+    Switches,
+};
+
+/// Behaviour.
+impl GitHub {
+    /// Takes effect at once, also on polls that are being held.
+    pub fn switch(&self, change: impl FnOnce(&mut Switches)) {
+        let mut world = self.world();
+        let phantoms = world.switches.phantom_jobs;
+        change(&mut world.switches);
+        let recount = world.switches.phantom_jobs != phantoms;
+        world.reconsider(recount);
+    }
+
+    pub fn switches(&self) -> Switches {
+        self.world().switches.clone()
+    }
+
+    pub fn inject(&self, fault: Fault) {
+        self.world().faults.push(fault);
+    }
+
+    pub fn clear_faults(&self) {
+        self.world().faults.clear();
+    }
+
+    /// The fates of the next runner processes to start, ahead of [`Switches::runner_fates`].
+    pub fn next_runners(&self, fates: impl IntoIterator<Item = Fate>) {
+        self.world().next_fates.extend(fates);
+    }
+}
+
+/// Credentials and settings.
+impl GitHub {
+    /// A personal access token that may do everything.
+    pub fn add_token(&self, token: &str) {
+        self.world().credentials.add_personal(token, None);
+    }
+
+    /// A personal access token to which everything outside `scope` is a 404.
+    pub fn add_token_for(&self, token: &str, scope: &str) {
+        self.world().credentials.add_personal(token, Some(Scope::of(scope)));
+    }
+
+    /// Tokens that were derived from it live on.
+    pub fn revoke_token(&self, token: &str) {
+        self.world().credentials.tokens.remove(token);
+    }
+
+    /// Ends every installation, registration, admin and queue token early.
+    pub fn revoke_derived_tokens(&self) {
+        self.world().credentials.tokens.retain(|_, token| matches!(token.grant, Grant::Personal(_)));
+    }
+
+    /// Creates the App if it is new. `app` is what a JWT's `iss` must say: an App id or a client id.
+    pub fn add_app_key(&self, app: &str, key: &AppKey) {
+        self.world().credentials.app_keys.entry(app.into()).or_default().push(key.public.clone());
+    }
+
+    pub fn revoke_app_key(&self, app: &str, key: &AppKey) {
+        self.world().credentials.app_keys.entry(app.into()).or_default().retain(|public| *public != key.public);
+    }
+
+    /// Returns the installation's id.
+    pub fn install_app(&self, app: &str, scope: &str) -> u64 {
+        let mut world = self.world();
+        let id = world.next_id();
+        world.credentials.installations.insert(id, (app.into(), Scope::of(scope)));
+        id
+    }
+
+    pub fn uninstall_app(&self, installation: u64) {
+        self.world().credentials.installations.remove(&installation);
+    }
+
+    /// Others use up this many of the hour's requests, for every token and installation.
+    pub fn spend_rate_budget(&self, requests: u32) {
+        self.world().spend_every_budget(requests);
+    }
+
+    /// Adds a runner group, or replaces the one of that name, and returns its id. `Default` exists from the start.
+    pub fn set_group(&self, group: Group) -> u64 {
+        let mut world = self.world();
+        let id = world.group_named(&group.name).unwrap_or(world.groups.len() as u64 + 1);
+        world.groups.insert(id, group);
+        world.reconsider(false);
+        id
+    }
+
+    /// Applies to jobs queued from now on.
+    pub fn make_public(&self, repository: &str) {
+        self.world().public_repositories.insert(Scope::of(repository));
+    }
+
+    /// Announces when a runner version stops getting jobs. [`Fate::Outdated`] carries that out.
+    pub fn deprecate_runner(&self, version: &str, at: Timestamp) {
+        self.world().deprecations.insert(version.into(), at);
+    }
+
+    /// Returns the hook's id.
+    pub fn add_hook(&self, hook: Hook) -> u64 {
+        let mut world = self.world();
+        let id = world.next_id();
+        world.hooks.insert(id, hook);
+        id
+    }
+
+    pub fn set_hook_secret(&self, hook: u64, secret: &str) {
+        if let Some(hook) = self.world().hooks.get_mut(&hook) {
+            hook.secret = secret.into();
+        }
+    }
+
+    pub fn remove_hook(&self, hook: u64) {
+        self.world().hooks.remove(&hook);
+    }
+
+    /// Sends the event that greets a new hook.
+    pub fn ping(&self, hook: u64) {
+        self.world().ping(hook);
+    }
+}
+
+/// Jobs. A method that returns `bool` says whether the job was in a state to allow it.
+impl GitHub {
+    /// Returns the job's id.
+    pub fn queue(&self, job: Job) -> u64 {
+        self.world().create_job(job)
+    }
+
+    pub fn approve(&self, job: u64) -> bool {
+        self.world().approve(job)
+    }
+
+    /// Ends a running job now.
+    pub fn finish(&self, job: u64) -> bool {
+        self.world().complete(job)
+    }
+
+    pub fn cancel(&self, job: u64) -> bool {
+        self.world().cancel(job)
+    }
+
+    /// Runs a finished job again, and returns its new id. The run's other finished jobs are reported complete anew.
+    pub fn rerun(&self, job: u64) -> Option<u64> {
+        self.world().rerun(job)
+    }
+
+    /// Only the last 20,000 finished jobs are remembered.
+    pub fn job(&self, job: u64) -> Option<JobStatus> {
+        self.world().jobs.all.get(&job).map(|job| job.status.clone())
+    }
+
+    /// Oldest first.
+    pub fn unfinished_jobs(&self) -> Vec<JobStatus> {
+        let world = self.world();
+        world.jobs.unfinished.iter().filter_map(|id| Some(world.jobs.all.get(id)?.status.clone())).collect()
+    }
+
+    /// Those that a runner could take, oldest first.
+    pub fn waiting_jobs(&self) -> Vec<JobStatus> {
+        let mut jobs = self.unfinished_jobs();
+        jobs.retain(|job| matches!(job.state, JobState::Queued | JobState::Assigned));
+        jobs
+    }
+}
+
+/// What administrators and other controllers do. A method that returns `bool` says whether it took effect.
+impl GitHub {
+    /// Registers a runner outside any scale set, and returns its configuration for [`GitHub::run_runner`].
+    pub fn add_plain_runner(&self, scope: &str, name: &str, labels: &[&str]) -> Option<String> {
+        let labels = labels.iter().map(|label| (*label).into()).collect();
+        Some(self.world().register(Scope::of(scope), name, None, labels)?.1)
+    }
+
+    /// Registers another controller's runner, and returns its configuration for [`GitHub::run_runner`].
+    pub fn add_scale_set_runner(&self, scale_set: &str, name: &str) -> Option<String> {
+        let mut world = self.world();
+        let id = world.scale_set_named(scale_set)?;
+        let scope = world.scale_sets.get(&id)?.scope.clone();
+        Some(world.register(scope, name, Some(id), Vec::new())?.1)
+    }
+
+    /// Removes an idle runner's registration. Its process does not notice.
+    pub fn remove_runner(&self, name: &str) -> bool {
+        let mut world = self.world();
+        let idle = world.runner_named(name).filter(|runner| runner.job.is_none()).map(|runner| runner.id);
+        idle.map(|id| world.remove_unnoticed(id)).is_some()
+    }
+
+    /// Cuts a runner off, while its process keeps running. A job in hand is lost, not killed.
+    pub fn disconnect_runner(&self, name: &str) -> bool {
+        let mut world = self.world();
+        let online = world.runner_named(name).filter(|runner| runner.online).map(|runner| runner.id);
+        online.map(|id| world.disconnect(id, Ending::Died)).is_some()
+    }
+
+    /// Creates a scale set in the default group, and returns its id.
+    pub fn add_scale_set(&self, scope: &str, name: &str, labels: &[&str]) -> u64 {
+        let labels = labels.iter().map(|label| (*label).into()).collect();
+        self.world().create_scale_set(Scope::of(scope), name, Group::DEFAULT_ID, labels)
+    }
+
+    /// Refused while one of its runners has a job.
+    pub fn delete_scale_set(&self, name: &str) -> bool {
+        let mut world = self.world();
+        world.scale_set_named(name).is_some_and(|id| world.delete_scale_set(id))
+    }
+
+    /// Opens a session for someone else, which draws no jobs and lasts until [`GitHub::drop_session`].
+    pub fn occupy_session(&self, scale_set: &str, owner: &str) -> bool {
+        let mut world = self.world();
+        world.scale_set_named(scale_set).is_some_and(|id| world.open_session(id, owner, ""))
+    }
+
+    pub fn drop_session(&self, scale_set: &str) -> bool {
+        let mut world = self.world();
+        world.scale_set_named(scale_set).is_some_and(|id| world.close_session(id, "was dropped"))
+    }
+}
+
+/// Observations.
+impl GitHub {
+    pub fn ledger(&self) -> Ledger {
+        let world = self.world();
+        Ledger {
+            jobs_unfinished: world.jobs.unfinished.len(),
+            registrations_present: world.runners.all.len(),
+            open_sessions: world.scale_sets.values().filter(|set| set.session.is_some()).count(),
+            ..world.ledger.clone()
+        }
+    }
+
+    pub fn runners(&self) -> Vec<RunnerStatus> {
+        let world = self.world();
+        world.runners.all.values().map(|runner| world.runner_status(runner)).collect()
+    }
+
+    pub fn runner(&self, name: &str) -> Option<RunnerStatus> {
+        let world = self.world();
+        world.runner_named(name).map(|runner| world.runner_status(runner))
+    }
+
+    pub fn scale_sets(&self) -> Vec<ScaleSetStatus> {
+        let world = self.world();
+        world.scale_sets.values().map(|set| world.scale_set_status(set)).collect()
+    }
+
+    pub fn scale_set(&self, name: &str) -> Option<ScaleSetStatus> {
+        let world = self.world();
+        world.scale_sets.values().find(|set| set.name == name).map(|set| world.scale_set_status(set))
+    }
+
+    /// Keeps requests from now on, for [`GitHub::take_requests`].
+    pub fn record_requests(&self) {
+        self.world().recording.get_or_insert_default();
+    }
+
+    /// The requests since the last call, or the latest 100,000 of them.
+    pub fn take_requests(&self) -> Vec<Recorded> {
+        self.world().recording.as_mut().map(|recording| recording.drain(..).collect()).unwrap_or_default()
+    }
+
+    /// Hands `listener` one line for each happening. It runs under GitHub's lock, so it must not call GitHub.
+    pub fn narrate(&self, listener: impl Fn(Timestamp, &str) + Send + 'static) {
+        self.world().narrator = Some(Box::new(listener));
+    }
+}

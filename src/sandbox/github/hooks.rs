@@ -1,0 +1,102 @@
+//! Where webhooks go, and how they are signed and sent.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use hmac::{Hmac, KeyInit, Mac};
+use http::{Request, StatusCode};
+use sha2::Sha256;
+
+use super::GitHub;
+use super::scope::Scope;
+
+/// GitHub hangs up after this long, and never tries again.
+const DEADLINE: Duration = Duration::from_secs(10);
+
+type Receiver = dyn Fn(Request<Bytes>) -> BoxFuture<'static, Option<StatusCode>> + Send + Sync;
+
+#[derive(Clone)]
+pub struct Hook {
+    pub(super) secret: String,
+    pub(super) scope: Option<Scope>,
+    receiver: Arc<Receiver>,
+}
+
+impl Hook {
+    /// Posts to `url`, through no proxy. For HTTPS it trusts `ca` (PEM) and nothing else.
+    pub fn url(url: &str, secret: &str, ca: Option<&str>) -> reqwest::Result<Self> {
+        let roots = ca.map(|pem| reqwest::Certificate::from_pem_bundle(pem.as_bytes())).transpose()?;
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .tls_certs_only(roots.unwrap_or_default())
+            .build()?;
+        let url = client.post(url).build()?.url().clone();
+        let receiver = move |request: Request<Bytes>| {
+            let (head, body) = request.into_parts();
+            let sent = client.post(url.clone()).headers(head.headers).body(body).send();
+            sent.map(|answer| Some(answer.ok()?.status())).boxed()
+        };
+        Ok(Self { secret: secret.into(), scope: None, receiver: Arc::new(receiver) })
+    }
+
+    /// Hands each delivery, a `POST /webhook`, to a function in this process.
+    pub fn function<F>(secret: &str, receive: impl Fn(Request<Bytes>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = StatusCode> + Send + 'static,
+    {
+        let receiver = move |request| receive(request).map(Some).boxed();
+        Self { secret: secret.into(), scope: None, receiver: Arc::new(receiver) }
+    }
+
+    /// Hears only from one organisation or repository, written as a web path.
+    pub fn only(self, scope: &str) -> Self {
+        Self { scope: Some(Scope::of(scope)), ..self }
+    }
+
+    fn request(&self, delivery: &Delivery) -> Option<Request<Bytes>> {
+        let content_type = if delivery.form { "application/x-www-form-urlencoded" } else { "application/json" };
+        let target = if matches!(self.scope, Some(Scope::Repository(..))) { "repository" } else { "organization" };
+        let mut request = Request::post("/webhook")
+            .header("content-type", content_type)
+            .header("content-length", delivery.body.len())
+            .header("user-agent", "GitHub-Hookshot/5a9d0b1")
+            .header("x-github-event", delivery.event)
+            .header("x-github-delivery", &delivery.guid)
+            .header("x-github-hook-id", delivery.hook)
+            .header("x-github-hook-installation-target-type", target)
+            .header("x-github-hook-installation-target-id", 1);
+        if !self.secret.is_empty() {
+            request = request.header("x-hub-signature-256", signature(&self.secret, &delivery.body)?);
+        }
+        request.body(delivery.body.clone()).ok()
+    }
+}
+
+pub(super) fn signature(secret: &str, body: &[u8]) -> Option<String> {
+    let digest = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).ok()?.chain_update(body).finalize();
+    Some(format!("sha256={}", hex::encode(digest.into_bytes())))
+}
+
+#[derive(Clone)]
+pub(super) struct Delivery {
+    pub hook: u64,
+    pub event: &'static str,
+    pub guid: String,
+    pub form: bool,
+    pub body: Bytes,
+    /// The job that it shows to be runnable.
+    pub reports: Option<u64>,
+}
+
+impl GitHub {
+    pub(super) async fn deliver(&self, delivery: Delivery) {
+        let Some(hook) = self.world().hooks.get(&delivery.hook).cloned() else { return };
+        let Some(request) = hook.request(&delivery) else { return };
+        let status = tokio::time::timeout(DEADLINE, (hook.receiver)(request)).await.ok().flatten();
+        self.world().settle_delivery(&delivery, status);
+    }
+}

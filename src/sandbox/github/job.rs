@@ -1,0 +1,148 @@
+//! A job, as a test describes it and as GitHub reports on it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub(super) repository: String,
+    pub(super) labels: Vec<String>,
+    pub(super) group: Option<String>,
+    pub(super) name: String,
+    pub(super) run_id: Option<u64>,
+    pub(super) attempt: u32,
+    pub(super) duration: Option<Duration>,
+    pub(super) conclusion: Conclusion,
+    pub(super) gated: bool,
+    pub(super) hosted: bool,
+}
+
+impl Job {
+    /// A job of `owner/name` that runs on `labels` and succeeds after a second, in a run of its own.
+    pub fn new(repository: &str, labels: &[&str]) -> Self {
+        Self {
+            repository: repository.into(),
+            labels: labels.iter().map(|label| (*label).into()).collect(),
+            group: None,
+            name: "build".into(),
+            run_id: None,
+            attempt: 1,
+            duration: Some(Duration::from_secs(1)),
+            conclusion: Conclusion::Success,
+            gated: false,
+            hosted: false,
+        }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    pub fn in_group(self, group: &str) -> Self {
+        Self { group: Some(group.into()), ..self }
+    }
+
+    pub fn in_run(self, run_id: u64) -> Self {
+        Self { run_id: Some(run_id), ..self }
+    }
+
+    pub fn lasting(self, duration: Duration) -> Self {
+        Self { duration: Some(duration), ..self }
+    }
+
+    /// Runs until [`GitHub::finish`](super::GitHub::finish).
+    pub fn held(self) -> Self {
+        Self { duration: None, ..self }
+    }
+
+    /// Waits for [`GitHub::approve`](super::GitHub::approve).
+    pub fn gated(self) -> Self {
+        Self { gated: true, ..self }
+    }
+
+    pub fn failing(self) -> Self {
+        Self { conclusion: Conclusion::Failure, ..self }
+    }
+
+    /// Completes without ever being queued.
+    pub fn skipped(self) -> Self {
+        Self { conclusion: Conclusion::Skipped, ..self }
+    }
+
+    /// Runs at once, on one of GitHub's own runners.
+    pub fn hosted(self) -> Self {
+        Self { hosted: true, ..self }
+    }
+
+    pub(super) fn owner_and_name(&self) -> (&str, &str) {
+        self.repository.split_once('/').unwrap_or((&self.repository, ""))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobState {
+    AwaitingApproval,
+    Queued,
+    /// Given to a scale set, and waiting for one of its runners.
+    Assigned,
+    Running,
+    Finished(Conclusion),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conclusion {
+    Success,
+    Failure,
+    Cancelled,
+    Skipped,
+}
+
+impl Conclusion {
+    pub(super) fn in_rest(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::Failure => "failure",
+            Self::Cancelled => "cancelled",
+            Self::Skipped => "skipped",
+        }
+    }
+
+    pub(super) fn in_messages(self) -> &'static str {
+        match self {
+            Self::Success => "succeeded",
+            Self::Failure => "failed",
+            Self::Cancelled | Self::Skipped => "canceled",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JobStatus {
+    pub id: u64,
+    pub run_id: u64,
+    pub repository: String,
+    pub labels: Vec<String>,
+    pub state: JobState,
+    pub created_at: Timestamp,
+    /// When it became runnable: for a gated job, at its approval.
+    pub queued_at: Option<Timestamp>,
+    /// The latest assignment, of `assignments` in all.
+    pub assigned_at: Option<Timestamp>,
+    pub assignments: u32,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    pub scale_set: Option<String>,
+    pub runner: Option<String>,
+    /// When a hook first accepted a delivery that showed it runnable.
+    pub reported_by_webhook: Option<Timestamp>,
+    /// When an undamaged answer first offered, assigned or counted it.
+    pub reported_by_scale_set: Option<Timestamp>,
+}
+
+impl JobStatus {
+    /// When either view first reported it.
+    pub fn reported_at(&self) -> Option<Timestamp> {
+        self.reported_by_webhook.into_iter().chain(self.reported_by_scale_set).min()
+    }
+}

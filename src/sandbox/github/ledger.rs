@@ -1,0 +1,109 @@
+//! What GitHub has seen, for tests to judge.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::Operation;
+
+/// Its lists hold the first thousand entries each.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ledger {
+    /// Every request, refused or not.
+    pub calls: BTreeMap<Operation, u64>,
+    /// Requests refused for a spent budget or the registration limit.
+    pub rate_limited: u64,
+
+    pub jobs_created: u64,
+    pub jobs_started: u64,
+    /// Ran to their end, whatever the result.
+    pub jobs_completed: u64,
+    pub jobs_cancelled: u64,
+    /// Waited a day for a runner.
+    pub jobs_expired: u64,
+    /// Their runner died by its [`Fate`](super::Fate).
+    pub jobs_lost: u64,
+    pub jobs_unfinished: usize,
+    /// Their runner's process was stopped from outside.
+    pub killed_jobs: Vec<KilledJob>,
+    pub assignments_lapsed: u64,
+
+    pub registrations_made: u64,
+    pub registrations_present: usize,
+    pub names_registered_twice: Vec<String>,
+    /// By the runner's name.
+    pub configs_used_twice: Vec<String>,
+    pub open_sessions: usize,
+
+    pub deliveries_accepted: u64,
+    /// Refused by the receiver, or not answered in time.
+    pub deliveries_failed: u64,
+    /// Never sent.
+    pub deliveries_dropped: u64,
+}
+
+impl Ledger {
+    pub fn calls_to(&self, operation: Operation) -> u64 {
+        self.calls.get(&operation).copied().unwrap_or(0)
+    }
+
+    pub fn rest_calls(&self) -> u64 {
+        self.calls.iter().filter(|(operation, _)| operation.is_rest()).map(|(_, count)| count).sum()
+    }
+
+    pub fn service_calls(&self) -> u64 {
+        self.calls.values().sum::<u64>() - self.rest_calls()
+    }
+}
+
+pub(super) fn enter<T>(list: &mut Vec<T>, entry: T) {
+    if list.len() < 1000 {
+        list.push(entry);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KilledJob {
+    pub job: u64,
+    pub runner: String,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunnerStatus {
+    pub id: u64,
+    pub name: String,
+    pub scale_set: Option<String>,
+    pub online: bool,
+    pub job: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ScaleSetStatus {
+    pub id: u64,
+    pub name: String,
+    /// A web path, such as `acme/web`.
+    pub scope: String,
+    pub group: String,
+    pub labels: Vec<String>,
+    /// As the last poll advertised it.
+    pub capacity: Option<usize>,
+    pub session_owner: Option<String>,
+    pub polling: bool,
+    /// Assigned and not started.
+    pub waiting_jobs: usize,
+    pub running_jobs: usize,
+    pub runners: usize,
+}
+
+/// A request as it arrived.
+#[derive(Clone, Debug)]
+pub struct Recorded {
+    pub at: Timestamp,
+    pub operation: Operation,
+    pub method: http::Method,
+    pub path: String,
+    pub query: BTreeMap<String, String>,
+    pub headers: http::HeaderMap,
+    pub body: bytes::Bytes,
+}

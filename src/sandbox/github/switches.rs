@@ -1,0 +1,246 @@
+//! What varies between GitHub's installations and days, or is not known.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Fate;
+
+/// The defaults are github.com on a good day, without latency. A field of type `f64` is a probability.
+#[derive(Clone, Debug)]
+pub struct Switches {
+    /// Every request gets 503, no runner connects and no webhook is sent. Running jobs carry on.
+    pub outage: bool,
+    /// Spent before a request takes effect.
+    pub latency: Delay,
+
+    pub webhooks: bool,
+    pub webhook_loss: f64,
+    pub webhook_duplicates: f64,
+    /// Drawn for each delivery, so a wide range reorders them.
+    pub webhook_delay: Delay,
+    pub form_encoding: bool,
+    /// Pads each payload to the size of a real one, about 8 KB.
+    pub full_payloads: bool,
+    pub oddities: Oddities,
+
+    /// Requests an hour for each token or installation. With none, the headers are missing too.
+    pub rate_limit: Option<u32>,
+    /// 403 or 429.
+    pub rate_limit_status: u16,
+    /// Refuses more than 1,500 registrations in five minutes in one scope.
+    pub registration_limit: bool,
+    pub busy_message: BusyMessage,
+    /// Whether the endpoint for runner deprecations exists.
+    pub deprecations: bool,
+    pub installation_token_life: Duration,
+    pub registration_token_life: Duration,
+    pub admin_token_life: Duration,
+    pub queue_token_life: Duration,
+
+    /// Which waiting job goes first.
+    pub job_order: Order,
+    /// Which of several scale sets with room gets a job.
+    pub scale_set_order: Order,
+    pub plain_runners_win: bool,
+    /// How long an assigned job waits for a runner before it is withdrawn and assigned again.
+    pub assignment_life: Duration,
+    pub after_last_assignment: AfterLastAssignment,
+
+    pub back_end: BackEnd,
+    /// Service and queue URLs get a longer path and a query, both of which a client must keep.
+    pub decorated_urls: bool,
+    pub byte_order_mark: bool,
+    pub plain_text_errors: bool,
+    /// A scale set silently keeps only its name as a label.
+    pub drop_extra_labels: bool,
+    pub patch_changes_labels: bool,
+
+    /// How long a poll is held when there is no message.
+    pub poll_hold: Duration,
+    /// Polls vanish on the way: they have no effect and are never answered.
+    pub hanging_polls: bool,
+    /// A poll that its client gave up still draws jobs, until its time is up or another replaces it.
+    pub abandoned_polls_linger: bool,
+    /// Jobs are assigned as ever, but no new message is delivered.
+    pub hold_messages: bool,
+    /// Messages are late, but stay in order.
+    pub message_delay: Delay,
+    /// An acknowledged message is kept, and comes again in the next session.
+    pub replays: f64,
+    /// How long a session outlives its last poll.
+    pub orphan_expiry: Duration,
+    /// If not, only the admin token that opened or last refreshed a session can delete it.
+    pub successor_may_delete_session: bool,
+    pub session_loss: SessionLoss,
+
+    pub statistics_on_get: Freshness,
+    /// Added to every scale set's assigned count. They use up its capacity, too.
+    pub phantom_jobs: usize,
+    /// A message that assigns a job says that none is assigned.
+    pub zero_beside_assignment: f64,
+    /// A job is assigned with no message, and stays out of the count until it starts.
+    pub unannounced_assignments: f64,
+    pub stale_statistics_on_replay: bool,
+
+    /// From the start of the runner's process to its connecting.
+    pub boot_time: Delay,
+    /// Each fate with its probability. The remaining runners work.
+    pub runner_fates: Vec<(Fate, f64)>,
+    /// How long a runner that died in a job stays busy.
+    pub dead_runner_hold: Duration,
+    pub runner_version: String,
+}
+
+impl Default for Switches {
+    fn default() -> Self {
+        Self {
+            outage: false,
+            latency: Delay::NONE,
+            webhooks: true,
+            webhook_loss: 0.0,
+            webhook_duplicates: 0.0,
+            webhook_delay: Delay::NONE,
+            form_encoding: false,
+            full_payloads: false,
+            oddities: Oddities::default(),
+            rate_limit: Some(5000),
+            rate_limit_status: 403,
+            registration_limit: false,
+            busy_message: BusyMessage::Current,
+            deprecations: true,
+            installation_token_life: Duration::from_hours(1),
+            registration_token_life: Duration::from_hours(1),
+            admin_token_life: Duration::from_mins(15),
+            queue_token_life: Duration::from_mins(50),
+            job_order: Order::Oldest,
+            scale_set_order: Order::Random,
+            plain_runners_win: false,
+            assignment_life: Duration::from_mins(5),
+            after_last_assignment: AfterLastAssignment::AssignedAgain,
+            back_end: BackEnd::Direct,
+            decorated_urls: false,
+            byte_order_mark: false,
+            plain_text_errors: false,
+            drop_extra_labels: false,
+            patch_changes_labels: true,
+            poll_hold: Duration::from_secs(50),
+            hanging_polls: false,
+            abandoned_polls_linger: false,
+            hold_messages: false,
+            message_delay: Delay::NONE,
+            replays: 0.0,
+            orphan_expiry: Duration::from_secs(90),
+            successor_may_delete_session: true,
+            session_loss: SessionLoss::Expired,
+            statistics_on_get: Freshness::Current,
+            phantom_jobs: 0,
+            zero_beside_assignment: 0.0,
+            unannounced_assignments: 0.0,
+            stale_statistics_on_replay: false,
+            boot_time: Delay::NONE,
+            runner_fates: Vec::new(),
+            dead_runner_hold: Duration::from_mins(10),
+            runner_version: "2.336.0".into(),
+        }
+    }
+}
+
+/// Webhook payloads that GitHub has been seen to send.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Oddities {
+    /// A gated job's first event says `status: queued`, and only the `waiting` that follows corrects it.
+    pub gated_job_looks_queued: bool,
+    pub runner_on_queued: bool,
+    pub no_runner_on_in_progress: bool,
+    pub no_labels_on_queued: bool,
+    pub no_labels_on_completed: bool,
+    /// Each job that ran is followed by a `completed` under an id that was never queued.
+    pub extra_check_run: bool,
+    /// No `run_attempt`, `created_at` or runner fields.
+    pub old_payloads: bool,
+}
+
+/// A time drawn evenly from a range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Delay {
+    least: Duration,
+    most: Duration,
+}
+
+impl Delay {
+    pub const NONE: Self = Self::of(Duration::ZERO);
+
+    pub const fn of(time: Duration) -> Self {
+        Self { least: time, most: time }
+    }
+
+    pub const fn between(least: Duration, most: Duration) -> Self {
+        Self { least, most }
+    }
+
+    pub(super) fn draw(self, random: &mut fastrand::Rng) -> Duration {
+        self.least + self.most.saturating_sub(self.least).mul_f64(random.f64())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BackEnd {
+    /// github.com: a poll is answered with assignments.
+    Direct,
+    /// GitHub Enterprise Server: a poll is answered with offers, each made once, which the client must acquire.
+    Acquire,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Oldest,
+    Newest,
+    Random,
+}
+
+impl Order {
+    /// Ids rise with time.
+    pub(super) fn pick(self, ids: &BTreeSet<u64>, random: &mut fastrand::Rng) -> Option<u64> {
+        let (oldest, newest) = (*ids.first()?, *ids.last()?);
+        match self {
+            Self::Oldest => Some(oldest),
+            Self::Newest => Some(newest),
+            Self::Random => ids.range(random.u64(oldest..=newest)..).next().copied(),
+        }
+    }
+}
+
+/// What becomes of a job whose third assignment lapses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AfterLastAssignment {
+    AssignedAgain,
+    /// It stays queued, and goes to nobody.
+    Stranded,
+    Cancelled,
+}
+
+/// How REST refuses to delete a busy runner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BusyMessage {
+    Current,
+    Of2022,
+}
+
+/// How a client learns that its session is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SessionLoss {
+    /// 400 on the queue and on a refresh.
+    Expired,
+    /// 401 on the queue, then 404 on the refresh.
+    Dropped,
+    /// 401 on the queue, then 200 with no body on the refresh.
+    EmptyAnswer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Freshness {
+    Current,
+    /// As they were when the last session opened.
+    Stale,
+    Absent,
+}
