@@ -1,0 +1,89 @@
+//! Reading a message of a scale set's queue. What cannot be read is skipped, and the rest is kept.
+
+use serde_json::value::RawValue;
+
+use super::json::Object;
+use crate::model::{Assignment, Batch, Change, Repository, RunId, Statistics};
+
+/// Names a job that the acquire back end offers.
+pub type RequestId = u64;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Message {
+    pub id: u64,
+    pub batch: Batch,
+    /// Jobs that wait until someone acquires them.
+    pub offers: Vec<RequestId>,
+    /// Parts that were malformed or of an unknown type.
+    pub skipped: usize,
+}
+
+impl Message {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let envelope = Object::parse(text)?;
+        let batch = Batch { statistics: statistics(&envelope), changes: Vec::new() };
+        let mut message = Self { id: envelope.get("messageId")?, batch, offers: Vec::new(), skipped: 0 };
+        if message.read_body(&envelope).is_none() {
+            message.skipped += 1;
+        }
+        Some(message)
+    }
+
+    fn read_body(&mut self, envelope: &Object) -> Option<()> {
+        envelope.string("messageType").filter(|kind| kind.eq_ignore_ascii_case("RunnerScaleSetJobMessages"))?;
+        // A string that holds a JSON array.
+        let raw = envelope.get::<&RawValue>("body").map_or("null", RawValue::get);
+        let body = serde_json::from_str::<Option<String>>(raw).ok()?.unwrap_or_default();
+        let body = body.trim_start_matches('\u{feff}').trim();
+        if !body.is_empty() {
+            for item in serde_json::from_str::<Vec<&RawValue>>(body).ok()? {
+                if Object::parse(item.get()).and_then(|item| self.read_item(&item)).is_none() {
+                    self.skipped += 1;
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn read_item(&mut self, item: &Object) -> Option<()> {
+        let runner = || item.runner("runnerName", "runnerId");
+        let change = match item.string("messageType")?.to_ascii_lowercase().as_str() {
+            "jobavailable" => return item.id("runnerRequestId").map(|id| self.offers.push(id)),
+            "jobassigned" => Change::Assigned,
+            "jobstarted" => Change::Started(runner()),
+            "jobcompleted" => Change::Ended(runner()),
+            _ => return None,
+        };
+        self.batch.changes.push((assignment(item)?, change));
+        Some(())
+    }
+}
+
+fn assignment(item: &Object) -> Option<Assignment> {
+    let repository = || Repository::parse(&format!("{}/{}", item.string("ownerName")?, item.string("repositoryName")?));
+    Some(Assignment {
+        key: item.text("jobId").or_else(|| item.id("runnerRequestId").map(|id| id.to_string().into()))?,
+        run: item.id("workflowRunId").map(RunId),
+        repository: repository(),
+        name: item.text("jobDisplayName").unwrap_or_default(),
+        workflow: item.text("jobWorkflowRef"),
+        labels: item.labels("requestLabels"),
+        queued: item.time("queueTime"),
+    })
+}
+
+/// A count that is missing or absurd is no count. It must not read as zero.
+pub(super) fn statistics(holder: &Object) -> Option<Statistics> {
+    let statistics: Object = holder.get("statistics")?;
+    let count = |key| usize::try_from(statistics.get::<i32>(key)?).ok();
+    Some(Statistics { assigned: count("totalAssignedJobs")?, running: count("totalRunningJobs").unwrap_or_default() })
+}
+
+/// Finds the id in a message that is not JSON, so that it can be deleted rather than block the queue.
+pub(super) fn salvage_id(text: &str) -> Option<u64> {
+    let text = text.to_ascii_lowercase();
+    let (_, rest) = text.split_once("\"messageid\"")?;
+    // The number must be seen to end: one that was cut short names another message.
+    let (number, _) = rest.trim_start().strip_prefix(':')?.split_once([',', '}'])?;
+    number.trim().parse().ok()
+}

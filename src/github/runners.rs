@@ -1,0 +1,199 @@
+//! Registering, removing and listing runners.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use http::{Method, StatusCode};
+use jiff::Timestamp;
+use secrecy::SecretString;
+use serde_json::{json, value::RawValue};
+use tracing::debug;
+use url::Url;
+
+use super::{
+    Error, ScopeClient,
+    account::take_turn,
+    budget::Priority,
+    client::service_call,
+    error::Kind,
+    json::{Object, read_all, read_list},
+    lock,
+    scale_sets::SCALE_SETS,
+};
+use crate::model::{ListedRunner, Removal, RunnerId, RunnerName, ScaleSetId, later};
+
+const AGENTS: &str = "_apis/distributedtask/pools/0/agents";
+/// The service does not page its list, and a group may hold 10,000 runners.
+const AGENT_LIST_LIMIT: usize = 32 << 20;
+const PAGE_LIMIT: usize = 500;
+/// After this long on the REST list, the service's list gets another chance.
+const REST_LISTING_TERM: Duration = Duration::from_secs(3600);
+/// A larger burst than job checks have, so that they cannot starve the audit.
+const FIRST_PAGE: Priority = Priority::Repair { burst: 120 };
+/// Half a list is worth nothing, so one that has begun may overdraw. The next then waits longer.
+const FURTHER_PAGE: Priority = Priority::Repair { burst: u32::MAX };
+
+#[derive(Debug)]
+pub struct Registration {
+    pub id: RunnerId,
+    /// The runner's one-time configuration. It holds a private key, and GitHub never shows it again.
+    pub config: SecretString,
+}
+
+pub(super) struct RestListing {
+    until: Timestamp,
+    pages: BTreeMap<usize, Arc<Page>>,
+}
+
+struct Page {
+    etag: Option<String>,
+    total: usize,
+    runners: Vec<ListedRunner>,
+}
+
+impl ScopeClient {
+    /// If the error [may have happened](Error::may_have_happened), deregister the name and do not use it again.
+    pub async fn register(&self, scale_set: ScaleSetId, name: &RunnerName) -> Result<Registration, Error> {
+        let _turn = take_turn(&self.registrations).await?;
+        let path = format!("{SCALE_SETS}/{scale_set}/generatejitconfig");
+        let body = json!({"name": name, "workFolder": "_work"});
+        let call = |url: &Url| service_call("register a runner", Method::POST, url, &path, &[]).json(&body);
+        self.state.send_admin(call).await?.read(|body| {
+            let id = RunnerId(body.get::<Object>("runner")?.id("id")?);
+            Some(Registration { id, config: body.string("encodedJITConfig")?.into() })
+        })
+    }
+
+    /// An error means that GitHub has not agreed: the runner may be running a job.
+    pub async fn deregister(&self, name: &RunnerName, id: Option<RunnerId>) -> Result<Removal, Error> {
+        let _turn = take_turn(&self.removals).await?;
+        let mut id = match id {
+            Some(id) => Some(id),
+            None => self.find_runner(name).await?,
+        };
+        let mut corrected = false;
+        while let Some(tried) = id {
+            let error = match self.delete_runner(tried).await {
+                Err(error) if error.is_not_found() => error,
+                result => return result,
+            };
+            // A 404 also comes from proxies, and for what a credential may not see. Only a list shows absence.
+            id = self.find_runner(name).await?;
+            if id.is_some_and(|found| found == tried || corrected) {
+                return Err(error.on_the_way());
+            }
+            corrected = true;
+        }
+        Ok(Removal::Gone)
+    }
+
+    async fn delete_runner(&self, id: RunnerId) -> Result<Removal, Error> {
+        let path = format!("{AGENTS}/{id}");
+        let call = |url: &Url| service_call("remove a runner", Method::DELETE, url, &path, &[]);
+        match self.state.send_admin(call).await {
+            Ok(answer) => answer.deleted().map(|()| Removal::Removed),
+            Err(error) if error.kind == Kind::RunnerBusy => Ok(Removal::Busy),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn find_runner(&self, name: &RunnerName) -> Result<Option<RunnerId>, Error> {
+        let call = |url: &Url| service_call("find a runner", Method::GET, url, AGENTS, &[("agentName", name)]);
+        let answer = self.state.send_admin(call).await.map_err(Error::on_the_way)?;
+        let found = read_list(&answer.response.body, |runner| Some((runner.id("id")?, runner.string("name")?)));
+        let found = found.ok_or_else(|| answer.unreadable())?;
+        Ok(found.into_iter().find(|(_, own)| own.eq_ignore_ascii_case(name)).map(|(id, _)| RunnerId(id)))
+    }
+
+    /// Every runner of the scope, other people's too. A list that cannot be read whole is an error.
+    pub async fn list_runners(&self) -> Result<Vec<ListedRunner>, Error> {
+        let (listing, now) = (&self.state.rest_listing, self.state.account.clock.now());
+        if lock(listing).as_ref().is_none_or(|listing| listing.until <= now) {
+            let runners = self.list_agents().await?;
+            let by_rest = || RestListing { until: later(now, REST_LISTING_TERM), pages: BTreeMap::new() };
+            *lock(listing) = runners.is_none().then(by_rest);
+            if let Some(runners) = runners {
+                return Ok(runners);
+            }
+            debug!(scope = %self.scope(), "the scale-set service lists no runner states, so the REST API will");
+        }
+        self.list_pages().await.inspect_err(|error| {
+            if error.is_refusal() {
+                *lock(listing) = None;
+            }
+        })
+    }
+
+    /// One call that costs no quota. `None` if this server cannot say which runners are online and busy.
+    async fn list_agents(&self) -> Result<Option<Vec<ListedRunner>>, Error> {
+        let call = |url: &Url| service_call("list runners", Method::GET, url, AGENTS, &[]).body_limit(AGENT_LIST_LIMIT);
+        match self.state.send_admin(call).await {
+            Ok(answer) if answer.response.oversized => Ok(None),
+            Ok(answer) => answer.read(|body| Some(read_all(&body.list()?, listed_runner))),
+            Err(error) if error.is_refusal() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn list_pages(&self) -> Result<Vec<ListedRunner>, Error> {
+        let first = self.page(1, FIRST_PAGE).await?;
+        let last = page_count(&first);
+        if last <= 1 {
+            return Ok(first.runners.clone());
+        }
+        // Backwards: a runner that ends meanwhile moves the rest to earlier pages, which reading forwards would miss.
+        let mut runners = BTreeMap::new();
+        for number in (1..=last).rev() {
+            let page = self.page(number, FURTHER_PAGE).await?;
+            runners.extend(page.runners.iter().map(|runner| (runner.id, runner.clone())));
+        }
+        Ok(runners.into_values().collect())
+    }
+
+    async fn page(&self, number: usize, priority: Priority) -> Result<Arc<Page>, Error> {
+        let state = &self.state;
+        let known = lock(&state.rest_listing).as_ref().and_then(|listing| listing.pages.get(&number).cloned());
+        let path = format!("{}/actions/runners?per_page=100&page={number}", state.rest_path());
+        let mut call = state.rest_call("list runners", Method::GET, &path)?.priority(priority);
+        if let Some(etag) = known.as_ref().and_then(|page| page.etag.as_ref()) {
+            call = call.header("if-none-match", etag);
+        }
+        let answer = state.send_rest(&call).await?;
+        if answer.response.status == StatusCode::NOT_MODIFIED {
+            return known.ok_or_else(|| answer.unreadable());
+        }
+        let page = Arc::new(answer.read(|body| {
+            let runners = read_all(&body.get::<Vec<&RawValue>>("runners")?, listed_runner)?;
+            let etag = answer.response.header("etag").map(str::to_owned);
+            let page = Page { etag, total: body.get("total_count")?, runners };
+            (number > 1 || page_count(&page) <= PAGE_LIMIT).then_some(page)
+        })?);
+        if let Some(listing) = lock(&state.rest_listing).as_mut() {
+            listing.pages.insert(number, page.clone());
+        }
+        Ok(page)
+    }
+}
+
+/// By the first page's length, since a server may give fewer than we asked for.
+fn page_count(first: &Page) -> usize {
+    match first.runners.len() {
+        0 if first.total > 0 => usize::MAX,
+        0 => 0,
+        length => first.total.div_ceil(length),
+    }
+}
+
+fn listed_runner(runner: &Object) -> Option<ListedRunner> {
+    let online = match runner.string("status")?.to_ascii_lowercase().as_str() {
+        "online" => true,
+        "offline" => false,
+        _ => return None,
+    };
+    Some(ListedRunner {
+        id: RunnerId(runner.id("id")?),
+        name: RunnerName(runner.text("name")?),
+        online,
+        busy: runner.get("busy")?,
+        version: runner.text("version"),
+    })
+}

@@ -1,0 +1,102 @@
+//! Finding, creating, labelling and deleting scale sets.
+
+use http::Method;
+use serde_json::{Value, json};
+use url::Url;
+
+use super::{
+    Error, ScopeClient,
+    client::service_call,
+    json::{Object, read_list},
+};
+use crate::model::{Reason, ScaleSetId, Trouble};
+
+pub(super) const SCALE_SETS: &str = "_apis/runtime/runnerscalesets";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GroupId(u64);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ScaleSet {
+    pub id: ScaleSetId,
+    pub name: String,
+    pub labels: Vec<String>,
+}
+
+impl ScopeClient {
+    /// `None` if there is no group of that name.
+    pub async fn find_runner_group(&self, name: &str) -> Result<Option<GroupId>, Error> {
+        // Its id is fixed, and a repository has no groups to ask about.
+        if name.eq_ignore_ascii_case("default") {
+            return Ok(Some(GroupId(1)));
+        }
+        let query = [("groupName", name)];
+        let call =
+            |url: &Url| service_call("find the runner group", Method::GET, url, "_apis/runtime/runnergroups/", &query);
+        let answer = self.state.send_admin(call).await?;
+        let groups = read_list(&answer.response.body, |group| Some((group.id("id")?, group.string("name")?)));
+        let groups = groups.ok_or_else(|| answer.unreadable())?;
+        Ok(groups.into_iter().find(|(_, own)| own.to_lowercase() == name.to_lowercase()).map(|(id, _)| GroupId(id)))
+    }
+
+    /// As [`Self::find_runner_group`], for callers that need the group to exist.
+    pub async fn runner_group(&self, name: &str) -> Result<GroupId, Error> {
+        self.find_runner_group(name).await?.ok_or_else(|| {
+            Error::from(Trouble::new(
+                Reason::InvalidPool,
+                format!("{} has no runner group named {name:?}", self.scope()),
+                "create it under Settings, Actions, Runner groups, or recreate the pool with another github.runnerGroup",
+            ))
+        })
+    }
+
+    pub async fn find_scale_set(&self, group: GroupId, name: &str) -> Result<Option<ScaleSet>, Error> {
+        let group = group.0.to_string();
+        let query = [("runnerGroupId", group.as_str()), ("name", name)];
+        let call = |url: &Url| service_call("find the scale set", Method::GET, url, SCALE_SETS, &query);
+        let answer = self.state.send_admin(call).await?;
+        let found = read_list(&answer.response.body, scale_set).ok_or_else(|| answer.unreadable())?;
+        // Should a race ever leave two, everyone picks the same.
+        Ok(found.into_iter().filter(|found| found.name.eq_ignore_ascii_case(name)).min_by_key(|found| found.id))
+    }
+
+    pub async fn scale_set(&self, id: ScaleSetId) -> Result<ScaleSet, Error> {
+        let path = format!("{SCALE_SETS}/{id}");
+        let call = |url: &Url| service_call("read the scale set", Method::GET, url, &path, &[]);
+        self.state.send_admin(call).await?.read(scale_set)
+    }
+
+    pub async fn create_scale_set(&self, group: GroupId, name: &str, labels: &[String]) -> Result<ScaleSet, Error> {
+        let mut body = settings(labels);
+        body["name"] = name.into();
+        body["runnerGroupId"] = group.0.into();
+        let call = |url: &Url| service_call("create the scale set", Method::POST, url, SCALE_SETS, &[]).json(&body);
+        self.state.send_admin(call).await?.read(scale_set)
+    }
+
+    /// Some servers drop labels without a word, so read them back with [`Self::scale_set`].
+    pub async fn write_labels(&self, id: ScaleSetId, labels: &[String]) -> Result<(), Error> {
+        let (path, body) = (format!("{SCALE_SETS}/{id}"), settings(labels));
+        let call = |url: &Url| service_call("label the scale set", Method::PATCH, url, &path, &[]).json(&body);
+        self.state.send_admin(call).await.map(drop)
+    }
+
+    /// GitHub refuses while one of its runners has a job.
+    pub async fn delete_scale_set(&self, id: ScaleSetId) -> Result<(), Error> {
+        let path = format!("{SCALE_SETS}/{id}");
+        let call = |url: &Url| service_call("delete the scale set", Method::DELETE, url, &path, &[]);
+        self.state.send_admin(call).await?.deleted()
+    }
+}
+
+/// A runner that updated itself would do so again in every new pod.
+fn settings(labels: &[String]) -> Value {
+    let labels: Vec<Value> = labels.iter().map(|name| json!({"type": "System", "name": name})).collect();
+    json!({"labels": labels, "RunnerSetting": {"disableUpdate": true}})
+}
+
+fn scale_set(body: &Object) -> Option<ScaleSet> {
+    let labels: Vec<Object> = body.get("labels").unwrap_or_default();
+    let labels = labels.iter().filter_map(|label| label.string("name")).collect();
+    Some(ScaleSet { id: ScaleSetId(body.id("id")?), name: body.string("name")?, labels })
+}

@@ -1,0 +1,206 @@
+//! One HTTP exchange, with a deadline, a bounded body, and no redirect to another origin.
+
+use std::{error::Error as StdError, path::Path, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use http_body_util::BodyExt;
+use reqwest::{Certificate, ClientBuilder, redirect};
+use tracing::warn;
+use url::Url;
+
+use crate::model::{Reason, Trouble};
+
+const USER_AGENT: &str = concat!("startline/", env!("CARGO_PKG_VERSION"));
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+/// Below the idle limits of common load balancers, so that we do not write to a connection they have dropped.
+const IDLE_CONNECTION: Duration = Duration::from_secs(30);
+const REDIRECT_LIMIT: usize = 5;
+/// How much of each end of an oversized body is kept, so that a queue message can still be named and deleted.
+const KEPT_END: usize = 4096;
+/// An oversized body is read no further than this in search of its end.
+const DRAIN_LIMIT: usize = 256 << 20;
+
+#[derive(Clone)]
+pub struct Transport(Wire);
+
+#[derive(Clone)]
+enum Wire {
+    Network(reqwest::Client),
+    #[cfg(test)]
+    InProcess(axum::Router),
+}
+
+#[derive(Clone)]
+pub(super) struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub deadline: Duration,
+    pub body_limit: usize,
+}
+
+pub(super) struct Response {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// Without a byte order mark. If `oversized`, only its two ends, which never parse as JSON.
+    pub body: String,
+    pub oversized: bool,
+}
+
+pub(super) enum Failure {
+    /// No connection was made, so nothing happened.
+    NotSent(String),
+    /// The request may have arrived. The headers are the answer's, if it broke off after them.
+    Broken(String, HeaderMap),
+    TimedOut,
+}
+
+impl Transport {
+    /// Trusts the system's CAs and those in `ca_file`, and obeys `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
+    pub fn network(ca_file: Option<&Path>) -> Result<Self, Trouble> {
+        Self::build(ca_file, |builder| builder)
+    }
+
+    /// For a GitHub stand-in on this machine, which a proxy could not reach.
+    #[cfg(any(test, feature = "sandbox"))]
+    pub fn without_proxy(ca_file: Option<&Path>) -> Result<Self, Trouble> {
+        Self::build(ca_file, ClientBuilder::no_proxy)
+    }
+
+    /// Opens no socket, so it works under paused time.
+    #[cfg(test)]
+    pub fn in_process(router: axum::Router) -> Self {
+        Self(Wire::InProcess(router))
+    }
+
+    fn build(ca_file: Option<&Path>, adjust: fn(ClientBuilder) -> ClientBuilder) -> Result<Self, Trouble> {
+        let builder = || {
+            // Over HTTP/2, held polls would use up the one connection's streams, and all would share its fate.
+            adjust(reqwest::Client::builder())
+                .http1_only()
+                .redirect(redirect::Policy::none())
+                .connect_timeout(CONNECT_DEADLINE)
+                .pool_idle_timeout(IDLE_CONNECTION)
+        };
+        let extra = ca_file.map(read_certificates).transpose()?.unwrap_or_default();
+        let client = builder().tls_certs_merge(extra.clone()).build().or_else(|_| {
+            if ca_file.is_none() {
+                warn!("this system trusts no CA, so HTTPS will fail. Fix: install ca-certificates, or pass --ca-file");
+            }
+            builder().tls_certs_only(extra).build()
+        });
+        client.map(|client| Self(Wire::Network(client))).map_err(|error| match ca_file {
+            Some(path) => bad_ca_file(path, &causes(&error)),
+            None => Trouble::new(
+                Reason::GitHubUnreachable,
+                format!("cannot set up HTTPS: {}", causes(&error)),
+                "check the proxy variables and the system's CA certificates",
+            ),
+        })
+    }
+
+    pub(super) async fn send(&self, request: Request) -> Result<Response, Failure> {
+        tokio::time::timeout(request.deadline, self.follow(request)).await.unwrap_or(Err(Failure::TimedOut))
+    }
+
+    /// Keeps the method, as GitHub asks of its clients. A redirect that is not followed is the answer.
+    async fn follow(&self, mut request: Request) -> Result<Response, Failure> {
+        request.headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+        for _ in 0..REDIRECT_LIMIT {
+            let response = self.exchange(&request).await?;
+            let target = matches!(response.status.as_u16(), 301 | 302 | 307 | 308)
+                .then(|| request.url.join(response.header("location")?).ok())
+                .flatten();
+            match target {
+                Some(target) if target.origin() == request.url.origin() => request.url = target,
+                _ => return Ok(response),
+            }
+        }
+        self.exchange(&request).await
+    }
+
+    async fn exchange(&self, request: &Request) -> Result<Response, Failure> {
+        match &self.0 {
+            Wire::Network(client) => {
+                let mut outgoing = reqwest::Request::new(request.method.clone(), request.url.clone());
+                *outgoing.headers_mut() = request.headers.clone();
+                if matches!(request.method, Method::POST | Method::PATCH) {
+                    // GitHub's servers want a length even when there is no body.
+                    outgoing.headers_mut().insert(header::CONTENT_LENGTH, request.body.len().into());
+                    *outgoing.body_mut() = Some(request.body.clone().into());
+                }
+                let response = client.execute(outgoing).await.map_err(|error| {
+                    let never_sent = error.is_connect() || error.is_builder();
+                    // A queue's URL may hold a secret.
+                    let cause = causes(&error.without_url());
+                    if never_sent { Failure::NotSent(cause) } else { Failure::Broken(cause, HeaderMap::new()) }
+                })?;
+                read(http::Response::<reqwest::Body>::from(response), request.body_limit).await
+            }
+            #[cfg(test)]
+            Wire::InProcess(router) => {
+                let mut outgoing = http::Request::new(axum::body::Body::from(request.body.clone()));
+                *outgoing.method_mut() = request.method.clone();
+                *outgoing.uri_mut() = request.url.as_str().parse().unwrap();
+                *outgoing.headers_mut() = request.headers.clone();
+                outgoing.headers_mut().insert(header::HOST, request.url.authority().parse().unwrap());
+                let Ok(response) = tower::ServiceExt::oneshot(router.clone(), outgoing).await;
+                read(response, request.body_limit).await
+            }
+        }
+    }
+}
+
+impl Response {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok().map(str::trim)
+    }
+}
+
+async fn read<B>(response: http::Response<B>, limit: usize) -> Result<Response, Failure>
+where
+    B: BodyExt<Data = Bytes, Error: StdError> + Unpin,
+{
+    let (parts, mut body) = response.into_parts();
+    let (mut kept, mut length) = (Vec::new(), 0usize);
+    while length <= DRAIN_LIMIT {
+        let data = match body.frame().await {
+            Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
+            Some(Err(error)) => return Err(Failure::Broken(causes(&error), parts.headers)),
+            None => break,
+        };
+        length = length.saturating_add(data.len());
+        kept.extend_from_slice(&data);
+        if length > limit && kept.len() > 2 * KEPT_END {
+            // A NUL marks the cut, because JSON allows one nowhere.
+            kept.splice(KEPT_END..kept.len() - KEPT_END, [0]);
+        }
+    }
+    let body = String::from_utf8_lossy(kept.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&kept)).into_owned();
+    Ok(Response { status: parts.status, headers: parts.headers, body, oversized: length > limit })
+}
+
+fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Trouble> {
+    let pem = std::fs::read(path).map_err(|error| bad_ca_file(path, &error.to_string()))?;
+    Certificate::from_pem_bundle(pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&pem))
+        .ok()
+        .filter(|certificates| !certificates.is_empty())
+        .ok_or_else(|| bad_ca_file(path, "it holds no PEM certificate"))
+}
+
+fn bad_ca_file(path: &Path, cause: &str) -> Trouble {
+    Trouble::new(
+        Reason::GitHubUnreachable,
+        format!("cannot use the CA file {}: {cause}", path.display()),
+        "point --ca-file at a PEM file with the CA that signed GitHub's certificate",
+    )
+}
+
+/// The two innermost causes. The outer ones say only that a request failed.
+fn causes(error: &dyn StdError) -> String {
+    let chain: Vec<String> =
+        std::iter::successors(Some(error), |&error| error.source()).map(|e| e.to_string()).collect();
+    chain[chain.len().saturating_sub(2)..].join(": ")
+}
