@@ -1,1 +1,14 @@
-//! repair
+//! The pollers that make up for lost webhooks: each pool's scale-set session, and each scope's audit of runners.
+
+mod audit;
+mod backlog;
+mod backoff;
+mod labels;
+mod poll;
+mod reporter;
+mod session;
+mod wish;
+
+pub use audit::{Audits, Subscription};
+pub use session::hold_session;
+pub use wish::{Claim, Ended, Ending, Wish};

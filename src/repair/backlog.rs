@@ -1,0 +1,183 @@
+//! What we owe GitHub for the messages received: jobs to acquire, then acknowledgements.
+//! It is paid beside the poll, so that a call that fails or hangs holds up no news.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    convert::Infallible,
+    time::Duration,
+};
+
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tracing::{debug, warn};
+
+use super::{
+    Wish,
+    backoff::{self, Backoff},
+    wish::until,
+};
+use crate::{
+    github::{Error, RequestId, ScopeClient, Session},
+    model::Clock,
+};
+
+/// Of each kind. A message that is forgotten comes again in the next session, and offers are asked for again.
+const LIMIT: usize = 10_000;
+const OFFERS_PER_CALL: usize = 50;
+/// How long an acknowledgement waits for acquiring, which may be failing.
+const ACQUIRE_PATIENCE: Duration = Duration::from_secs(5);
+/// How long the next poll waits for an acknowledgement.
+const ACKNOWLEDGE_PATIENCE: Duration = Duration::from_secs(1);
+/// A call that GitHub refuses this often makes way for those behind it.
+const REFUSAL_LIMIT: u32 = 5;
+
+pub struct Backlog {
+    owed: watch::Sender<Owed>,
+    wish: watch::Receiver<Wish>,
+    clock: Clock,
+}
+
+#[derive(Default)]
+struct Owed {
+    offers: VecDeque<RequestId>,
+    /// GitHub may be offering jobs that `offers` lacks.
+    offers_missed: bool,
+    messages: VecDeque<u64>,
+}
+
+impl Owed {
+    fn add_offers(&mut self, offers: &[RequestId]) {
+        let room = LIMIT.saturating_sub(self.offers.len());
+        self.offers.extend(offers.iter().take(room));
+        self.offers_missed |= offers.len() > room;
+    }
+}
+
+impl Backlog {
+    pub fn new(wish: watch::Receiver<Wish>, clock: Clock) -> Self {
+        Self { owed: watch::Sender::default(), wish, clock }
+    }
+
+    /// Unacknowledged messages will come again. Offers that an earlier session acknowledged will not.
+    pub fn begin_session(&self) {
+        self.owed.send_modify(|owed| {
+            owed.messages.clear();
+            owed.offers_missed = true;
+        });
+    }
+
+    /// Notes a message that has been delivered, and gives GitHub a moment to take its acknowledgement.
+    pub async fn settle(&self, message: u64, offers: &[RequestId]) {
+        let behind = !self.owed.borrow().messages.is_empty();
+        self.owed.send_modify(|owed| {
+            owed.add_offers(offers);
+            if owed.messages.len() < LIMIT && owed.messages.back() != Some(&message) {
+                owed.messages.push_back(message);
+            }
+        });
+        if !behind {
+            timeout(ACKNOWLEDGE_PATIENCE, self.until(|owed| owed.messages.is_empty())).await.ok();
+        }
+    }
+
+    /// Returns only when the session is gone.
+    pub async fn pay(&self, client: &ScopeClient, session: &Session) -> Error {
+        tokio::select! {
+            biased;
+            gone = self.acquire(session) => gone,
+            gone = self.acknowledge(session) => gone,
+            never = self.recover_offers(client, session) => match never {},
+        }
+    }
+
+    async fn acquire(&self, session: &Session) -> Error {
+        let mut backoff = Backoff::new(self.clock);
+        loop {
+            self.until(|owed| !owed.offers.is_empty()).await;
+            until(&self.wish, |wish| wish.capacity > 0).await;
+            // After many refusals, one at a time: a single bad offer may be the cause.
+            let count = if backoff.failures() < REFUSAL_LIMIT { OFFERS_PER_CALL } else { 1 };
+            let offers: Vec<RequestId> = self.owed.borrow().offers.iter().take(count).copied().collect();
+            match session.acquire(&offers).await {
+                Ok(()) => {
+                    backoff.reset();
+                    self.owed.send_modify(|owed| drop(owed.offers.drain(..offers.len())));
+                }
+                Err(error) if error.is_session_gone() => return error,
+                Err(error) => {
+                    if error.is_refusal() {
+                        self.owed.send_modify(|owed| owed.offers.rotate_left(offers.len()));
+                    }
+                    pause(&mut backoff, session, &error).await;
+                }
+            }
+        }
+    }
+
+    async fn acknowledge(&self, session: &Session) -> Error {
+        let mut backoff = Backoff::new(self.clock);
+        loop {
+            self.until(|owed| !owed.messages.is_empty()).await;
+            let due = self.owed.borrow().messages.clone();
+            // Acquire first: if we die in between, the offer is still in the queue for our successor.
+            tokio::select! {
+                biased;
+                () = self.until(|owed| owed.offers.is_empty()) => {}
+                () = until(&self.wish, |wish| wish.capacity == 0) => {}
+                () = sleep(ACQUIRE_PATIENCE) => {}
+            }
+            for message in due {
+                while let Err(error) = session.acknowledge(message).await {
+                    if error.is_session_gone() {
+                        return error;
+                    }
+                    if error.is_refusal() && backoff.failures() >= REFUSAL_LIMIT {
+                        break;
+                    }
+                    pause(&mut backoff, session, &error).await;
+                }
+                backoff.reset();
+                self.owed.send_modify(|owed| _ = owed.messages.pop_front());
+            }
+        }
+    }
+
+    async fn recover_offers(&self, client: &ScopeClient, session: &Session) -> Infallible {
+        let mut backoff = Backoff::new(self.clock);
+        loop {
+            self.until(|owed| owed.offers_missed && owed.offers.len() < LIMIT / 2).await;
+            let offers = match client.acquirable_jobs(session.scale_set).await {
+                Ok(offers) => offers,
+                Err(error) if error.is_refusal() && backoff.failures() >= REFUSAL_LIMIT => Vec::new(),
+                Err(error) => {
+                    pause(&mut backoff, session, &error).await;
+                    continue;
+                }
+            };
+            backoff.reset();
+            self.owed.send_modify(|owed| {
+                let known: BTreeSet<RequestId> = owed.offers.iter().copied().collect();
+                owed.offers_missed = false;
+                owed.add_offers(&offers.into_iter().filter(|offer| !known.contains(offer)).collect::<Vec<_>>());
+            });
+            sleep(backoff::LONGEST).await;
+        }
+    }
+
+    async fn until(&self, test: impl FnMut(&Owed) -> bool) {
+        until(&self.owed.subscribe(), test).await;
+    }
+}
+
+async fn pause(backoff: &mut Backoff, session: &Session, error: &Error) {
+    let pause = backoff.fail(error);
+    // The first may be a blip, and the later ones add nothing.
+    if backoff.failures() == 2 {
+        warn!(scale_set = %session.scale_set, "{error}");
+    } else {
+        debug!(scale_set = %session.scale_set, "{error}");
+    }
+    sleep(pause).await;
+}

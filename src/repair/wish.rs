@@ -1,0 +1,55 @@
+//! What a pool asks of its poller.
+
+use tokio::sync::watch;
+
+use crate::model::{ScaleSetId, SessionId};
+
+/// The scale set whose session a pool wants.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub runner_group: String,
+    pub scale_set_name: String,
+    /// Shown to whoever else tries to open the session.
+    pub owner: String,
+    /// The session that an earlier process of this installation may have left open.
+    pub predecessor: Option<(ScaleSetId, SessionId)>,
+    /// Whether to create the scale set if there is none.
+    pub create: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wish {
+    /// How many jobs the pool can run in all.
+    pub capacity: usize,
+    pub labels: Vec<String>,
+    /// It cannot be taken back. Dropping the sender means [`Ending::CloseSession`].
+    pub end: Option<Ending>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    CloseSession,
+    DeleteScaleSet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ended {
+    SessionClosed,
+    ScaleSetDeleted,
+    /// Another installation holds the session, so the scale set stays.
+    HeldByAnother,
+}
+
+impl Wish {
+    /// A scale set needs at least one label.
+    pub(super) fn labels_or(&self, name: &str) -> Vec<String> {
+        if self.labels.is_empty() { vec![name.to_owned()] } else { self.labels.clone() }
+    }
+}
+
+/// Waits until the value passes `test`, which is for ever if it fails and its sender is gone.
+pub(super) async fn until<T>(value: &watch::Receiver<T>, test: impl FnMut(&T) -> bool) {
+    if value.clone().wait_for(test).await.is_err() {
+        std::future::pending().await
+    }
+}
