@@ -13,6 +13,8 @@ mod status;
 mod template;
 #[cfg(test)]
 pub mod testing;
+#[cfg(test)]
+mod tests;
 
 pub use binding::{Binding, check_cluster_name};
 pub use definition::{api_resource, definition_yaml};

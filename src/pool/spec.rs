@@ -13,7 +13,8 @@ use crate::model::{PoolKey, Trouble, text::plain};
 /// With the value `true`, the pool takes no more jobs.
 pub const DRAIN_ANNOTATION: &str = "startline.dev/drain";
 
-const FIELDS: &[&str] = &["github", "labels", "minRunners", "maxRunners", "idleTimeout", "startTimeout", "template"];
+pub(super) const FIELDS: &[&str] =
+    &["github", "labels", "minRunners", "maxRunners", "idleTimeout", "startTimeout", "template"];
 const MOST_RUNNERS: usize = 100_000;
 /// GitHub allows a runner 100 labels, and the pool's name is one.
 const MOST_LABELS: usize = 99;

@@ -13,6 +13,8 @@ mod listener;
 mod payload;
 mod receiver;
 mod signature;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 pub use listener::Listener;

@@ -3,6 +3,8 @@
 mod build;
 mod facts;
 mod patch;
+#[cfg(test)]
+mod tests;
 
 pub use build::{Owner, STOCK_IMAGE, build, secret};
 pub use facts::facts;

@@ -1,0 +1,197 @@
+use std::{
+    convert::Infallible,
+    pin::pin,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::body::Body;
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use http::Request;
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
+
+use super::delivery;
+use crate::{
+    model::{Delivery, WebhookSecret},
+    webhook::{Outcome, Receiver, Signed, Sink, Unavailable, body::LIMIT, sign},
+};
+
+#[derive(Clone, Copy, Default)]
+enum Mood {
+    #[default]
+    Taking,
+    Refusing,
+    Hanging,
+}
+
+#[derive(Default)]
+struct Inbox {
+    mood: Mutex<Mood>,
+    taken: Mutex<Vec<(Delivery, Signed)>>,
+}
+
+impl Sink for Inbox {
+    fn accept<'a>(&'a self, delivery: Delivery, signed: &'a Signed) -> BoxFuture<'a, Result<(), Unavailable>> {
+        match *self.mood.lock().unwrap() {
+            Mood::Taking => self.taken.lock().unwrap().push((delivery, signed.clone())),
+            Mood::Refusing => return async { Err(Unavailable("no leader")) }.boxed(),
+            Mood::Hanging => return std::future::pending().boxed(),
+        }
+        async { Ok(()) }.boxed()
+    }
+}
+
+struct Hook {
+    receiver: Receiver,
+    inbox: Arc<Inbox>,
+}
+
+impl Hook {
+    fn with(secrets: &[(&str, &str)]) -> Self {
+        let line = |&(name, secret): &(&str, &str)| WebhookSecret { credential: name.into(), secret: secret.into() };
+        let secrets: Arc<[WebhookSecret]> = secrets.iter().map(line).collect();
+        let inbox = Arc::<Inbox>::default();
+        Self { receiver: Receiver::new(Arc::new(move || secrets.clone()), inbox.clone()), inbox }
+    }
+
+    async fn call(&self, request: Request<Body>) -> (u16, String) {
+        let response = TowerToHyperService::new(self.receiver.router()).call(request).await.unwrap();
+        let status = response.status().as_u16();
+        let text = axum::body::to_bytes(response.into_body(), 1000).await.unwrap();
+        (status, String::from_utf8(text.to_vec()).unwrap())
+    }
+
+    async fn status(&self, request: Request<Body>) -> u16 {
+        self.call(request).await.0
+    }
+
+    fn taken(&self) -> usize {
+        self.inbox.taken.lock().unwrap().len()
+    }
+}
+
+fn unsigned(body: impl Into<Body>) -> Request<Body> {
+    let request = Request::post("/webhook").header("X-GitHub-Event", "workflow_job").header("X-GitHub-Delivery", "1");
+    request.body(body.into()).unwrap()
+}
+
+fn with(mut request: Request<Body>, header: &'static str, value: &str) -> Request<Body> {
+    request.headers_mut().insert(header, value.parse().unwrap());
+    request
+}
+
+fn signed(secret: &str, body: Vec<u8>) -> Request<Body> {
+    let signature = sign(&secret.into(), &body).unwrap();
+    with(unsigned(body), "x-hub-signature-256", &signature)
+}
+
+fn queued(secret: &str) -> Request<Body> {
+    signed(secret, delivery("queued"))
+}
+
+/// Sends this many bytes without declaring a length, and never ends.
+fn stalling(bytes: usize) -> Request<Body> {
+    let chunk = stream::iter([Ok::<_, Infallible>(Bytes::from(vec![b' '; bytes]))]);
+    unsigned(Body::from_stream(chunk.chain(stream::pending())))
+}
+
+#[tokio::test]
+async fn githubs_published_signature_passes_and_its_body_is_no_delivery() {
+    let hook = Hook::with(&[("default", "It's a Secret to Everybody")]);
+    let signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17";
+    assert_eq!(hook.status(with(unsigned("Hello, World!"), "x-hub-signature-256", signature)).await, 400);
+    assert_eq!(hook.status(with(unsigned("Hello, World?"), "x-hub-signature-256", signature)).await, 401);
+}
+
+#[tokio::test]
+async fn with_no_secret_or_an_empty_one_every_delivery_is_refused_with_the_reason() {
+    for hook in [Hook::with(&[]), Hook::with(&[("default", "")])] {
+        let (status, why) = hook.call(queued("any")).await;
+        assert!(status == 503 && why.contains("webhook_secret"), "{status} {why}");
+        assert_eq!(hook.status(unsigned("{}")).await, 503);
+    }
+}
+
+#[tokio::test]
+async fn old_and_new_secrets_both_pass_and_anything_else_changes_nothing() {
+    let hook = Hook::with(&[("b", "old"), ("b", "new"), ("a", "new"), ("c", "other")]);
+    assert_eq!(hook.status(queued("wrong")).await, 401);
+    assert_eq!(hook.status(unsigned(delivery("queued"))).await, 401);
+    for signature in ["", "sha256=", "sha256=zz", "sha1=00"] {
+        assert_eq!(hook.status(with(queued("new"), "x-hub-signature-256", signature)).await, 401);
+    }
+    assert_eq!(hook.taken(), 0);
+
+    assert_eq!((hook.status(queued("old")).await, hook.status(queued("new")).await), (202, 202));
+    let taken = hook.inbox.taken.lock().unwrap();
+    assert_eq!(*taken[0].0.signers, ["b".into()]);
+    assert_eq!(*taken[1].0.signers, ["a".into(), "b".into()]);
+}
+
+#[tokio::test]
+async fn other_events_are_answered_and_counted_but_go_no_further() {
+    let hook = Hook::with(&[("default", "s")]);
+    assert_eq!(hook.status(with(signed("s", delivery("ping")), "x-github-event", "ping")).await, 202);
+    assert_eq!(hook.status(Request::get("/webhook").body(Body::empty()).unwrap()).await, 405);
+    assert_eq!(hook.status(Request::post("/metrics").body(Body::empty()).unwrap()).await, 404);
+    assert_eq!(hook.taken(), 0);
+    let counted: Vec<_> = hook.receiver.counts().into_iter().filter(|(_, count)| *count > 0).collect();
+    assert_eq!(counted, [(Outcome::Ignored, 1)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delivery_is_a_repeat_only_once_it_was_accepted_and_only_for_a_while() {
+    let hook = Hook::with(&[("default", "s")]);
+    *hook.inbox.mood.lock().unwrap() = Mood::Refusing;
+    assert_eq!(hook.call(queued("s")).await, (503, "no leader\n".to_owned()));
+    *hook.inbox.mood.lock().unwrap() = Mood::Hanging;
+    assert_eq!(hook.status(queued("s")).await, 503);
+
+    *hook.inbox.mood.lock().unwrap() = Mood::Taking;
+    assert_eq!((hook.status(queued("s")).await, hook.taken()), (202, 1));
+    assert_eq!((hook.status(queued("s")).await, hook.taken()), (202, 1));
+    assert_eq!((hook.status(with(queued("s"), "x-github-delivery", "2")).await, hook.taken()), (202, 2));
+    tokio::time::advance(Duration::from_secs(11 * 60)).await;
+    assert_eq!((hook.status(queued("s")).await, hook.taken()), (202, 3));
+}
+
+#[tokio::test]
+async fn what_a_follower_passes_on_is_accepted_by_the_leader() {
+    let (follower, leader) = (Hook::with(&[("default", "s")]), Hook::with(&[("default", "s")]));
+    follower.call(with(queued("s"), "authorization", "of a proxy")).await;
+    let (delivery, Signed { body, headers }) = follower.inbox.taken.lock().unwrap().remove(0);
+    assert!(!headers.contains_key("authorization"));
+
+    let mut request = unsigned(body);
+    *request.headers_mut() = headers;
+    assert_eq!(leader.status(request).await, 202);
+    assert_eq!(leader.inbox.taken.lock().unwrap()[0].0, delivery);
+}
+
+#[tokio::test(start_paused = true)]
+async fn size_is_judged_first_whether_declared_or_not_and_a_stalled_body_is_given_up() {
+    let hook = Hook::with(&[]);
+    assert_eq!(hook.status(unsigned(vec![0; LIMIT + 1])).await, 413);
+    assert_eq!(hook.status(stalling(LIMIT + 1)).await, 413);
+    assert_eq!(hook.status(unsigned(vec![0; LIMIT])).await, 503);
+    assert_eq!(hook.status(stalling(10)).await, 408);
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_bodies_that_use_up_the_memory_starve_no_small_one_and_give_it_back() {
+    let hook = Hook::with(&[("default", "s")]);
+    let large = |secret| signed(secret, [delivery("queued"), vec![b' '; 1 << 20]].concat());
+    {
+        // Each is charged for the next power of two, which leaves less than 1 MiB.
+        let sizes = [8 << 20, 8 << 20, 8 << 20, 1 << 20].map(|bytes| hook.call(stalling(bytes + 1)));
+        let mut flood = pin!(futures::future::join_all(sizes));
+        assert!(futures::poll!(&mut flood).is_pending());
+
+        assert_eq!(hook.status(large("s")).await, 503);
+        assert_eq!(hook.status(large("wrong")).await, 401);
+        assert_eq!(hook.status(queued("s")).await, 202);
+    }
+    assert_eq!(hook.status(large("s")).await, 202);
+}
