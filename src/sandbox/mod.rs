@@ -2,5 +2,6 @@
 
 pub mod cluster;
 pub mod github;
+pub mod node;
 
 pub use crate::model::Clock;

@@ -1,0 +1,89 @@
+//! The node's calls to the API server, repeated until they get an answer.
+
+use std::time::Duration;
+
+use http::Request;
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::api::{Api, DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Client, ResourceExt};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+pub const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// Repeats a call until the server accepts it or refuses it for good.
+pub async fn answer<T, F: Future<Output = kube::Result<T>>>(call: impl Fn() -> F) -> Option<T> {
+    loop {
+        match timeout(DEADLINE, call()).await {
+            Ok(Ok(answer)) => return Some(answer),
+            Ok(Err(kube::Error::Api(status))) if status.code < 500 && status.code != 429 => {
+                // An object that has gone, or that someone else got to first, is no news.
+                if !matches!(status.code, 404 | 409) {
+                    tracing::warn!(message = status.message, "the API server refused the stand-in node");
+                }
+                return None;
+            }
+            _ => sleep(RETRY_AFTER).await,
+        }
+    }
+}
+
+/// Calls about one pod. They name its uid, so none can strike a later pod of the same name.
+pub struct PodCalls {
+    client: Client,
+    namespace: String,
+    name: String,
+    uid: Option<String>,
+}
+
+impl PodCalls {
+    pub fn new(client: &Client, pod: &Pod) -> Self {
+        let namespace = pod.namespace().unwrap_or_default();
+        Self { client: client.clone(), namespace, name: pod.name_any(), uid: pod.uid() }
+    }
+
+    pub async fn patch_status(&self, status: Value) {
+        let patch = Patch::Strategic(json!({"metadata": {"uid": self.uid}, "status": status}));
+        let params = PatchParams::default();
+        self.send(|pods| pods.patch_subresource("status", &self.name, &params, &patch)).await;
+    }
+
+    pub async fn bind(&self, node: &str) {
+        let metadata = json!({"name": self.name, "uid": self.uid});
+        let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}});
+        self.post("binding", &binding).await;
+    }
+
+    /// Returns once no disruption budget stands in the way.
+    pub async fn evict(&self) {
+        self.post("eviction", &json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": self.name}}))
+            .await;
+    }
+
+    pub async fn delete(&self, grace_period_seconds: Option<u32>) {
+        let preconditions = Some(Preconditions { uid: self.uid.clone(), resource_version: None });
+        let params = DeleteParams { grace_period_seconds, preconditions, ..DeleteParams::default() };
+        self.send(|pods| pods.delete(&self.name, &params)).await;
+    }
+
+    /// One value of a Secret beside the pod, or the kubelet's words for its absence.
+    pub async fn secret_value(&self, name: &str, key: &str) -> Result<String, String> {
+        let secrets = Api::<Secret>::namespaced(self.client.clone(), &self.namespace);
+        let secret = answer(|| secrets.get(name)).await.ok_or_else(|| format!("secret {name:?} not found"))?;
+        let value = secret.data.unwrap_or_default().remove(key);
+        let value = value.ok_or_else(|| format!("couldn't find key {key} in Secret {}/{name}", self.namespace))?;
+        Ok(String::from_utf8_lossy(&value.0).into_owned())
+    }
+
+    async fn post(&self, subresource: &str, body: &Value) {
+        let params = PostParams::default();
+        self.send(|pods| pods.create_subresource(subresource, &self.name, &params, body.to_string().into())).await;
+    }
+
+    /// The answer is not parsed: the watch brings the same news, and a simulation makes millions of these calls.
+    async fn send(&self, build: impl Fn(&kube::core::Request) -> Result<Request<Vec<u8>>, kube::core::request::Error>) {
+        let pods = kube::core::Request::new(format!("/api/v1/namespaces/{}/pods", self.namespace));
+        answer(|| async { self.client.request_text(build(&pods).map_err(kube::Error::BuildRequest)?).await }).await;
+    }
+}

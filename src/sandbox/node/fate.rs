@@ -1,0 +1,78 @@
+//! What happens to a pod.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fate {
+    /// How long it is `Unschedulable`, as if a node were booting for it. In memory only.
+    pub schedule_delay: Duration,
+    /// From being bound until the kubelet looks for the Secret and starts the containers.
+    pub start_delay: Duration,
+    pub outcome: Outcome,
+    /// Adds an ordinary container, as a service mesh does, which keeps the phase `Running` after the runner exits.
+    /// A second container in the pod's spec has the same effect.
+    pub injected_sidecar: bool,
+    /// How long the runner works on after its pod was deleted, at most the grace period.
+    pub stop_delay: Duration,
+    /// The runner's exit code when it is stopped that way.
+    pub stop_code: i32,
+}
+
+impl Default for Fate {
+    fn default() -> Self {
+        Self {
+            schedule_delay: Duration::ZERO,
+            // About what a real kubelet takes when it has the image.
+            start_delay: Duration::from_secs(1),
+            outcome: Outcome::Runs,
+            injected_sidecar: false,
+            stop_delay: Duration::ZERO,
+            stop_code: 0,
+        }
+    }
+}
+
+impl From<Outcome> for Fate {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The workload runs to its end and gives the exit code.
+    Runs,
+    /// The workload runs, and this befalls it unless it ends within the time.
+    Interrupted(Duration, Mishap),
+    /// The runner exits with this code at once, and the workload never runs.
+    Exits(i32),
+    /// The first ordinary init container exits with this code.
+    InitContainerFails(i32),
+    /// The first native sidecar is in `CrashLoopBackOff`, so the runner never starts.
+    SidecarCrashes,
+    /// `ErrImagePull`, then `ImagePullBackOff` for good.
+    ImagePullFails,
+    ImageNeverPull,
+    InvalidImageName,
+    /// The runner's command does not exist.
+    StartError,
+    /// The node turns the pod away: `Failed`, with no container statuses.
+    OutOfCpu,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    /// The runner dies with this code.
+    Crash(i32),
+    OomKill,
+    /// Only a child is killed. The workload runs on, and its end is reported as `OOMKilled` with its own code.
+    ChildOomKill,
+    /// `activeDeadlineSeconds` passes. The pod fails although its runner exits 0.
+    Deadline,
+    /// A drain asks to evict the pod, and asks again for as long as a disruption budget refuses.
+    Eviction,
+    /// The kubelet evicts the pod, whatever its budget says, and leaves it `Failed`.
+    NodePressure,
+    /// As [`super::Node::lose`]. In memory it strikes this pod alone.
+    NodeLoss,
+}

@@ -1,0 +1,271 @@
+//! One pod, from its creation until it has gone.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Container, Pod};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::calls::PodCalls;
+use super::signal::Signal;
+use super::status::{self, RUNNER, Report, Stage};
+use super::{Fate, Mishap, Node, Outcome};
+
+const CONFIG_VARIABLE: &str = "ACTIONS_RUNNER_INPUT_JITCONFIG";
+/// How long a real kubelet takes to look at a stuck pod again, unless the pod changes.
+const RESYNC: Duration = Duration::from_secs(12);
+/// The control plane's defaults for a silent node: marking its pods, deleting them, and purging them once it is removed.
+const NOTICED_AFTER: Duration = Duration::from_secs(50);
+const TOLERATED_SECONDS: u64 = 300;
+const PURGED_AFTER: Duration = Duration::from_secs(60);
+
+pub struct Life {
+    node: Node,
+    /// The pod as the watch last showed it.
+    seen: Arc<Signal<Arc<Pod>>>,
+    pod: Arc<Pod>,
+    calls: PodCalls,
+    fate: Fate,
+    stage: Stage,
+    started: Option<Timestamp>,
+    /// The pod's status has reached a phase that it never leaves.
+    finished: bool,
+}
+
+/// The pod's machine has gone silent.
+struct Lost;
+
+impl Life {
+    pub fn new(node: Node, seen: Arc<Signal<Arc<Pod>>>) -> Self {
+        let pod = seen.read(Arc::clone);
+        let (calls, fate) = (PodCalls::new(&node.0.client, &pod), node.fate_of(&pod));
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        let finished = matches!(phase, Some("Succeeded" | "Failed"));
+        Self { node, seen, pod, calls, fate, stage: Stage::Creating, started: None, finished }
+    }
+
+    pub async fn run(mut self) {
+        let Some(machine) = self.scheduled().await else { return };
+        let node = self.node.clone();
+        let lost = tokio::select! {
+            biased;
+            () = node.0.fleet.until(|fleet| fleet.machine > machine) => Err(Lost),
+            tended = self.tend() => tended,
+        };
+        if lost.is_err() && node.0.in_memory {
+            self.stranded().await;
+        }
+    }
+
+    /// Which of this node's machines the pod was bound to, if any.
+    async fn scheduled(&self) -> Option<u32> {
+        let bound_to = |pod: &Arc<Pod>| pod.spec.as_ref()?.node_name.clone();
+        let fleet = &self.node.0.fleet;
+        if self.node.0.in_memory && bound_to(&self.pod).is_none() {
+            if !self.fate.schedule_delay.is_zero() || !fleet.read(|fleet| fleet.has_room) {
+                let mut condition = status::condition("PodScheduled", false, Some("Unschedulable"), self.now());
+                condition["message"] = "0/1 nodes are available: 1 Insufficient cpu.".into();
+                self.calls.patch_status(json!({"conditions": [condition]})).await;
+                sleep(self.fate.schedule_delay).await;
+                fleet.until(|fleet| fleet.has_room).await;
+            }
+            self.calls.bind(&self.node.machine_name(fleet.read(|fleet| fleet.machine))).await;
+        }
+        self.seen.until(|pod| bound_to(pod).is_some()).await;
+        self.node.machine_named(&self.seen.read(bound_to)?)
+    }
+
+    /// The kubelet's part.
+    async fn tend(&mut self) -> Result<(), Lost> {
+        let (seen, stop_delay) = (self.seen.clone(), self.fate.stop_delay);
+        let stopped = async {
+            seen.until(|pod| pod.metadata.deletion_timestamp.is_some()).await;
+            let grace = seen.read(|pod| pod.metadata.deletion_grace_period_seconds).unwrap_or_default();
+            sleep(stop_delay.min(Duration::from_secs(grace.unsigned_abs()))).await;
+        };
+        let containers = async {
+            if !self.finished {
+                self.run_containers().await?;
+            }
+            pending().await
+        };
+        tokio::select! {
+            biased;
+            () = stopped => {}
+            lost = containers => return lost,
+        }
+        if !self.finished {
+            if self.stage == Stage::Running {
+                self.stage = Stage::exited(self.fate.stop_code);
+            }
+            self.publish(true, json!({})).await;
+        }
+        self.calls.delete(Some(0)).await;
+        Ok(())
+    }
+
+    async fn run_containers(&mut self) -> Result<(), Lost> {
+        if self.fate.outcome == Outcome::OutOfCpu {
+            let message = "Pod was rejected: Node didn't have enough resource: cpu";
+            self.calls.patch_status(json!({"phase": "Failed", "reason": "OutOfcpu", "message": message})).await;
+            self.finished = true;
+            return Ok(());
+        }
+        if !self.fate.start_delay.is_zero() {
+            self.enter(Stage::Creating).await;
+            sleep(self.fate.start_delay).await;
+        }
+        let image = self.runner().and_then(|runner| runner.image.clone()).unwrap_or_default();
+        let last = match self.fate.outcome {
+            Outcome::InitContainerFails(code) => Stage::InitFailed(code),
+            Outcome::SidecarCrashes => Stage::SidecarCrashing,
+            Outcome::ImagePullFails => {
+                self.enter(Stage::Waiting("ErrImagePull", format!("failed to pull image {image:?}: not found"))).await;
+                sleep(RESYNC).await;
+                Stage::Waiting("ImagePullBackOff", format!("Back-off pulling image {image:?}"))
+            }
+            Outcome::ImageNeverPull => Stage::Waiting(
+                "ErrImageNeverPull",
+                format!("Container image {image:?} is not present with pull policy of Never"),
+            ),
+            Outcome::InvalidImageName => Stage::Waiting(
+                "InvalidImageName",
+                format!("Failed to apply default image tag {image:?}: invalid reference format"),
+            ),
+            outcome => match (self.configuration().await, outcome) {
+                (_, Outcome::StartError) => Stage::Exited("StartError", 128),
+                (_, Outcome::Exits(code)) => Stage::exited(code),
+                (Some(configuration), _) => return self.run_workload(&configuration).await,
+                (None, _) => Stage::exited(1),
+            },
+        };
+        self.enter(last).await;
+        Ok(())
+    }
+
+    /// Waits for the Secret as a kubelet does: it looks again only after a while, or when the pod is edited.
+    async fn configuration(&mut self) -> Option<String> {
+        let variable = self.runner()?.env.iter().flatten().find(|variable| variable.name == CONFIG_VARIABLE)?.clone();
+        let Some(reference) = variable.value_from.and_then(|source| source.secret_key_ref) else {
+            return variable.value;
+        };
+        loop {
+            let tried = self.seen.read(Arc::clone);
+            match self.calls.secret_value(&reference.name, &reference.key).await {
+                Ok(configuration) => return Some(configuration),
+                Err(message) => {
+                    let stage = Stage::Waiting("CreateContainerConfigError", message);
+                    if stage != self.stage {
+                        self.enter(stage).await;
+                    }
+                }
+            }
+            let edited = self.seen.until(|pod| {
+                pod.metadata.annotations != tried.metadata.annotations || pod.metadata.labels != tried.metadata.labels
+            });
+            let _ = timeout(RESYNC, edited).await;
+        }
+    }
+
+    async fn run_workload(&mut self, configuration: &str) -> Result<(), Lost> {
+        self.started = Some(self.now());
+        self.enter(Stage::Running).await;
+        let mut workload = (self.node.0.workload)(configuration);
+        let Outcome::Interrupted(after, mishap) = self.fate.outcome else {
+            self.enter(Stage::exited(workload.await)).await;
+            return Ok(());
+        };
+        let (stage, verdict) = match (timeout(after, &mut workload).await, mishap) {
+            (Ok(code), _) => (Stage::exited(code), None),
+            (_, Mishap::Crash(code)) => (Stage::exited(code), None),
+            (_, Mishap::OomKill) => (Stage::Exited("OOMKilled", 137), None),
+            (_, Mishap::ChildOomKill) => (Stage::Exited("OOMKilled", (&mut workload).await), None),
+            (_, Mishap::Eviction) => {
+                let drain = async {
+                    self.calls.evict().await;
+                    pending().await
+                };
+                (Stage::exited(tokio::select! { biased; code = &mut workload => code, never = drain => never }), None)
+            }
+            (_, Mishap::Deadline) => {
+                let message = "Pod was active on the node longer than the specified deadline";
+                (Stage::exited(0), Some(json!({"phase": "Failed", "reason": "DeadlineExceeded", "message": message})))
+            }
+            (_, Mishap::NodePressure) => {
+                let message = "The node was low on resource: memory.";
+                let conditions = [status::disruption("TerminationByKubelet", message, self.now())];
+                self.calls.patch_status(json!({"conditions": conditions})).await;
+                (Stage::exited(137), Some(json!({"phase": "Failed", "reason": "Evicted", "message": message})))
+            }
+            (_, Mishap::NodeLoss) => {
+                if !self.node.0.in_memory {
+                    self.node.0.fleet.change(|fleet| fleet.machine += 1);
+                }
+                return Err(Lost);
+            }
+        };
+        drop(workload);
+        self.stage = stage;
+        self.publish(verdict.is_some(), verdict.unwrap_or_else(|| json!({}))).await;
+        Ok(())
+    }
+
+    /// What a real control plane does with the pods of a silent node.
+    async fn stranded(&self) {
+        let fleet = &self.node.0.fleet;
+        let removals = fleet.read(|fleet| fleet.removals);
+        let purge = async {
+            fleet.until(|fleet| fleet.removals > removals).await;
+            sleep(PURGED_AFTER).await;
+        };
+        let give_up = async {
+            sleep(NOTICED_AFTER).await;
+            self.calls.patch_status(json!({"conditions": [status::condition("Ready", false, None, self.now())]})).await;
+            sleep(self.toleration()).await;
+            let message = "Taint manager: deleting due to NoExecute taint";
+            let conditions = [status::disruption("DeletionByTaintManager", message, self.now())];
+            self.calls.patch_status(json!({"conditions": conditions})).await;
+            self.calls.delete(None).await;
+            pending().await
+        };
+        tokio::select! { biased; () = purge => {}, () = give_up => {} }
+        let conditions = [status::disruption("DeletionByPodGC", "PodGC: node no longer exists", self.now())];
+        self.calls.patch_status(json!({"phase": "Failed", "conditions": conditions})).await;
+        self.calls.delete(Some(0)).await;
+    }
+
+    fn toleration(&self) -> Duration {
+        let mut tolerations = self.pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten());
+        let own = tolerations.find(|it| it.key.as_deref() == Some("node.kubernetes.io/unreachable"));
+        own.map_or(Duration::from_secs(TOLERATED_SECONDS), |own| {
+            own.toleration_seconds.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.max(0).unsigned_abs()))
+        })
+    }
+
+    async fn enter(&mut self, stage: Stage) {
+        self.stage = stage;
+        self.publish(false, json!({})).await;
+    }
+
+    /// `verdict` holds what the kubelet says of the pod as a whole.
+    async fn publish(&mut self, stopped: bool, verdict: Value) {
+        let (now, injected_sidecar) = (self.now(), self.fate.injected_sidecar);
+        let started = self.started.unwrap_or(now);
+        let report = Report { pod: &self.pod, stage: &self.stage, injected_sidecar, stopped, started, now };
+        let (mut status, finished) = (report.status(), report.is_final());
+        json_patch::merge(&mut status, &verdict);
+        self.calls.patch_status(status).await;
+        self.finished = finished;
+    }
+
+    fn runner(&self) -> Option<&Container> {
+        self.pod.spec.as_ref()?.containers.iter().find(|container| container.name == RUNNER)
+    }
+
+    fn now(&self) -> Timestamp {
+        self.node.0.clock.wall()
+    }
+}
