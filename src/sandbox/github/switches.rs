@@ -54,6 +54,8 @@ pub struct Switches {
     /// A scale set silently keeps only its name as a label.
     pub drop_extra_labels: bool,
     pub patch_changes_labels: bool,
+    /// The service lists a runner's status as a number rather than a word.
+    pub numeric_runner_status: bool,
 
     /// How long a poll is held when there is no message.
     pub poll_hold: Duration,
@@ -123,6 +125,7 @@ impl Default for Switches {
             plain_text_errors: false,
             drop_extra_labels: false,
             patch_changes_labels: true,
+            numeric_runner_status: false,
             poll_hold: Duration::from_secs(50),
             hanging_polls: false,
             abandoned_polls_linger: false,

@@ -235,13 +235,13 @@ impl World {
     }
 
     fn agent_json(&self, runner: &Runner) -> Value {
+        let (number, word) = if runner.online { (2, "online") } else { (1, "offline") };
         json!({
             "id": runner.id,
             "name": runner.name,
             "runnerScaleSetId": runner.scale_set.unwrap_or(0),
             "runnerGroupId": runner.group,
-            // GitHub, too, does not always write the status as a string.
-            "status": if runner.online { json!("online") } else if runner.has_connected { json!("offline") } else { json!(0) },
+            "status": if self.switches.numeric_runner_status { json!(number) } else { json!(word) },
             "busy": runner.job.is_some(),
             "enabled": true,
             "ephemeral": true,

@@ -1,0 +1,137 @@
+use super::*;
+
+/// A scale set with one held job assigned.
+async fn with_job() -> (GitHub, Listener, u64) {
+    let github = github();
+    let mut listener = Listener::new(&github, "linux").await;
+    let id = github.queue(job().held());
+    listener.poll(1).await;
+    (github, listener, id)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_runner_cannot_be_removed_and_leaves_when_its_job_ends() {
+    let (github, mut listener, id) = with_job().await;
+    let process = listener.launch("one").await;
+    let runner = github.runner("one").unwrap().id;
+    listener.deregister(runner).await.assert_exception(400, "JobStillRunningException");
+    assert_eq!(rest(&github, "DELETE", &format!("orgs/acme/actions/runners/{runner}"), TOKEN).await.status, 422);
+    assert!(!github.delete_scale_set("linux"));
+
+    assert!(github.finish(id));
+    assert_eq!(process.await.unwrap(), 0);
+    let reply = listener.poll(1).await;
+    assert_eq!(reply.kinds(), ["JobStarted", "JobCompleted"]);
+    assert_eq!((reply.assigned(), &reply.items()[1]["runnerName"]), (0, &json!("one")));
+    listener.deregister(runner).await.assert_exception(404, "AgentNotFoundException");
+    assert_eq!(github.ledger().killed_jobs, []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn killing_a_busy_runner_is_counted_and_leaves_it_busy_for_ten_minutes() {
+    let (github, listener, id) = with_job().await;
+    listener.launch("one").await.abort();
+    sleep(secs(599)).await;
+    let killed = github.ledger().killed_jobs;
+    assert_eq!(killed.iter().map(|killed| (killed.job, &*killed.runner)).collect::<Vec<_>>(), [(id, "one")]);
+    let runner = github.runner("one").unwrap();
+    assert_eq!((runner.online, listener.deregister(runner.id).await.status), (false, 400));
+    sleep(secs(2)).await;
+    assert_eq!((github.runner("one"), github.job(id).unwrap().state), (None, JobState::Finished(Conclusion::Failure)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deregistered_idle_runner_exits_and_takes_no_job() {
+    let github = github();
+    let mut listener = Listener::new(&github, "linux").await;
+    let process = listener.launch("one").await;
+    assert_eq!(listener.deregister(github.runner("one").unwrap().id).await.status, 204);
+    github.queue(job());
+    assert_eq!((process.await.unwrap(), listener.poll(1).await.kinds()), (0, vec!["JobAssigned".into()]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_fate_shows_in_the_exit_code_and_the_registration() {
+    let fates = [
+        (Fate::NeverConnects, None, Some(false)),
+        (Fate::TakesNothing, None, Some(true)),
+        (Fate::GoesOffline(secs(5)), None, Some(false)),
+        (Fate::RemovedByAdministrator(secs(5)), None, None),
+        (Fate::ExitsWithoutJob, Some(0), Some(false)),
+        (Fate::Crashes(1), Some(1), Some(false)),
+        (Fate::Outdated, Some(7), Some(false)),
+        (Fate::DiesBusy, Some(137), Some(false)),
+    ];
+    for (fate, code, online) in fates {
+        let (github, listener, _) = with_job().await;
+        github.next_runners([fate]);
+        let exit = tokio::time::timeout(secs(60), listener.launch("one").await).await.ok().map(Result::unwrap);
+        assert_eq!((exit, github.runner("one").map(|runner| runner.online)), (code, online), "{fate:?}");
+        let (ledger, worked) = (github.ledger(), u64::from(fate == Fate::DiesBusy));
+        assert_eq!((ledger.jobs_started, ledger.jobs_lost, ledger.killed_jobs.len()), (worked, worked, 0), "{fate:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_or_configuration_used_twice_is_noted() {
+    let (github, listener, id) = with_job().await;
+    let config = listener.register("one").await.string("encodedJITConfig");
+    listener.register("one").await.assert_exception(409, "AgentExistsException");
+    start_runner(&github, config.clone());
+    settle().await;
+    assert_eq!((github.run_runner(&config).await, github.job(id).unwrap().state), (0, JobState::Running));
+    github.finish(id);
+    assert_eq!(listener.register("one").await.status, 200);
+    let ledger = github.ledger();
+    assert_eq!([ledger.configs_used_twice, ledger.names_registered_twice], [["one"], ["one"]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_registration_whose_answer_is_lost_exists_and_a_refused_one_does_not() {
+    let (github, listener, _) = with_job().await;
+    github.inject(Fault::on(Operation::GenerateJitConfig, Effect::AnswerLost).times(1));
+    github.inject(Fault::on(Operation::GenerateJitConfig, Effect::Status(503)).times(1));
+    assert_eq!((listener.register("lost").await.status, listener.register("refused").await.status), (502, 503));
+    assert!(github.runner("lost").is_some() && github.runner("refused").is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn registrations_stop_at_1500_in_five_minutes() {
+    let (github, listener, _) = with_job().await;
+    github.switch(|switches| switches.registration_limit = true);
+    for number in 0..1500 {
+        assert_eq!(listener.register(&number.to_string()).await.status, 200);
+    }
+    assert_eq!(listener.register("late").await.headers["retry-after"], "300");
+    sleep(secs(300)).await;
+    assert_eq!(listener.register("late").await.status, 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_runner_competes_with_the_scale_set() {
+    for (wins, state) in [(true, JobState::Running), (false, JobState::Assigned)] {
+        let github = github();
+        github.switch(|switches| switches.plain_runners_win = wins);
+        start_runner(&github, github.add_plain_runner("acme", "plain", &["linux"]).unwrap());
+        let _poll = Listener::new(&github, "linux").await.hold_poll(1).await;
+        assert_eq!(github.job(github.queue(job())).unwrap().state, state);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shell_runner_that_falls_silent_counts_as_killed() {
+    let (github, listener, id) = with_job().await;
+    let config = listener.register("one").await.string("encodedJITConfig");
+    let step = async |step: &str| {
+        let request = Request::post(format!("/_sandbox/runner/{step}")).body(Body::from(config.clone())).unwrap();
+        let answer = TowerToHyperService::new(github.router()).call(request).await.unwrap();
+        axum::body::to_bytes(answer.into_body(), 100).await.unwrap()
+    };
+    assert_eq!(step("connect").await, "busy");
+    for _ in 0..3 {
+        sleep(secs(10)).await;
+        assert_eq!(step("heartbeat").await, "busy");
+    }
+    sleep(secs(16)).await;
+    assert_eq!((github.ledger().killed_jobs[0].job, step("heartbeat").await), (id, "exit".into()));
+}
