@@ -10,6 +10,8 @@ mod github;
 mod model;
 mod plan;
 mod pool;
+#[cfg(all(test, feature = "sandbox"))]
+mod referee;
 mod repair;
 #[cfg(feature = "sandbox")]
 #[doc(hidden)]
