@@ -8,13 +8,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Api, DeleteParams, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::core::ApiResource;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::calls::answer;
 use super::{Node, SERVES_LABEL, status};
 
 /// More often than a kubelet, so that a test can shorten the node controller's patience.
 const HEARTBEAT: Duration = Duration::from_secs(2);
+const REACTION_DEADLINE: Duration = Duration::from_secs(90);
 
 impl Node {
     pub(super) async fn keep_alive(&self) {
@@ -39,8 +40,13 @@ impl Node {
             let mut taints = node.data["spec"]["taints"].as_array().into_iter().flatten();
             taints.any(|taint| taint["key"] == "node.kubernetes.io/unschedulable")
         };
-        while answer(|| nodes.get(&name)).await.is_some_and(|node| is_tainted(node) != cordoned) {
-            sleep(Duration::from_millis(50)).await;
+        let reaction = async {
+            while answer(|| nodes.get(&name)).await.is_some_and(|node| is_tainted(node) != cordoned) {
+                sleep(Duration::from_millis(50)).await;
+            }
+        };
+        if timeout(REACTION_DEADLINE, reaction).await.is_err() {
+            tracing::warn!(node = name, "no node controller reacted to the cordon");
         }
     }
 

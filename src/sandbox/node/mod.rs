@@ -9,6 +9,8 @@ mod life;
 mod machine;
 mod signal;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;

@@ -1,0 +1,143 @@
+//! etcd, the API server, the controller manager and the scheduler.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{Api, Patch, PatchParams};
+use kube::{Client, ResourceExt};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
+use tokio::sync::OnceCell;
+
+use super::process::Watchdog;
+use super::{Account, Namespace, Process, free_address, tools, until};
+
+pub struct ControlPlane {
+    admin: Account,
+    tools: PathBuf,
+    processes: Vec<Process>,
+    _sweeper: Watchdog,
+}
+
+impl ControlPlane {
+    /// The one that tests share, each in a namespace of its own. `None` means that the test was skipped.
+    pub async fn shared() -> Option<&'static Self> {
+        static SHARED: OnceCell<ControlPlane> = OnceCell::const_new();
+        let tools = tools()?;
+        Some(SHARED.get_or_init(|| Self::start(tools, &[])).await)
+    }
+
+    /// For a test that needs a second cluster, changes a whole one, or sets flags of the controller manager.
+    pub async fn private(controller_flags: &[&str]) -> Option<Self> {
+        Some(Self::start(tools()?, controller_flags).await)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.admin.server
+    }
+
+    /// Bypasses RBAC, so it is for tests and never for the product.
+    pub fn admin(&self) -> &Account {
+        &self.admin
+    }
+
+    pub async fn namespace(&self) -> Namespace {
+        Namespace::create(self.admin()).await
+    }
+
+    /// Returns once the resource is served. Tests may do this at the same time.
+    pub async fn install(&self, definition: &CustomResourceDefinition) {
+        let (client, name, spec) = (self.admin.client().await, definition.name_any(), &definition.spec);
+        let definitions = Api::<CustomResourceDefinition>::all(client.clone());
+        definitions.patch(&name, &PatchParams::apply("tests").force(), &Patch::Apply(definition)).await.unwrap();
+        let path = format!("/apis/{}/{}/{}", spec.group, spec.versions[0].name, spec.names.plural);
+        until(&format!("{name} is served"), async || answers(&client, &path).await).await;
+    }
+
+    async fn start(tools: PathBuf, controller_flags: &[&str]) -> Self {
+        let folder = tempfile::Builder::new().prefix("startline-control-plane-").tempdir().unwrap().keep();
+        // The second try is for files that etcd wrote while it was being killed.
+        let sweeper = Watchdog::new(r#"rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#, &folder);
+        let token = format!("{:032x}", fastrand::u128(..));
+        write_credentials(&folder, &token);
+        let admin = Account { folder, server: free_address(), namespace: "default".to_owned(), token };
+        let client = admin.client().await;
+        let mut plane = Self { admin, tools, processes: Vec::new(), _sweeper: sweeper };
+
+        let (etcd, peer) = (format!("http://{}", free_address()), format!("http://{}", free_address()));
+        let flags = format!(
+            "--data-dir=etcd --logger=zap --listen-client-urls={etcd} --advertise-client-urls={etcd}
+             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}
+             --heartbeat-interval=20 --election-timeout=200"
+        );
+        plane.launch("etcd", &flags).logs("serving client traffic").await;
+
+        // PodNodeSelector keeps a test's pods on its own node. Some distributions turn the other plugin on.
+        let flags = format!(
+            "--etcd-servers={etcd} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1
+             --endpoint-reconciler-type=none --tls-cert-file=server.crt --tls-private-key-file=server.key
+             --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged=true
+             --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range=10.96.0.0/16
+             --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
+             --enable-admission-plugins=PodNodeSelector,OwnerReferencesPermissionEnforcement",
+            plane.address().port()
+        );
+        plane.launch("kube-apiserver", &flags);
+        plane.wait_until("the API server is ready", async || answers(&client, "/readyz").await).await;
+
+        // At their default request rates these two would be the slowest part of every test.
+        std::fs::rename(plane.admin.kubeconfig(), plane.admin.folder.join("admin.conf")).unwrap();
+        let common =
+            "--kubeconfig=admin.conf --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=2000";
+        let flags = format!(
+            "{common} --root-ca-file=ca.crt --service-account-private-key-file=accounts.key
+             --flex-volume-plugin-dir=flexvolume {}",
+            controller_flags.join(" ")
+        );
+        plane.launch("kube-controller-manager", &flags);
+        plane.launch("kube-scheduler", common);
+        let accounts = Api::<ServiceAccount>::default_namespaced(client);
+        plane.wait_until("the controller manager is at work", async || accounts.get("default").await.is_ok()).await;
+        plane
+    }
+
+    fn launch(&mut self, program: &str, flags: &str) -> &mut Process {
+        let mut command = Command::new(self.tools.join(program));
+        command.args(flags.split_whitespace()).current_dir(&self.admin.folder).env_clear();
+        self.processes.push_mut(Process::start_in(&self.admin.folder, &mut command))
+    }
+
+    async fn wait_until(&mut self, what: &str, holds: impl AsyncFn() -> bool) {
+        until(what, async || {
+            self.processes.iter_mut().for_each(Process::assert_running);
+            holds().await
+        })
+        .await;
+    }
+}
+
+async fn answers(client: &Client, path: &str) -> bool {
+    client.request_text(http::Request::get(path).body(Vec::new()).unwrap()).await.is_ok()
+}
+
+fn write_credentials(folder: &Path, admin_token: &str) {
+    let [ca_key, server_key, accounts_key] = [(); 3].map(|()| KeyPair::generate().unwrap());
+    let mut ca = CertificateParams::default();
+    ca.distinguished_name.push(DnType::CommonName, "test-ca");
+    ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    let ca = CertifiedIssuer::self_signed(ca, ca_key).unwrap();
+    let server = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&server_key, &ca).unwrap();
+    for (name, content) in [
+        ("ca.crt", ca.pem()),
+        ("server.crt", server.pem()),
+        ("server.key", server_key.serialize_pem()),
+        ("accounts.key", accounts_key.serialize_pem()),
+        ("accounts.pub", accounts_key.public_key_pem()),
+        ("tokens.csv", format!("{admin_token},admin,admin,system:masters\n")),
+    ] {
+        std::fs::write(folder.join(name), content).unwrap();
+    }
+}

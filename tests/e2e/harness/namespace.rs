@@ -1,0 +1,101 @@
+//! One test's share of a control plane.
+
+use std::fmt::Debug;
+
+use futures::future::BoxFuture;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::authorization::v1::SelfSubjectRulesReview;
+use k8s_openapi::api::core::v1::{self as core, ResourceQuota, ServiceAccount};
+use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
+use kube::api::{Api, Patch, PatchParams, PostParams};
+use kube::{Client, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use startline::sandbox::node::{Node, SERVES_LABEL};
+
+use super::{Account, object, until};
+
+/// A new namespace whose pods run only on the node from [`Self::node`].
+pub struct Namespace {
+    pub name: String,
+    /// The administrator's, with this namespace as its default.
+    pub client: Client,
+    admin: Account,
+}
+
+impl Namespace {
+    pub(super) async fn create(admin: &Account) -> Self {
+        let name = format!("test-{:08x}", fastrand::u32(..));
+        let admin = Account { namespace: name.clone(), ..admin.clone() };
+        let client = admin.client().await;
+        let annotations = json!({"scheduler.alpha.kubernetes.io/node-selector": format!("{SERVES_LABEL}={name}")});
+        let manifest = object(json!({"metadata": {"name": name, "annotations": annotations}}));
+        Api::<core::Namespace>::all(client.clone()).create(&PostParams::default(), &manifest).await.unwrap();
+
+        let namespace = Self { name, client, admin };
+        let accounts = namespace.api::<ServiceAccount>();
+        until("pods have an account to run as", async || accounts.get("default").await.is_ok()).await;
+        namespace
+    }
+
+    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        Api::default_namespaced(self.client.clone())
+    }
+
+    /// Creates or updates an object. The manifest needs no `apiVersion` or `kind`.
+    pub async fn apply<K>(&self, manifest: Value) -> K
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
+    {
+        let (wanted, params): (K, _) = (object(manifest), PatchParams::apply("tests").force());
+        self.api::<K>().patch(&wanted.name_any(), &params, &Patch::Apply(&wanted)).await.unwrap()
+    }
+
+    /// Drive it with [`super::Background::node`].
+    pub fn node(&self, workload: impl Fn(&str) -> BoxFuture<'static, i32> + Send + Sync + 'static) -> Node {
+        Node::joining(self.client.clone(), &self.name, workload)
+    }
+
+    /// An account that may do, in this namespace, what the RBAC `rules` allow and nothing else.
+    pub async fn service_account(&self, name: &str, rules: Value) -> Account {
+        self.apply::<ServiceAccount>(json!({"metadata": {"name": name}})).await;
+        let request = json!({"spec": {"expirationSeconds": 86_400}});
+        let accounts = self.api::<ServiceAccount>();
+        let issued = accounts.create_token_request(name, &PostParams::default(), &object(request)).await.unwrap();
+        let token = json!(issued)["status"]["token"].as_str().unwrap().to_owned();
+        let account = Account { token, ..self.admin.clone() };
+        self.grant(name, &account, rules).await;
+        account
+    }
+
+    /// Gives the account called `name`, of any namespace, these rules here. Returns once they are in force.
+    pub async fn grant(&self, name: &str, account: &Account, rules: Value) {
+        let role: Role = self.apply(json!({"metadata": {"name": name}, "rules": rules})).await;
+        self.apply::<RoleBinding>(json!({
+            "metadata": {"name": name},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": account.namespace}],
+        }))
+        .await;
+        let reviews = Api::<SelfSubjectRulesReview>::all(account.client().await);
+        let question = object(json!({"spec": {"namespace": self.name}}));
+        until("the role is in force", async || {
+            let Ok(review) = reviews.create(&PostParams::default(), &question).await else { return false };
+            let held = review.status.unwrap().resource_rules;
+            let mut wanted = role.rules.iter().flatten();
+            wanted.all(|rule| held.iter().any(|held| held.resources == rule.resources && held.verbs == rule.verbs))
+        })
+        .await;
+    }
+
+    /// Sets a ResourceQuota, such as `{"pods": "2"}`, and waits until it has been counted.
+    pub async fn set_quota(&self, name: &str, hard: Value) {
+        let quota: ResourceQuota = self.apply(json!({"metadata": {"name": name}, "spec": {"hard": hard}})).await;
+        let (quotas, hard) = (self.api::<ResourceQuota>(), quota.spec.unwrap().hard);
+        until("the quota is counted", async || {
+            quotas.get(name).await.unwrap().status.is_some_and(|status| status.hard == hard && status.used.is_some())
+        })
+        .await;
+    }
+}

@@ -1,0 +1,8 @@
+//! End-to-end tests, in one binary because linking is slow.
+//!
+//! Those that need a real control plane run under `scripts/test`, and say that they were skipped elsewhere.
+#![cfg(feature = "sandbox")]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod harness;
+mod parity;
