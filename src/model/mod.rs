@@ -5,18 +5,22 @@ mod ids;
 mod job;
 mod pod;
 mod reason;
+mod repair;
 mod scale_set;
 mod scope;
 mod secret;
+mod snapshot;
 pub mod text;
 
-pub use clock::{Clock, elapsed, later};
+pub use clock::{Clock, earlier, elapsed, later};
 pub use ids::{CredentialName, JobId, PoolKey, RecordId, RunId, RunnerId, RunnerName, ScaleSetId, SessionId};
 pub use job::{Delivery, Job, JobEvent, JobNote, JobState, Labels, Repository, Signers};
 pub use pod::{Exit, PodFacts, PodStage, Snag};
 pub use reason::{Reason, Trouble};
+pub use repair::{Repair, RepairKind};
 pub use scale_set::{
     Assignment, AssignmentKey, Batch, Change, ListedRunner, Listing, Removal, SessionEvent, Statistics,
 };
 pub use scope::{GitHubUrl, Scope, ScopeKind};
 pub use secret::WebhookSecret;
+pub use snapshot::{Counts, Snapshot, Snapshots};
