@@ -1,0 +1,135 @@
+//! Brings a pool up to date with the board and with the passing of time, before each plan.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{
+    capacity,
+    observed::{BOOT_PATIENCE, Observed, Rounds, Session},
+    runner::{ALLOWANCE, Runner, Status},
+    settings::{Mode, Settings},
+};
+use crate::{
+    demand::{Board, Demand, Evidence, JobCheck, Lane, Offer, Rules},
+    model::{RepairKind, elapsed},
+};
+
+/// How long a fresh runner must idle to refute demand.
+const WITNESS_TIME: Duration = Duration::from_mins(1);
+/// Audits come at intervals that divide a minute, give or take.
+const AUDIT_SLACK: Duration = Duration::from_secs(5);
+/// A missing webhook is asked about before its allowance lapses, so that the answer can spare a pod.
+const SUSPICION: Duration = Duration::from_secs(35);
+/// A failure that nothing has put to the test for this long is no longer reported.
+const FAILURE_LIFE: Duration = Duration::from_mins(5);
+
+impl Observed {
+    /// Gives the demand, and the jobs to ask GitHub about. `offer.room` is filled in here.
+    pub fn reckon(
+        &mut self,
+        board: &mut Board,
+        mut offer: Offer,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> (Demand, Vec<JobCheck>) {
+        self.let_time_pass(settings, now);
+        let blocked = capacity::is_blocked(self, settings, now);
+        let offering = self.session == Session::Polling && !blocked;
+        self.offering_since = offering.then(|| self.offering_since.unwrap_or(now));
+
+        let is_open = settings.mode == Mode::Serving && !blocked && self.session != Session::Standby;
+        let busy = self.runners.values().filter(|runner| runner.is_busy(now)).count();
+        offer.room = if is_open { settings.max_runners.saturating_sub(busy) } else { 0 };
+        board.offer(&self.record, offer, now);
+        for assignment in self.assigned.drain(..) {
+            board.assigned(&self.record, assignment, now);
+        }
+        board.expire(&self.record, now);
+        let Some(lane) = board.lane_mut(&self.record) else { return Default::default() };
+
+        self.hear(lane, settings, now);
+        let evidence = self.evidence(now);
+        let rules = Rules { takes_new_jobs: settings.mode == Mode::Serving, shared: settings.shared };
+        let demand = self.tally.reckon((&self.record, lane), &evidence, rules, now, &mut self.repairs);
+
+        let count = |fits: &dyn Fn(&Runner) -> bool| self.runners.values().filter(|runner| fits(runner)).count();
+        let (available, busy) = (count(&Runner::is_available), count(&|runner| runner.is_busy(now)));
+        self.withdrawn = self.withdrawn.min(count(&|runner| runner.is_available() && runner.online.is_none()));
+        self.surplus.set(available.saturating_sub(demand.waiting.len() + settings.warm_runners()), now);
+        self.ghosts.set(self.tally.count().running.saturating_sub(busy), now);
+
+        // With no room an answer would change nothing, and a backlog is long.
+        let has_room = settings.mode == Mode::Serving
+            && self.scale_set.is_some()
+            && busy + demand.by_scale_set < settings.max_runners;
+        let checks = lane.start_checks(demand.exceeds_count, has_room, settings.repair_interval, now);
+        (demand, checks)
+    }
+
+    fn let_time_pass(&mut self, settings: &Settings, now: Timestamp) {
+        self.runners.retain(|_, runner| !runner.can_be_forgotten(now));
+        if settings.revision.is_some() && settings.revision != self.revision {
+            // The edit may be the cure.
+            self.revision.clone_from(&settings.revision);
+            (self.backoff, self.boot_patience, self.slow_boots) = (None, BOOT_PATIENCE, Rounds::default());
+        }
+        if self.probe().is_none_or(|probe| !probe.is_supply(now)) {
+            self.backoff
+                .take_if(|backoff| now >= backoff.retry_at && elapsed(backoff.last_failure, now) >= FAILURE_LIFE);
+        }
+    }
+
+    /// Trades news with the lane: the runners that webhooks have named, and those that they should have.
+    fn hear(&mut self, lane: &mut Lane, settings: &Settings, now: Timestamp) {
+        let mut news = lane.take_news();
+        self.repairs.append(&mut news.repairs);
+        self.withdrawn = self.withdrawn.saturating_add_signed(news.withdrawn);
+        for sighting in news.sightings {
+            let Some(runner) = self.took_job(&sighting.runner, now) else { continue };
+            runner.id = runner.id.or(sighting.id);
+            let job = runner.take_job(now);
+            (job.heard_by_webhook, job.note) = (true, sighting.job);
+        }
+        let overdue = SUSPICION.min(settings.repair_interval.saturating_add(AUDIT_SLACK));
+        for (name, job) in self.runners.iter_mut().filter_map(|(name, runner)| Some((name, runner.job.as_mut()?))) {
+            if settings.expects_webhooks && !job.heard_by_webhook && !job.suspected && elapsed(job.at, now) >= overdue {
+                job.suspected = true;
+                lane.suspect(&job.note);
+                self.repairs.push(
+                    RepairKind::MissedWebhook.because("no delivery reported the job that it took").of_runner(name),
+                );
+            }
+        }
+    }
+
+    fn evidence(&self, now: Timestamp) -> Evidence {
+        let mut evidence = Evidence::default();
+        for runner in self.runners.values() {
+            let Some(job) = &runner.job else {
+                evidence.idle_witness = evidence.idle_witness.max(self.witness(runner, now));
+                continue;
+            };
+            let is_recent = elapsed(job.at, now) < ALLOWANCE;
+            if is_recent && !job.heard_by_webhook {
+                evidence.unheard_by_webhook.push(job.note.run);
+            }
+            let unheard = is_recent && !job.heard_by_scale_set;
+            let still_running =
+                runner.holds_slot(now) && !job.ended_by_scale_set && runner.listed_as(Status::Absent).is_none();
+            evidence.unheard_by_scale_set += usize::from(unheard);
+            evidence.running += usize::from(still_running && !unheard);
+        }
+        evidence
+    }
+
+    /// When this runner came up, if GitHub has since had a minute to hand it a job and lists it as idle still.
+    fn witness(&self, runner: &Runner, now: Timestamp) -> Option<Timestamp> {
+        let since = runner.online?.max(self.offering_since?);
+        let confirmed = elapsed(since, runner.listed_as(Status::Idle)?.last) >= WITNESS_TIME - AUDIT_SLACK;
+        let poll_answered = self.last_poll? > since;
+        runner
+            .came_up
+            .filter(|_| runner.is_available() && confirmed && poll_answered && elapsed(since, now) >= WITNESS_TIME)
+    }
+}
