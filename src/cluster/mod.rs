@@ -1,3 +1,36 @@
-//! cluster
+//! Everything that is read from or written to Kubernetes. It knows nothing of plans.
 
+mod call;
+mod connect;
 pub mod pod;
+mod pools;
+mod record;
+mod runners;
+mod watch;
+
+pub use call::Error;
+pub use record::{Record, RecordKey, StoredRecord};
+pub use watch::Watched;
+
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+}
+
+impl Cluster {
+    pub fn new(client: kube::Client) -> Self {
+        Self { client }
+    }
+
+    /// The namespace of the kubeconfig's context, or of the service account.
+    pub fn own_namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    fn api<K>(&self, namespace: &str) -> kube::Api<K>
+    where
+        K: kube::Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>,
+    {
+        kube::Api::namespaced(self.client.clone(), namespace)
+    }
+}

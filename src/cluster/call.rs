@@ -1,0 +1,86 @@
+//! One call to the API server: with a deadline, and repeated only when it is known not to have happened.
+
+use std::{error::Error as _, time::Duration};
+
+use crate::model::text::plain;
+
+/// Admission webhooks get 10 s by default.
+const DEADLINE: Duration = Duration::from_secs(15);
+const THROTTLED_TRIES: usize = 3;
+/// A longer wait goes to the caller, whose pool backs off and says so.
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("{message}")]
+    Refused { code: u16, message: String, retry_after: Option<Duration> },
+    #[error("the API server did not answer: {0}")]
+    NoAnswer(String),
+}
+
+impl Error {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            Self::NoAnswer(_) => None,
+        }
+    }
+
+    pub fn may_have_happened(&self) -> bool {
+        self.code().is_none_or(|code| code >= 500)
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Refused { retry_after, .. } => *retry_after,
+            Self::NoAnswer(_) => None,
+        }
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        if let kube::Error::Api(status) = error {
+            let seconds = status.details.map(|details| details.retry_after_seconds).filter(|seconds| *seconds > 0);
+            return Self::Refused {
+                code: status.code,
+                message: plain(&status.message, 800),
+                retry_after: seconds.map(|seconds| Duration::from_secs(seconds.min(60).into())),
+            };
+        }
+        // A parser's message may quote the body, which may be a Secret.
+        if matches!(error, kube::Error::SerdeError(_)) {
+            return Self::NoAnswer("its answer was not the JSON expected".into());
+        }
+        let root_cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+        Self::NoAnswer(plain(&root_cause.map_or_else(|| error.to_string(), ToString::to_string), 300))
+    }
+}
+
+pub(super) async fn call<T, F>(mut request: impl FnMut() -> F) -> Result<T, Error>
+where
+    F: Future<Output = kube::Result<T>>,
+{
+    let mut tries = 1;
+    loop {
+        let error = match tokio::time::timeout(DEADLINE, request()).await {
+            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(error)) => Error::from(error),
+            Err(_) => Error::NoAnswer(format!("timed out after {} s", DEADLINE.as_secs())),
+        };
+        let pause = error.retry_after().unwrap_or(Duration::from_secs(1));
+        if error.code() != Some(429) || tries == THROTTLED_TRIES || pause > LONGEST_PAUSE {
+            return Err(error);
+        }
+        tries += 1;
+        tokio::time::sleep(pause).await;
+    }
+}
+
+/// Turns "not found" into `None`.
+pub(super) fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.code() == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,80 @@
+//! Finding the cluster, and checking that the controller can work in it.
+
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::{
+    Client, Config,
+    api::ListParams,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+use super::{
+    Cluster,
+    call::{Error, call},
+};
+use crate::model::{Reason, Trouble};
+
+impl Cluster {
+    /// From the kubeconfig, or else the pod's service account. Nothing is sent yet.
+    pub async fn connect(context: Option<&str>) -> Result<Self, Trouble> {
+        let mut config = config(context).await?;
+        // kube would repeat a create whose answer was lost, and a duplicate uses up quota.
+        config.default_retry = false;
+        let url = config.cluster_url.clone();
+        Client::try_from(config).map(Self::new).map_err(|error| {
+            trouble(format!("cannot make a client for {url}: {error}"), "check the kubeconfig's certificates and user")
+        })
+    }
+
+    /// Fails with one message if the cluster is out of reach, lacks the definition, or hides what we watch.
+    pub async fn check(&self, namespace: &str) -> Result<(), Trouble> {
+        let one = ListParams::default().limit(1);
+        let (pools, pods, records) =
+            (self.pools(namespace), self.api::<Pod>(namespace), self.api::<ConfigMap>(namespace));
+        let listed = async {
+            call(|| pools.list(&one)).await?;
+            call(|| pods.list_metadata(&one)).await?;
+            call(|| records.list_metadata(&one)).await
+        };
+        listed.await.map(drop).map_err(|error: Error| match error.code() {
+            Some(404) => trouble(
+                "the RunnerPool definition is not installed in the cluster",
+                "run `startline crd | kubectl apply -f -`",
+            ),
+            Some(401) => trouble(
+                "the Kubernetes cluster rejects our credentials",
+                "log in again, or renew the kubeconfig's token",
+            ),
+            Some(403) => {
+                trouble(error.to_string(), format!("grant the controller its Role in the namespace {namespace}"))
+            }
+            _ => trouble(
+                format!("cannot reach the Kubernetes cluster: {error}"),
+                "check the kubeconfig's server address, and that `kubectl get runnerpools` works from here",
+            ),
+        })
+    }
+}
+
+async fn config(context: Option<&str>) -> Result<Config, Trouble> {
+    let fix = "point KUBECONFIG at a working kubeconfig, or run in a pod with a service account";
+    let unusable = |error| trouble(format!("cannot use the kubeconfig: {error}"), fix);
+    let mut kubeconfig = match Kubeconfig::read() {
+        Ok(kubeconfig) => kubeconfig,
+        Err(error) if context.is_some() || std::env::var_os("KUBECONFIG").is_some() => return Err(unusable(error)),
+        Err(error) => return Config::incluster().map_err(|_| unusable(error)),
+    };
+    // kube falls back on HTTPS_PROXY, which is meant for GitHub. Only a kubeconfig's own `proxy-url` counts,
+    // so a marker keeps it from even reading the variable.
+    const DIRECT: &str = "http://direct.invalid/";
+    for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+        cluster.proxy_url = cluster.proxy_url.take().filter(|url| !url.is_empty()).or(Some(DIRECT.into()));
+    }
+    let options = KubeConfigOptions { context: context.map(Into::into), ..KubeConfigOptions::default() };
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(unusable)?;
+    config.proxy_url.take_if(|url| *url == DIRECT);
+    Ok(config)
+}
+
+fn trouble(message: impl AsRef<str>, fix: impl AsRef<str>) -> Trouble {
+    Trouble::new(Reason::Unknown, message, fix)
+}

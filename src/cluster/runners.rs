@@ -1,0 +1,62 @@
+//! The writes of a runner's life.
+
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::{
+    Resource,
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+    core::PartialObjectMeta,
+};
+use serde_json::Value;
+
+use super::{
+    Cluster,
+    call::{Error, call, found},
+};
+use crate::model::RunnerName;
+
+impl Cluster {
+    /// Sends the JSON as it is, since our Pod type would drop fields newer than itself. Gives the pod's uid.
+    pub async fn create_pod(&self, namespace: &str, pod: &Value) -> Result<String, Error> {
+        // Strict, so that the API server names a misspelt field and does not drop it.
+        let path = format!("{}?fieldValidation=Strict", Pod::url_path(&(), Some(namespace)));
+        let created: PartialObjectMeta<Pod> = call(|| async {
+            let request = http::Request::post(&path)
+                .header(http::header::CONTENT_TYPE, "application/json")
+                .body(pod.to_string().into_bytes())
+                .map_err(kube::Error::HttpError)?;
+            self.client.request(request).await
+        })
+        .await?;
+        created.metadata.uid.ok_or_else(|| Error::NoAnswer("the created pod has no uid".into()))
+    }
+
+    pub async fn create_secret(&self, namespace: &str, secret: &Secret) -> Result<(), Error> {
+        let (api, params) = (self.api::<Secret>(namespace), PostParams::default());
+        call(|| api.create(&params, secret)).await.map(drop)
+    }
+
+    pub async fn has_secret(&self, namespace: &str, name: &RunnerName) -> Result<bool, Error> {
+        let api = self.api::<Secret>(namespace);
+        found(call(|| api.get_metadata(name)).await).map(|secret| secret.is_some())
+    }
+
+    /// A pod that is gone needs no patch.
+    pub async fn patch_pod(&self, namespace: &str, name: &RunnerName, patch: &Value) -> Result<(), Error> {
+        let (api, params, patch) = (self.api::<Pod>(namespace), PatchParams::default(), Patch::Merge(patch));
+        found(call(|| api.patch_metadata(name, &params, &patch)).await).map(drop)
+    }
+
+    /// Its Secret goes with it. Never forced, so a pod on a lost node keeps its volumes until Kubernetes is sure.
+    pub async fn delete_pod(&self, namespace: &str, name: &RunnerName, uid: Option<&str>) -> Result<(), Error> {
+        let (api, params) = (self.api::<Pod>(namespace), only_if(uid));
+        match found(call(|| api.delete(name, &params)).await) {
+            Err(other_pod) if other_pod.code() == Some(409) => Ok(()),
+            result => result.map(drop),
+        }
+    }
+}
+
+pub(super) fn only_if(uid: Option<&str>) -> DeleteParams {
+    let preconditions = uid.map(|uid| Preconditions { uid: Some(uid.into()), resource_version: None });
+    DeleteParams { preconditions, ..DeleteParams::default() }
+}

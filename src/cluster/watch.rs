@@ -1,0 +1,115 @@
+//! Watches that never end, and that keep only what we need of each object.
+
+use std::{fmt::Debug, time::Duration};
+
+use futures::{Stream, StreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::{
+    Api, Resource, ResourceExt,
+    api::DynamicObject,
+    runtime::watcher::{self, Event},
+};
+use serde::de::DeserializeOwned;
+
+use super::{
+    Cluster, RecordKey,
+    call::Error,
+    pod::{self, RECORD_LABEL},
+};
+use crate::model::{Clock, PodFacts, RecordId};
+
+/// A connection that has gone silent is noticed this soon, plus five seconds.
+const WATCH_SECONDS: u32 = 25;
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Bounds the whole objects that are in memory at once.
+const PAGE: u32 = 250;
+
+#[derive(Debug)]
+pub enum Watched<T> {
+    /// Everything, at the start and after a gap. Whatever is missing was deleted unseen.
+    Listed {
+        asked: Timestamp,
+        items: Vec<T>,
+    },
+    Changed(T),
+    Deleted(T),
+}
+
+impl Cluster {
+    pub fn watch_pools(&self, namespace: &str, clock: Clock) -> impl Stream<Item = Watched<DynamicObject>> + use<> {
+        watch(self.pools(namespace), watcher::Config::default(), clock, "RunnerPools", Some)
+    }
+
+    pub fn watch_pods(
+        &self,
+        namespace: &str,
+        clock: Clock,
+    ) -> impl Stream<Item = Watched<(RecordId, PodFacts)>> + use<> {
+        let ours = watcher::Config::default().labels(RECORD_LABEL);
+        watch(self.api::<Pod>(namespace), ours, clock, "pods", |object| pod::facts(&object))
+    }
+
+    /// Each record's name and uid.
+    pub fn watch_records(
+        &self,
+        namespace: &str,
+        clock: Clock,
+    ) -> impl Stream<Item = Watched<(RecordKey, String)>> + use<> {
+        let ours = watcher::Config::default().labels(RECORD_LABEL);
+        watch(self.api::<ConfigMap>(namespace), ours, clock, "pool records", |object| {
+            Some((RecordKey { namespace: object.namespace()?, name: object.name_any() }, object.uid()?))
+        })
+    }
+}
+
+fn watch<K, T>(
+    api: Api<K>,
+    config: watcher::Config,
+    clock: Clock,
+    what: &'static str,
+    keep: fn(K) -> Option<T>,
+) -> impl Stream<Item = Watched<T>> + use<K, T>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let events = watcher::watcher(api, config.timeout(WATCH_SECONDS).page_size(PAGE)).boxed();
+    stream::unfold(events, move |mut events| async move {
+        let (mut asked, mut items, mut pause) = (clock.now(), Vec::new(), Duration::ZERO);
+        loop {
+            let watched = match events.next().await? {
+                Ok(Event::Init) => {
+                    (asked, items) = (clock.now(), Vec::new());
+                    None
+                }
+                Ok(Event::InitApply(object)) => {
+                    items.extend(keep(object));
+                    None
+                }
+                Ok(Event::InitDone) => Some(Watched::Listed { asked, items: std::mem::take(&mut items) }),
+                Ok(Event::Apply(object)) => keep(object).map(Watched::Changed),
+                Ok(Event::Delete(object)) => keep(object).map(Watched::Deleted),
+                Err(error) => {
+                    tokio::time::sleep(pause).await;
+                    if !pause.is_zero() {
+                        tracing::warn!(error = %describe(error), "cannot watch {what}; trying again");
+                    }
+                    pause = (pause * 2).clamp(Duration::from_millis(250), LONGEST_PAUSE);
+                    None
+                }
+            };
+            if let Some(watched) = watched {
+                return Some((watched, events));
+            }
+        }
+    })
+}
+
+fn describe(error: watcher::Error) -> String {
+    match error {
+        watcher::Error::InitialListFailed(error)
+        | watcher::Error::WatchStartFailed(error)
+        | watcher::Error::WatchFailed(error) => Error::from(error).to_string(),
+        other => other.to_string(),
+    }
+}
