@@ -5,6 +5,7 @@
 
 mod cli;
 mod cluster;
+mod console;
 mod demand;
 mod github;
 mod model;
@@ -18,3 +19,5 @@ mod repair;
 pub mod sandbox;
 mod scaler;
 mod webhook;
+
+pub use cli::run;

@@ -1,1 +1,61 @@
-//! cli
+//! The command line: one file per command, and wiring only.
+
+pub(crate) mod controller;
+mod crd;
+mod logging;
+mod serve;
+mod signals;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::{Parser, Subcommand};
+
+/// Gives each GitHub Actions job a fresh runner pod on Kubernetes.
+#[derive(Parser)]
+#[command(name = "startline", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the controller
+    Serve(Box<serve::Args>),
+    /// Print the RunnerPool definition, for `kubectl apply -f -`
+    Crd,
+}
+
+/// Runs the command that the process's arguments name.
+pub fn run() -> ExitCode {
+    let command = Cli::parse().command;
+    // Fails only if one is installed already.
+    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+    let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(command));
+        // A name look-up that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    });
+    match result {
+        Ok(code) => code,
+        // As after `startline crd | head`.
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            writeln!(io::stderr(), "error: {error:#}").ok();
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Serve(args) => serve::run(*args).await,
+        Command::Crd => crd::run(),
+    }
+}

@@ -1,0 +1,122 @@
+//! Carries out one action and reports how it ended. It decides nothing.
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+use super::Context;
+use crate::{
+    cluster::{
+        self,
+        pod::{self, Owner},
+    },
+    demand::JobCheck,
+    github::ScopeClient,
+    model::{Removal, RunnerId, RunnerName, ScaleSetId},
+    plan::{Action, Ending, Outcome},
+    pool::Pool,
+};
+
+/// Fewer than all pools may make together, so that one pool's clean-up leaves turns for the others.
+pub(super) const POOL_CALLS_AT_ONCE: usize = 12;
+
+/// What the actions of one pass share.
+pub(super) struct Executor {
+    pub context: Arc<Context>,
+    pub namespace: Arc<str>,
+    /// Absent while the pool is invalid or deleted.
+    pub pool: Option<Arc<Pool>>,
+    pub owner: Option<Owner>,
+    pub scale_set: Option<ScaleSetId>,
+    /// Absent while the pool may not use its credential.
+    pub github: Option<ScopeClient>,
+    pub cluster_turns: Arc<Semaphore>,
+    pub github_turns: Arc<Semaphore>,
+}
+
+impl Executor {
+    pub async fn execute(&self, name: &RunnerName, action: Action) -> Outcome {
+        let (cluster, namespace) = (&self.context.cluster, &*self.namespace);
+        match action {
+            Action::Launch(purpose) => match self.launch(name).await {
+                Ok(launched) => {
+                    tracing::info!(runner = %name, why = ?purpose, "launched a runner");
+                    launched
+                }
+                // The pool logs its trouble once. Here it would come with every launch of a burst.
+                Err(failure) => {
+                    tracing::debug!(runner = %name, error = failure.trouble.message, "a launch failed");
+                    Outcome::LaunchFailed(*failure)
+                }
+            },
+            Action::FindSecret => Outcome::SecretFound(
+                self.upkeep(name, "look for its Secret", cluster.has_secret(namespace, name)).await,
+            ),
+            Action::Wake => {
+                let patch = pod::wake_patch();
+                Outcome::Woken(
+                    self.upkeep(name, "wake its pod", cluster.patch_pod(namespace, name, &patch)).await.is_some(),
+                )
+            }
+            Action::MarkBusy { id, job } => {
+                let patch = pod::busy_patch(self.pool.as_deref(), id, &job);
+                let marked =
+                    self.upkeep(name, "mark its pod busy", cluster.patch_pod(namespace, name, &patch)).await.is_some();
+                if marked {
+                    let repository = job.repository.as_ref().map(tracing::field::display);
+                    tracing::info!(runner = %name, repository, job = job.name.as_deref(), "a runner took a job");
+                }
+                Outcome::MarkedBusy(marked)
+            }
+            Action::Deregister { id, why } => Outcome::Deregistered(self.deregister(name, id, why).await),
+            Action::DeletePod { uid } => {
+                let deleted = self
+                    .upkeep(name, "delete its pod", cluster.delete_pod(namespace, name, uid.as_deref()))
+                    .await
+                    .is_some();
+                if deleted {
+                    tracing::info!(runner = %name, "deleted a runner's pod");
+                }
+                Outcome::PodDeleted(deleted)
+            }
+        }
+    }
+
+    /// Asks GitHub what state a job is in, and tells the board.
+    pub async fn check(&self, check: JobCheck) {
+        let answer = match &self.github {
+            Some(github) => github.job(&check.repository, check.id).await.map_err(|error| error.trouble()).map(Some),
+            None => Ok(None),
+        };
+        let answer = answer.unwrap_or_else(|trouble| {
+            tracing::warn!(job = %check.id, repository = %check.repository, "cannot check a job, so it counts as waiting: {trouble}");
+            None
+        });
+        self.context.jobs.with(|board| board.checked(&check, answer, self.context.clock.now()));
+    }
+
+    async fn deregister(&self, name: &RunnerName, id: Option<RunnerId>, why: Ending) -> Option<Removal> {
+        let _turn = self.github_turns.acquire().await;
+        match self.github.as_ref()?.deregister(name, id).await {
+            Ok(answer) => {
+                tracing::info!(runner = %name, ?why, ?answer, "asked GitHub to release a runner");
+                Some(answer)
+            }
+            Err(error) => {
+                tracing::warn!(runner = %name, ?why, "cannot deregister a runner; trying again: {}", error.trouble());
+                None
+            }
+        }
+    }
+
+    async fn upkeep<T>(
+        &self,
+        name: &RunnerName,
+        what: &str,
+        call: impl Future<Output = Result<T, cluster::Error>>,
+    ) -> Option<T> {
+        let _pools_turn = self.cluster_turns.acquire().await;
+        let _turn = self.context.upkeep_writes.acquire().await;
+        call.await.inspect_err(|error| tracing::warn!(runner = %name, %error, "cannot {what}; trying again")).ok()
+    }
+}

@@ -1,0 +1,219 @@
+//! One pool's loop: take in events, and on each pass plan, execute and publish. It never waits on a call.
+
+mod pass;
+mod terms;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Semaphore, mpsc, watch},
+    task::JoinSet,
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{
+    Context,
+    debounce::Debounce,
+    execute::POOL_CALLS_AT_ONCE,
+    joined,
+    link::{Heard, Link},
+    orders::Orders,
+    record::{Keeper, Written},
+};
+use crate::{
+    cluster::StoredRecord,
+    model::{PodFacts, PoolKey, RepairKind, Repository, SessionEvent},
+    plan::{Event, Observed},
+    pool::Pool,
+    repair::Ended,
+};
+
+const TICK: Duration = Duration::from_secs(1);
+const TICK_AT_REST: Duration = Duration::from_secs(10);
+/// With the last write of the record, a stop fits in Kubernetes' default grace of 30 s.
+const WIND_DOWN: Duration = Duration::from_secs(18);
+const LAST_WRITE: Duration = Duration::from_secs(4);
+
+pub(super) struct Inbox {
+    pub orders: watch::Receiver<Orders>,
+    pub notices: mpsc::Receiver<Notice>,
+    pub stop: CancellationToken,
+}
+
+pub(super) enum Notice {
+    Seen(Event),
+    /// The watch says that the record is gone, which may be old news.
+    RecordInDoubt,
+}
+
+enum Finished {
+    Action(Event),
+    Record(Box<Written>),
+    Check,
+}
+
+struct PoolLoop {
+    context: Arc<Context>,
+    key: PoolKey,
+    orders: Orders,
+    /// Its limits and labels stay in force through a bad edit.
+    last_valid: Option<Arc<Pool>>,
+    seen: Observed,
+    keeper: Keeper,
+    link: Link,
+    tasks: JoinSet<Finished>,
+    cluster_turns: Arc<Semaphore>,
+    github_turns: Arc<Semaphore>,
+    names: fastrand::Rng,
+    repairs: BTreeMap<RepairKind, u64>,
+    /// The deleted pool's scale set has been deleted, or left to whoever holds it.
+    scale_set_settled: bool,
+}
+
+/// Ends when the controller stops, or when nothing is left of a deleted pool.
+pub(super) async fn run(context: Arc<Context>, stored: StoredRecord, pods: Vec<PodFacts>, mut inbox: Inbox) {
+    let Ok(orders) = inbox.orders.wait_for(|orders| orders.given).await.map(|orders| orders.clone()) else { return };
+    let key = PoolKey::new(&stored.key.namespace, &stored.record.pool);
+    let span = tracing::error_span!("pool", pool = %key);
+    let mut pool = PoolLoop {
+        context,
+        key,
+        orders: Orders::default(),
+        last_valid: None,
+        seen: Observed::new(stored.record.id.clone()),
+        keeper: Keeper::new(stored),
+        link: Link::default(),
+        tasks: JoinSet::new(),
+        cluster_turns: Arc::new(Semaphore::new(POOL_CALLS_AT_ONCE)),
+        github_turns: Arc::new(Semaphore::new(POOL_CALLS_AT_ONCE)),
+        names: fastrand::Rng::new(),
+        repairs: BTreeMap::new(),
+        scale_set_settled: false,
+    };
+    pool.obey(orders);
+    pool.run(pods, inbox).instrument(span).await;
+}
+
+impl PoolLoop {
+    async fn run(&mut self, pods: Vec<PodFacts>, mut inbox: Inbox) {
+        let record = self.keeper.record.id.clone();
+        let bell = self.context.jobs.join(&record);
+        self.restore(pods);
+        let mut debounce = Debounce::new(self.context.options.debounce, Instant::now());
+        loop {
+            if debounce.due() <= Instant::now() {
+                let at_rest = self.pass();
+                debounce.passed(Instant::now(), if at_rest { TICK_AT_REST } else { TICK });
+                if self.is_finished() && self.delete_record().await {
+                    return self.context.jobs.leave(&record);
+                }
+            }
+            tokio::select! {
+                biased;
+                () = inbox.stop.cancelled() => return self.wind_down().await,
+                Ok(()) = inbox.orders.changed() => self.obey(inbox.orders.borrow_and_update().clone()),
+                Some(finished) = self.tasks.join_next() => self.finished(joined(finished)),
+                heard = self.link.next() => self.heard(heard),
+                Some(notice) = inbox.notices.recv() => match notice {
+                    Notice::Seen(event) => self.seen.observe(event, self.context.clock.now()),
+                    Notice::RecordInDoubt => self.keeper.doubt(),
+                },
+                () = bell.notified() => {}
+                () = tokio::time::sleep_until(debounce.due()) => continue,
+            }
+            debounce.stir();
+        }
+    }
+
+    /// Picks up where the last process left off.
+    fn restore(&mut self, pods: Vec<PodFacts>) {
+        let (now, record) = (self.context.clock.now(), &self.keeper.record);
+        self.seen.observe(Event::Pods { asked: now, pods }, now);
+        for assignment in &record.assignments {
+            self.seen.tally().restore(assignment.clone(), now);
+        }
+        self.context.jobs.with(|board| {
+            board.offer(&record.id, self.offer(), now);
+            for (repository, ids) in record.jobs.iter().filter_map(|(name, ids)| Some((Repository::parse(name)?, ids)))
+            {
+                ids.iter().for_each(|id| board.restore(&record.id, repository.clone(), *id, now));
+            }
+        });
+    }
+
+    fn obey(&mut self, orders: Orders) {
+        if let Some(declared) = &orders.declared {
+            self.scale_set_settled = false;
+            self.last_valid = orders.pool().cloned().or(self.last_valid.take());
+            if let Ok(binding) = &declared.binding {
+                self.keeper.record.credentials = binding.credentials.clone();
+            }
+        }
+        self.orders = orders;
+    }
+
+    fn finished(&mut self, finished: Option<Finished>) {
+        let now = self.context.clock.now();
+        match finished {
+            Some(Finished::Action(event)) => self.seen.observe(event, now),
+            Some(Finished::Record(written)) => self.keeper.wrote(*written, now),
+            Some(Finished::Check) | None => {}
+        }
+    }
+
+    fn heard(&mut self, heard: Heard) {
+        let record = &mut self.keeper.record;
+        match heard {
+            Heard::Event(event) => {
+                if let Event::Session(SessionEvent::Opened { scale_set, session, .. }) = &event {
+                    (record.scale_set_id, record.session_id) = (Some(*scale_set), Some(session.clone()));
+                }
+                self.seen.observe(event, self.context.clock.now());
+            }
+            // The session's id stays in the record: its deletion may have failed, and a second one is harmless.
+            Heard::Ended(Ended::SessionClosed) => {}
+            Heard::Ended(Ended::ScaleSetDeleted | Ended::HeldByAnother) => {
+                self.scale_set_settled = self.orders.declared.is_none()
+            }
+        }
+    }
+
+    fn is_finished(&self) -> bool {
+        let is_left = !self.seen.is_empty()
+            || self.owes_scale_set_deletion()
+            || self.link.has_session()
+            || !self.tasks.is_empty();
+        self.orders.declared.is_none() && !is_left
+    }
+
+    async fn delete_record(&self) -> bool {
+        let deleted = self.keeper.delete(&self.context.cluster).await;
+        match &deleted {
+            Ok(()) => tracing::info!("nothing is left of the deleted pool"),
+            Err(error) => tracing::warn!(%error, "cannot delete the pool's record; trying again"),
+        }
+        deleted.is_ok()
+    }
+
+    /// Finishes the calls under way, closes the session, and stores the jobs that only we know of.
+    async fn wind_down(&mut self) {
+        self.link.close();
+        let finish = async {
+            while self.link.has_session() || !self.tasks.is_empty() {
+                tokio::select! {
+                    biased;
+                    Some(finished) = self.tasks.join_next() => self.finished(joined(finished)),
+                    heard = self.link.next() => self.heard(heard),
+                }
+            }
+        };
+        if tokio::time::timeout(WIND_DOWN, finish).await.is_err() {
+            tracing::warn!("stopping with calls unanswered; the next start repairs what they leave");
+        }
+        let now = self.context.clock.now();
+        self.reckon(&self.settings(), now);
+        tokio::time::timeout(LAST_WRITE, self.keeper.flush(&self.context.cluster, now)).await.ok();
+    }
+}

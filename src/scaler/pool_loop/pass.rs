@@ -1,0 +1,117 @@
+//! One pass: reckon, plan, execute, publish.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tracing::Instrument;
+
+use super::{Finished, PoolLoop};
+use crate::{
+    demand::{Demand, JobCheck},
+    model::{RunnerName, Snapshot},
+    plan::{self, Event, Plan, Settings},
+    repair::{Ending, Wish},
+    scaler::execute::Executor,
+};
+
+impl PoolLoop {
+    /// Whether the pool is at rest afterwards.
+    pub(super) fn pass(&mut self) -> bool {
+        let now = self.context.clock.now();
+        let settings = self.settings();
+        let (demand, checks) = self.reckon(&settings, now);
+        let (pool, record, names) = (&self.key.name, &self.keeper.record.id, &mut self.names);
+        let plan = plan::plan(&self.seen, &settings, &demand, now, || RunnerName::fresh(pool, record, names));
+        self.seen.commit(&plan, now);
+
+        self.keep_link(&plan);
+        self.execute(plan, checks);
+        if let Some(write) = self.keeper.next_write(&self.context.cluster, self.orders.declared.is_some(), now) {
+            self.tasks.spawn(async { Finished::Record(Box::new(write.await)) });
+        }
+        self.publish(&settings, &demand, now);
+        self.seen.is_at_rest() && self.keeper.is_at_rest() && demand == Demand::default()
+    }
+
+    pub(super) fn reckon(&mut self, settings: &Settings, now: Timestamp) -> (Demand, Vec<JobCheck>) {
+        let offer = self.offer();
+        self.context.jobs.with(|board| {
+            let (demand, checks) = self.seen.reckon(board, offer, settings, now);
+            let lane = board.lane(&self.keeper.record.id).filter(|_| demand.exceeds_count);
+            self.keeper.remember(lane.into_iter().flat_map(|lane| lane.to_remember()), self.seen.tally().to_remember());
+            (demand, checks)
+        })
+    }
+
+    /// Only a scale set whose session we have held, and that no other pool here claims, is ours to delete.
+    pub(super) fn owes_scale_set_deletion(&self) -> bool {
+        self.keeper.record.scale_set_id.is_some() && self.orders.rival.is_none() && !self.scale_set_settled
+    }
+
+    fn keep_link(&mut self, plan: &Plan) {
+        let (exists, permitted) = (self.orders.declared.is_some(), self.orders.barred.is_none());
+        self.link.connect(&self.context, &self.keeper.record, permitted);
+        if plan.wants_audit {
+            self.link.hurry_audit();
+        }
+        // Without a valid spec we do not know the labels, and would wipe them.
+        let wanted = if exists { self.last_valid.is_some() } else { self.owes_scale_set_deletion() };
+        if !wanted || !permitted || self.orders.rival.is_some() {
+            return self.link.close();
+        }
+        let end = (!exists && self.seen.is_empty()).then_some(Ending::DeleteScaleSet);
+        let wish = Wish { capacity: plan.capacity, labels: self.labels(), end };
+        self.link.hold(&self.context, &self.keeper.record, exists, wish);
+    }
+
+    fn execute(&mut self, plan: Plan, checks: Vec<JobCheck>) {
+        if plan.actions.is_empty() && checks.is_empty() {
+            return;
+        }
+        let executor = Arc::new(Executor {
+            context: self.context.clone(),
+            namespace: self.key.namespace.clone(),
+            pool: self.last_valid.clone(),
+            owner: self.keeper.owner().ok(),
+            scale_set: self.seen.scale_set(),
+            github: self.link.client().cloned(),
+            cluster_turns: self.cluster_turns.clone(),
+            github_turns: self.github_turns.clone(),
+        });
+        for (name, action) in plan.actions {
+            let executor = executor.clone();
+            let act = async move {
+                let outcome = executor.execute(&name, action).await;
+                Finished::Action(Event::Done(name, outcome))
+            };
+            self.tasks.spawn(act.in_current_span());
+        }
+        for check in checks {
+            let executor = executor.clone();
+            let ask = async move {
+                executor.check(check).await;
+                Finished::Check
+            };
+            self.tasks.spawn(ask.in_current_span());
+        }
+    }
+
+    fn publish(&mut self, settings: &Settings, demand: &Demand, now: Timestamp) {
+        for repair in self.seen.take_repairs() {
+            *self.repairs.entry(repair.kind).or_default() += 1;
+            let (runner, job) = (repair.runner.as_deref(), repair.job.map(|job| job.0));
+            let what = if repair.kind.is_disagreement() { "disagreement" } else { "repair" };
+            tracing::warn!(reason = repair.kind.name(), runner, job, "{what}: {}", repair.detail);
+        }
+        let Some(declared) = &self.orders.declared else { return };
+        let snapshot = Snapshot {
+            uid: declared.uid.clone(),
+            generation: declared.generation,
+            counts: self.seen.counts(demand, now),
+            trouble: plan::trouble(&self.seen, settings, now),
+            last_poll: self.seen.last_poll(),
+            repairs: self.repairs.clone(),
+        };
+        self.context.snapshots.publish(&self.key, snapshot);
+    }
+}
