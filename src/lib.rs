@@ -11,7 +11,8 @@ mod github;
 mod model;
 mod plan;
 mod pool;
-#[cfg(all(test, feature = "sandbox"))]
+#[cfg(test)]
+#[cfg(feature = "sandbox")]
 mod referee;
 mod repair;
 #[cfg(feature = "sandbox")]
