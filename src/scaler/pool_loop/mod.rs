@@ -1,6 +1,7 @@
 //! One pool's loop: take in events, and on each pass plan, execute and publish. It never waits on a call.
 
 mod pass;
+mod publish;
 mod terms;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};

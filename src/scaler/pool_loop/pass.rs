@@ -1,4 +1,4 @@
-//! One pass: reckon, plan, execute, publish.
+//! One pass: reckon, plan and execute.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use tracing::Instrument;
 use super::{Finished, PoolLoop};
 use crate::{
     demand::{Demand, JobCheck},
-    model::{RunnerName, Snapshot},
+    model::RunnerName,
     plan::{self, Event, Plan, Settings},
     repair::{Ending, Wish},
     scaler::execute::Executor,
@@ -94,24 +94,5 @@ impl PoolLoop {
             };
             self.tasks.spawn(ask.in_current_span());
         }
-    }
-
-    fn publish(&mut self, settings: &Settings, demand: &Demand, now: Timestamp) {
-        for repair in self.seen.take_repairs() {
-            *self.repairs.entry(repair.kind).or_default() += 1;
-            let (runner, job) = (repair.runner.as_deref(), repair.job.map(|job| job.0));
-            let what = if repair.kind.is_disagreement() { "disagreement" } else { "repair" };
-            tracing::warn!(reason = repair.kind.name(), runner, job, "{what}: {}", repair.detail);
-        }
-        let Some(declared) = &self.orders.declared else { return };
-        let snapshot = Snapshot {
-            uid: declared.uid.clone(),
-            generation: declared.generation,
-            counts: self.seen.counts(demand, now),
-            trouble: plan::trouble(&self.seen, settings, now),
-            last_poll: self.seen.last_poll(),
-            repairs: self.repairs.clone(),
-        };
-        self.context.snapshots.publish(&self.key, snapshot);
     }
 }
