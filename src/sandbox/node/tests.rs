@@ -1,6 +1,6 @@
 //! Timelines, which only a paused clock can check. `tests/e2e/parity` checks the statuses against a real API server.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, Weak};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -20,6 +20,8 @@ struct Bench {
     pods: Api<Pod>,
     /// Each change in a pod's [`summary`], with the second at which it came.
     timeline: Arc<Mutex<Vec<(u64, String)>>>,
+    /// The node holds one reference, and each workload another.
+    workloads: Weak<()>,
     _running: JoinSet<()>,
 }
 
@@ -40,7 +42,12 @@ fn summary(pod: &Value) -> String {
 impl Bench {
     fn new(fate: impl Into<Fate>) -> Self {
         let cluster = Cluster::new(Clock::starting_at(jiff::Timestamp::UNIX_EPOCH));
-        let node = Node::in_memory(&cluster, |_| async { sleep(secs(100)).map(|()| 0).await }.boxed());
+        let token = Arc::new(());
+        let workloads = Arc::downgrade(&token);
+        let node = Node::in_memory(&cluster, move |_| {
+            let token = token.clone();
+            sleep(secs(100)).map(move |()| drop(token)).map(|()| 0).boxed()
+        });
         node.set_fate(fate);
         let timeline = Arc::new(Mutex::new(Vec::new()));
         let (kept, start) = (timeline.clone(), Instant::now());
@@ -53,7 +60,18 @@ impl Bench {
         });
         let (mut running, driven) = (JoinSet::new(), node.clone());
         running.spawn(async move { driven.run().await });
-        Self { pods: Api::default_namespaced(cluster.client("runners")), cluster, node, timeline, _running: running }
+        Self {
+            pods: Api::default_namespaced(cluster.client("runners")),
+            cluster,
+            node,
+            timeline,
+            workloads,
+            _running: running,
+        }
+    }
+
+    fn workloads(&self) -> usize {
+        self.workloads.strong_count() - 1
     }
 
     async fn running(fate: impl Into<Fate>) -> Self {
@@ -175,4 +193,15 @@ fn the_same_seed_gives_the_same_writes_in_the_same_order() {
     };
     assert!(writes(1) == writes(1));
     assert!(writes(1) != writes(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_went_while_the_watch_was_down_loses_its_workload() {
+    let bench = Bench::running(Fate::default()).await;
+    assert_eq!(bench.workloads(), 1);
+    bench.cluster.drop_watches();
+    bench.cluster.compact();
+    bench.pods.delete("a", &DeleteParams::default().grace_period(0)).await.unwrap();
+    sleep(secs(1)).await;
+    assert_eq!(bench.workloads(), 0);
 }
