@@ -2,8 +2,9 @@
 # Plays a runner in a container that has only busybox. SANDBOX_URL is the stand-in's address.
 # With SANDBOX_JOB set, that command is the job; otherwise the stand-in decides when the job ends.
 
+# Debian's busybox crashes on wget's own timeout option.
 ask() {
-    wget -q -T 5 -O - --post-data "$ACTIONS_RUNNER_INPUT_JITCONFIG" "$SANDBOX_URL/_sandbox/runner/$1"
+    timeout 5 wget -q -O - --post-data "$ACTIONS_RUNNER_INPUT_JITCONFIG" "$SANDBOX_URL/_sandbox/runner/$1"
 }
 
 trap 'ask stop; exit 143' TERM INT
