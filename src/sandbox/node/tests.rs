@@ -70,6 +70,17 @@ impl Bench {
         }
     }
 
+    /// The observer runs before the node can, so the node learns of these writes only by listing anew.
+    fn hide_our_writes_from_watches(&self) {
+        let cluster = self.cluster.clone();
+        self.cluster.observe(move |write| {
+            if write.actor == cluster::CLIENT {
+                cluster.drop_watches();
+                cluster.compact();
+            }
+        });
+    }
+
     fn workloads(&self) -> usize {
         self.workloads.strong_count() - 1
     }
@@ -163,8 +174,7 @@ async fn a_runner_that_ignores_the_signal_is_stopped_when_its_grace_ends() {
 #[tokio::test(start_paused = true)]
 async fn listing_anew_restarts_no_workload_and_misses_no_pod() {
     let bench = Bench::running(Fate::default()).await;
-    bench.cluster.drop_watches();
-    bench.cluster.compact();
+    bench.hide_our_writes_from_watches();
     bench.create_pod("b").await;
     assert_eq!(bench.story(11).await, ["11 Running Ready", "101 Succeeded Completed", "111 Succeeded Completed"]);
 }
@@ -199,8 +209,7 @@ fn the_same_seed_gives_the_same_writes_in_the_same_order() {
 async fn a_pod_that_went_while_the_watch_was_down_loses_its_workload() {
     let bench = Bench::running(Fate::default()).await;
     assert_eq!(bench.workloads(), 1);
-    bench.cluster.drop_watches();
-    bench.cluster.compact();
+    bench.hide_our_writes_from_watches();
     bench.pods.delete("a", &DeleteParams::default().grace_period(0)).await.unwrap();
     sleep(secs(1)).await;
     assert_eq!(bench.workloads(), 0);
