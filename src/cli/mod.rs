@@ -2,6 +2,7 @@
 
 pub(crate) mod controller;
 mod crd;
+mod kube;
 mod logging;
 mod serve;
 mod signals;

@@ -2,7 +2,7 @@ use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf, process::ExitCo
 
 use tokio_util::sync::CancellationToken;
 
-use super::{controller::Controller, logging, signals::Signals};
+use super::{controller::Controller, kube::namespace, logging, signals::Signals};
 use crate::{
     cluster::Cluster,
     github::{Credentials, Transport},
@@ -63,12 +63,6 @@ pub(super) struct Args {
 
     #[command(flatten)]
     logging: logging::Args,
-}
-
-fn namespace(name: &str) -> Result<String, &'static str> {
-    let is_valid =
-        (1..=63).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    is_valid.then(|| name.to_owned()).ok_or("a namespace is 1 to 63 lower-case letters, digits and hyphens")
 }
 
 fn debounce(text: &str) -> Result<Duration, String> {

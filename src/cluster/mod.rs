@@ -2,6 +2,7 @@
 
 mod call;
 mod connect;
+mod lease;
 pub mod pod;
 mod pools;
 mod record;
@@ -9,6 +10,7 @@ mod runners;
 mod watch;
 
 pub use call::Error;
+pub use lease::{LONGEST_LEASE, Leader, Lease};
 pub use record::{Record, RecordKey, StoredRecord};
 pub use watch::Watched;
 

@@ -63,7 +63,7 @@ impl Cluster {
     }
 }
 
-fn watch<K, T>(
+pub(super) fn watch<K, T>(
     api: Api<K>,
     config: watcher::Config,
     clock: Clock,

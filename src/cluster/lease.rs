@@ -1,0 +1,122 @@
+//! The Lease that says which replica acts. Every write is a compare-and-swap on what was last read.
+
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use jiff::Timestamp;
+use k8s_openapi::{api::coordination::v1 as api, apimachinery::pkg::apis::meta::v1::MicroTime};
+use kube::{ResourceExt, api::PostParams, runtime::watcher};
+
+use super::{
+    Cluster, Watched,
+    call::{Error, call, found},
+    watch::watch,
+};
+use crate::model::{Clock, text::plain};
+
+/// One installation to a namespace, so the name is fixed.
+const NAME: &str = "startline";
+const POD_ANNOTATION: &str = "startline.dev/pod";
+const ADDRESS_ANNOTATION: &str = "startline.dev/address";
+/// The most that a Lease is believed, so that a bad edit cannot stop an installation for good.
+pub const LONGEST_LEASE: Duration = Duration::from_mins(5);
+
+/// A replica as the Lease names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leader {
+    /// Different for every process.
+    pub identity: String,
+    /// Its pod's name, or outside a cluster its host's.
+    pub pod: String,
+    /// `HOST:PORT` of its ops port.
+    pub address: String,
+}
+
+/// The Lease as it was last seen. The default is one that does not exist.
+#[derive(Clone, Debug, Default)]
+pub struct Lease(Option<api::Lease>);
+
+impl Lease {
+    pub fn exists(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Changes with every renewal.
+    pub fn version(&self) -> Option<&str> {
+        self.0.as_ref()?.metadata.resource_version.as_deref()
+    }
+
+    pub fn holder(&self) -> Option<Leader> {
+        let lease = self.0.as_ref()?;
+        let identity = lease.spec.as_ref()?.holder_identity.as_ref().filter(|identity| !identity.is_empty())?;
+        let note = |key| plain(lease.annotations().get(key).map_or("", String::as_str), 300);
+        Some(Leader { identity: identity.clone(), pod: note(POD_ANNOTATION), address: note(ADDRESS_ANNOTATION) })
+    }
+
+    /// How long after a renewal its holder has promised to have stopped acting.
+    pub fn duration(&self) -> Option<Duration> {
+        let seconds = self.0.as_ref()?.spec.as_ref()?.lease_duration_seconds?;
+        Some(Duration::from_secs(seconds.try_into().ok()?).min(LONGEST_LEASE))
+    }
+
+    /// Taken or renewed by `leader`. The times in it are for people: no replica reads another's clock.
+    pub fn held_by(&self, leader: &Leader, duration: Duration, now: Timestamp) -> Self {
+        let mut lease = self.0.clone().unwrap_or_default();
+        lease.metadata.name = Some(NAME.into());
+        lease.annotations_mut().insert(POD_ANNOTATION.into(), leader.pod.clone());
+        lease.annotations_mut().insert(ADDRESS_ANNOTATION.into(), leader.address.clone());
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.replace(leader.identity.clone()).as_ref() != Some(&leader.identity) {
+            spec.acquire_time = Some(MicroTime(now));
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+        spec.renew_time = Some(MicroTime(now));
+        spec.lease_duration_seconds = duration.as_millis().div_ceil(1000).try_into().ok();
+        Self(Some(lease))
+    }
+
+    pub fn released(&self) -> Self {
+        let mut lease = self.0.clone();
+        if let Some(lease) = &mut lease {
+            lease.annotations_mut().retain(|key, _| ![POD_ANNOTATION, ADDRESS_ANNOTATION].contains(&key.as_str()));
+            lease.spec.get_or_insert_default().holder_identity = None;
+        }
+        Self(lease)
+    }
+}
+
+impl Cluster {
+    /// Who holds the Lease of the installation in `namespace`. One that crashed is named until another takes over.
+    pub async fn leader(&self, namespace: &str) -> Result<Option<Leader>, Error> {
+        Ok(self.read_lease(namespace).await?.holder())
+    }
+
+    pub async fn read_lease(&self, namespace: &str) -> Result<Lease, Error> {
+        let api = self.api::<api::Lease>(namespace);
+        found(call(|| api.get(NAME)).await).map(Lease)
+    }
+
+    /// `None` if someone has changed, created or deleted the Lease since `lease` was read.
+    pub async fn swap_lease(&self, namespace: &str, lease: &Lease) -> Result<Option<Lease>, Error> {
+        let Some(object) = &lease.0 else { return Ok(None) };
+        let (api, params) = (self.api::<api::Lease>(namespace), PostParams::default());
+        let written = match lease.version() {
+            Some(_) => found(call(|| api.replace(NAME, &params, object)).await),
+            None => call(|| api.create(&params, object)).await.map(Some),
+        };
+        match written {
+            Err(error) if error.code() == Some(409) => Ok(None),
+            written => Ok(written?.map(|object| Lease(Some(object)))),
+        }
+    }
+
+    /// The Lease now, and after each change.
+    pub fn watch_lease(&self, namespace: &str, clock: Clock) -> impl Stream<Item = Lease> + use<> {
+        let ours = watcher::Config::default().fields(&format!("metadata.name={NAME}"));
+        watch(self.api::<api::Lease>(namespace), ours, clock, "the Lease", Some).map(|watched| match watched {
+            Watched::Listed { mut items, .. } => Lease(items.pop()),
+            Watched::Changed(lease) => Lease(Some(lease)),
+            Watched::Deleted(_) => Lease(None),
+        })
+    }
+}
