@@ -158,7 +158,9 @@ impl Account {
 
         let type_name = field("typeName").unwrap_or_default();
         let kind = match outcome {
-            _ if type_name.contains("JobStillRunning") || said.contains("JobStillRunning") => Kind::RunnerBusy,
+            _ if type_name.contains("JobStillRunning") => Kind::RunnerBusy,
+            // An error in plain text has no type.
+            Outcome::Refused if said.contains("running a job") || said.contains("JobStillRunning") => Kind::RunnerBusy,
             _ if type_name.contains("SessionConflict") => Kind::SessionTaken,
             _ if type_name.contains("SessionExpired") => Kind::SessionGone,
             Outcome::Failed => Kind::Failed,

@@ -69,6 +69,8 @@ pub(super) enum Priority {
     Essential,
     /// Paced, and stopped at the reserve. It may run `burst` calls ahead of the pace.
     Repair { burst: u32 },
+    /// The rest of a repair that has begun. It may overdraw the pace, and later repairs wait the longer.
+    RepairContinued,
 }
 
 pub(super) struct Budget {
@@ -140,7 +142,9 @@ impl Budget {
     /// Decides whether a call may be sent now, and charges it.
     pub fn admit(&self, api: Api, priority: Priority) -> Result<(), Error> {
         self.honour_wait(api)?;
-        let Priority::Repair { burst } = priority else { return Ok(()) };
+        if priority == Priority::Essential {
+            return Ok(());
+        }
         let (mut state, now) = (lock(&self.state), self.clock.now());
         let put_off = |why: &str, until| {
             let message = format!("checks with the credential \"{}\" are put off: {why}", self.credential);
@@ -151,12 +155,12 @@ impl Budget {
         }
         let pace = state.repair_pace();
         let paid = later(state.repair_paid.max(now), pace);
-        // A small quota allows only a small burst.
-        let allowance =
-            if burst == u32::MAX { Duration::MAX } else { pace.saturating_mul(burst).min(HOUR / 4).max(pace) };
-        let early = elapsed(now, paid).saturating_sub(allowance);
-        if !early.is_zero() {
-            return put_off("they have used their share of its hourly quota", later(now, early));
+        if let Priority::Repair { burst } = priority {
+            // A small quota allows only a small burst.
+            let early = elapsed(now, paid).saturating_sub(pace.saturating_mul(burst).min(HOUR / 4).max(pace));
+            if !early.is_zero() {
+                return put_off("they have used their share of its hourly quota", later(now, early));
+            }
         }
         state.repair_paid = paid;
         Ok(())

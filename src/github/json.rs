@@ -64,7 +64,9 @@ impl<'a> Object<'a> {
     pub fn list(&self) -> Option<Vec<&'a RawValue>> {
         match (self.get::<usize>("count"), self.get::<Vec<&RawValue>>("value")) {
             (count, Some(items)) => count.is_none_or(|count| count <= items.len()).then_some(items),
-            (Some(0), None) => Some(Vec::new()),
+            (Some(0), None) if self.get::<&RawValue>("value").is_none_or(|value| value.get() == "null") => {
+                Some(Vec::new())
+            }
             (_, None) => None,
         }
     }

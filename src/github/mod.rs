@@ -19,6 +19,9 @@ mod message;
 mod runners;
 mod scale_sets;
 mod session;
+#[cfg(test)]
+#[cfg(feature = "sandbox")]
+pub mod tests;
 mod token_cache;
 mod token_chain;
 mod transport;

@@ -26,11 +26,9 @@ const AGENTS: &str = "_apis/distributedtask/pools/0/agents";
 const AGENT_LIST_LIMIT: usize = 32 << 20;
 const PAGE_LIMIT: usize = 500;
 /// After this long on the REST list, the service's list gets another chance.
-const REST_LISTING_TERM: Duration = Duration::from_secs(3600);
+const REST_LISTING_TERM: Duration = Duration::from_secs(600);
 /// A larger burst than job checks have, so that they cannot starve the audit.
 const FIRST_PAGE: Priority = Priority::Repair { burst: 120 };
-/// Half a list is worth nothing, so one that has begun may overdraw. The next then waits longer.
-const FURTHER_PAGE: Priority = Priority::Repair { burst: u32::MAX };
 
 #[derive(Debug)]
 pub struct Registration {
@@ -143,7 +141,7 @@ impl ScopeClient {
         // Backwards: a runner that ends meanwhile moves the rest to earlier pages, which reading forwards would miss.
         let mut runners = BTreeMap::new();
         for number in (1..=last).rev() {
-            let page = self.page(number, FURTHER_PAGE).await?;
+            let page = self.page(number, Priority::RepairContinued).await?;
             runners.extend(page.runners.iter().map(|runner| (runner.id, runner.clone())));
         }
         Ok(runners.into_values().collect())
@@ -183,16 +181,19 @@ fn page_count(first: &Page) -> usize {
     }
 }
 
+fn is_online(runner: &Object) -> Option<bool> {
+    match runner.string("status")?.to_ascii_lowercase().as_str() {
+        "online" => Some(true),
+        "offline" => Some(false),
+        _ => None,
+    }
+}
+
 fn listed_runner(runner: &Object) -> Option<ListedRunner> {
-    let online = match runner.string("status")?.to_ascii_lowercase().as_str() {
-        "online" => true,
-        "offline" => false,
-        _ => return None,
-    };
     Some(ListedRunner {
         id: RunnerId(runner.id("id")?),
         name: RunnerName(runner.text("name")?),
-        online,
+        online: is_online(runner)?,
         busy: runner.get("busy")?,
         version: runner.text("version"),
     })

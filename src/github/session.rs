@@ -145,15 +145,15 @@ impl Session {
     }
 
     /// Asks for offered jobs. Those won come back as assignments, and cannot be handed back.
+    /// The direct back end answers "not found".
     pub async fn acquire(&self, offers: &[RequestId]) -> Result<(), Error> {
         let (path, body) = (format!("{SCALE_SETS}/{}/acquirejobs", self.scale_set), json!(offers));
         let call = |queue: &Queue| service_call("acquire jobs", Method::POST, &queue.service, &path, &[]).json(&body);
-        match self.send(call).await {
-            Ok(answer) if answer.response.status == StatusCode::NO_CONTENT => Ok(()),
-            Ok(answer) => answer.read(|body| body.list().map(drop)),
-            // The direct back end has no such call.
-            Err(error) if error.is_not_found() => Ok(()),
-            Err(error) => Err(error),
+        let answer = self.send(call).await?;
+        if answer.response.status == StatusCode::NO_CONTENT {
+            Ok(())
+        } else {
+            answer.read(|body| body.list().map(drop))
         }
     }
 

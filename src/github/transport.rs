@@ -18,8 +18,8 @@ const IDLE_CONNECTION: Duration = Duration::from_secs(30);
 const REDIRECT_LIMIT: usize = 5;
 /// How much of each end of an oversized body is kept, so that a queue message can still be named and deleted.
 const KEPT_END: usize = 4096;
-/// An oversized body is read no further than this in search of its end.
-const DRAIN_LIMIT: usize = 256 << 20;
+/// An oversized body is read no further than this, or its limit, in search of its end.
+const DRAIN_LIMIT: usize = 32 << 20;
 
 #[derive(Clone)]
 pub struct Transport(Wire);
@@ -165,7 +165,7 @@ where
 {
     let (parts, mut body) = response.into_parts();
     let (mut kept, mut length) = (Vec::new(), 0usize);
-    while length <= DRAIN_LIMIT {
+    while length <= DRAIN_LIMIT.max(limit) {
         let data = match body.frame().await {
             Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
             Some(Err(error)) => return Err(Failure::Broken(causes(&error), parts.headers)),

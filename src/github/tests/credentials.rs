@@ -1,0 +1,168 @@
+use std::{fs, os::unix::fs::symlink, path::Path};
+
+use secrecy::ExposeSecret;
+use tempfile::{TempDir, tempdir};
+
+use super::pass;
+use crate::{
+    github::{Credentials, credential::Identity},
+    model::{Reason, Scope},
+    sandbox::github::AppKey,
+};
+
+fn write(dir: &Path, path: &str, content: impl AsRef<[u8]>) {
+    let path = dir.join(path);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, content).unwrap();
+}
+
+fn dir_with(files: &[(&str, &str)]) -> TempDir {
+    let dir = tempdir().unwrap();
+    files.iter().for_each(|(path, content)| write(dir.path(), path, content));
+    dir
+}
+
+fn acme() -> Scope {
+    "https://github.com/acme".parse().unwrap()
+}
+
+fn token(credentials: &Credentials, name: &str) -> Option<String> {
+    match &credentials.covering(&name.into(), &acme()).ok()?.identity {
+        Identity::Token(token) => Some(token.expose_secret().to_owned()),
+        Identity::App(_) => None,
+    }
+}
+
+fn secrets(credentials: &Credentials) -> Vec<String> {
+    credentials.webhook_secrets().iter().map(|line| line.secret.expose_secret().to_owned()).collect()
+}
+
+#[test]
+fn each_bad_folder_gets_a_message_that_names_the_file_and_quotes_no_secret() {
+    let key = &*AppKey::shared().pkcs1;
+    let lines: Vec<&str> = key.lines().collect();
+    let cut_key = [&lines[..5], &lines[9..]].concat().join("\n");
+    let (id, pem) = ("default/github_app_id", "default/github_app_private_key");
+    let cases: &[(&[(&str, &str)], &str)] = &[
+        (&[], "holds no credential folder"),
+        (&[("github_token", "hunter2")], "holds no credential folder"),
+        (&[("default/github_token", "\n")], "default holds no token"),
+        (&[("other/token", "hunter2")], "other holds no token"),
+        (&[("default/github_token", "hunter2\nhunter2")], "github_token holds spaces"),
+        (&[("default/github_token/inner", "")], "github_token: it is not a regular file"),
+        (&[(id, "7")], "github_app_private_key is missing"),
+        (&[(pem, key)], "github_app_id is missing"),
+        (&[(id, "hunter2"), (pem, key)], "github_app_id holds neither"),
+        (&[(id, "7"), (pem, "hunter2")], "github_app_private_key is not a readable"),
+        (&[(id, "7"), (pem, &cut_key)], "github_app_private_key is not a readable"),
+        (&[(id, "7"), (pem, key), ("default/github_app_installation_id", "hunter2")], "installation_id does not"),
+        (&[(id, "7"), (pem, key), ("default/github_token", "hunter2")], "both a token and"),
+        (&[("default/github_token", "t"), ("default/github_url", "hunter2")], "github_url does not"),
+        (&[("default/github_token", ""), ("other/github_token", "t")], "default holds no token"),
+    ];
+    for (files, expected) in cases {
+        let message = Credentials::open(dir_with(files).path()).err().expect(expected).to_string();
+        assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
+    }
+    let message = Credentials::open(&dir_with(&[]).path().join("absent")).err().unwrap().to_string();
+    assert!(message.contains("absent") && message.contains("--credentials"), "{message}");
+}
+
+#[test]
+fn files_work_as_editors_and_shells_save_them() {
+    let saved = |text: &str| format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
+    let dir = dir_with(&[
+        ("default/github_token", &saved("ghp_a")),
+        ("default/github_app_id", ""),
+        ("default/github_url", &saved("https://GitHub.com/Acme/")),
+        ("default/webhook_secret", &saved("old one\n\n  \nnew")),
+        ("default/namespaces", &saved("ci\nweb")),
+        ("one/github_app_id", &saved("7")),
+        ("one/github_app_installation_id", &saved("9")),
+        ("one/github_app_private_key", &saved(&AppKey::shared().pkcs1)),
+        ("eight/github_app_id", "Iv1.0a1b"),
+        ("eight/github_app_private_key", &AppKey::shared().pkcs8.replace('\n', "\\n")),
+        ("eight/webhook_secret", "\n"),
+    ]);
+    write(
+        dir.path(),
+        "wide/github_token",
+        saved("ghp_b").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    );
+
+    let credentials = Credentials::open(dir.path()).unwrap();
+
+    assert_eq!(token(&credentials, "default").unwrap(), "ghp_a");
+    assert_eq!(token(&credentials, "wide").unwrap(), "ghp_b");
+    assert_eq!(secrets(&credentials), ["old one", "new"]);
+    for name in ["default", "one", "eight"] {
+        assert_eq!(credentials.permit(&name.into(), &acme(), "ci", false), Ok(()));
+    }
+}
+
+#[test]
+fn a_pool_needs_a_sound_credential_that_covers_its_url_and_namespace() {
+    let dir = dir_with(&[
+        ("default/github_token", "t"),
+        ("team/github_token", "t"),
+        ("team/github_url", "https://github.com/acme"),
+        ("team/namespaces", "ci"),
+        ("broken/github_app_id", "7"),
+    ]);
+    let credentials = Credentials::open(dir.path()).unwrap();
+    let permit = |name: &str, url: &str, namespace, several| {
+        credentials.permit(&name.into(), &url.parse().unwrap(), namespace, several).map_err(|trouble| trouble.reason)
+    };
+
+    assert_eq!(permit("team", "https://github.com/acme/web", "ci", true), Ok(()));
+    assert_eq!(permit("default", "https://github.com/acme", "any", false), Ok(()));
+    assert_eq!(permit("broken", "https://github.com/acme", "ci", false), Err(Reason::CredentialsRejected));
+    for refused in [
+        permit("absent", "https://github.com/acme", "ci", false),
+        permit("team", "https://github.com/acme-labs", "ci", false),
+        permit("team", "https://github.com/acme", "web", false),
+        permit("default", "https://github.com/acme", "ci", true),
+        permit("default", "http://github.com/acme", "ci", false),
+    ] {
+        assert_eq!(refused, Err(Reason::InvalidPool));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mounted_volume_is_followed_through_rotation_damage_and_removal() {
+    let dir = tempdir().unwrap();
+    let publish = |version: &str, token: &str| {
+        write(dir.path(), &format!("{version}/default/github_token"), token);
+        write(dir.path(), &format!("{version}/default/webhook_secret"), version);
+        symlink(version, dir.path().join("..next")).unwrap();
+        fs::rename(dir.path().join("..next"), dir.path().join("..data")).unwrap();
+    };
+    publish("..1", "first");
+    symlink("..data/default", dir.path().join("default")).unwrap();
+    let credentials = Credentials::open(dir.path()).unwrap();
+    assert!(credentials.permit(&"absent".into(), &acme(), "ci", false).unwrap_err().fix.ends_with("one of: default"));
+
+    let story = async {
+        publish("..2", "second");
+        pass(3).await;
+        assert_eq!(
+            (token(&credentials, "default").unwrap(), secrets(&credentials)),
+            ("second".into(), vec!["..2".into()])
+        );
+
+        publish("..3", "");
+        pass(30).await;
+        assert_eq!(token(&credentials, "default").unwrap(), "second");
+
+        fs::remove_file(dir.path().join("default")).unwrap();
+        pass(2).await;
+        assert!(token(&credentials, "default").is_some(), "it may be in the middle of a swap");
+        pass(10).await;
+        assert_eq!((token(&credentials, "default"), secrets(&credentials)), (None, vec![]));
+    };
+    tokio::select! {
+        biased;
+        () = story => {}
+        () = credentials.keep_fresh() => panic!("it stopped rereading"),
+    }
+}
