@@ -82,6 +82,11 @@ impl Backlog {
         }
     }
 
+    /// For when an offer may have been lost.
+    pub fn ask_for_offers(&self) {
+        self.owed.send_modify(|owed| owed.offers_missed = true);
+    }
+
     /// Returns only when the session is gone.
     pub async fn pay(&self, client: &ScopeClient, session: &Session) -> Error {
         tokio::select! {
@@ -93,12 +98,14 @@ impl Backlog {
     }
 
     async fn acquire(&self, session: &Session) -> Error {
-        let mut backoff = Backoff::new(self.clock);
+        let (mut backoff, mut count) = (Backoff::new(self.clock), OFFERS_PER_CALL);
         loop {
+            if self.owed.borrow().offers.is_empty() {
+                count = OFFERS_PER_CALL;
+            }
             self.until(|owed| !owed.offers.is_empty()).await;
             until(&self.wish, |wish| wish.capacity > 0).await;
-            // After many refusals, one at a time: a single bad offer may be the cause.
-            let count = if backoff.failures() < REFUSAL_LIMIT { OFFERS_PER_CALL } else { 1 };
+
             let offers: Vec<RequestId> = self.owed.borrow().offers.iter().take(count).copied().collect();
             match session.acquire(&offers).await {
                 Ok(()) => {
@@ -106,8 +113,15 @@ impl Backlog {
                     self.owed.send_modify(|owed| drop(owed.offers.drain(..offers.len())));
                 }
                 Err(error) if error.is_session_gone() => return error,
+                // Either nothing needs acquiring here, or the 404 was a fault. The list of offers tells which.
+                Err(error) if error.is_not_found() => {
+                    self.owed.send_modify(|owed| drop(owed.offers.drain(..offers.len())));
+                    self.ask_for_offers();
+                }
                 Err(error) => {
                     if error.is_refusal() {
+                        // One bad offer may be the cause, so the rest go singly, and ahead of it.
+                        count = 1;
                         self.owed.send_modify(|owed| owed.offers.rotate_left(offers.len()));
                     }
                     pause(&mut backoff, session, &error).await;
@@ -148,20 +162,22 @@ impl Backlog {
         let mut backoff = Backoff::new(self.clock);
         loop {
             self.until(|owed| owed.offers_missed && owed.offers.len() < LIMIT / 2).await;
+            self.owed.send_modify(|owed| owed.offers_missed = false);
             let offers = match client.acquirable_jobs(session.scale_set).await {
                 Ok(offers) => offers,
                 Err(error) if error.is_refusal() && backoff.failures() >= REFUSAL_LIMIT => Vec::new(),
                 Err(error) => {
                     pause(&mut backoff, session, &error).await;
+                    self.ask_for_offers();
                     continue;
                 }
             };
             backoff.reset();
             self.owed.send_modify(|owed| {
                 let known: BTreeSet<RequestId> = owed.offers.iter().copied().collect();
-                owed.offers_missed = false;
                 owed.add_offers(&offers.into_iter().filter(|offer| !known.contains(offer)).collect::<Vec<_>>());
             });
+            // Whatever made us ask may go on happening.
             sleep(backoff::LONGEST).await;
         }
     }

@@ -7,6 +7,9 @@ mod labels;
 mod poll;
 mod reporter;
 mod session;
+#[cfg(test)]
+#[cfg(feature = "sandbox")]
+mod tests;
 mod wish;
 
 pub use audit::{Audits, Subscription};
