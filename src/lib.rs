@@ -15,6 +15,7 @@ mod pool;
 #[cfg(feature = "sandbox")]
 mod referee;
 mod repair;
+mod replica;
 #[cfg(feature = "sandbox")]
 #[doc(hidden)]
 pub mod sandbox;

@@ -1,13 +1,20 @@
-use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
 
 use tokio_util::sync::CancellationToken;
 
 use super::{controller::Controller, kube::namespace, logging, signals::Signals};
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, LONGEST_LEASE},
     github::{Credentials, Transport},
-    model::Clock,
+    model::{Clock, Reason, Trouble},
     pool::{check_cluster_name, parse_duration},
+    replica::{self, Courier},
     scaler::Options,
     webhook::{Listener, Tls},
 };
@@ -41,9 +48,17 @@ pub(super) struct Args {
     #[arg(long, env = "STARTLINE_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
 
-    /// The port for /healthz, /readyz and /metrics
+    /// The port for /healthz, /readyz, /metrics and deliveries passed between replicas
     #[arg(long, env = "STARTLINE_OPS_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9090")]
     ops_listen: SocketAddr,
+
+    /// Where other replicas reach the ops port: HOST:PORT, or an IP address alone [default: --ops-listen]
+    #[arg(long, env = "STARTLINE_ADVERTISE", value_name = "ADDR", value_parser = advertised)]
+    advertise: Option<Advertised>,
+
+    /// How long after the leader's last renewal another replica takes over; for tests
+    #[arg(long, env = "STARTLINE_LEASE_DURATION", hide = true, default_value = "15s", value_parser = lease_duration)]
+    lease_duration: Duration,
 
     /// This cluster's name, where several serve the same labels; scale sets are then named POOL-NAME
     #[arg(long, env = "STARTLINE_CLUSTER", value_name = "NAME")]
@@ -63,6 +78,31 @@ pub(super) struct Args {
 
     #[command(flatten)]
     logging: logging::Args,
+}
+
+#[derive(Clone)]
+enum Advertised {
+    /// As Kubernetes gives a pod's address: with no port, and no brackets around IPv6.
+    Ip(IpAddr),
+    HostAndPort(String),
+}
+
+fn advertised(text: &str) -> Result<Advertised, &'static str> {
+    let has_port =
+        |address: http::uri::Authority| !address.host().is_empty() && address.port_u16().is_some_and(|port| port > 0);
+    match text.parse() {
+        Ok(ip) => Ok(Advertised::Ip(ip)),
+        Err(_) if !text.contains('@') && text.parse().is_ok_and(has_port) => Ok(Advertised::HostAndPort(text.into())),
+        Err(_) => Err("give HOST:PORT or an IP address, such as 10.0.0.7:9090"),
+    }
+}
+
+fn lease_duration(text: &str) -> Result<Duration, String> {
+    let duration = parse_duration(text).map_err(|error| error.to_string())?;
+    (Duration::from_secs(1)..=LONGEST_LEASE)
+        .contains(&duration)
+        .then_some(duration)
+        .ok_or_else(|| "give 1s to 5m".into())
 }
 
 fn debounce(text: &str) -> Result<Duration, String> {
@@ -95,12 +135,24 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     check(&cluster, &namespaces).await?;
 
+    let pod = std::env::var("HOSTNAME").unwrap_or_else(|_| "startline".into());
+    let address = match args.advertise {
+        Some(Advertised::HostAndPort(address)) => address,
+        Some(Advertised::Ip(ip)) => SocketAddr::new(ip, ops.local_addr().port()).to_string(),
+        None => ops.local_addr().to_string(),
+    };
+    let replica = replica::Options {
+        pod: pod.clone(),
+        address,
+        lease_duration: args.lease_duration,
+        courier: Courier::network()?,
+    };
     let options = Options {
         namespaces: namespaces.into_iter().collect(),
         cluster: args.cluster,
         debounce: args.debounce,
         repair_interval: args.repair_interval,
-        identity: std::env::var("HOSTNAME").unwrap_or_else(|_| "startline".into()),
+        identity: pod,
     };
     let mut signals = Signals::listen()?;
     tracing::info!(
@@ -115,7 +167,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             "no credential has a webhook_secret, so deliveries are refused and jobs come from the scale set alone"
         );
     }
-    let controller = Controller::new(options, cluster, transport, credentials.clone(), Clock::system());
+    let controller = Controller::new(options, replica, cluster, transport, credentials.clone(), Clock::system());
 
     // The receiver stops first, so that every job it accepted is in a record or a pod when the pools stop.
     let [stop_receiving, stop_acting, stop_ops] = std::array::from_fn(|_| CancellationToken::new());
@@ -154,5 +206,12 @@ async fn check(cluster: &Cluster, namespaces: &BTreeSet<String>) -> anyhow::Resu
         Some(trouble) if troubles.len() == namespaces.len() => return Err(trouble.clone().into()),
         _ => troubles.iter().for_each(|trouble| tracing::error!("{trouble}")),
     }
-    Ok(())
+    let own = cluster.own_namespace();
+    match cluster.read_lease(own).await {
+        Err(error) if error.code() == Some(403) => {
+            let fix = format!("let the controller get, list, watch, create and update Leases in the namespace {own}");
+            Err(Trouble::new(Reason::Unknown, error.to_string(), fix).into())
+        }
+        _ => Ok(()),
+    }
 }

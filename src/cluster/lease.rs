@@ -1,6 +1,6 @@
 //! The Lease that says which replica acts. Every write is a compare-and-swap on what was last read.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
@@ -12,7 +12,7 @@ use super::{
     call::{Error, call, found},
     watch::watch,
 };
-use crate::model::{Clock, text::plain};
+use crate::model::{Clock, Fence, text::plain};
 
 /// One installation to a namespace, so the name is fixed.
 const NAME: &str = "startline";
@@ -86,6 +86,23 @@ impl Lease {
 }
 
 impl Cluster {
+    /// The same cluster, for a leader: it sends writes only while `fence` is open.
+    pub fn behind(&self, fence: Fence) -> Self {
+        let shared = Arc::new((self.client.clone(), fence));
+        let guarded = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+            let shared = shared.clone();
+            async move {
+                let (client, fence) = &*shared;
+                if request.method().is_safe() {
+                    client.send(request).await
+                } else {
+                    fence.guard(client.send(request)).await
+                }
+            }
+        });
+        Self::new(kube::Client::new(guarded, self.own_namespace()))
+    }
+
     /// Who holds the Lease of the installation in `namespace`. One that crashed is named until another takes over.
     pub async fn leader(&self, namespace: &str) -> Result<Option<Leader>, Error> {
         Ok(self.read_lease(namespace).await?.holder())

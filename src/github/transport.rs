@@ -9,7 +9,7 @@ use reqwest::{Certificate, ClientBuilder, redirect};
 use tracing::warn;
 use url::Url;
 
-use crate::model::{Reason, Trouble};
+use crate::model::{Fence, Reason, Trouble};
 
 const USER_AGENT: &str = concat!("startline/", env!("CARGO_PKG_VERSION"));
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -22,7 +22,7 @@ const KEPT_END: usize = 4096;
 const DRAIN_LIMIT: usize = 32 << 20;
 
 #[derive(Clone)]
-pub struct Transport(Wire);
+pub struct Transport(Wire, Option<Fence>);
 
 #[derive(Clone)]
 enum Wire {
@@ -72,7 +72,12 @@ impl Transport {
     /// Opens no socket, so it works under paused time.
     #[cfg(test)]
     pub fn in_process(router: axum::Router) -> Self {
-        Self(Wire::InProcess(router))
+        Self(Wire::InProcess(router), None)
+    }
+
+    /// For a leader: it sends nothing unless `fence` is open. Even a poll acts, by offering capacity.
+    pub fn behind(self, fence: Fence) -> Self {
+        Self(self.0, Some(fence))
     }
 
     fn build(ca_file: Option<&Path>, adjust: fn(ClientBuilder) -> ClientBuilder) -> Result<Self, Trouble> {
@@ -91,7 +96,7 @@ impl Transport {
             }
             builder().tls_certs_only(extra).build()
         });
-        client.map(|client| Self(Wire::Network(client))).map_err(|error| match ca_file {
+        client.map(|client| Self(Wire::Network(client), None)).map_err(|error| match ca_file {
             Some(path) => bad_ca_file(path, &causes(&error)),
             None => Trouble::new(
                 Reason::GitHubUnreachable,
@@ -102,7 +107,14 @@ impl Transport {
     }
 
     pub(super) async fn send(&self, request: Request) -> Result<Response, Failure> {
-        tokio::time::timeout(request.deadline, self.follow(request)).await.unwrap_or(Err(Failure::TimedOut))
+        let deadline = request.deadline;
+        let exchange = async {
+            match &self.1 {
+                Some(fence) => fence.guard(self.follow(request)).await,
+                None => self.follow(request).await,
+            }
+        };
+        tokio::time::timeout(deadline, exchange).await.unwrap_or(Err(Failure::TimedOut))
     }
 
     /// Keeps the method, as GitHub asks of its clients. A redirect that is not followed is the answer.

@@ -1,6 +1,7 @@
 //! The words that the other modules share. This module imports none of them.
 
 mod clock;
+mod fence;
 mod ids;
 mod job;
 mod pod;
@@ -13,6 +14,7 @@ mod snapshot;
 pub mod text;
 
 pub use clock::{Clock, earlier, elapsed, later};
+pub use fence::{Deadline, Fence};
 pub use ids::{CredentialName, JobId, PoolKey, RecordId, RunId, RunnerId, RunnerName, ScaleSetId, SessionId};
 pub use job::{Delivery, Job, JobEvent, JobNote, JobState, Labels, Repository, Signers};
 pub use pod::{Exit, PodFacts, PodStage, Snag};

@@ -96,7 +96,7 @@ impl Scaler {
         self.0.snapshots.clone()
     }
 
-    /// Whether every pool, record and pod has been listed.
+    /// Whether every pool, record and pod has been listed, and every pool that can have a loop has one.
     pub fn is_synced(&self) -> bool {
         self.0.synced.load(Ordering::Relaxed)
     }

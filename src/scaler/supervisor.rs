@@ -111,10 +111,10 @@ pub(super) async fn run(context: &Arc<Context>, stop: CancellationToken) {
         if changed {
             // One namespace that cannot be listed does not hold up the others.
             let is_synced = |namespace: &str| listed.get(namespace).is_some_and(|kinds| kinds.len() == 3);
-            context
-                .synced
-                .store(context.options.namespaces.iter().all(|namespace| is_synced(namespace)), Ordering::Relaxed);
+            let all_listed = context.options.namespaces.iter().all(|namespace| is_synced(namespace));
             supervisor.review(is_synced);
+            let all_open = !supervisor.slots.values().any(|slot| matches!(slot, Slot::Opening));
+            context.synced.store(all_listed && all_open, Ordering::Relaxed);
         }
     }
     while let Some(done) = supervisor.tasks.join_next().await {
