@@ -25,6 +25,7 @@ pub struct Controller {
 }
 
 impl Controller {
+    /// It acts once it has won the Lease. Where it has no peers, give it `replica::Options::alone()`.
     pub fn new(
         options: Options,
         replica: replica::Options,
