@@ -20,6 +20,8 @@ mod replica;
 #[doc(hidden)]
 pub mod sandbox;
 mod scaler;
+#[cfg(all(test, feature = "sandbox"))]
+mod simulation;
 mod webhook;
 
 pub use cli::run;

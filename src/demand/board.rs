@@ -120,7 +120,7 @@ impl Board {
             }
             _ => None,
         };
-        (job.suspect, job.confirmed) = (false, Some(event.state == JobState::Queued));
+        (job.suspect, job.confirmed) = (false, (doubt.is_none() && event.state == JobState::Queued).then_some(true));
         if let (Some(repair), Some(lane)) = (repair, lifted.from.as_ref().and_then(|from| self.lanes.get_mut(from))) {
             lane.report(repair.of_job(check.id));
         }

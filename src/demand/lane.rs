@@ -85,8 +85,14 @@ impl Lane {
         let in_run = |job: &Tracked| !job.suspect && taken.run == Some(job.job.run);
         let named = |job: &Tracked| in_run(job) && taken.name.as_ref() == Some(&job.job.name);
         let any_named = self.jobs().any(named);
-        for job in self.jobs.values_mut().filter(|job| if any_named { named(job) } else { in_run(job) }) {
-            (job.suspect, job.checked) = (true, None);
+        let candidates = self.jobs.values_mut().filter(|job| match taken.run {
+            Some(_) if any_named => named(job),
+            Some(_) => in_run(job),
+            None => !job.suspect && job.state == JobState::Queued,
+        });
+        // With nothing to go by, the oldest job is the likeliest.
+        for job in candidates.take(if taken.run.is_some() { usize::MAX } else { 1 }) {
+            (job.suspect, job.checked, job.confirmed) = (true, None, None);
         }
     }
 

@@ -54,7 +54,7 @@ pub struct Tracked {
     pub(super) doubt: Option<Doubt>,
     /// A runner has taken what looks like this job, and no webhook has said so.
     pub(super) suspect: bool,
-    /// GitHub has said that it is queued, or has declined to say.
+    /// Asked because it had waited long, GitHub said that it is queued (true), or would not say (false).
     pub(super) confirmed: Option<bool>,
     /// GitHub assigned it to this pool, so it is not moved.
     pub(super) pinned: bool,

@@ -1,0 +1,22 @@
+//! One incident each, most of them reported by users of other autoscalers. Times are the defaults.
+
+mod counting;
+mod events;
+mod limits;
+mod restarts;
+mod routing;
+mod runners;
+
+/// What every scenario needs.
+mod prelude {
+    pub use serde_json::json;
+
+    pub use crate::{
+        model::{Reason, RepairKind},
+        sandbox::{
+            github::{Delay, Effect, Fate as RunnerFate, Fault, Job, JobState, Operation},
+            node::{Fate as PodFate, Mishap, Outcome},
+        },
+        simulation::{World, mins, secs},
+    };
+}

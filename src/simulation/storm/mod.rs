@@ -1,0 +1,87 @@
+//! Seeded episodes: storms of faults under a stream of jobs, each followed by a calm in which every job must get its pod.
+//!
+//! `scripts/simulate` runs a million jobs. `SIMULATION_SEED=N` replays one episode, and `SIMULATION_TRACE=1` prints all of it.
+
+mod climate;
+mod episode;
+mod faults;
+
+use std::{
+    ops::AddAssign,
+    panic::catch_unwind,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Totals {
+    episodes: u64,
+    jobs: u64,
+    /// Cancelled on purpose, or on a runner that a fault destroyed.
+    jobs_cut_short: u64,
+    pods: u64,
+    faults: u64,
+    restarts: u64,
+    virtual_time: Duration,
+    longest_wait: Duration,
+}
+
+impl AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.episodes += other.episodes;
+        self.jobs += other.jobs;
+        self.jobs_cut_short += other.jobs_cut_short;
+        self.pods += other.pods;
+        self.faults += other.faults;
+        self.restarts += other.restarts;
+        self.virtual_time += other.virtual_time;
+        self.longest_wait = self.longest_wait.max(other.longest_wait);
+    }
+}
+
+fn run_episode(seed: u64) -> (Totals, super::trace::Trace) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(episode::run(seed))
+}
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+#[test]
+fn storms_of_faults_strand_kill_and_leak_nothing() {
+    let only = setting("SIMULATION_SEED");
+    let wanted_jobs = setting("SIMULATION_JOBS").unwrap_or(if only.is_some() { 1 } else { 500 });
+    let next_seed = AtomicU64::new(only.or(setting("SIMULATION_FIRST_SEED")).unwrap_or(0));
+    let (totals, failed) = (Mutex::new(Totals::default()), Mutex::new(Vec::new()));
+    // The quick run keeps to one thread, so that it covers the same seeds every time.
+    let threads = if wanted_jobs > 2_000 { std::thread::available_parallelism().map_or(1, Into::into) } else { 1 };
+    let most_failures = if only.is_some() { 1 } else { 10 };
+    let work = || {
+        while totals.lock().unwrap().jobs < wanted_jobs && failed.lock().unwrap().len() < most_failures {
+            let seed = next_seed.fetch_add(1, Ordering::Relaxed);
+            match catch_unwind(|| run_episode(seed)) {
+                Ok((episode, _)) => *totals.lock().unwrap() += episode,
+                Err(_) => {
+                    eprintln!("^ replay this with SIMULATION_SEED={seed}\n");
+                    failed.lock().unwrap().push(seed);
+                }
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    eprintln!("{:#?}", totals.lock().unwrap());
+    assert_eq!(*failed.lock().unwrap(), [0; 0], "these seeds broke a promise");
+    eprintln!("0 stranded, 0 killed, 0 leaked");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let ((first_totals, first), (second_totals, second)) = (run_episode(1), run_episode(1));
+    let (first, second) = (first.all(), second.all());
+    assert_eq!(first.lines().zip(second.lines()).find(|(first, second)| first != second), None);
+    assert_eq!(first_totals, second_totals);
+}
