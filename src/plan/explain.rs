@@ -58,7 +58,7 @@ pub fn trouble(seen: &Observed, settings: &Settings, now: Timestamp) -> Option<T
         let mut available = seen.runners.iter().filter(|(_, runner)| runner.is_available());
         available
             .find(|(_, runner)| matches!(runner.snag(), Some((Snag::Image(_), _))))
-            .map(|(name, runner)| failed_start(name, runner))
+            .map(|(name, runner)| failed_start(name, runner, None))
     };
     let no_node = || unschedulable(seen, UNSCHEDULABLE_LIMIT, now).map(no_node);
     let dropped_labels = || {
@@ -88,7 +88,7 @@ fn no_node(message: &str) -> Trouble {
 }
 
 /// Why a runner never took a job.
-pub(super) fn failed_start(name: &RunnerName, runner: &Runner) -> Trouble {
+pub(super) fn failed_start(name: &RunnerName, runner: &Runner, version: Option<&str>) -> Trouble {
     let failing = |what: &str, fix: &str| Trouble::new(Reason::RunnersFailing, format!("runner {name} {what}"), fix);
     let read_log = "follow the next runner's log with `kubectl logs -f`, and mend the template or the image";
     let deleted =
@@ -105,7 +105,7 @@ pub(super) fn failed_start(name: &RunnerName, runner: &Runner) -> Trouble {
             failing(&format!("cannot start: {message}"), "create what the template refers to, or mend the template")
         }
         PodStage::Exited(exit) if exit.code == Some(VERSION_RETIRED) => {
-            let version = runner.version.as_ref().map(|version| format!(" {version}")).unwrap_or_default();
+            let version = version.map(|version| format!(" {version}")).unwrap_or_default();
             Trouble::new(
                 Reason::RunnerOutdated,
                 format!("GitHub no longer accepts the runner version{version} in {}", facts.image),

@@ -34,6 +34,8 @@ pub struct Observed {
     /// Since when GitHub has been free to assign jobs: polled, and not told that we are blocked.
     pub(super) offering_since: Option<Timestamp>,
     pub(super) revision: Option<Arc<str>>,
+    /// The runner version that GitHub last listed for this revision.
+    pub(super) version: Option<Arc<str>>,
     pub(super) backoff: Option<Backoff>,
     /// Available runners beyond what is wanted.
     pub(super) surplus: Level,
@@ -85,6 +87,7 @@ impl Observed {
             dropped_labels: Vec::new(),
             offering_since: None,
             revision: None,
+            version: None,
             backoff: None,
             surplus: Level::default(),
             ghosts: Level::default(),
@@ -262,7 +265,9 @@ impl Observed {
             };
             if let Some(entry) = entry {
                 runner.id = runner.id.or(Some(entry.id));
-                runner.version = entry.version;
+                if entry.version.is_some() && self.revision.as_ref() == Some(&runner.revision) {
+                    self.version = entry.version;
+                }
             }
             let first = runner.listed_as(status).map_or(now, |before| before.first);
             runner.listed = Some(Listed { status, first, last: now });

@@ -56,7 +56,7 @@ impl Observed {
         }
         let only_waited = matches!(runner.snag(), Some((Snag::Unschedulable(_), _)));
         if why.is_failed_start() && !only_waited {
-            self.failed(name, Stage::Online, explain::failed_start(name, runner), now);
+            self.failed(name, Stage::Online, explain::failed_start(name, runner, self.version.as_deref()), now);
         }
     }
 
@@ -144,7 +144,7 @@ impl Observed {
         }
 
         let (never_online, born) = (runner.online.is_none(), runner.born);
-        let trouble = explain::failed_start(name, runner);
+        let trouble = explain::failed_start(name, runner, self.version.as_deref());
         let repair = match why {
             Ending::Surplus | Ending::Unwanted | Ending::Outdated => return,
             Ending::Exited | Ending::Snagged | Ending::NeverOnline => {

@@ -71,7 +71,7 @@ impl Observed {
         self.runners.retain(|_, runner| !runner.can_be_forgotten(now));
         if settings.revision.is_some() && settings.revision != self.revision {
             // The edit may be the cure.
-            self.revision.clone_from(&settings.revision);
+            (self.revision, self.version) = (settings.revision.clone(), None);
             (self.backoff, self.boot_patience, self.slow_boots) = (None, BOOT_PATIENCE, Rounds::default());
         }
         if self.probe().is_none_or(|probe| !probe.is_supply(now)) {

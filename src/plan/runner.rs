@@ -25,7 +25,6 @@ pub(super) struct Runner {
     /// GitHub may have a registration under this name.
     pub registered: bool,
     pub id: Option<RunnerId>,
-    pub version: Option<Arc<str>>,
     /// It did not come online before this. `None` until its container runs.
     pub came_up: Option<Timestamp>,
     /// When we learned that it was online.
@@ -140,7 +139,6 @@ impl Runner {
             secret,
             registered: true,
             id: None,
-            version: None,
             came_up: None,
             online: None,
             listed: None,

@@ -59,6 +59,8 @@ async fn no_answer_from_github_however_odd_removes_a_busy_pod() {
 #[tokio::test(start_paused = true)]
 async fn a_retired_runner_version_is_named_retried_slowly_and_heals_by_itself() {
     let world = World::with_pool(json!({})).await;
+    let before_retirement = world.github.queue(world.job().lasting(mins(1)));
+    world.settle(&[before_retirement]).await;
     world.github.switch(|switches| switches.runner_fates = vec![(RunnerFate::Outdated, 1.0)]);
     let jobs = world.queue_jobs(5, || world.job());
     world.advance(mins(10)).await;
