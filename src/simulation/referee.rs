@@ -29,6 +29,8 @@ const PROMISED_WAIT: Duration = Duration::from_secs(60);
 /// Demand that a fresh runner has refuted waits for its probe.
 const SET_ASIDE_WAIT: Duration = Duration::from_mins(5);
 
+pub type Watcher = dyn Fn(&Write) + Send + Sync;
+
 #[derive(Clone, Debug)]
 pub struct Violation {
     pub promise: &'static str,
@@ -62,36 +64,42 @@ impl Referee {
         self.0.lock().unwrap().violation.get_or_insert(Violation { promise, subject: subject.to_string(), detail });
     }
 
-    /// Checks each of the controller's writes as it happens.
-    pub fn watch(&self, cluster: &Cluster, github: &GitHub, trace: &Trace) {
+    /// Checks each of the controller's writes as it happens, for as long as the result is kept.
+    pub fn watch(&self, cluster: &Cluster, github: &GitHub, trace: &Trace) -> Arc<Watcher> {
         let (referee, reader, github, trace) = (self.clone(), cluster.clone(), github.clone(), trace.clone());
         let maxima = Mutex::new(BTreeMap::<String, u64>::new());
-        cluster.observe(move |write| match (write.resource, write.verb, &write.before, &write.after) {
-            (Resource::RunnerPools, _, _, Some(pool)) => {
-                // The controller may not have seen an edit yet, so the highest maximum so far is the one that binds.
-                let mut maxima = maxima.lock().unwrap();
-                let most = maxima.entry(name(pool).into()).or_default();
-                *most = pool["spec"]["maxRunners"].as_u64().unwrap_or(100).max(*most);
-            }
-            (Resource::Pods, Verb::Create, _, Some(pod)) if write.actor == CONTROLLER => {
-                let pool = pool_of(pod);
-                let live = reader
-                    .list(Resource::Pods)
-                    .iter()
-                    .filter(|pod| pool_of(pod) == pool && is_live(pod) && !is_lost(pod))
-                    .count();
-                let most = maxima.lock().unwrap().get(pool).copied().unwrap_or_default();
-                if live as u64 > most {
-                    referee.report(
-                        "never over the maximum",
-                        name(pod),
-                        format!("{pool} has {live} live pods, and allows {most}"),
-                    );
+        let watcher: Arc<Watcher> =
+            Arc::new(move |write| match (write.resource, write.verb, &write.before, &write.after) {
+                (Resource::RunnerPools, _, _, Some(pool)) => {
+                    // The controller may not have seen an edit yet, so the highest maximum so far is the one that binds.
+                    let mut maxima = maxima.lock().unwrap();
+                    let most = maxima.entry(name(pool).into()).or_default();
+                    *most = pool["spec"]["maxRunners"].as_u64().unwrap_or(100).max(*most);
                 }
-            }
-            (Resource::Pods, Verb::Delete, Some(pod), _) => referee.pod_deleted(write, pod, &reader, &github, &trace),
-            _ => {}
-        });
+                (Resource::Pods, Verb::Create, _, Some(pod)) if write.actor == CONTROLLER => {
+                    let pool = pool_of(pod);
+                    let live = reader
+                        .list(Resource::Pods)
+                        .iter()
+                        .filter(|pod| pool_of(pod) == pool && is_live(pod) && !is_lost(pod))
+                        .count();
+                    let most = maxima.lock().unwrap().get(pool).copied().unwrap_or_default();
+                    if live as u64 > most {
+                        referee.report(
+                            "never over the maximum",
+                            name(pod),
+                            format!("{pool} has {live} live pods, and allows {most}"),
+                        );
+                    }
+                }
+                (Resource::Pods, Verb::Delete, Some(pod), _) => {
+                    referee.pod_deleted(write, pod, &reader, &github, &trace)
+                }
+                _ => {}
+            });
+        let weak = Arc::downgrade(&watcher);
+        cluster.observe(move |write| weak.upgrade().into_iter().for_each(|watcher| watcher(write)));
+        watcher
     }
 
     fn pod_deleted(&self, write: &Write, pod: &Value, cluster: &Cluster, github: &GitHub, trace: &Trace) {

@@ -23,6 +23,7 @@ use crate::{
     github::{Credentials, Transport},
     model::{Clock, PoolKey, Reason, RepairKind, Snapshot},
     pool,
+    replica::{self, Courier},
     sandbox::{
         cluster::{Actor, Cluster, Resource, Verb, client_for},
         github::{GitHub, Hook},
@@ -52,7 +53,9 @@ pub struct Site {
 
 #[derive(Clone)]
 pub struct Process {
+    pub name: String,
     pub controller: Arc<Controller>,
+    pub ops: Router,
     pub wire: Wire,
     webhook: Router,
     stop: CancellationToken,
@@ -101,9 +104,25 @@ impl Site {
         let options = Options { identity: format!("startline-{:08x}", fastrand::u32(..)), ..self.options.clone() };
         self.trace.note("test", format!("{} starts", options.identity));
         let cluster = cluster::Cluster::new(client_for(api, "startline"));
-        let controller = Arc::new(Controller::new(options, cluster, transport, self.credentials.clone(), self.clock));
-        let process =
-            Process { webhook: controller.webhook_router(), controller, wire, stop: CancellationToken::new() };
+        let (peers, own) = (Arc::downgrade(&self.processes), wire.clone());
+        let courier = Courier::in_process(move |address| {
+            let peers = peers.upgrade().filter(|_| own.is_reachable())?;
+            let peer = peers.lock().unwrap().iter().find(|peer| peer.name == address).cloned()?;
+            peer.wire.is_reachable().then_some(peer.ops)
+        });
+        let name = options.identity.clone();
+        let replica =
+            replica::Options { pod: name.clone(), address: name.clone(), courier, ..replica::Options::alone() };
+        let controller =
+            Arc::new(Controller::new(options, replica, cluster, transport, self.credentials.clone(), self.clock));
+        let process = Process {
+            name,
+            ops: controller.ops_router(),
+            webhook: controller.webhook_router(),
+            controller,
+            wire,
+            stop: CancellationToken::new(),
+        };
 
         let Process { controller, wire, stop, .. } = process.clone();
         self.tasks.lock().unwrap().spawn(async move {
@@ -211,6 +230,13 @@ impl Site {
 
     pub fn repairs(&self, pool: &str, kind: RepairKind) -> u64 {
         self.snapshot(pool).and_then(|snapshot| snapshot.repairs.get(&kind).copied()).unwrap_or(0)
+    }
+}
+
+/// GitHub's hook holds the processes and they hold GitHub, which would keep every episode in memory.
+impl Drop for Site {
+    fn drop(&mut self) {
+        self.processes.lock().unwrap().clear();
     }
 }
 

@@ -1,4 +1,4 @@
-use std::{cell::Cell, ops::Deref, time::Duration};
+use std::{cell::Cell, ops::Deref, sync::Arc, time::Duration};
 
 use axum::{body::Body, http::StatusCode};
 use jiff::Timestamp;
@@ -8,7 +8,7 @@ use tracing::subscriber::DefaultGuard;
 
 use super::{
     Site, mins,
-    referee::Referee,
+    referee::{Referee, Watcher},
     secs,
     site::{TOKEN, WEBHOOK_SECRET},
     trace::Trace,
@@ -31,6 +31,7 @@ pub struct World {
     pub referee: Referee,
     /// Since when the promise of a pod within a minute is checked. Scenarios check their own waits.
     pub calm_since: Cell<Option<Timestamp>>,
+    _watchers: Vec<Arc<Watcher>>,
     _timers: JoinSet<()>,
     _log: DefaultGuard,
 }
@@ -54,8 +55,18 @@ impl World {
         let mut timers = JoinSet::new();
         timers.spawn(async move { running.run().await });
         let sites: Vec<_> = clusters.iter().map(|name| Site::new(*name, &github, clock, &trace)).collect();
-        sites.iter().for_each(|site| referee.watch(&site.cluster, &github, &trace));
-        Self { clock, github, sites, trace, referee, calm_since: Cell::new(None), _timers: timers, _log: log }
+        let watchers = sites.iter().map(|site| referee.watch(&site.cluster, &github, &trace)).collect();
+        Self {
+            clock,
+            github,
+            sites,
+            trace,
+            referee,
+            calm_since: Cell::new(None),
+            _watchers: watchers,
+            _timers: timers,
+            _log: log,
+        }
     }
 
     /// A running controller whose pool `linux` is ready.

@@ -52,7 +52,7 @@ pub async fn draw(seed: u64, rng: &mut Rng) -> (World, Climate) {
         }
     }
     let labels: Vec<&[&str]> = if overlapping { vec![&["linux"], &["x64"], &["GPU", "x64"]] } else { vec![&["linux"]] };
-    (world, Climate { pools: pools.iter().map(|(name, _)| *name).collect(), labels, replicas: 1 })
+    (world, Climate { pools: pools.iter().map(|(name, _)| *name).collect(), labels, replicas: rng.usize(1..=2) })
 }
 
 fn switches(rng: &mut Rng, one_label_suffices: bool) -> Switches {
