@@ -30,6 +30,11 @@ impl Error {
         self.code().is_none_or(|code| code >= 500)
     }
 
+    /// Whether the same call may well work in a moment.
+    pub fn is_passing(&self) -> bool {
+        self.may_have_happened() || matches!(self.code(), Some(409 | 429))
+    }
+
     pub fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::Refused { retry_after, .. } => *retry_after,

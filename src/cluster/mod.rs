@@ -1,5 +1,6 @@
 //! Everything that is read from or written to Kubernetes. It knows nothing of plans.
 
+mod account;
 mod call;
 mod connect;
 mod lease;

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::{
     Resource,
-    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
     core::PartialObjectMeta,
 };
 use serde_json::Value;
@@ -17,17 +17,26 @@ use crate::model::RunnerName;
 impl Cluster {
     /// Sends the JSON as it is, since our Pod type would drop fields newer than itself. Gives the pod's uid.
     pub async fn create_pod(&self, namespace: &str, pod: &Value) -> Result<String, Error> {
+        let created = self.post_pod(namespace, pod, "").await?;
+        created.metadata.uid.ok_or_else(|| Error::NoAnswer("the created pod has no uid".into()))
+    }
+
+    /// Gets the API server's verdict on a pod, and creates nothing.
+    pub async fn try_pod(&self, namespace: &str, pod: &Value) -> Result<(), Error> {
+        self.post_pod(namespace, pod, "&dryRun=All").await.map(drop)
+    }
+
+    async fn post_pod(&self, namespace: &str, pod: &Value, options: &str) -> Result<PartialObjectMeta<Pod>, Error> {
         // Strict, so that the API server names a misspelt field and does not drop it.
-        let path = format!("{}?fieldValidation=Strict", Pod::url_path(&(), Some(namespace)));
-        let created: PartialObjectMeta<Pod> = call(|| async {
+        let path = format!("{}?fieldValidation=Strict{options}", Pod::url_path(&(), Some(namespace)));
+        call(|| async {
             let request = http::Request::post(&path)
                 .header(http::header::CONTENT_TYPE, "application/json")
                 .body(pod.to_string().into_bytes())
                 .map_err(kube::Error::HttpError)?;
             self.client.request(request).await
         })
-        .await?;
-        created.metadata.uid.ok_or_else(|| Error::NoAnswer("the created pod has no uid".into()))
+        .await
     }
 
     pub async fn create_secret(&self, namespace: &str, secret: &Secret) -> Result<(), Error> {
@@ -38,6 +47,11 @@ impl Cluster {
     pub async fn has_secret(&self, namespace: &str, name: &RunnerName) -> Result<bool, Error> {
         let api = self.api::<Secret>(namespace);
         found(call(|| api.get_metadata(name)).await).map(|secret| secret.is_some())
+    }
+
+    pub async fn pod_metadata(&self, namespace: &str, name: &RunnerName) -> Result<Option<ObjectMeta>, Error> {
+        let api = self.api::<Pod>(namespace);
+        found(call(|| api.get_metadata(name)).await).map(|pod| pod.map(|pod| pod.metadata))
     }
 
     /// A pod that is gone needs no patch.

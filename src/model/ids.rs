@@ -58,6 +58,10 @@ id!(
     /// The name of a runner, its pod and its Secret: `POOL-RECORD-RANDOM`.
     RunnerName(text)
 );
+id!(
+    /// A PersistentVolumeClaim that holds one copy of a cache.
+    ClaimName(text)
+);
 
 /// Container hooks cut longer pod names.
 const NAME_LIMIT: usize = 45;

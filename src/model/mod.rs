@@ -15,7 +15,9 @@ pub mod text;
 
 pub use clock::{Clock, earlier, elapsed, later};
 pub use fence::{Deadline, Fence};
-pub use ids::{CredentialName, JobId, PoolKey, RecordId, RunId, RunnerId, RunnerName, ScaleSetId, SessionId};
+pub use ids::{
+    ClaimName, CredentialName, JobId, PoolKey, RecordId, RunId, RunnerId, RunnerName, ScaleSetId, SessionId,
+};
 pub use job::{Delivery, Job, JobEvent, JobNote, JobState, Labels, Repository, Signers};
 pub use pod::{Exit, PodFacts, PodStage, Snag};
 pub use reason::{Reason, Trouble};

@@ -14,6 +14,7 @@ mod event;
 mod explain;
 mod launch;
 mod observed;
+mod pods;
 mod progress;
 mod reckon;
 mod retire;

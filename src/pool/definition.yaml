@@ -141,6 +141,155 @@ spec:
                     or asks for one.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                containerMode:
+                  description: How jobs run containers. With none, `container:`, `services:` and Docker actions fail.
+                  type: object
+                  required: [type]
+                  properties:
+                    type:
+                      description: >-
+                        `dind` gives each runner a privileged Docker daemon. `kubernetes` and `kubernetes-novolume` run
+                        a job's containers as a pod of their own, with and without a shared work volume.
+                      type: string
+                      enum: [dind, kubernetes, kubernetes-novolume]
+                    image:
+                      description: For `dind`, the daemon's image. Defaults to docker:dind.
+                      type: string
+                    resources:
+                      description: For `dind`, the daemon's requests and limits, which cover the containers that it runs.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    registryMirror:
+                      description: For `dind`, the URL of a mirror of Docker Hub.
+                      type: string
+                    mtu:
+                      description: For `dind`, the MTU of Docker's networks. Set it where the pods' own is under 1500.
+                      type: integer
+                      minimum: 68
+                      maximum: 65535
+                    extraArgs:
+                      description: For `dind`, more arguments for dockerd.
+                      type: array
+                      items: {type: string}
+                    env:
+                      description: For `dind`, more variables for the daemon.
+                      type: array
+                      items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                    volumeMounts:
+                      description: For `dind`, more mounts for the daemon, of the template's volumes or of caches.
+                      type: array
+                      items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                    workVolumeClaim:
+                      description: >-
+                        For `kubernetes`, the PersistentVolumeClaim spec of the volume that a runner shares with its job
+                        pod. Defaults to 10Gi, ReadWriteOnce, in the default storage class.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    jobPodTemplate:
+                      description: >-
+                        For both Kubernetes modes, a pod template that the container hooks merge into each job pod. The
+                        container named `$job` stands for the job's own.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                caches:
+                  description: >-
+                    Volumes that outlive runners. Each runner borrows one claim of each cache. Every repository that the
+                    pool serves can read and change what is in them.
+                  type: array
+                  maxItems: 16
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name:
+                        description: >-
+                          The name of the volume, for the template's `volumeMounts`. In `dind` mode, `docker` is mounted
+                          at the daemon's /var/lib/docker.
+                        type: string
+                      claim:
+                        description: A PersistentVolumeClaim spec. Defaults to 10Gi, ReadWriteOnce, in the default class.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      keepFor:
+                        description: A claim that no runner has used for this long is deleted. At most 365d.
+                        type: string
+                        default: 7d
+                        maxLength: 32
+                        x-kubernetes-validations:
+                          - rule: self != '' && self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
+                            message: must be a duration such as 90s, 2m, 1h30m or 7d
+                schedules:
+                  description: Times at which `minRunners` differs. Where several are in force, the first decides.
+                  type: array
+                  maxItems: 50
+                  items:
+                    type: object
+                    required: [minRunners]
+                    properties:
+                      start:
+                        description: A cron line of five fields that opens the window, such as `0 8 * * 1-5`.
+                        type: string
+                      end:
+                        description: A cron line that closes it.
+                        type: string
+                      timeZone:
+                        description: The IANA time zone of both lines, such as Europe/Berlin. Defaults to UTC.
+                        type: string
+                      from:
+                        description: The schedule does not apply before this time, such as 2027-01-04T00:00:00+01:00.
+                        type: string
+                      until:
+                        description: Nor from this time on. With no `start` and `end`, it applies all the time between.
+                        type: string
+                      minRunners:
+                        description: How many idle runners are kept ready meanwhile.
+                        type: integer
+                        minimum: 0
+                        maximum: 100000
+                proxy:
+                  description: A proxy for the runner and its Docker daemon. The controller has settings of its own.
+                  type: object
+                  properties:
+                    http:
+                      description: The proxy for http addresses.
+                      type: object
+                      required: [url]
+                      properties:
+                        url:
+                          description: Such as http://proxy.example:3128, with no password in it.
+                          type: string
+                        credentialSecretRef:
+                          description: A Secret in the pool's namespace with the keys `username` and `password`.
+                          type: string
+                    https:
+                      description: The proxy for https addresses.
+                      type: object
+                      required: [url]
+                      properties:
+                        url:
+                          description: Such as http://proxy.example:3128, with no password in it.
+                          type: string
+                        credentialSecretRef:
+                          description: A Secret in the pool's namespace with the keys `username` and `password`.
+                          type: string
+                    noProxy:
+                      description: Hosts and domains that are reached directly.
+                      type: array
+                      items: {type: string}
+                caBundle:
+                  description: Private certificate authorities for the runner and its Docker daemon to trust.
+                  type: object
+                  required: [configMap]
+                  properties:
+                    configMap:
+                      description: A ConfigMap in the pool's namespace.
+                      type: string
+                    key:
+                      description: Its key that holds the certificates, in PEM. Defaults to ca.crt.
+                      type: string
+                    directory:
+                      description: Where the runner gets the file. Defaults to /usr/local/share/ca-certificates.
+                      type: string
             status:
               description: What the controller last saw.
               type: object

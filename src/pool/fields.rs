@@ -1,8 +1,9 @@
 //! Reads the fields of a JSON object so that every error names its field and a fix.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
 
 use super::parse_duration;
 use crate::model::{Reason, Trouble, text::plain};
@@ -13,14 +14,14 @@ pub fn invalid(message: impl AsRef<str>, fix: impl AsRef<str>) -> Trouble {
 
 /// An object and its path. A field that is `null` counts as absent, as it does for Kubernetes.
 pub struct Fields<'a> {
-    path: &'static str,
+    path: String,
     object: Option<&'a Map<String, Value>>,
 }
 
 impl<'a> Fields<'a> {
-    pub fn of(path: &'static str, value: &'a Value) -> Result<Self, Trouble> {
+    pub fn of(path: &str, value: &'a Value) -> Result<Self, Trouble> {
         match value {
-            Value::Null | Value::Object(_) => Ok(Self { path, object: value.as_object() }),
+            Value::Null | Value::Object(_) => Ok(Self { path: path.to_owned(), object: value.as_object() }),
             other => Err(wrong_type(path, other, "object")),
         }
     }
@@ -49,6 +50,31 @@ impl<'a> Fields<'a> {
             Value::Null => Ok(None),
             Value::String(text) => Ok(Some(text)),
             other => Err(wrong_type(&self.path(key), other, "string")),
+        }
+    }
+
+    /// `fix` says what to write there.
+    pub fn required_text(&self, key: &str, fix: &str) -> Result<&'a str, Trouble> {
+        let text = self.text(key)?.filter(|text| !text.is_empty());
+        text.ok_or_else(|| invalid(format!("{} is missing", self.path(key)), fix))
+    }
+
+    /// The object under `key`, if there is one.
+    pub fn object(&self, key: &str) -> Result<Option<Self>, Trouble> {
+        Ok(Some(Self::of(&self.path(key), self.get(key))?).filter(|fields| fields.object.is_some()))
+    }
+
+    pub fn objects(&self, key: &str, most: usize) -> Result<Vec<Self>, Trouble> {
+        let path = self.path(key);
+        match self.get(key) {
+            Value::Null => Ok(Vec::new()),
+            Value::Array(items) if items.len() > most => {
+                Err(invalid(format!("{path} has {} items", items.len()), format!("keep at most {most}")))
+            }
+            Value::Array(items) => {
+                items.iter().enumerate().map(|(index, item)| Self::of(&format!("{path}[{index}]"), item)).collect()
+            }
+            other => Err(wrong_type(&path, other, "array")),
         }
     }
 
@@ -132,4 +158,31 @@ pub fn is_dns_label(text: &str) -> bool {
     (1..=63).contains(&text.len())
         && text.trim_matches('-') == text
         && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
+
+/// Whether `text` can name a ConfigMap or a Secret.
+pub fn is_object_name(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_dns_label)
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map(Vec::as_slice).unwrap_or_default()
+}
+
+/// To Kubernetes a field that is `null` is absent, and tools write such fields: `creationTimestamp: null`.
+pub fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let present = fields.iter().filter(|(_, field)| !field.is_null());
+            present.map(|(key, field)| (key.clone(), without_nulls(field))).collect()
+        }
+        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        other => other.clone(),
+    }
+}
+
+/// Short, and the same for the same settings in any order.
+pub fn digest(mut settings: Value) -> Arc<str> {
+    settings.sort_all_objects();
+    hex::encode(&Sha256::digest(settings.to_string())[..5]).into()
 }

@@ -4,9 +4,15 @@
 //! an older definition and a pool may come from a file.
 
 mod binding;
+mod cache;
+mod clash;
 mod definition;
 mod duration;
 mod fields;
+mod mode;
+pub mod names;
+mod network;
+mod schedule;
 mod shape;
 mod spec;
 mod status;
@@ -17,8 +23,11 @@ pub mod testing;
 mod tests;
 
 pub use binding::{Binding, check_cluster_name};
+pub use cache::Cache;
 pub use definition::{api_resource, definition_yaml};
 pub use duration::{BadDuration, parse_duration};
+pub use mode::{ContainerMode, Dind, Hooks};
+pub use network::{CaBundle, Proxy, ProxyServer};
 pub use spec::{DRAIN_ANNOTATION, Pool};
 pub use status::Status;
 pub use template::{JIT_VARIABLE, RUNNER_CONTAINER, Template};

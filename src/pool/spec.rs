@@ -1,20 +1,33 @@
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
-use serde_json::json;
-use sha2::{Digest, Sha256};
+use serde_json::{Value, json};
 
 use super::{
-    Binding, Template,
-    fields::{Fields, invalid, is_dns_label, is_tidy},
+    Binding, CaBundle, Cache, ContainerMode, Hooks, Proxy, Template, clash,
+    fields::{Fields, digest, invalid, is_dns_label, is_tidy, without_nulls},
+    schedule::Schedule,
 };
 use crate::model::{PoolKey, Trouble, text::plain};
 
 /// With the value `true`, the pool takes no more jobs.
 pub const DRAIN_ANNOTATION: &str = "startline.dev/drain";
 
-pub(super) const FIELDS: &[&str] =
-    &["github", "labels", "minRunners", "maxRunners", "idleTimeout", "startTimeout", "template"];
+pub(super) const FIELDS: &[&str] = &[
+    "github",
+    "labels",
+    "minRunners",
+    "maxRunners",
+    "idleTimeout",
+    "startTimeout",
+    "template",
+    "containerMode",
+    "caches",
+    "schedules",
+    "proxy",
+    "caBundle",
+];
 const MOST_RUNNERS: usize = 100_000;
 /// GitHub allows a runner 100 labels, and the pool's name is one.
 const MOST_LABELS: usize = 99;
@@ -37,6 +50,11 @@ pub struct Pool {
     /// Changes when, and only when, a setting that shapes the pod does.
     pub revision: Arc<str>,
     pub template: Template,
+    pub container_mode: Option<ContainerMode>,
+    pub caches: Vec<Cache>,
+    pub proxy: Option<Proxy>,
+    pub ca_bundle: Option<CaBundle>,
+    schedules: Vec<Schedule>,
 }
 
 impl Pool {
@@ -68,8 +86,9 @@ impl Pool {
             ));
         }
         let template = Template::read(spec.get("template"))?;
+        let caches = Cache::read_all(&spec)?;
 
-        Ok(Self {
+        let pool = Self {
             key: PoolKey::new(object.metadata.namespace.as_deref().unwrap_or("default"), name),
             uid: object.uid().unwrap_or_default(),
             generation: object.metadata.generation.unwrap_or_default(),
@@ -80,9 +99,44 @@ impl Pool {
             idle_timeout: spec.duration("idleTimeout")?.unwrap_or(Duration::from_secs(2 * 60)),
             start_timeout,
             drained: object.annotations().get(DRAIN_ANNOTATION).is_some_and(|value| value.eq_ignore_ascii_case("true")),
-            revision: revision(&template),
+            revision: revision(&spec, &template, &caches),
             template,
-        })
+            container_mode: spec.object("containerMode")?.as_ref().map(ContainerMode::read).transpose()?,
+            caches,
+            proxy: spec.object("proxy")?.as_ref().map(Proxy::read).transpose()?,
+            ca_bundle: spec.object("caBundle")?.as_ref().map(CaBundle::read).transpose()?,
+            schedules: Schedule::read_all(&spec, max_runners)?,
+        };
+        clash::check(&pool)?;
+        Ok(pool)
+    }
+
+    /// How many idle runners to keep at this time of the calendar. The first schedule in force decides.
+    pub fn min_runners_at(&self, now: Timestamp) -> usize {
+        let in_force = self.schedules.iter().find(|schedule| schedule.is_in_force(now));
+        in_force.map_or(self.min_runners, |schedule| schedule.min_runners)
+    }
+
+    /// The Kubernetes modes let jobs read their namespace's Secrets, which must not include the controller's.
+    pub fn check_apart_from(&self, controllers_namespace: &str) -> Result<(), Trouble> {
+        match self.hooks().filter(|_| *self.key.namespace == *controllers_namespace) {
+            Some(hooks) => Err(invalid(
+                format!(
+                    "spec.containerMode.type is {}, which would let jobs read the GitHub credentials in the \
+                     controller's own namespace {controllers_namespace}",
+                    hooks.name()
+                ),
+                "create the pool in another namespace that the controller watches",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn hooks(&self) -> Option<&Hooks> {
+        match &self.container_mode {
+            Some(ContainerMode::Kubernetes(hooks)) => Some(hooks),
+            Some(ContainerMode::Dind(_)) | None => None,
+        }
     }
 }
 
@@ -103,8 +157,13 @@ fn labels(spec: &Fields) -> Result<Vec<String>, Trouble> {
 }
 
 /// A new revision replaces idle runners, so an upgrade must not change it: leave a setting out while it is unset.
-fn revision(template: &Template) -> Arc<str> {
+fn revision(spec: &Fields, template: &Template, caches: &[Cache]) -> Arc<str> {
     let mut settings = json!({ "template": template.json() });
-    settings.sort_all_objects();
-    hex::encode(&Sha256::digest(settings.to_string())[..5]).into()
+    for key in ["containerMode", "proxy", "caBundle"] {
+        settings[key] = spec.get(key).clone();
+    }
+    if !caches.is_empty() {
+        settings["caches"] = caches.iter().map(|cache| (&*cache.name, &*cache.revision)).collect::<Value>();
+    }
+    digest(without_nulls(&settings))
 }

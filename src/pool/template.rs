@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::{
-    fields::{Fields, invalid},
-    shape::{self, UnknownField},
+    fields::{Fields, invalid, items, without_nulls},
+    shape::{self, Kind, UnknownField},
 };
 use crate::model::{Trouble, text::plain};
 
@@ -15,6 +15,7 @@ pub const RUNNER_CONTAINER: &str = "runner";
 /// The variable that holds a runner's one-time configuration.
 pub const JIT_VARIABLE: &str = "ACTIONS_RUNNER_INPUT_JITCONFIG";
 
+const PATH: &str = "spec.template";
 const OWN_PREFIX: &str = "startline.dev/";
 
 /// A template in which every known field has the right type, and which breaks no promise.
@@ -26,11 +27,10 @@ pub struct Template {
 
 impl Template {
     pub(super) fn read(written: &Value) -> Result<Self, Trouble> {
-        Fields::of("spec.template", written)?.allow_only(&["metadata", "spec"])?;
-        let mut json = Value::Object(written.as_object().cloned().unwrap_or_default());
-        drop_nulls(&mut json);
+        Fields::of(PATH, written)?.allow_only(&["metadata", "spec"])?;
+        let json = if written.is_null() { Value::Object(Map::new()) } else { without_nulls(written) };
         check_metadata(&json["metadata"])?;
-        let unknown = shape::check(&json)?.into();
+        let unknown = shape::check(&json, PATH, Kind::PodTemplate)?.into();
         let template = Self { json: Arc::new(json), unknown };
         template.check_spec()?;
         Ok(template)
@@ -39,6 +39,18 @@ impl Template {
     /// An object, as written but for fields that were `null`.
     pub fn json(&self) -> &Value {
         &self.json
+    }
+
+    /// The container `runner` as written, or `null` where the template leaves it to us.
+    pub fn runner(&self) -> &Value {
+        let containers = &self.json["spec"]["containers"];
+        position_of_runner(containers).map_or(&Value::Null, |index| &containers[index])
+    }
+
+    pub fn names_account(&self) -> bool {
+        // `serviceAccount` is the field's old name, which Kubernetes still reads.
+        let is_named = |key: &&str| self.json["spec"][key].as_str().is_some_and(|name| !name.is_empty());
+        ["serviceAccountName", "serviceAccount"].iter().any(is_named)
     }
 
     pub fn is_for_windows(&self) -> bool {
@@ -56,8 +68,13 @@ impl Template {
         let refused = message.split("unknown field \"").skip(1).filter_map(|rest| rest.split('"').next());
         let mut fields = refused.map(|path| {
             // Our own variables stand before the user's, so positions in lists may differ.
-            let same = |field: &&UnknownField| without_positions(&field.path) == without_positions(path);
-            self.unknown.iter().find(same).cloned().unwrap_or(UnknownField { path: plain(path, 200), nearest: None })
+            let path = format!("{PATH}.{}", plain(path, 200));
+            let same = |field: &&UnknownField| without_positions(&field.path) == without_positions(&path);
+            self.unknown.iter().find(same).cloned().unwrap_or(UnknownField {
+                path,
+                nearest: None,
+                kind: Kind::PodTemplate,
+            })
         });
         fields.next().map(|field| field.trouble())
     }
@@ -114,8 +131,12 @@ fn check_metadata(metadata: &Value) -> Result<(), Trouble> {
         }
     }
     fields.allow_only(&["labels", "annotations"])?;
+    check_no_own_keys(&fields)
+}
+
+pub(super) fn check_no_own_keys(fields: &Fields) -> Result<(), Trouble> {
     for kind in ["labels", "annotations"] {
-        let mut keys = metadata[kind].as_object().into_iter().flat_map(Map::keys);
+        let mut keys = fields.get(kind).as_object().into_iter().flat_map(Map::keys);
         if let Some(key) = keys.find(|key| key.starts_with(OWN_PREFIX)) {
             return Err(invalid(
                 format!(
@@ -145,26 +166,10 @@ fn check_no_restart(settings: &Value, path: &str) -> Result<(), Trouble> {
     ))
 }
 
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map(Vec::as_slice).unwrap_or_default()
-}
-
 fn position_of_runner(containers: &Value) -> Option<usize> {
     items(containers).iter().position(|container| container["name"] == RUNNER_CONTAINER)
 }
 
 fn without_positions(path: &str) -> String {
     path.split(['[', ']']).step_by(2).collect()
-}
-
-/// To Kubernetes a field that is `null` is absent, and tools write such fields: `creationTimestamp: null`.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }

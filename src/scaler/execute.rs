@@ -1,6 +1,6 @@
 //! Carries out one action and reports how it ended. It decides nothing.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use tokio::sync::Semaphore;
 
@@ -8,11 +8,11 @@ use super::Context;
 use crate::{
     cluster::{
         self,
-        pod::{self, Owner},
+        pod::{self, Owner, Protection},
     },
     demand::JobCheck,
     github::ScopeClient,
-    model::{Removal, RunnerId, RunnerName, ScaleSetId},
+    model::{JobNote, Removal, RunnerId, RunnerName, ScaleSetId},
     plan::{Action, Ending, Outcome},
     pool::Pool,
 };
@@ -26,6 +26,8 @@ pub(super) struct Executor {
     pub namespace: Arc<str>,
     /// Absent while the pool is invalid or deleted.
     pub pool: Option<Arc<Pool>>,
+    /// Those of the pass's runners that were not built from `pool`.
+    pub outdated: BTreeSet<RunnerName>,
     pub owner: Option<Owner>,
     pub scale_set: Option<ScaleSetId>,
     /// Absent while the pool may not use its credential.
@@ -59,9 +61,7 @@ impl Executor {
                 )
             }
             Action::MarkBusy { id, job } => {
-                let patch = pod::busy_patch(self.pool.as_deref(), id, &job);
-                let marked =
-                    self.upkeep(name, "mark its pod busy", cluster.patch_pod(namespace, name, &patch)).await.is_some();
+                let marked = self.upkeep(name, "mark its pod busy", self.mark_busy(name, id, &job)).await.is_some();
                 if marked {
                     let repository = job.repository.as_ref().map(tracing::field::display);
                     tracing::info!(runner = %name, repository, job = job.name.as_deref(), "a runner took a job");
@@ -93,6 +93,16 @@ impl Executor {
             None
         });
         self.context.jobs.with(|board| board.checked(&check, answer, self.context.clock.now()));
+    }
+
+    async fn mark_busy(&self, name: &RunnerName, id: Option<RunnerId>, job: &JobNote) -> Result<(), cluster::Error> {
+        let (cluster, namespace) = (&self.context.cluster, &*self.namespace);
+        // The pod keeps the annotations of the template that it was built from, and an edit may have come since.
+        let protection = match self.pool.as_ref().filter(|_| !self.outdated.contains(name)) {
+            Some(pool) => Protection::of_template(pool.template.json()),
+            None => Protection::of_runner(&cluster.pod_metadata(namespace, name).await?.unwrap_or_default()),
+        };
+        cluster.patch_pod(namespace, name, &pod::busy_patch(&protection, id, job)).await
     }
 
     async fn deregister(&self, name: &RunnerName, id: Option<RunnerId>, why: Ending) -> Option<Removal> {

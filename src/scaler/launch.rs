@@ -12,6 +12,7 @@ use crate::{
     cluster::{self, pod},
     model::{Reason, RunnerName, Trouble, later},
     plan::{LaunchFailure, Outcome, Stage},
+    pool::Pool,
 };
 
 const SECRET_RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -42,13 +43,13 @@ impl Executor {
             return Err(LaunchFailure { retry_at: Some(until), ..failure(Stage::Credential, trouble) }.into());
         }
 
-        let manifest = pod::build(pool, name, owner);
+        let manifest = pod::build(pool, name, owner, &pod::Loans::new());
         let created = self.launch_write(self.context.cluster.create_pod(&self.namespace, &manifest)).await;
         drop(manifest);
-        let uid = created.map_err(|error| {
-            let refused = refused(Stage::Pod, &error);
-            let trouble = pool.template.explain_refusal(&error.to_string()).unwrap_or(refused.trouble);
-            LaunchFailure { trouble, pod: error.may_have_happened(), ..refused }
+        let uid = created.map_err(|error| LaunchFailure {
+            trouble: pod_refusal(pool, &error),
+            pod: error.may_have_happened(),
+            ..refused(Stage::Pod, &error)
         })?;
 
         let registration = github.register(scale_set, name).await.map_err(|error| LaunchFailure {
@@ -87,12 +88,20 @@ impl Executor {
     }
 }
 
+pub(super) fn pod_refusal(pool: &Pool, error: &cluster::Error) -> Trouble {
+    pool.template.explain_refusal(&error.to_string()).unwrap_or_else(|| refusal(Stage::Pod, error))
+}
+
+pub(super) fn is_by_policy(error: &cluster::Error) -> bool {
+    let message = error.to_string();
+    message.contains("denied") || message.contains("violates PodSecurity")
+}
+
 /// Quota, policy, rights and a bad template differ only in the API server's words, so those are quoted.
 fn refusal(stage: Stage, error: &cluster::Error) -> Trouble {
     let message = error.to_string();
     let says = |words: &str| message.contains(words);
-    let by_policy = says("denied") || says("violates PodSecurity");
-    if stage == Stage::Pod && matches!(error.code(), Some(400 | 422)) && !by_policy {
+    if stage == Stage::Pod && matches!(error.code(), Some(400 | 422)) && !is_by_policy(error) {
         return Trouble::new(
             Reason::InvalidPool,
             format!("spec.template makes an invalid pod: {message}"),

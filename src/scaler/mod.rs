@@ -16,6 +16,7 @@ mod link;
 mod orders;
 mod pool_loop;
 mod record;
+mod recurring;
 mod status;
 mod supervisor;
 

@@ -136,8 +136,10 @@ impl Supervisor<'_> {
     }
 
     fn pools_changed(&mut self, namespace: &str, watched: Watched<DynamicObject>) -> bool {
+        let own_namespace = self.context.cluster.own_namespace();
         let read = |object: &DynamicObject| {
-            let declared = Declared::read(object);
+            let mut declared = Declared::read(object);
+            declared.pool = declared.pool.and_then(|pool| pool.check_apart_from(own_namespace).map(|()| pool));
             (declared.key.clone(), Arc::new(declared))
         };
         match watched {

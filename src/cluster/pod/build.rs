@@ -1,6 +1,6 @@
 //! A runner's pod and Secret. We add to the template only what is missing.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::{
     ByteString,
@@ -10,10 +10,14 @@ use k8s_openapi::{
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::{POOL_LABEL, RECORD_LABEL, REVISION_ANNOTATION, SAFE_TO_EVICT_ANNOTATION};
+use super::{
+    OWN_EVICTION_ANNOTATION, POOL_LABEL, RECORD_LABEL, REVISION_ANNOTATION, SAFE_TO_EVICT_ANNOTATION, dind,
+    edit::{add_named, add_variable, fill, is_unset, prepend},
+    hooks, network,
+};
 use crate::{
-    model::{RecordId, RunnerName},
-    pool::{JIT_VARIABLE, Pool, RUNNER_CONTAINER},
+    model::{ClaimName, RecordId, RunnerName},
+    pool::{ContainerMode, JIT_VARIABLE, Pool, RUNNER_CONTAINER},
 };
 
 pub const STOCK_IMAGE: &str = "ghcr.io/actions/actions-runner:latest";
@@ -21,6 +25,8 @@ const STOCK_COMMAND: &str = "/home/runner/run.sh";
 /// Without it, a runner that GitHub finds too old exits with 0 instead of 7.
 const OUTDATED_VARIABLE: &str = "ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE";
 const SECRET_KEY: &str = "jitconfig";
+/// The stock runner's.
+const RUNNER_GROUP: u32 = 1001;
 
 /// The pool's record, a ConfigMap, which owns its pods.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,9 +36,18 @@ pub struct Owner {
     pub id: RecordId,
 }
 
-/// The pod for a new runner.
-// Indexing cannot panic here: a `Template` has had the type of every known field checked.
-pub fn build(pool: &Pool, name: &RunnerName, owner: &Owner) -> Value {
+impl Owner {
+    pub fn reference(&self) -> OwnerReference {
+        controller("ConfigMap", &self.name, &self.uid)
+    }
+}
+
+/// The claim that a pod has borrowed for each cache, by the cache's name.
+pub type Loans = BTreeMap<Arc<str>, ClaimName>;
+
+/// The pod for a new runner. A cache with no loan is an empty directory, so that the job still runs.
+// Indexing cannot panic here: a `Pool` has had the type of every known field checked.
+pub fn build(pool: &Pool, name: &RunnerName, owner: &Owner, loans: &Loans) -> Value {
     let mut pod = pool.template.json().clone();
     pod["apiVersion"] = json!("v1");
     pod["kind"] = json!("Pod");
@@ -40,43 +55,71 @@ pub fn build(pool: &Pool, name: &RunnerName, owner: &Owner) -> Value {
     let metadata = &mut pod["metadata"];
     metadata["name"] = json!(name);
     metadata["namespace"] = json!(pool.key.namespace);
-    metadata["ownerReferences"] = json!([controller("ConfigMap", &owner.name, &owner.uid)]);
+    metadata["ownerReferences"] = json!([owner.reference()]);
     metadata["labels"][POOL_LABEL] = json!(pool.key.name);
     metadata["labels"][RECORD_LABEL] = json!(owner.id);
-    metadata["annotations"][REVISION_ANNOTATION] = json!(pool.revision);
-    fill(&mut metadata["annotations"][SAFE_TO_EVICT_ANNOTATION], json!("true"));
+    let annotations = &mut metadata["annotations"];
+    annotations[REVISION_ANNOTATION] = json!(pool.revision);
+    if annotations.get(SAFE_TO_EVICT_ANNOTATION).is_some() {
+        annotations[OWN_EVICTION_ANNOTATION] = json!("true");
+    } else {
+        annotations[SAFE_TO_EVICT_ANNOTATION] = json!("true");
+    }
+    pod["spec"]["restartPolicy"] = json!("Never");
+
+    let mut runner = runner(pool, name);
+    network::connect_runner(&mut pod["spec"], &mut runner, pool);
+    match &pool.container_mode {
+        Some(ContainerMode::Dind(dind)) => dind::add(&mut pod["spec"], &mut runner, dind, pool),
+        Some(ContainerMode::Kubernetes(hooks)) => hooks::add(&mut pod, &mut runner, hooks, pool, owner),
+        None => {}
+    }
 
     let spec = &mut pod["spec"];
-    spec["restartPolicy"] = json!("Never");
-    // `serviceAccount` is the field's old name, which Kubernetes still reads.
-    if ["serviceAccountName", "serviceAccount"].iter().all(|key| spec.get(key).is_none_or(is_unset)) {
+    if !pool.template.names_account() && pool.hooks().is_none() {
         fill(&mut spec["automountServiceAccountToken"], json!(false));
     }
-    fill(&mut spec["containers"], json!([{ "name": RUNNER_CONTAINER }]));
+    for cache in &pool.caches {
+        let volume = match loans.get(&cache.name) {
+            Some(claim) => json!({ "name": cache.name, "persistentVolumeClaim": { "claimName": claim } }),
+            None => json!({ "name": cache.name, "emptyDir": {} }),
+        };
+        add_named(&mut spec["volumes"], volume);
+    }
+    if needs_volume_group(pool, &runner) {
+        fill(&mut spec["securityContext"], json!({ "fsGroup": RUNNER_GROUP, "fsGroupChangePolicy": "OnRootMismatch" }));
+    }
     let mut containers = spec["containers"].as_array_mut().into_iter().flatten();
-    if let Some(runner) = containers.find(|container| container["name"] == RUNNER_CONTAINER) {
-        complete_runner(runner, name, pool.template.is_for_windows());
+    match containers.find(|container| container["name"] == RUNNER_CONTAINER) {
+        Some(written) => *written = runner,
+        None => spec["containers"] = json!([runner]),
     }
     pod
 }
 
-fn complete_runner(runner: &mut Value, name: &RunnerName, windows: bool) {
+fn runner(pool: &Pool, name: &RunnerName) -> Value {
+    let mut runner = pool.template.runner().clone();
+    runner["name"] = json!(RUNNER_CONTAINER);
     fill(&mut runner["image"], json!(STOCK_IMAGE));
     // Arguments alone are meant for the image's entrypoint. A Windows image has no run.sh, so it keeps its own too.
-    if !windows && runner.get("args").is_none_or(is_unset) {
+    if !pool.template.is_for_windows() && runner.get("args").is_none_or(is_unset) {
         fill(&mut runner["command"], json!([STOCK_COMMAND]));
     }
-
     // First, because `$(NAME)` in a variable sees only those before it.
     let secret = json!({ "secretKeyRef": { "name": name, "key": SECRET_KEY } });
-    let mut variables = vec![json!({ "name": JIT_VARIABLE, "valueFrom": secret })];
-    if let Value::Array(own) = runner["env"].take() {
-        variables.extend(own);
-    }
-    if !variables.iter().any(|variable| variable["name"] == OUTDATED_VARIABLE) {
-        variables.push(json!({ "name": OUTDATED_VARIABLE, "value": "1" }));
-    }
-    runner["env"] = variables.into();
+    prepend(&mut runner["env"], vec![json!({ "name": JIT_VARIABLE, "valueFrom": secret })]);
+    add_variable(&mut runner, OUTDATED_VARIABLE, "1");
+    runner
+}
+
+/// A new disk belongs to root, so the runner could not write to it. But `fsGroup` changes the files of every volume,
+/// which would spoil a cache of image layers: those are the ones that other containers mount.
+fn needs_volume_group(pool: &Pool, runner: &Value) -> bool {
+    let mounts = || runner["volumeMounts"].as_array().into_iter().flatten();
+    let has_claims = !pool.caches.is_empty() || pool.hooks().is_some_and(|hooks| hooks.shares_volume);
+    has_claims
+        && !pool.template.is_for_windows()
+        && pool.caches.iter().all(|cache| mounts().any(|mount| mount["name"] == *cache.name))
 }
 
 /// Holds a runner's one-time configuration. Kubernetes deletes it with the pod.
@@ -96,7 +139,7 @@ pub fn secret(namespace: &str, name: &RunnerName, pod_uid: &str, configuration: 
 }
 
 /// Without `blockOwnerDeletion`, for which some clusters demand rights on the owner's finalizers.
-fn controller(kind: &str, name: &str, uid: &str) -> OwnerReference {
+pub(super) fn controller(kind: &str, name: &str, uid: &str) -> OwnerReference {
     OwnerReference {
         api_version: "v1".to_owned(),
         kind: kind.to_owned(),
@@ -105,14 +148,4 @@ fn controller(kind: &str, name: &str, uid: &str) -> OwnerReference {
         controller: Some(true),
         block_owner_deletion: None,
     }
-}
-
-fn fill(field: &mut Value, default: Value) {
-    if is_unset(field) {
-        *field = default;
-    }
-}
-
-fn is_unset(field: &Value) -> bool {
-    field.is_null() || field == "" || field.as_array().is_some_and(Vec::is_empty)
 }

@@ -1,14 +1,19 @@
 //! What a runner's pod looks like, and what its status means. Nothing here does I/O.
 
 mod build;
+mod dind;
+mod edit;
 mod facts;
+mod hooks;
+mod network;
 mod patch;
 #[cfg(test)]
 mod tests;
 
-pub use build::{Owner, STOCK_IMAGE, build, secret};
+pub use build::{Loans, Owner, STOCK_IMAGE, build, secret};
 pub use facts::facts;
-pub use patch::{busy_patch, wake_patch};
+pub use hooks::account_name;
+pub use patch::{Protection, busy_patch, wake_patch};
 
 /// The pool's name.
 pub const POOL_LABEL: &str = "startline.dev/pool";
@@ -18,5 +23,7 @@ pub const RECORD_LABEL: &str = "startline.dev/record";
 pub const BUSY_LABEL: &str = "startline.dev/busy";
 
 const REVISION_ANNOTATION: &str = "startline.dev/revision";
-const RUNNER_ID_ANNOTATION: &str = "startline.dev/runner-id";
+/// Present where the next annotation is the template's own, which must then stay as it is.
+const OWN_EVICTION_ANNOTATION: &str = "startline.dev/keep-safe-to-evict";
 const SAFE_TO_EVICT_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+const RUNNER_ID_ANNOTATION: &str = "startline.dev/runner-id";

@@ -1,27 +1,41 @@
 //! The merge patches that a runner's pod gets in its life.
 
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{BUSY_LABEL, RUNNER_ID_ANNOTATION, SAFE_TO_EVICT_ANNOTATION};
-use crate::{
-    model::{JobNote, RunnerId},
-    pool::Pool,
-};
+use super::{BUSY_LABEL, OWN_EVICTION_ANNOTATION, RUNNER_ID_ANNOTATION, SAFE_TO_EVICT_ANNOTATION};
+use crate::model::{JobNote, RunnerId};
 
 /// What asks the cluster autoscaler and Karpenter to leave a pod's node alone.
 const PROTECTION: [(&str, &str); 2] = [(SAFE_TO_EVICT_ANNOTATION, "false"), ("karpenter.sh/do-not-disrupt", "true")];
 const LABEL_LIMIT: usize = 63;
 
-/// Marks a pod busy, protects it, and says whose job it runs. `pool` is `None` once the pool is deleted or invalid.
-pub fn busy_patch(pool: Option<&Pool>, id: Option<RunnerId>, job: &JobNote) -> Value {
-    let mut labels = json!({ BUSY_LABEL: "true" });
-    let mut annotations = json!({});
-    for (key, ours) in PROTECTION {
-        // The user's value is written again, as the pod may be older than the edit that set it.
-        let own = pool.and_then(|pool| pool.template.json()["metadata"]["annotations"][key].as_str());
-        annotations[key] = json!(own.unwrap_or(ours));
+/// The annotations that a busy pod is still to get: ours, less those that its user has set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Protection(pub(super) Vec<(&'static str, &'static str)>);
+
+impl Protection {
+    pub fn unless(is_set: impl Fn(&str) -> bool) -> Self {
+        Self(PROTECTION.into_iter().filter(|(key, _)| !is_set(key)).collect())
     }
+
+    /// For a pod that is built from this template.
+    pub fn of_template(template: &Value) -> Self {
+        Self::unless(|key| !template["metadata"]["annotations"][key].is_null())
+    }
+
+    /// For a runner's pod whose template is no longer known.
+    pub fn of_runner(pod: &ObjectMeta) -> Self {
+        let has = |key: &str| pod.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(key));
+        Self::unless(|key| has(if key == SAFE_TO_EVICT_ANNOTATION { OWN_EVICTION_ANNOTATION } else { key }))
+    }
+}
+
+/// Marks a pod busy, protects it, and says whose job it runs.
+pub fn busy_patch(protection: &Protection, id: Option<RunnerId>, job: &JobNote) -> Value {
+    let mut labels = json!({ BUSY_LABEL: "true" });
+    let mut annotations: Value = protection.0.iter().copied().collect();
     if let Some(id) = id {
         annotations[RUNNER_ID_ANNOTATION] = json!(id.to_string());
     }

@@ -14,7 +14,7 @@ const NAME: &str = "linux-b7kq2xd-m4zt9wc5h";
 
 fn pod_of(pool: &Pool) -> Value {
     let owner = Owner { name: "record".into(), uid: "record-uid".into(), id: "b7kq2xd".into() };
-    build(pool, &NAME.into(), &owner)
+    build(pool, &NAME.into(), &owner, &Loans::new())
 }
 
 fn pod_with(spec: Value) -> Value {
@@ -138,7 +138,7 @@ fn the_busy_patch_protects_the_pod_names_its_job_and_is_read_back() {
         run: Some(RunId(7)),
         id: Some(JobId(8)),
     };
-    let patch = busy_patch(Some(&pool), Some(RunnerId(512)), &job);
+    let patch = busy_patch(&Protection::of_template(pool.template.json()), Some(RunnerId(512)), &job);
     let labels = json!({
         "startline.dev/busy": "true",
         "startline.dev/owner": "acme",
@@ -165,11 +165,21 @@ fn the_busy_patch_protects_the_pod_names_its_job_and_is_read_back() {
 }
 
 #[test]
-fn a_users_own_disruption_annotation_wins_idle_and_busy() {
-    for own in ["true", "false"] {
-        let pool = pool(json!({ "template": { "metadata": { "annotations": { SAFE_TO_EVICT_ANNOTATION: own } } } }));
-        for object in [pod_of(&pool), busy_patch(Some(&pool), None, &JobNote::default())] {
-            assert_eq!(object["metadata"]["annotations"][SAFE_TO_EVICT_ANNOTATION], own);
+fn a_users_own_disruption_annotation_wins_idle_and_busy_even_with_the_template_gone() {
+    const KARPENTER: &str = "karpenter.sh/do-not-disrupt";
+    for (own, added) in [
+        (json!({}), json!({ SAFE_TO_EVICT_ANNOTATION: "false", KARPENTER: "true" })),
+        (json!({ SAFE_TO_EVICT_ANNOTATION: "true" }), json!({ KARPENTER: "true" })),
+        (json!({ SAFE_TO_EVICT_ANNOTATION: "false", KARPENTER: "false" }), json!({})),
+    ] {
+        let pool = pool(json!({ "template": { "metadata": { "annotations": own } } }));
+        let pod = pod_of(&pool);
+        for (key, value) in own.as_object().unwrap() {
+            assert_eq!(&pod["metadata"]["annotations"][key], value);
+        }
+        for protection in [Protection::of_template(pool.template.json()), Protection::of_runner(&stored(pod).metadata)]
+        {
+            assert_eq!(busy_patch(&protection, None, &JobNote::default())["metadata"]["annotations"], added);
         }
     }
 }
@@ -177,7 +187,11 @@ fn a_users_own_disruption_annotation_wins_idle_and_busy() {
 #[test]
 fn any_job_name_gives_a_valid_label_and_long_or_foreign_ones_stay_apart() {
     let label = |name: &str| {
-        let patch = busy_patch(None, None, &JobNote { name: Some(name.into()), ..JobNote::default() });
+        let patch = busy_patch(
+            &Protection::unless(|_| false),
+            None,
+            &JobNote { name: Some(name.into()), ..JobNote::default() },
+        );
         patch["metadata"]["labels"]["startline.dev/job"].as_str().unwrap().to_owned()
     };
     let mut rng = fastrand::Rng::with_seed(1);

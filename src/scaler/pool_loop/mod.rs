@@ -1,6 +1,7 @@
 //! One pool's loop: take in events, and on each pass plan, execute and publish. It never waits on a call.
 
 mod pass;
+mod preflight;
 mod publish;
 mod terms;
 
@@ -14,6 +15,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use self::preflight::{Checked, Preflight};
 use super::{
     Context,
     debounce::Debounce,
@@ -53,6 +55,7 @@ enum Finished {
     Action(Event),
     Record(Box<Written>),
     Check,
+    Preflight(Checked),
 }
 
 struct PoolLoop {
@@ -61,6 +64,7 @@ struct PoolLoop {
     orders: Orders,
     /// Its limits and labels stay in force through a bad edit.
     last_valid: Option<Arc<Pool>>,
+    preflight: Preflight,
     seen: Observed,
     keeper: Keeper,
     link: Link,
@@ -83,6 +87,7 @@ pub(super) async fn run(context: Arc<Context>, stored: StoredRecord, pods: Vec<P
         key,
         orders: Orders::default(),
         last_valid: None,
+        preflight: Preflight::default(),
         seen: Observed::new(stored.record.id.clone()),
         keeper: Keeper::new(stored),
         link: Link::default(),
@@ -130,8 +135,10 @@ impl PoolLoop {
 
     /// Picks up where the last process left off.
     fn restore(&mut self, pods: Vec<PodFacts>) {
-        let (now, record) = (self.context.clock.now(), &self.keeper.record);
+        let now = self.context.clock.now();
         self.seen.observe(Event::Pods { asked: now, pods }, now);
+        self.admit(now);
+        let record = &self.keeper.record;
         for assignment in &record.assignments {
             self.seen.tally().restore(assignment.clone(), now);
         }
@@ -147,7 +154,6 @@ impl PoolLoop {
     fn obey(&mut self, orders: Orders) {
         if let Some(declared) = &orders.declared {
             self.scale_set_settled = false;
-            self.last_valid = orders.pool().cloned().or(self.last_valid.take());
             if let Ok(binding) = &declared.binding {
                 self.keeper.record.credentials = binding.credentials.clone();
             }
@@ -155,11 +161,16 @@ impl PoolLoop {
         self.orders = orders;
     }
 
+    fn spawn(&mut self, call: impl Future<Output = Finished> + Send + 'static) {
+        self.tasks.spawn(call.in_current_span());
+    }
+
     fn finished(&mut self, finished: Option<Finished>) {
         let now = self.context.clock.now();
         match finished {
             Some(Finished::Action(event)) => self.seen.observe(event, now),
             Some(Finished::Record(written)) => self.keeper.wrote(*written, now),
+            Some(Finished::Preflight(checked)) => self.preflight.finish(checked, now),
             Some(Finished::Check) | None => {}
         }
     }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use tracing::Instrument;
 
 use super::{Finished, PoolLoop};
 use crate::{
@@ -18,6 +17,10 @@ impl PoolLoop {
     /// Whether the pool is at rest afterwards.
     pub(super) fn pass(&mut self) -> bool {
         let now = self.context.clock.now();
+        self.admit(now);
+        if self.preflight.is_imminent(now) {
+            return false;
+        }
         let settings = self.settings();
         let (demand, checks) = self.reckon(&settings, now);
         let (pool, record, names) = (&self.key.name, &self.keeper.record.id, &mut self.names);
@@ -30,7 +33,10 @@ impl PoolLoop {
             self.tasks.spawn(async { Finished::Record(Box::new(write.await)) });
         }
         self.publish(&settings, &demand, now);
-        self.seen.is_at_rest() && self.keeper.is_at_rest() && demand == Demand::default()
+        self.seen.is_at_rest()
+            && self.preflight.obstacle.is_none()
+            && self.keeper.is_at_rest()
+            && demand == Demand::default()
     }
 
     pub(super) fn reckon(&mut self, settings: &Settings, now: Timestamp) -> (Demand, Vec<JobCheck>) {
@@ -68,7 +74,10 @@ impl PoolLoop {
         if plan.actions.is_empty() && checks.is_empty() {
             return;
         }
+        let revision = self.last_valid.as_ref().map_or("", |pool| &pool.revision);
+        let names = plan.actions.iter().map(|(name, _)| name);
         let executor = Arc::new(Executor {
+            outdated: names.filter(|name| !self.seen.is_of_revision(name, revision)).cloned().collect(),
             context: self.context.clone(),
             namespace: self.key.namespace.clone(),
             pool: self.last_valid.clone(),
@@ -84,7 +93,7 @@ impl PoolLoop {
                 let outcome = executor.execute(&name, action).await;
                 Finished::Action(Event::Done(name, outcome))
             };
-            self.tasks.spawn(act.in_current_span());
+            self.spawn(act);
         }
         for check in checks {
             let executor = executor.clone();
@@ -92,7 +101,7 @@ impl PoolLoop {
                 executor.check(check).await;
                 Finished::Check
             };
-            self.tasks.spawn(ask.in_current_span());
+            self.spawn(ask);
         }
     }
 }

@@ -11,7 +11,11 @@ use crate::{
 impl PoolLoop {
     pub(super) fn settings(&self) -> Settings {
         let (options, record, pool) = (&self.context.options, &self.keeper.record, self.last_valid.as_deref());
-        let obstacle = self.orders.obstacle(&record.scale_set_name).or_else(|| self.keeper.owner().err());
+        let obstacle = self
+            .orders
+            .obstacle(&record.scale_set_name)
+            .or_else(|| self.keeper.owner().err())
+            .or_else(|| self.preflight.obstacle.clone());
         let mode = match (&self.orders.declared, obstacle) {
             (None, _) => Mode::Deleted,
             (Some(_), Some(trouble)) => Mode::Suspended(trouble),
@@ -21,7 +25,7 @@ impl PoolLoop {
         Settings {
             revision: pool.filter(|_| matches!(mode, Mode::Serving | Mode::Drained)).map(|pool| pool.revision.clone()),
             mode,
-            min_runners: pool.map_or(0, |pool| pool.min_runners),
+            min_runners: pool.map_or(0, |pool| pool.min_runners_at(self.context.clock.wall())),
             // A pool that has never been valid in this process has no limits to go by. It launches nothing.
             max_runners: pool.map_or(usize::MAX, |pool| pool.max_runners),
             idle_timeout: pool.map_or(Duration::from_mins(10), |pool| pool.idle_timeout),

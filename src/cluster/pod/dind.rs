@@ -1,0 +1,83 @@
+//! The `dind` mode: a Docker daemon as a native sidecar, which starts before the runner and stops after it.
+
+use serde_json::{Value, json};
+
+use super::{
+    edit::{add_mount, add_named, add_variable, fill, prepend},
+    network,
+};
+use crate::pool::{
+    Dind, Pool,
+    names::{COPY_EXTERNALS, DAEMON, DOCKER_DATA, EXTERNALS, SOCKET, WORK},
+};
+
+const IMAGE: &str = "docker:dind";
+const HOST: &str = "unix:///var/run/docker.sock";
+/// The group `docker` in the stock runner image.
+const DOCKER_GROUP: &str = "123";
+
+pub fn add(spec: &mut Value, runner: &mut Value, dind: &Dind, pool: &Pool) {
+    let is_cache = |volume: &str| pool.caches.iter().any(|cache| *cache.name == *volume);
+    let mut daemon = daemon(dind);
+    if is_cache(DOCKER_DATA.volume) {
+        add_mount(&mut daemon, DOCKER_DATA);
+    }
+    network::connect_daemon(&mut daemon, pool);
+    // Before the template's own, so that those can use Docker.
+    prepend(&mut spec["initContainers"], vec![copy_externals(runner), daemon]);
+    for mount in [WORK, SOCKET, EXTERNALS].into_iter().filter(|mount| !is_cache(mount.volume)) {
+        add_named(&mut spec["volumes"], json!({ "name": mount.volume, "emptyDir": {} }));
+    }
+
+    add_variable(runner, "DOCKER_HOST", HOST);
+    add_variable(runner, "RUNNER_WAIT_FOR_DOCKER_IN_SECONDS", "120");
+    add_mount(runner, WORK);
+    add_mount(runner, SOCKET);
+}
+
+/// The runner mounts its Node.js into job containers by path, and the daemon looks that path up in its own container.
+fn copy_externals(runner: &Value) -> Value {
+    let mut copy = json!({
+        "name": COPY_EXTERNALS,
+        "command": ["cp"],
+        "args": ["-r", format!("{}/.", EXTERNALS.path), "/home/runner/tmpDir/"],
+        "volumeMounts": [{ "name": EXTERNALS.volume, "mountPath": "/home/runner/tmpDir" }],
+    });
+    // A quota demands resources of every container. These cost nothing, since the two never run together.
+    for key in ["image", "imagePullPolicy", "resources"] {
+        if let Some(value) = runner.get(key) {
+            copy[key] = value.clone();
+        }
+    }
+    copy
+}
+
+fn daemon(dind: &Dind) -> Value {
+    let mut arguments = vec!["dockerd".to_owned(), format!("--host={HOST}"), "--group=$(DOCKER_GROUP_GID)".to_owned()];
+    arguments.extend(dind.registry_mirror.iter().map(|mirror| format!("--registry-mirror={mirror}")));
+    if let Some(mtu) = dind.mtu {
+        // The first covers the default bridge only, and the runner makes a network for each job.
+        arguments.push(format!("--mtu={mtu}"));
+        arguments.push(format!("--default-network-opt=bridge=com.docker.network.driver.mtu={mtu}"));
+    }
+    arguments.extend(dind.extra_args.iter().cloned());
+
+    let mut daemon = dind.container.clone();
+    daemon["name"] = json!(DAEMON);
+    fill(&mut daemon["image"], json!(IMAGE));
+    daemon["args"] = json!(arguments);
+    daemon["restartPolicy"] = json!("Always");
+    daemon["securityContext"] = json!({ "privileged": true });
+    // The runner starts only once this passes, so every second between tries is a second that the job waits.
+    daemon["startupProbe"] = json!({
+        "exec": { "command": ["docker", "info"] },
+        "periodSeconds": 1,
+        "timeoutSeconds": 5,
+        "failureThreshold": 120,
+    });
+    add_variable(&mut daemon, "DOCKER_GROUP_GID", DOCKER_GROUP);
+    for mount in [WORK, SOCKET, EXTERNALS] {
+        add_mount(&mut daemon, mount);
+    }
+    daemon
+}

@@ -1,0 +1,152 @@
+//! Checks that a template, a mode, caches and a CA bundle fit into one pod.
+
+use serde_json::Value;
+
+use super::{
+    ContainerMode, Hooks, Pool, RUNNER_CONTAINER,
+    fields::{invalid, items},
+    names::{self, Mount},
+};
+use crate::model::{Trouble, text::plain};
+
+const SPEC: &str = "spec.template.spec";
+
+pub(super) fn check(pool: &Pool) -> Result<(), Trouble> {
+    if pool.container_mode.is_some() && pool.template.is_for_windows() {
+        return Err(invalid("spec.containerMode is for Linux, and the template asks for Windows", "remove the mode"));
+    }
+    match &pool.container_mode {
+        Some(ContainerMode::Dind(dind)) => check_dind(pool, &dind.container)?,
+        Some(ContainerMode::Kubernetes(hooks)) => check_hooks(pool, hooks)?,
+        None => {}
+    }
+    if pool.ca_bundle.is_some() {
+        check_volume_is_free(pool, names::CA_VOLUME, "spec.caBundle")?;
+    }
+    check_caches(pool)
+}
+
+fn check_dind(pool: &Pool, daemon: &Value) -> Result<(), Trouble> {
+    let is_ours = |container: &Value| container["name"] == names::DAEMON || container["name"] == names::COPY_EXTERNALS;
+    if let Some((path, container)) = containers(pool).find(|(_, container)| is_ours(container)) {
+        return Err(invalid(
+            format!("{path} is named {}, like a container that the dind mode adds", container["name"]),
+            "remove it and set the daemon's image, resources and arguments in spec.containerMode, \
+             or remove the mode and keep your own",
+        ));
+    }
+    for mount in [names::SOCKET, names::EXTERNALS] {
+        check_volume_is_free(pool, mount.volume, "the dind mode")?;
+    }
+    check_runners_paths(pool, &[names::WORK, names::SOCKET])?;
+    let data = pool.caches.iter().any(|cache| *cache.name == *names::DOCKER_DATA.volume).then_some(names::DOCKER_DATA);
+    let mounts: Vec<_> = [names::WORK, names::SOCKET, names::EXTERNALS].into_iter().chain(data).collect();
+    check_paths("spec.containerMode", daemon, &mounts)
+}
+
+fn check_hooks(pool: &Pool, hooks: &Hooks) -> Result<(), Trouble> {
+    check_volume_is_free(pool, names::JOB_POD_TEMPLATE.volume, "the Kubernetes mode")?;
+    check_runners_paths(pool, &[names::JOB_POD_TEMPLATE])?;
+    let names_a_file = position(&pool.template.runner()["env"], names::HOOK_TEMPLATE_VARIABLE).is_some();
+    if names_a_file && hooks.job_pod_template.is_some() {
+        return Err(invalid(
+            format!("spec.containerMode.jobPodTemplate is unused: the template sets {}", names::HOOK_TEMPLATE_VARIABLE),
+            "remove one of the two",
+        ));
+    }
+    if !hooks.shares_volume {
+        return Ok(());
+    }
+    check_runners_paths(pool, &[names::WORK])?;
+    if let Some(index) = pool.caches.iter().position(|cache| *cache.name == *names::WORK.volume) {
+        return Err(invalid(
+            format!("spec.caches[{index}] is named `work`, like the volume that a runner shares with its job pod"),
+            "give the cache another name",
+        ));
+    }
+    match position(volumes(pool), names::WORK.volume) {
+        Some(index) if hooks.is_work_claim_written => Err(invalid(
+            format!("{SPEC}.volumes[{index}] and spec.containerMode.workVolumeClaim both give the volume `work`"),
+            "remove one of the two",
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn check_caches(pool: &Pool) -> Result<(), Trouble> {
+    let daemon = match &pool.container_mode {
+        Some(ContainerMode::Dind(dind)) => Some(&dind.container),
+        _ => None,
+    };
+    for (index, cache) in pool.caches.iter().enumerate() {
+        let name = &*cache.name;
+        if let Some(place) = position(volumes(pool), name) {
+            return Err(invalid(
+                format!("{SPEC}.volumes[{place}] is named `{name}`, like spec.caches[{index}]"),
+                "remove it from the template and keep its volumeMounts; Startline adds a cache's volume",
+            ));
+        }
+        let by_mode = daemon.is_some() && [names::DOCKER_DATA.volume, names::WORK.volume].contains(&name);
+        let mounts = |container: &Value| {
+            ["volumeMounts", "volumeDevices"].iter().any(|list| position(&container[list], name).is_some())
+        };
+        if !by_mode && !containers(pool).map(|(_, container)| container).chain(daemon).any(mounts) {
+            return Err(invalid(
+                format!("spec.caches[{index}] is named `{name}`, and no container mounts it"),
+                format!("add `{{name: {name}, mountPath: PATH}}` to a container's volumeMounts, or remove the cache"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn check_volume_is_free(pool: &Pool, name: &str, added_by: &str) -> Result<(), Trouble> {
+    let in_template = position(volumes(pool), name).map(|index| format!("{SPEC}.volumes[{index}]"));
+    let cache = pool.caches.iter().position(|cache| *cache.name == *name).map(|index| format!("spec.caches[{index}]"));
+    match in_template.or(cache) {
+        Some(path) => Err(invalid(
+            format!("{path} is named `{name}`, like a volume that {added_by} adds"),
+            "remove it, or give it another name",
+        )),
+        None => Ok(()),
+    }
+}
+
+fn check_runners_paths(pool: &Pool, ours: &[Mount]) -> Result<(), Trouble> {
+    let runner = containers(pool).find(|(_, container)| container["name"] == RUNNER_CONTAINER);
+    runner.map_or(Ok(()), |(path, runner)| check_paths(&path, runner, ours))
+}
+
+fn check_paths(path: &str, container: &Value, ours: &[Mount]) -> Result<(), Trouble> {
+    for (index, mount) in items(&container["volumeMounts"]).iter().enumerate() {
+        let text = |key: &str| mount[key].as_str().unwrap_or_default();
+        let (name, place) = (text("name"), text("mountPath").trim_end_matches('/'));
+        if let Some(Mount { volume, .. }) = ours.iter().find(|ours| ours.path == place && ours.volume != name) {
+            let rename = if *volume == names::WORK.volume { ", or rename your volume to `work`" } else { "" };
+            return Err(invalid(
+                format!(
+                    "{path}.volumeMounts[{index}] puts `{}` at {place}, where the mode needs `{volume}`",
+                    plain(name, 80)
+                ),
+                format!("mount it elsewhere{rename}"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Each with its path.
+fn containers(pool: &Pool) -> impl Iterator<Item = (String, &Value)> {
+    ["initContainers", "containers"].into_iter().flat_map(|list| {
+        let containers = items(&pool.template.json()["spec"][list]).iter().enumerate();
+        containers.map(move |(index, container)| (format!("{SPEC}.{list}[{index}]"), container))
+    })
+}
+
+fn volumes(pool: &Pool) -> &Value {
+    &pool.template.json()["spec"]["volumes"]
+}
+
+fn position(list: &Value, name: &str) -> Option<usize> {
+    items(list).iter().position(|item| item["name"] == name)
+}

@@ -1,0 +1,21 @@
+//! The containers and volumes that Startline adds to a pod. Those that ARC's chart has too keep its names.
+
+pub const DAEMON: &str = "dind";
+pub const COPY_EXTERNALS: &str = "init-dind-externals";
+
+/// A volume and where a container mounts it.
+#[derive(Clone, Copy, Debug)]
+pub struct Mount {
+    pub volume: &'static str,
+    pub path: &'static str,
+}
+
+pub const WORK: Mount = Mount { volume: "work", path: "/home/runner/_work" };
+pub const SOCKET: Mount = Mount { volume: "dind-sock", path: "/var/run" };
+pub const EXTERNALS: Mount = Mount { volume: "dind-externals", path: "/home/runner/externals" };
+pub const DOCKER_DATA: Mount = Mount { volume: "docker", path: "/var/lib/docker" };
+pub const JOB_POD_TEMPLATE: Mount = Mount { volume: "job-pod-template", path: "/etc/startline" };
+pub const CA_VOLUME: &str = "ca-bundle";
+
+/// Names the file that the container hooks merge into job pods.
+pub const HOOK_TEMPLATE_VARIABLE: &str = "ACTIONS_RUNNER_CONTAINER_HOOK_TEMPLATE";
