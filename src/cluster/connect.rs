@@ -20,7 +20,8 @@ impl Cluster {
         // kube would repeat a create whose answer was lost, and a duplicate uses up quota.
         config.default_retry = false;
         let url = config.cluster_url.clone();
-        Client::try_from(config).map(Self::new).map_err(|error| {
+        let address = url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).map(Into::into);
+        Client::try_from(config).map(|client| Self { address, ..Self::new(client) }).map_err(|error| {
             trouble(format!("cannot make a client for {url}: {error}"), "check the kubeconfig's certificates and user")
         })
     }
@@ -35,6 +36,7 @@ impl Cluster {
             call(|| pods.list_metadata(&one)).await?;
             call(|| records.list_metadata(&one)).await
         };
+        let at = self.address.as_ref().map(|address| format!(" at {address}")).unwrap_or_default();
         listed.await.map(drop).map_err(|error: Error| match error.code() {
             Some(404) => trouble(
                 "the RunnerPool definition is not installed in the cluster",
@@ -48,7 +50,7 @@ impl Cluster {
                 trouble(error.to_string(), format!("grant the controller its Role in the namespace {namespace}"))
             }
             _ => trouble(
-                format!("cannot reach the Kubernetes cluster: {error}"),
+                format!("cannot reach the Kubernetes cluster{at}: {error}"),
                 "check the kubeconfig's server address, and that `kubectl get runnerpools` works from here",
             ),
         })

@@ -18,11 +18,13 @@ pub use watch::Watched;
 #[derive(Clone)]
 pub struct Cluster {
     client: kube::Client,
+    /// The API server's host and port, for messages.
+    address: Option<std::sync::Arc<str>>,
 }
 
 impl Cluster {
     pub fn new(client: kube::Client) -> Self {
-        Self { client }
+        Self { client, address: None }
     }
 
     /// The namespace of the kubeconfig's context, or of the service account.
