@@ -2,6 +2,8 @@
 
 pub(crate) mod controller;
 mod crd;
+#[cfg(feature = "sandbox")]
+mod demo;
 mod kube;
 mod logging;
 mod serve;
@@ -24,6 +26,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch the controller at work, on a stand-in GitHub and cluster; it needs nothing else
+    #[cfg(feature = "sandbox")]
+    Demo(demo::Args),
     /// Run the controller
     Serve(Box<serve::Args>),
     /// Print the RunnerPool definition, for `kubectl apply -f -`
@@ -56,6 +61,8 @@ pub fn run() -> ExitCode {
 
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        #[cfg(feature = "sandbox")]
+        Command::Demo(args) => demo::run(args).await,
         Command::Serve(args) => serve::run(*args).await,
         Command::Crd => crd::run(),
     }

@@ -127,7 +127,7 @@ impl Credentials {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "sandbox"))]
 impl Credentials {
     /// Credentials from memory, as `[(name, [(file, content)])]`.
     pub fn fixed(folders: &[(&str, &[(&str, &str)])]) -> Self {

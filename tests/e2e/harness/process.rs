@@ -34,11 +34,19 @@ impl Process {
         Self::start_in(&std::env::temp_dir(), command)
     }
 
+    pub fn start_reading(input: impl Into<Stdio>, command: &mut Command) -> Self {
+        Self::spawn(&std::env::temp_dir(), command.stdin(input))
+    }
+
     pub(super) fn start_in(log_folder: &Path, command: &mut Command) -> Self {
+        Self::spawn(log_folder, command.stdin(Stdio::null()))
+    }
+
+    fn spawn(log_folder: &Path, command: &mut Command) -> Self {
         let name = command.get_program().to_string_lossy().into_owned();
         let log = NamedTempFile::with_suffix_in(".log", log_folder).unwrap();
         let output = || log.as_file().try_clone().unwrap();
-        let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn();
+        let child = command.stdout(output()).stderr(output()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
         let watchdog = Some(Watchdog::new(r#"kill -KILL "$1""#, child.id().to_string()));
         Self { name, child, log, watchdog }

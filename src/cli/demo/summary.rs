@@ -1,0 +1,126 @@
+//! The outcome, counted from GitHub's ledger and the cluster's objects. The controller is not asked.
+
+use std::fmt;
+
+use super::stage::Stage;
+use crate::sandbox::cluster::{CLIENT, Resource, Verb};
+
+pub struct Summary {
+    /// Those that were queued, or those that were asked for if that is more.
+    jobs: u64,
+    ran: u64,
+    killed: usize,
+    pub unfinished: usize,
+    pods_created: u64,
+    names_reused: usize,
+    webhooks_delivered: u64,
+    webhooks_lost: u64,
+    pods: usize,
+    secrets: usize,
+    registrations: usize,
+    sessions: usize,
+}
+
+impl Summary {
+    pub fn count(stage: &Stage, asked_for: Option<u64>) -> Self {
+        let ledger = stage.github.ledger();
+        Self {
+            jobs: ledger.jobs_created.max(asked_for.unwrap_or_default()),
+            ran: ledger.jobs_completed,
+            killed: ledger.killed_jobs.len(),
+            unfinished: ledger.jobs_unfinished,
+            pods_created: stage.cluster.writes(CLIENT, Verb::Create, Resource::Pods),
+            names_reused: ledger.names_registered_twice.len() + ledger.configs_used_twice.len(),
+            webhooks_delivered: ledger.deliveries_accepted,
+            webhooks_lost: ledger.deliveries_dropped + ledger.deliveries_failed,
+            pods: stage.cluster.count(Resource::Pods),
+            secrets: stage.cluster.count(Resource::Secrets),
+            registrations: ledger.registrations_present,
+            sessions: ledger.open_sessions,
+        }
+    }
+
+    /// Whether the controller has nothing more to do, except to close its sessions.
+    pub fn is_settled(&self) -> bool {
+        self.unfinished + self.pods + self.secrets + self.registrations == 0
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.failings().is_empty()
+    }
+
+    pub fn verdict(&self) -> String {
+        match &self.failings()[..] {
+            [] => "Every job ran, and nothing was left behind.".into(),
+            failings => format!("Failed: {}.", failings.join("; ")),
+        }
+    }
+
+    fn failings(&self) -> Vec<&'static str> {
+        let checks = [
+            (self.ran < self.jobs, "not every job ran"),
+            (self.killed > 0, "a running job was killed"),
+            (self.names_reused > 0, "a runner's name or configuration was used twice"),
+            (self.pods + self.secrets + self.registrations + self.sessions > 0, "something was left behind"),
+        ];
+        checks.into_iter().filter_map(|(failed, words)| failed.then_some(words)).collect()
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { pods, secrets, registrations, sessions, .. } = self;
+        writeln!(f, "Counted from GitHub's ledger and the cluster, not from the controller:")?;
+        writeln!(f, "  jobs         {} of {} ran, {} killed", self.ran, self.jobs, self.killed)?;
+        writeln!(f, "  pods         {} created", self.pods_created)?;
+        writeln!(f, "  webhooks     {} delivered, {} lost", self.webhooks_delivered, self.webhooks_lost)?;
+        writeln!(f, "  left behind  {pods} pods, {secrets} Secrets, {registrations} registrations, {sessions} sessions")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::{Pod, Secret};
+    use kube::api::{Api, PostParams};
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::{cli::demo::stage::NAMESPACE, sandbox::github::Job};
+
+    async fn verdict_after(mishap: impl AsyncFnOnce(&Stage)) -> String {
+        let (stage, _ports) = Stage::build().await.unwrap();
+        assert!(Summary::count(&stage, None).is_clean());
+        mishap(&stage).await;
+        let summary = Summary::count(&stage, None);
+        assert!(!summary.is_clean());
+        summary.verdict()
+    }
+
+    #[tokio::test]
+    async fn a_job_that_never_ran_fails_the_demo() {
+        let verdict = verdict_after(async |stage| _ = stage.github.queue(Job::new("acme/shop", &["linux"]))).await;
+        assert_eq!(verdict, "Failed: not every job ran.");
+    }
+
+    #[tokio::test]
+    async fn any_one_thing_left_behind_fails_the_demo() {
+        let pod = verdict_after(async |stage| {
+            let pod = json!({"metadata": {"name": "stray"}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+            let pods = Api::<Pod>::default_namespaced(stage.cluster.client(NAMESPACE));
+            pods.create(&PostParams::default(), &from_value(pod).unwrap()).await.unwrap();
+        });
+        let secret = verdict_after(async |stage| {
+            let secret = json!({"metadata": {"name": "stray"}});
+            let secrets = Api::<Secret>::default_namespaced(stage.cluster.client(NAMESPACE));
+            secrets.create(&PostParams::default(), &from_value(secret).unwrap()).await.unwrap();
+        });
+        let registration = verdict_after(async |stage| _ = stage.github.add_plain_runner("acme", "stray", &[]));
+        let session = verdict_after(async |stage| {
+            stage.github.add_scale_set("acme", "stray", &[]);
+            stage.github.occupy_session("stray", "nobody");
+        });
+        for verdict in [pod.await, secret.await, registration.await, session.await] {
+            assert_eq!(verdict, "Failed: something was left behind.");
+        }
+    }
+}

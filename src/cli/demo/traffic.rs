@@ -1,0 +1,62 @@
+//! A small company's pushes, each of which queues a workflow's jobs.
+
+use std::{ops::Range, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use super::{
+    GLANCE, PATIENCE,
+    narrator::{Tone, Voice},
+    stage::ORGANISATION,
+};
+use crate::sandbox::github::{GitHub, Job};
+
+/// A repository, and its workflow's jobs with the pool that each runs on.
+const WORKFLOWS: [(&str, &[(&str, &str)]); 5] = [
+    ("docs", &[("build", "linux")]),
+    ("shop", &[("lint", "linux"), ("test", "linux")]),
+    ("infra", &[("plan", "linux")]),
+    ("api", &[("test", "linux"), ("image", "linux"), ("image", "arm64")]),
+    ("agent", &[("package", "arm64")]),
+];
+
+/// Pushes wait while this many jobs are unfinished, so that a lasting fault piles up no more.
+const MOST_UNFINISHED: usize = 60;
+
+/// In milliseconds.
+struct Pace {
+    between_pushes: Range<u64>,
+    job_length: Range<u64>,
+}
+
+/// Slow enough to read along.
+const STEADY: Pace = Pace { between_pushes: 3_500..7_000, job_length: 2_000..6_000 };
+const QUICK: Pace = Pace { between_pushes: 100..500, job_length: 500..2_000 };
+
+/// Queues `count` jobs quickly, or else steady traffic for ever. It gives up if jobs no longer end.
+pub async fn send(github: &GitHub, voice: &Voice, count: Option<u64>) {
+    let pace = if count.is_some() { QUICK } else { STEADY };
+    let draw = |range: &Range<u64>| Duration::from_millis(fastrand::u64(range.clone()));
+    let mut number = 0;
+    for (repository, jobs) in WORKFLOWS.iter().cycle() {
+        let repository = format!("{ORGANISATION}/{repository}");
+        for (name, pool) in *jobs {
+            number += 1;
+            let job = Job::new(&repository, &[pool]).named(name).lasting(draw(&pace.job_length));
+            let title = format!("#{number} {repository} {name}");
+            voice.say(Tone::Job, "queued", format!("{title}, runs-on: {pool}"));
+            voice.follow(github.queue(job), title);
+            if count == Some(number) {
+                return;
+            }
+        }
+        sleep(draw(&pace.between_pushes)).await;
+        let since = Instant::now();
+        while github.ledger().jobs_unfinished >= MOST_UNFINISHED {
+            if since.elapsed() > PATIENCE {
+                return;
+            }
+            sleep(GLANCE).await;
+        }
+    }
+}

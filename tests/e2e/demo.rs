@@ -1,0 +1,94 @@
+//! `startline demo`, as a newcomer runs it. These need no control plane.
+
+use std::io::Write;
+use std::net::TcpListener;
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::harness::{Process, startline};
+
+const NOTHING_LEFT: &str = "left behind  0 pods, 0 Secrets, 0 registrations, 0 sessions";
+
+fn demo(flags: &str) -> Command {
+    let mut command = startline();
+    command.arg("demo").args(flags.split_whitespace());
+    command
+}
+
+/// How many narrated lines start with this word.
+fn told(log: &str, what: &str) -> usize {
+    log.lines().filter_map(|line| line.split_once(" s  ")).filter(|(_, said)| said.starts_with(what)).count()
+}
+
+#[tokio::test]
+async fn twenty_jobs_run_with_no_kubeconfig_ca_store_or_temporary_folder_and_past_any_proxy() {
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    proxy.set_nonblocking(true).unwrap();
+    let proxy_url = format!("http://{}", proxy.local_addr().unwrap());
+    let empty = tempfile::tempdir().unwrap();
+    let absent = empty.path().join("absent");
+    let mut command = demo("--jobs 20 --exit");
+    command.envs(["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "ALL_PROXY"].map(|name| (name, &proxy_url)));
+    command.envs(["KUBECONFIG", "SSL_CERT_FILE", "SSL_CERT_DIR", "TMPDIR", "HOME"].map(|name| (name, &absent)));
+    let mut demo = Process::start(command.current_dir(&empty));
+
+    assert!(demo.exit().await.success());
+
+    let log = demo.log();
+    assert!(log.contains("20 of 20 ran, 0 killed") && log.contains(NOTHING_LEFT), "{log}");
+    assert_eq!(["queued", "new pod", "running", "passed", "cleaned"].map(|what| told(&log, what)), [20; 5], "{log}");
+    assert_eq!(told(&log, "warning"), 0, "{log}");
+    assert!(!log.contains('\x1b'), "colours were written to a file");
+    proxy.accept().expect_err("the demo used the proxy");
+    assert_eq!(std::fs::read_dir(&empty).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn jobs_run_despite_crashing_runners_and_the_repair_is_told() {
+    let mut demo = Process::start(&mut demo("--jobs 3 --exit --fault crashing-runners"));
+    assert!(demo.exit().await.success());
+    let log = demo.log();
+    assert!(told(&log, "crashed") > 0 && log.contains("[runner_failed]") && log.contains("3 of 3 ran"), "{log}");
+}
+
+#[tokio::test]
+async fn jobs_run_despite_lost_webhooks_and_slow_nodes_and_the_repairs_are_told() {
+    let mut demo = Process::start(&mut demo("--jobs 24 --exit --fault lost-webhooks --fault slow-node"));
+    assert!(demo.exit().await.success());
+    let log = demo.log();
+    for what in ["lost", "repair", "no node", "node up"] {
+        assert!(told(&log, what) > 0, "no {what:?} in {log}");
+    }
+}
+
+#[tokio::test]
+async fn a_typed_letter_breaks_and_mends_and_ctrl_c_lets_jobs_finish() {
+    let (keys, mut keyboard) = std::io::pipe().unwrap();
+    let mut demo = Process::start_reading(keys, &mut demo(""));
+    demo.logs("queued").await;
+
+    keyboard.write_all(b"w\n").unwrap();
+    demo.logs("never arrived").await;
+    keyboard.write_all(b" W\r\n\xff?\n").unwrap();
+    demo.logs("webhooks arrive again").await;
+    demo.logs("type one of w, c, s").await;
+    drop(keyboard);
+    demo.signal(Signal::INT);
+
+    assert!(demo.exit().await.success());
+    assert!(demo.log().contains(NOTHING_LEFT));
+}
+
+#[tokio::test]
+async fn a_demo_cut_short_counts_what_it_left_and_fails() {
+    let mut demo = Process::start(&mut demo("--jobs 500 --exit --fault slow-node"));
+    demo.logs("waits for a node").await;
+    demo.signal(Signal::INT);
+    demo.logs("stopping").await;
+    demo.signal(Signal::INT);
+
+    assert_eq!(demo.exit().await.code(), Some(1));
+    let log = demo.log();
+    assert!(log.contains(" of 500 ran") && log.contains("not every job ran; something was left behind"), "{log}");
+}
