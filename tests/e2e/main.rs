@@ -4,8 +4,10 @@
 #![cfg(feature = "sandbox")]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod bad_input;
 mod demo;
 mod harness;
 mod installation;
 mod main_job;
 mod parity;
+mod repair;

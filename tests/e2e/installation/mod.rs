@@ -189,6 +189,11 @@ impl Installation {
         Serve::start(&mut self.command()).await
     }
 
+    /// A runner counts as idle only once an audit has seen it online, so tests that wait for one use this.
+    pub async fn serve_auditing_often(&self) -> Serve {
+        Serve::start(self.command().args(["--repair-interval", "1s"])).await
+    }
+
     /// Points GitHub's one webhook at this controller. Until the first call there is none.
     pub fn deliver_to(&self, serve: &Serve) {
         let hook = Hook::url(&serve.address("webhook"), WEBHOOK_SECRET, Some(&self.authority.pem())).unwrap();
