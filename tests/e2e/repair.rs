@@ -67,11 +67,14 @@ async fn a_scale_down_that_races_an_assignment_loses_and_the_job_finishes() {
     }
     let jobs = site.queue(1, job("linux").held());
     site.until_running(&jobs).await;
+    // A controller that did not wait for GitHub's refusal would have time to delete the pod.
+    site.github.switch(|github| github.latency = Delay::of(Duration::from_secs(2)));
 
     site.apply_pool("linux", json!({"minRunners": 0, "idleTimeout": "0s"})).await;
 
     site.until_count("linux", "busy", 1).await;
     assert!(site.github.ledger().calls_to(Operation::DeleteAgent) > 0, "the scale-down was never tried");
+    site.github.switch(|github| github.latency = Delay::NONE);
     site.github.clear_faults();
     site.finish(&jobs).await;
     site.assert_nothing_left().await;
