@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     cluster::Cluster,
-    console::{self, Metrics},
+    console::{Console, Sources},
     github::{Credentials, GitHub, Transport},
     model::{Clock, Fence, Snapshots},
     replica::{self, Replica},
@@ -21,7 +21,7 @@ pub struct Controller {
     receiver: Receiver,
     /// For the deliveries that other replicas pass on. It checks their signatures again.
     peer_receiver: Receiver,
-    several_namespaces: bool,
+    console: Console,
 }
 
 impl Controller {
@@ -37,12 +37,23 @@ impl Controller {
         let several_namespaces = options.namespaces.len() > 1;
         let fence = Fence::new(clock);
         let github = GitHub::new(transport.behind(fence.clone()), credentials.clone(), clock);
-        let scaler = Scaler::new(options, cluster.behind(fence.clone()), github, credentials.clone(), clock);
+        let scaler = Scaler::new(options, cluster.behind(fence.clone()), github.clone(), credentials.clone(), clock);
         let replica = Replica::new(replica, cluster, fence, clock);
         let secrets: Secrets = Arc::new(move || credentials.webhook_secrets());
         let receiver = Receiver::new(secrets.clone(), replica.intake(scaler.jobs()));
         let peer_receiver = Receiver::new(secrets, replica.peer_intake(scaler.jobs()));
-        Self { scaler, replica, receiver, peer_receiver, several_namespaces }
+        let (jobs, leader, lister) = (scaler.jobs(), replica.clone(), scaler.clone());
+        let console = Console::new(Sources {
+            snapshots: scaler.snapshots(),
+            jobs: Box::new(move |filter| jobs.known(filter)),
+            leads: Box::new(move || leader.leads()),
+            is_synced: Box::new(move || lister.is_synced()),
+            receiver: receiver.clone(),
+            github,
+            clock,
+            several_namespaces,
+        });
+        Self { scaler, replica, receiver, peer_receiver, console }
     }
 
     pub fn webhook_router(&self) -> Router {
@@ -51,8 +62,11 @@ impl Controller {
 
     pub fn ops_router(&self) -> Router {
         let replica = self.replica.clone();
-        let metrics = Metrics { snapshots: self.snapshots(), several_namespaces: self.several_namespaces };
-        console::ops_router(metrics, move || replica.readiness()).merge(self.peer_receiver.router())
+        self.console.ops_router(move || replica.readiness()).merge(self.peer_receiver.router())
+    }
+
+    pub fn console(&self) -> &Console {
+        &self.console
     }
 
     /// Whether this replica holds the Lease. One that does not has no snapshots.
@@ -66,6 +80,10 @@ impl Controller {
 
     /// Dropping this future is as abrupt as `kill -9`.
     pub async fn run(&self, stop: CancellationToken) {
-        self.replica.run(stop, |stop| self.scaler.run(stop), || self.scaler.is_synced()).await;
+        tokio::select! {
+            biased;
+            () = self.replica.run(stop, |stop| self.scaler.run(stop), || self.scaler.is_synced()) => {}
+            () = self.console.run() => {}
+        }
     }
 }

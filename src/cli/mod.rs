@@ -2,12 +2,17 @@
 
 pub(crate) mod controller;
 mod crd;
+mod dashboard;
 #[cfg(feature = "sandbox")]
 mod demo;
 mod kube;
 mod logging;
+mod remote;
+mod screen;
 mod serve;
 mod signals;
+mod status;
+mod why;
 
 use std::{
     io::{self, Write},
@@ -31,6 +36,12 @@ enum Command {
     Demo(demo::Args),
     /// Run the controller
     Serve(Box<serve::Args>),
+    /// Show each pool's jobs, runners and oldest wait
+    Status(status::Args),
+    /// Say why a job waits, and what to do about it
+    Why(why::Args),
+    /// Forward the dashboard to this machine, and print its address
+    Dashboard(dashboard::Args),
     /// Print the RunnerPool definition, for `kubectl apply -f -`
     Crd,
 }
@@ -64,6 +75,9 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         #[cfg(feature = "sandbox")]
         Command::Demo(args) => demo::run(args).await,
         Command::Serve(args) => serve::run(*args).await,
+        Command::Status(args) => status::run(args).await,
+        Command::Why(args) => why::run(args).await,
+        Command::Dashboard(args) => dashboard::run(args).await,
         Command::Crd => crd::run(),
     }
 }

@@ -52,6 +52,10 @@ pub(super) struct Args {
     #[arg(long, env = "STARTLINE_OPS_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9090")]
     ops_listen: SocketAddr,
 
+    /// The port for the dashboard, `status` and `why`; they name private repositories, so keep it on loopback
+    #[arg(long, env = "STARTLINE_CONSOLE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8081")]
+    console_listen: SocketAddr,
+
     /// Where other replicas reach the ops port: HOST:PORT, or an IP address alone [default: --ops-listen]
     #[arg(long, env = "STARTLINE_ADVERTISE", value_name = "ADDR", value_parser = advertised)]
     advertise: Option<Advertised>,
@@ -127,6 +131,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let tls = args.tls_cert.zip(args.tls_key).map(|(cert, key)| Tls { cert, key });
     let scheme = if tls.is_some() { "https" } else { "http" };
     let (public, ops) = (Listener::bind(args.listen, tls)?, Listener::bind(args.ops_listen, None)?);
+    let console = Listener::bind(args.console_listen, None)?;
 
     let cluster = Cluster::connect(args.context.as_deref()).await?;
     let mut namespaces = BTreeSet::from_iter(args.namespace);
@@ -160,6 +165,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         namespaces = options.namespaces.join(","),
         webhook = format!("{scheme}://{}/webhook", public.local_addr()),
         ops = format!("http://{}", ops.local_addr()),
+        console = format!("http://{}", console.local_addr()),
         "serving"
     );
     if credentials.webhook_secrets().is_empty() {
@@ -182,6 +188,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
                 stop_ops.cancel();
             },
             ops.serve(controller.ops_router(), stop_ops.clone()),
+            console.serve(controller.console().router(None), stop_acting.clone()),
         )
     };
     let impatience = async {

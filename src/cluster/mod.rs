@@ -3,6 +3,8 @@
 mod account;
 mod call;
 mod connect;
+mod events;
+mod forward;
 mod lease;
 pub mod pod;
 mod pools;
@@ -11,6 +13,8 @@ mod runners;
 mod watch;
 
 pub use call::Error;
+pub use events::PoolEvent;
+pub use forward::Tunnel;
 pub use lease::{LONGEST_LEASE, Leader, Lease};
 pub use record::{Record, RecordKey, StoredRecord};
 pub use watch::Watched;

@@ -13,7 +13,8 @@ use super::{
     tracked::{Doubt, JobCheck, JobKey, Tracked},
 };
 use crate::model::{
-    Assignment, Delivery, Job, JobEvent, JobId, JobState, RecordId, RepairKind, Repository, Signers, elapsed,
+    Assignment, Delivery, Job, JobEvent, JobFilter, JobId, JobState, KnownJob, RecordId, RepairKind, Repository,
+    Signers, elapsed,
 };
 
 /// Waiting jobs in all pools together. Beyond it deliveries are refused, so that none is lost unseen.
@@ -51,6 +52,11 @@ impl Board {
 
     pub fn lane_mut(&mut self, record: &RecordId) -> Option<&mut Lane> {
         self.lanes.get_mut(record)
+    }
+
+    /// Reads jobs for people. It changes nothing.
+    pub fn known(&self, filter: JobFilter) -> Vec<KnownJob> {
+        super::known::select(&self.lanes, &self.archive, filter)
     }
 
     /// The pools that have something new to look at.

@@ -11,6 +11,7 @@
 
 mod archive;
 mod board;
+mod known;
 mod lane;
 mod level;
 mod scale_set;

@@ -88,6 +88,10 @@ impl Tally {
         self.scale_set.count()
     }
 
+    pub fn assignments(&self) -> impl Iterator<Item = &AssignmentKey> {
+        self.scale_set.assignments()
+    }
+
     /// The assignments that a successor could not infer from the count.
     pub fn to_remember(&self) -> impl Iterator<Item = &AssignmentKey> {
         self.scale_set.assignments().take(if self.scale_set.exceeds_count() { usize::MAX } else { 0 })

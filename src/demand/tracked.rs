@@ -42,6 +42,8 @@ pub struct Tracked {
     pub state: JobState,
     /// When the first delivery about it came.
     pub heard: Timestamp,
+    /// When it was let through after waiting for approval.
+    pub released: Option<Timestamp>,
     pub started: Option<Timestamp>,
     pub ended: Option<Timestamp>,
     pub runner: Option<RunnerName>,
@@ -74,6 +76,7 @@ impl Tracked {
             job,
             state,
             heard: now,
+            released: None,
             started: None,
             ended: None,
             runner: None,
@@ -143,6 +146,7 @@ impl Tracked {
             (JobState::Completed { .. }, _) | (JobState::Running, JobState::Queued | JobState::Gated) => return,
             (JobState::Queued, JobState::Gated) | (JobState::Gated, JobState::Queued) => {
                 (self.since, self.checks, self.checked, self.set_aside) = (now, 0, None, false);
+                self.released = (state == JobState::Queued).then_some(now);
             }
             _ => {}
         }

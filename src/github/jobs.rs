@@ -1,4 +1,4 @@
-//! Asking the REST API about one job.
+//! Asking the REST API about jobs.
 
 use http::Method;
 
@@ -6,6 +6,9 @@ use super::{Error, ScopeClient, budget::Priority, json::Object};
 use crate::model::{Job, JobEvent, JobId, JobState, Repository, RunId, ScopeKind};
 
 const JOB_CHECK: Priority = Priority::Repair { burst: 60 };
+const PAGE_SIZE: usize = 100;
+/// A matrix makes at most 256 jobs.
+const RUN_PAGES: usize = 5;
 
 impl ScopeClient {
     /// Fails with `RateLimited` rather than spend quota that launches need.
@@ -13,25 +16,45 @@ impl ScopeClient {
     pub async fn job(&self, repository: &Repository, id: JobId) -> Result<JobEvent, Error> {
         let path = format!("repos/{repository}/actions/jobs/{id}");
         let call = self.state.rest_call("check a job", Method::GET, &path)?.priority(JOB_CHECK);
-        let enterprise = match self.scope().kind() {
-            ScopeKind::Enterprise(slug) => Some(slug.as_str().into()),
-            _ => None,
+        let answer = self.state.send_rest(&call).await?;
+        answer.read(|body| self.job_event(repository, body).filter(|event| event.job.id == id))
+    }
+
+    /// The jobs of a run's latest attempt, up to a few hundred.
+    pub async fn run_jobs(&self, repository: &Repository, run: RunId) -> Result<Vec<JobEvent>, Error> {
+        let mut jobs = Vec::new();
+        for page in 1..=RUN_PAGES {
+            let path = format!("repos/{repository}/actions/runs/{run}/jobs?per_page={PAGE_SIZE}&page={page}");
+            let call = self.state.rest_call("list a run's jobs", Method::GET, &path)?.priority(JOB_CHECK);
+            let listed = self.state.send_rest(&call).await?.read(|body| {
+                let listed: Vec<Object> = body.get("jobs")?;
+                jobs.extend(listed.iter().take(PAGE_SIZE).filter_map(|job| self.job_event(repository, job)));
+                Some(listed.len())
+            })?;
+            if listed < PAGE_SIZE {
+                break;
+            }
+        }
+        Ok(jobs)
+    }
+
+    fn job_event(&self, repository: &Repository, body: &Object) -> Option<JobEvent> {
+        let state = state(body)?;
+        let taken = !matches!(state, JobState::Queued | JobState::Gated);
+        let job = Job {
+            id: JobId(body.id("id")?),
+            run: RunId(body.id("run_id").unwrap_or_default()),
+            repository: repository.clone(),
+            enterprise: match self.scope().kind() {
+                ScopeKind::Enterprise(slug) => Some(slug.as_str().into()),
+                _ => None,
+            },
+            name: body.text("name").unwrap_or_default(),
+            workflow: body.text("workflow_name"),
+            labels: body.labels("labels"),
+            created: body.time("created_at"),
         };
-        self.state.send_rest(&call).await?.read(|body| {
-            let state = state(body)?;
-            let taken = !matches!(state, JobState::Queued | JobState::Gated);
-            let job = Job {
-                id: body.id("id").map(JobId).filter(|answered| *answered == id)?,
-                run: RunId(body.id("run_id").unwrap_or_default()),
-                repository: repository.clone(),
-                enterprise,
-                name: body.text("name").unwrap_or_default(),
-                workflow: body.text("workflow_name"),
-                labels: body.labels("labels"),
-                created: body.time("created_at"),
-            };
-            Some(JobEvent { job, state, runner: body.runner("runner_name", "runner_id").filter(|_| taken) })
-        })
+        Some(JobEvent { job, state, runner: body.runner("runner_name", "runner_id").filter(|_| taken) })
     }
 }
 

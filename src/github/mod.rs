@@ -13,6 +13,7 @@ mod client;
 mod credential;
 mod credentials;
 mod error;
+mod groups;
 mod jobs;
 mod json;
 mod message;

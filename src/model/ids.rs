@@ -109,6 +109,11 @@ impl PoolKey {
     pub fn new(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
+
+    /// What people and metrics call the pool.
+    pub fn label(&self, several_namespaces: bool) -> String {
+        if several_namespaces { self.to_string() } else { self.name.to_string() }
+    }
 }
 
 impl fmt::Display for PoolKey {

@@ -1,9 +1,11 @@
 //! The words that the other modules share. This module imports none of them.
 
 mod clock;
+mod detail;
 mod fence;
 mod ids;
 mod job;
+mod known;
 mod pod;
 mod reason;
 mod repair;
@@ -14,11 +16,13 @@ mod snapshot;
 pub mod text;
 
 pub use clock::{Clock, earlier, elapsed, later};
+pub use detail::{Assigned, Detail, RunnerState, RunnerView, Stint, Totals, Waits};
 pub use fence::{Deadline, Fence};
 pub use ids::{
     ClaimName, CredentialName, JobId, PoolKey, RecordId, RunId, RunnerId, RunnerName, ScaleSetId, SessionId,
 };
 pub use job::{Delivery, Job, JobEvent, JobNote, JobState, Labels, Repository, Signers};
+pub use known::{JobFilter, KnownJob};
 pub use pod::{Exit, PodFacts, PodStage, Snag};
 pub use reason::{Reason, Trouble};
 pub use repair::{Repair, RepairKind};
@@ -27,4 +31,4 @@ pub use scale_set::{
 };
 pub use scope::{GitHubUrl, Scope, ScopeKind};
 pub use secret::WebhookSecret;
-pub use snapshot::{Counts, Snapshot, Snapshots};
+pub use snapshot::{Counts, Snapshot, Snapshots, Terms, Views};

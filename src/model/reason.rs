@@ -4,31 +4,112 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Why a job waits or a pool is not ready. Conditions, events, metrics and commands all use these names.
+///
+/// Each variant's two paragraphs, its meaning and its fix, make the table in `docs/troubleshooting.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Reason {
+    /// The pool is taking jobs.
+    ///
+    /// Nothing to do.
     Ready,
+    /// A runner has the job.
+    ///
+    /// Nothing to do. `why` names the runner's pod.
     Running,
+    /// The job has ended.
+    ///
+    /// Nothing to do. If its runner died under it, `why` says how.
     Completed,
+    /// A runner is on its way for the job.
+    ///
+    /// Wait. To shorten the wait, raise `minRunners`, or keep the image on the nodes.
     RunnerStarting,
+    /// No pool that serves the job's repository has every label in its `runs-on`.
+    ///
+    /// Correct `runs-on`, or add the missing label to a pool's `labels`. `why` names the closest pool.
     NoMatchingPool,
+    /// The pool's runner group excludes the job's repository.
+    ///
+    /// Add the repository to the group, under the organisation's Settings, Actions, Runner groups. A public repository
+    /// also needs the group to allow public repositories.
     NoRepositoryAccess,
+    /// GitHub holds the job for an environment's protection rules or a concurrency group.
+    ///
+    /// Approve it on the run's page, or wait for the run ahead of it.
     AwaitingApproval,
+    /// A webhook reported the job, a runner is free, and GitHub has not handed it over.
+    ///
+    /// If it lasts, check the runner group's access to the repository and the workflow, any `group` in `runs-on`, and
+    /// GitHub's status page.
     NotAssigned,
+    /// The pool is at `maxRunners`, or will be once the jobs ahead have started.
+    ///
+    /// Wait for jobs to end, or raise `maxRunners`.
     PoolFull,
+    /// The pool is drained or deleted, and takes no new jobs.
+    ///
+    /// Run `startline drain --undo`, or apply the pool again.
     PoolDrained,
+    /// The pool's spec cannot be used.
+    ///
+    /// Correct the field that the message names.
     InvalidPool,
+    /// An older pool in this installation uses the same scale set.
+    ///
+    /// Delete one of them, or create the younger again with another name or `github.scaleSetName`.
     PoolConflict,
+    /// GitHub did not keep some of the scale set's labels, so jobs that ask for them wait.
+    ///
+    /// On GitHub Enterprise Server, ask an administrator to allow custom labels on scale sets. Until then, use the
+    /// pool's name alone in `runs-on`.
     LabelsDropped,
+    /// Another process holds the scale set's session. The pool takes over when it frees.
+    ///
+    /// After a crash, wait about 90 s. To run two installations at once, give each its own `--cluster`.
     Standby,
+    /// The API server refuses the pool's pods: a quota, an admission rule or a missing permission.
+    ///
+    /// The message quotes the refusal. Raise the quota or mend the template; the pool recovers by itself.
     PodRefused,
+    /// Runner pods wait for a node.
+    ///
+    /// The message quotes the scheduler. Add nodes, or ease the template's requests, node selector and tolerations.
     Unschedulable,
+    /// A node cannot pull one of the pod's images.
+    ///
+    /// Check the image's name and tag, the registry, and the template's `imagePullSecrets`.
     ImagePullFailed,
+    /// A volume for the runner's pod cannot be had.
+    ///
+    /// Check the claim's storage class and the namespace's storage quota, with `kubectl describe pvc`.
     VolumeUnavailable,
+    /// Runners stop, or never connect, before they take a job.
+    ///
+    /// Follow the next runner's log with `kubectl logs -f`, and mend the template or the image.
     RunnersFailing,
+    /// The job's runner died under it, and GitHub has not noticed yet.
+    ///
+    /// Cancel the job and run it again. If the runner was killed for memory, raise the template's limit.
+    RunnerLost,
+    /// GitHub no longer accepts the runner's version.
+    ///
+    /// Use a newer runner image.
     RunnerOutdated,
+    /// GitHub has told the credential to wait.
+    ///
+    /// Wait; Startline goes on by itself. If it recurs, give Startline a GitHub App of its own.
     RateLimited,
+    /// The credential is missing, invalid or lacks a permission.
+    ///
+    /// Mend the file or grant the permission that the message names. No restart is needed.
     CredentialsRejected,
+    /// GitHub does not answer, or answers with errors.
+    ///
+    /// See GitHub's status page, and check DNS, the firewall, `HTTPS_PROXY` and `--ca-file`. Startline keeps trying.
     GitHubUnreachable,
+    /// Startline does not know, and the message says what it tried.
+    ///
+    /// Give `why` the job's full URL. If the credential cannot see the job, grant it read access to Actions.
     #[serde(other)]
     Unknown,
 }
@@ -62,3 +143,36 @@ impl fmt::Display for Trouble {
 }
 
 impl std::error::Error for Trouble {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table() -> String {
+        let schema = schemars::schema_for!(Reason);
+        let rows = schema.get("oneOf").unwrap().as_array().unwrap().iter().map(|variant| {
+            let (name, words) = (variant["const"].as_str(), variant["description"].as_str());
+            let (name, words) = name.zip(words).expect("every reason needs a doc comment");
+            let (meaning, fix) = words.split_once("\n\n").expect("every reason needs a meaning and a fix");
+            format!("| `{name}` | {meaning} | {fix} |").replace('\n', " ") + "\n"
+        });
+        "| Reason | Meaning | Fix |\n| --- | --- | --- |\n".to_owned() + &rows.collect::<String>()
+    }
+
+    #[test]
+    fn the_troubleshooting_page_lists_every_reason_with_its_fix() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/troubleshooting.md");
+        let page = std::fs::read_to_string(path).unwrap();
+        let (written, _) = page.split_once("-->\n\n").unwrap();
+        let wanted = format!("{written}-->\n\n{}", table());
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            return std::fs::write(path, wanted).unwrap();
+        }
+        assert!(page == wanted, "docs/troubleshooting.md is stale; run `UPDATE_DOCS=1 cargo test --lib reason`");
+    }
+
+    #[test]
+    fn a_reason_from_a_newer_controller_reads_as_unknown() {
+        assert_eq!(serde_json::from_str::<Reason>("\"SolarFlare\"").unwrap(), Reason::Unknown);
+    }
+}

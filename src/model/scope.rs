@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Job, job::is_path_segment, text::plain};
+use super::{Job, Repository, job::is_path_segment, text::plain};
 
 /// A GitHub host and up to two path segments, in lower case.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,6 +67,15 @@ impl GitHubUrl {
         self.origin == other.origin && other.path.starts_with(&self.path)
     }
 
+    pub fn host(&self) -> &str {
+        self.origin.host_str().unwrap_or_default()
+    }
+
+    /// The address of a page on this host.
+    pub fn page(&self, path: &str) -> String {
+        format!("{}{path}", self.origin)
+    }
+
     /// The root of this host's REST API, with no trailing slash.
     pub fn rest_base(&self) -> String {
         let (scheme, authority) = (self.origin.scheme(), self.origin.authority());
@@ -124,13 +133,20 @@ impl Scope {
 
     /// Hosts are not compared: the credential whose secret signed the delivery settles the host.
     pub fn includes(&self, job: &Job) -> bool {
-        let repository = &job.repository;
+        match &self.kind {
+            ScopeKind::Enterprise(slug) => job.enterprise.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(slug)),
+            _ => self.may_include(&job.repository),
+        }
+    }
+
+    /// A repository's name does not say which enterprise it is in.
+    pub fn may_include(&self, repository: &Repository) -> bool {
         match &self.kind {
             ScopeKind::Organization(login) => repository.owner.eq_ignore_ascii_case(login),
             ScopeKind::Repository { owner, name } => {
                 repository.owner.eq_ignore_ascii_case(owner) && repository.name.eq_ignore_ascii_case(name)
             }
-            ScopeKind::Enterprise(slug) => job.enterprise.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(slug)),
+            ScopeKind::Enterprise(_) => true,
         }
     }
 }

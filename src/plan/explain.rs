@@ -1,5 +1,7 @@
 //! The pool's state in words and numbers. Every surface reads these, so none can disagree with another.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 
 use super::{
@@ -10,7 +12,7 @@ use super::{
 };
 use crate::{
     demand::Demand,
-    model::{Counts, PodStage, Reason, RunnerName, Snag, Trouble},
+    model::{Counts, Labels, PodStage, Reason, RunnerName, Snag, Trouble},
 };
 
 /// The runner's wrapper passes this code on when GitHub refuses its version.
@@ -28,6 +30,26 @@ impl Observed {
             }
         }
         counts
+    }
+
+    /// How many starting runners wait for a node, however briefly, and why the first does.
+    pub fn unscheduled(&self) -> Option<(usize, Trouble)> {
+        let available = self.runners.values().filter(|runner| runner.is_available());
+        let mut messages = available.filter_map(|runner| match runner.snag() {
+            Some((Snag::Unschedulable(message), _)) => Some(message),
+            _ => None,
+        });
+        let first = messages.next()?;
+        Some((1 + messages.count(), no_node(first)))
+    }
+
+    pub fn dropped_labels(&self) -> Labels {
+        self.dropped_labels.iter().collect()
+    }
+
+    /// Launches and starts that have failed in this process.
+    pub fn failures(&self) -> &BTreeMap<Reason, u64> {
+        &self.failures
     }
 }
 
@@ -97,7 +119,11 @@ pub(super) fn failed_start(name: &RunnerName, runner: &Runner, version: Option<&
     match &facts.stage {
         PodStage::Pending(Some(Snag::Image(message))) => Trouble::new(
             Reason::ImagePullFailed,
-            message,
+            // Not every runtime's message names the image.
+            match message.starts_with("container \"runner\"") && !message.contains(&*facts.image) {
+                true => format!("{message} (image {})", facts.image),
+                false => message.to_string(),
+            },
             "check the image's name and tag, the registry, and the template's imagePullSecrets",
         ),
         PodStage::Pending(Some(Snag::Unschedulable(message))) => no_node(message),

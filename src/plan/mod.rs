@@ -18,6 +18,7 @@ mod pods;
 mod progress;
 mod reckon;
 mod retire;
+mod roster;
 mod runner;
 mod settings;
 #[cfg(test)]
@@ -30,6 +31,7 @@ pub use backoff::Stage;
 pub use event::{Event, LaunchFailure, Outcome};
 pub use explain::trouble;
 pub use observed::Observed;
+pub use roster::Worker;
 pub use settings::{Mode, Settings};
 
 use crate::{demand::Demand, model::RunnerName};

@@ -13,8 +13,8 @@ use super::{
 use crate::{
     demand::{Level, Tally},
     model::{
-        Assignment, Batch, Change, Listing, PodFacts, PodStage, RecordId, Repair, RunnerName, ScaleSetId, SessionEvent,
-        Trouble, elapsed,
+        Assignment, Batch, Change, Listing, PodFacts, PodStage, Reason, RecordId, Repair, RunnerName, ScaleSetId,
+        SessionEvent, Trouble, elapsed,
     },
 };
 
@@ -50,6 +50,7 @@ pub struct Observed {
     /// Assignments that the board has yet to hear of.
     pub(super) assigned: Vec<Assignment>,
     pub(super) repairs: Vec<Repair>,
+    pub(super) failures: BTreeMap<Reason, u64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -97,6 +98,7 @@ impl Observed {
             early_deaths: Rounds::default(),
             assigned: Vec::new(),
             repairs: Vec::new(),
+            failures: BTreeMap::new(),
         }
     }
 
@@ -318,6 +320,7 @@ impl Observed {
     }
 
     pub(super) fn failed(&mut self, name: &RunnerName, stage: Stage, trouble: Trouble, now: Timestamp) {
+        *self.failures.entry(trouble.reason).or_default() += 1;
         let runner = self.runners.get(name);
         if runner.is_some_and(|runner| self.revision.as_ref().is_none_or(|revision| *revision == runner.revision)) {
             self.backoff = Some(Backoff::after_failure(self.backoff.take(), name, stage, trouble, now));

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use crate::{
     demand::{Board, BoardFull},
-    model::{Clock, Delivery, RecordId},
+    model::{Clock, Delivery, JobFilter, KnownJob, RecordId},
     webhook::{Signed, Sink, Unavailable},
 };
 
@@ -40,6 +40,10 @@ impl Jobs {
             }
         }
         result
+    }
+
+    pub fn known(&self, filter: JobFilter) -> Vec<KnownJob> {
+        self.lock().board.known(filter)
     }
 
     pub(super) fn join(&self, record: &RecordId) -> Arc<Notify> {

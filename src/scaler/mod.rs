@@ -9,6 +9,7 @@
 //! Every task belongs to [`Scaler::run`]. Dropping that future stops them all at once, as a crash would.
 
 mod debounce;
+mod events;
 mod execute;
 mod jobs;
 mod launch;
@@ -110,6 +111,7 @@ impl Scaler {
             () = supervisor::run(&self.0, stop) => {}
             _ = self.0.audits.run() => {}
             () = status::keep_written(&self.0) => {}
+            () = events::keep_told(&self.0) => {}
         }
     }
 }

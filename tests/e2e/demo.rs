@@ -12,7 +12,7 @@ const NOTHING_LEFT: &str = "left behind  0 pods, 0 Secrets, 0 registrations, 0 s
 
 fn demo(flags: &str) -> Command {
     let mut command = startline();
-    command.arg("demo").args(flags.split_whitespace());
+    command.args(["demo", "--console-listen=127.0.0.1:0"]).args(flags.split_whitespace());
     command
 }
 

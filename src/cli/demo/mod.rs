@@ -5,6 +5,7 @@
 //! faults ──▶   └───────────────────┴─────────────┴─▶ narrator, summary
 //! ```
 
+mod buttons;
 mod faults;
 mod narrator;
 mod overhear;
@@ -12,7 +13,11 @@ mod stage;
 mod summary;
 mod traffic;
 
-use std::{process::ExitCode, time::Duration};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    process::ExitCode,
+    time::Duration,
+};
 
 use anyhow::Context;
 use tokio::{
@@ -28,6 +33,7 @@ use self::{
     summary::Summary,
 };
 use super::signals::Signals;
+use crate::{console, model::Trouble, webhook::Listener};
 
 /// Longer than any repair takes. With no progress for this long, what is left is counted as a failure.
 const PATIENCE: Duration = Duration::from_mins(3);
@@ -47,6 +53,10 @@ pub(super) struct Args {
     /// Start with something broken; repeat for several
     #[arg(long, value_name = "FAULT", value_delimiter = ',')]
     fault: Vec<Fault>,
+
+    /// Where the dashboard is served [default: 127.0.0.1:8081, or any free port]
+    #[arg(long, value_name = "ADDR")]
+    console_listen: Option<SocketAddr>,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -54,7 +64,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (stage, ports) = Stage::build().await.context("cannot set up the demo on loopback")?;
     let (mut narrator, voice) = Narrator::new(&stage);
     overhear::everything(&stage, &voice);
-    narrator.introduce(!args.exit)?;
+    let console = console_port(&args)?;
+    narrator.introduce(console.local_addr(), !args.exit)?;
     let faults = Switchboard::new(&stage, voice.clone());
 
     let (wind_down, stop) = (CancellationToken::new(), CancellationToken::new());
@@ -70,8 +81,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Fault::ALL.into_iter().for_each(|fault| faults.set(fault, false));
         signals.next().await;
     };
+    let dashboard = console.serve(stage.console().router(Some(buttons::router(faults.clone()))), stop.clone());
     // Pinned out here, so that an abrupt end counts its jobs before dropping the node kills them.
-    let mut running = std::pin::pin!(async { tokio::join!(stage.run(ports, stop.clone()), play) });
+    let mut running = std::pin::pin!(async { tokio::join!(stage.run(ports, stop.clone()), dashboard, play) });
     tokio::select! {
         biased;
         () = interruptions => {}
@@ -82,6 +94,16 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let summary = Summary::count(&stage, args.jobs.filter(|_| args.exit));
     narrator.conclude(&summary)?;
     Ok(if summary.is_clean() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// A script's run leaves the usual port to whoever may want it.
+fn console_port(args: &Args) -> Result<Listener, Trouble> {
+    let loopback = |port| Listener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), None);
+    match args.console_listen {
+        Some(address) => Listener::bind(address, None),
+        None if args.exit => loopback(0),
+        None => loopback(console::USUAL_PORT).or_else(|_| loopback(0)),
+    }
 }
 
 /// Ends only under `--exit`, once the last job is queued.

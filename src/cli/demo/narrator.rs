@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     io::{self, IsTerminal, Write},
+    net::SocketAddr,
 };
 
 use clap::builder::styling::{AnsiColor, Style};
@@ -98,12 +99,13 @@ impl Narrator {
         (narrator, Voice(voice))
     }
 
-    pub fn introduce(&self, offer_keys: bool) -> io::Result<()> {
+    pub fn introduce(&self, console: SocketAddr, offer_keys: bool) -> io::Result<()> {
         let (mut out, bold) = (io::stdout().lock(), self.style(Tone::Notice));
         let pools = POOLS.map(|(name, most)| format!("{name} (up to {most} runners)")).join(" and ");
         writeln!(out, "{bold}Startline gives each GitHub Actions job a fresh runner pod.{bold:#}")?;
         writeln!(out, "This is the real controller, between a stand-in GitHub and an in-memory cluster.")?;
-        writeln!(out, "Nothing leaves this machine. The pools are {pools}.\n")?;
+        writeln!(out, "Nothing leaves this machine. The pools are {pools}.")?;
+        writeln!(out, "The dashboard is at {bold}http://{console}/{bold:#}\n")?;
         if offer_keys {
             writeln!(out, "Break something: type a letter and Enter. The same letter mends it.")?;
             for fault in Fault::ALL {

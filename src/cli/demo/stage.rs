@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     cli::controller::Controller,
     cluster,
+    console::Console,
     github::{Credentials, Transport},
     model::Clock,
     pool, replica,
@@ -95,6 +96,10 @@ impl Stage {
             _ = async { tokio::join!(receiving, self.controller.run(stop)) } => {}
             () = self.node.run() => {}
         }
+    }
+
+    pub fn console(&self) -> &Console {
+        self.controller.console()
     }
 
     pub fn is_ready(&self) -> bool {

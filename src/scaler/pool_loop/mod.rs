@@ -1,11 +1,12 @@
 //! One pool's loop: take in events, and on each pass plan, execute and publish. It never waits on a call.
 
+mod journal;
 mod pass;
 mod preflight;
 mod publish;
 mod terms;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::{Semaphore, mpsc, watch},
@@ -27,7 +28,7 @@ use super::{
 };
 use crate::{
     cluster::StoredRecord,
-    model::{PodFacts, PoolKey, RepairKind, Repository, SessionEvent},
+    model::{PodFacts, PoolKey, Repository, SessionEvent},
     plan::{Event, Observed},
     pool::Pool,
     repair::Ended,
@@ -72,7 +73,7 @@ struct PoolLoop {
     cluster_turns: Arc<Semaphore>,
     github_turns: Arc<Semaphore>,
     names: fastrand::Rng,
-    repairs: BTreeMap<RepairKind, u64>,
+    journal: journal::Journal,
     /// The deleted pool's scale set has been deleted, or left to whoever holds it.
     scale_set_settled: bool,
 }
@@ -95,7 +96,7 @@ pub(super) async fn run(context: Arc<Context>, stored: StoredRecord, pods: Vec<P
         cluster_turns: Arc::new(Semaphore::new(POOL_CALLS_AT_ONCE)),
         github_turns: Arc::new(Semaphore::new(POOL_CALLS_AT_ONCE)),
         names: fastrand::Rng::new(),
-        repairs: BTreeMap::new(),
+        journal: journal::Journal::default(),
         scale_set_settled: false,
     };
     pool.obey(orders);
@@ -182,6 +183,7 @@ impl PoolLoop {
                 if let Event::Session(SessionEvent::Opened { scale_set, session, .. }) = &event {
                     (record.scale_set_id, record.session_id) = (Some(*scale_set), Some(session.clone()));
                 }
+                self.journal.hear(&event, self.context.clock.now());
                 self.seen.observe(event, self.context.clock.now());
             }
             // The session's id stays in the record: its deletion may have failed, and a second one is harmless.

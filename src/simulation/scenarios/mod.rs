@@ -1,5 +1,6 @@
 //! One incident each, most of them reported by users of other autoscalers. Times are the defaults.
 
+mod console;
 mod counting;
 mod events;
 mod limits;

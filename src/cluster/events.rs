@@ -1,0 +1,74 @@
+//! Events on a RunnerPool, which `kubectl describe` shows.
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
+use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use serde_json::json;
+
+use super::{
+    Cluster,
+    call::{Error, call, found},
+};
+use crate::{
+    model::{PoolKey, text::plain},
+    pool,
+};
+
+/// The API server takes 1,024 bytes in the newer Events API, through which these are read too.
+const MESSAGE_LIMIT: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PoolEvent {
+    pub is_warning: bool,
+    pub reason: String,
+    pub message: String,
+    /// How often it has happened since `first`.
+    pub count: u64,
+    pub first: Timestamp,
+}
+
+impl Cluster {
+    /// Events with the same pool, reason and `first` are one object, whose count rises.
+    pub async fn write_event(&self, pool: &PoolKey, uid: &str, event: &PoolEvent, now: Timestamp) -> Result<(), Error> {
+        let api = self.api::<Event>(&pool.namespace);
+        let name = format!("{}.{}.{:x}", pool.name, event.reason.to_lowercase(), event.first.as_millisecond());
+        let count = i32::try_from(event.count).unwrap_or(i32::MAX);
+        let mut message = plain(&event.message, MESSAGE_LIMIT);
+        message.truncate(message.floor_char_boundary(MESSAGE_LIMIT));
+
+        if event.first != now {
+            let patch = Patch::Merge(json!({ "count": count, "message": message, "lastTimestamp": Time(now) }));
+            let params = PatchParams::default();
+            // The API server drops an Event after an hour.
+            if found(call(|| api.patch(&name, &params, &patch)).await)?.is_some() {
+                return Ok(());
+            }
+        }
+        let resource = pool::api_resource();
+        let object = Event {
+            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+            involved_object: ObjectReference {
+                api_version: Some(resource.api_version),
+                kind: Some(resource.kind),
+                namespace: Some(pool.namespace.to_string()),
+                name: Some(pool.name.to_string()),
+                uid: Some(uid.into()),
+                ..ObjectReference::default()
+            },
+            type_: Some(if event.is_warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(event.reason.clone()),
+            message: Some(message),
+            count: Some(count),
+            first_timestamp: Some(Time(event.first)),
+            last_timestamp: Some(Time(now)),
+            source: Some(EventSource { component: Some("startline".into()), host: None }),
+            reporting_component: Some("startline".into()),
+            ..Event::default()
+        };
+        let params = PostParams::default();
+        call(|| api.create(&params, &object)).await.map(drop)
+    }
+}

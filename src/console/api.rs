@@ -1,0 +1,89 @@
+//! The console port: the dashboard's files, and the JSON that it and the commands read.
+
+use axum::{
+    Json, Router,
+    extract::{Query, Request, State},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use http::{StatusCode, header};
+use serde::Deserialize;
+
+use super::{
+    Console, Question,
+    activity::{self, Filter},
+    guard::guard,
+};
+use crate::model::{Reason, Trouble};
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const FILES: &[(&str, &str, &str)] = &[
+    ("/", "text/html; charset=utf-8", include_str!("dashboard/index.html")),
+    ("/icon.svg", "image/svg+xml", include_str!("dashboard/icon.svg")),
+    ("/style.css", "text/css; charset=utf-8", include_str!("dashboard/style.css")),
+    ("/main.js", SCRIPT, include_str!("dashboard/main.js")),
+    ("/chart.js", SCRIPT, include_str!("dashboard/chart.js")),
+    ("/dom.js", SCRIPT, include_str!("dashboard/dom.js")),
+    ("/views.js", SCRIPT, include_str!("dashboard/views.js")),
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Asked {
+    job: String,
+}
+
+impl Console {
+    /// `faults` serves `/api/faults`, which lists the dashboard's buttons. Only the demo has any.
+    pub fn router(&self, faults: Option<Router>) -> Router {
+        let api = Router::new()
+            .route("/api/status", get(async |State(console): State<Self>| Json(activity::status(&console.survey()))))
+            .route("/api/why", get(why))
+            .route("/api/activity", get(activity))
+            .route("/api/history", get(history))
+            .route_layer(middleware::from_fn_with_state(self.clone(), only_with_knowledge))
+            .with_state(self.clone());
+        let faults = faults.unwrap_or_else(|| Router::new().route("/api/faults", get(async || Json([(); 0]))));
+        let files = FILES.iter().fold(Router::new(), |router, &(path, kind, body)| {
+            router.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], body)))
+        });
+        files.merge(api).merge(faults).layer(middleware::from_fn(guard))
+    }
+}
+
+/// A replica that knows of no pools must not say that there are none.
+async fn only_with_knowledge(State(console): State<Console>, request: Request, next: Next) -> Response {
+    let sources = &console.sources;
+    let trouble = if !(sources.leads)() {
+        Trouble::new(
+            Reason::Standby,
+            "this replica is not the leader, so it knows of no jobs",
+            "leave out --console, or run `startline dashboard`: both find the leader",
+        )
+    } else if !(sources.is_synced)() && sources.snapshots.all().is_empty() {
+        Trouble::new(
+            Reason::Unknown,
+            "the controller is still listing pools and pods",
+            "wait a few seconds, or read its log",
+        )
+    } else {
+        return next.run(request).await;
+    };
+    (StatusCode::SERVICE_UNAVAILABLE, Json(trouble)).into_response()
+}
+
+async fn why(State(console): State<Console>, Query(asked): Query<Asked>) -> Response {
+    match asked.job.parse::<Question>() {
+        Ok(question) => Json(console.why(&question).await).into_response(),
+        Err(trouble) => (StatusCode::BAD_REQUEST, Json(trouble)).into_response(),
+    }
+}
+
+async fn activity(State(console): State<Console>, Query(filter): Query<Filter>) -> Response {
+    Json(console.activity(&filter)).into_response()
+}
+
+async fn history(State(console): State<Console>, Query(filter): Query<Filter>) -> Response {
+    Json(console.history.samples(filter.pool.as_deref())).into_response()
+}

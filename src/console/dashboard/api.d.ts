@@ -1,0 +1,69 @@
+// The console's JSON, as `report.rs`, `activity.rs` and `history.rs` write it.
+
+export interface Verdict {
+  reason: string;
+  message: string;
+  fix: string;
+}
+
+export interface Counts {
+  waiting: number;
+  starting: number;
+  idle: number;
+  busy: number;
+}
+
+export interface Pool extends Verdict, Counts {
+  pool: string;
+  ready: boolean;
+  oldestWaitSeconds: number | null;
+  maxRunners: number | null;
+  labels: string[];
+  views: { webhooks: number; scaleSet: number; setAside: number; phantom: number };
+  expectsWebhooks: boolean;
+  lastPoll: string | null;
+}
+
+export interface Job {
+  id: number | null;
+  run: number | null;
+  repository: string | null;
+  workflow: string | null;
+  name: string | null;
+  labels: string[];
+  url: string | null;
+}
+
+export interface Page<T> {
+  total: number;
+  items: T[];
+}
+
+export interface Activity {
+  version: string;
+  time: string;
+  pools: Pool[];
+  jobs: Page<Verdict & { job: Job; pool: string | null; since: string }>;
+  runners: Page<{ name: string; pool: string; state: string; since: string; snag: string | null; job: Job | null }>;
+  repairs: Page<{ time: string; pool: string; kind: string; detail: string; runner: string | null; job: number | null }>;
+}
+
+export interface Explanation extends Verdict {
+  job?: Job | null;
+  pool?: string | null;
+  runner?: string | null;
+  firstReportedBy?: "webhook" | "scaleSet" | null;
+  timeline?: { time: string; event: string }[];
+  others?: { job: Job; reason: string }[];
+}
+
+export interface Sample extends Counts {
+  time: number;
+  oldestWaitSeconds: number;
+}
+
+export interface Fault {
+  name: string;
+  title: string;
+  active: boolean;
+}

@@ -1,0 +1,243 @@
+// Each part of the page, as a function of the console's JSON.
+
+/** @import { Activity, Explanation, Fault, Job, Page, Pool, Verdict } from "./api.js" */
+/** @import { Child } from "./dom.js" */
+import { clock, html, number, span, svg } from "./dom.js";
+
+const POOLS_SHOWN = 12;
+const TONES = {
+  good: ["Ready", "Running", "Completed"],
+  calm: ["RunnerStarting", "AwaitingApproval"],
+  warn: ["PoolFull", "PoolDrained", "Standby", "NotAssigned", "Unknown"],
+};
+
+/** @param {string} reason */
+const tone = (reason) => Object.entries(TONES).find(([, reasons]) => reasons.includes(reason))?.[0] ?? "bad";
+
+/** @param {string} reason */
+const badge = (reason) => html("span", { class: `badge ${tone(reason)}` }, reason);
+
+/** @param {string} text */
+const empty = (text) => html("p", { class: "empty" }, text);
+
+/** Capitalised, with commands set as code. @param {string} text */
+const sentence = (text) =>
+  text
+    .replace(/^[a-z]+ /, (word) => word.charAt(0).toUpperCase() + word.slice(1))
+    .split("`")
+    .map((part, index) => (index % 2 ? html("code", {}, part) : part));
+
+/** @type {(since: string, now: string) => string} */
+const age = (since, now) => span((Date.parse(now) - Date.parse(since)) / 1000);
+
+/** One line, cut short, with the whole on hover. @type {(text: string | null, kind?: string) => Element} */
+const clipped = (text, kind = "") => html("span", { class: `clip ${kind}`, title: text }, text);
+
+/** @type {(kind: string, headings: string[], rows: Element[]) => Element} */
+function table(kind, headings, rows) {
+  const head = html("tr", {}, ...headings.map((heading) => html("th", { scope: "col" }, heading)));
+  return html("table", { class: kind }, html("thead", {}, head), html("tbody", {}, ...rows));
+}
+
+/** @type {(key: string | null, ...cells: Child[][]) => Element} */
+const row = (key, ...cells) => html("tr", { "data-key": key }, ...cells.map((cell) => html("td", {}, ...cell)));
+
+/** A button that explains the job. @param {Job} job */
+function jobName(job) {
+  const name = job.name ?? (job.id ? `Job ${job.id}` : "A job that GitHub only counts");
+  const question = job.run ? job.url : job.id;
+  return question ? html("button", { class: "clip link", "data-ask": question, title: name }, name) : clipped(name);
+}
+
+/** @param {Page<unknown>} page */
+export const pageCount = ({ total, items }) =>
+  total > items.length ? `first ${number(items.length)} of ${number(total)}` : total > 0 && number(total);
+
+/** @param {Verdict} verdict */
+export const notice = ({ message, fix }) =>
+  html("p", { class: "notice" }, html("b", {}, ...sentence(message), ". "), ...sentence(fix), ".");
+
+/** @type {(all: Pool[], chosen: string) => Child} */
+export function summary(all, chosen) {
+  if (chosen) return html("button", { class: "link", "data-pool": chosen }, `Showing only ${chosen}. Show all`);
+  /** @param {"busy" | "waiting"} field */
+  const total = (field) => number(all.reduce((sum, pool) => sum + pool[field], 0));
+  const unready = all.filter((pool) => !pool.ready).length;
+  const health = unready ? `${unready} of ${all.length} not ready` : "all ready";
+  return all.length > 0 && `${health} · ${total("busy")} running · ${total("waiting")} waiting`;
+}
+
+/** @type {(all: Pool[], chosen: string, expanded: boolean) => Child[]} */
+export function pools(all, chosen, expanded) {
+  if (all.length === 0) {
+    return [html("div", { class: "panel" }, empty("No pools yet. Apply a RunnerPool, and it appears here."))];
+  }
+  const isCut = all.length > POOLS_SHOWN;
+  // Cards keep their places, unless one in trouble could be out of sight.
+  const ordered = isCut ? [...all].sort((a, b) => Number(a.ready) - Number(b.ready)) : all;
+  const cards = ordered.slice(0, expanded ? undefined : POOLS_SHOWN).map((pool) => card(pool, pool.pool === chosen));
+  const more = expanded ? "Show fewer" : `Show all ${number(all.length)} pools`;
+  return [html("ul", { class: "cards" }, ...cards), isCut && html("button", { class: "link more", "data-expand": 1 }, more)];
+}
+
+/** @type {(pool: Pool, isChosen: boolean) => Element} */
+function card(pool, isChosen) {
+  /** @type {(value: string, name: string, kind?: string) => Element} */
+  const figure = (value, name, kind) =>
+    html("div", {}, html("dt", { class: kind && `dot ${kind}` }, name), html("dd", { class: value === "0" && "zero" }, value));
+  const live = pool.busy + pool.idle + pool.starting;
+  const needsWords = ["warn", "bad"].includes(tone(pool.reason));
+  return html(
+    "li",
+    { class: `panel card ${tone(pool.reason)}`, "data-key": pool.pool },
+    html(
+      "div",
+      { class: "title" },
+      html("button", { class: "clip", "data-pool": pool.pool, "aria-pressed": String(isChosen) }, pool.pool),
+      badge(pool.reason),
+    ),
+    html(
+      "dl",
+      {},
+      figure(number(pool.waiting), "waiting", "waiting"),
+      figure(number(pool.starting), "starting", "starting"),
+      figure(number(pool.idle), "idle", "idle"),
+      figure(number(pool.busy), "busy", "busy"),
+    ),
+    meter(pool, Math.max(pool.maxRunners ?? 0, live, 1)),
+    html(
+      "p",
+      { class: "foot" },
+      html("span", {}, pool.maxRunners !== null && `${number(live)} of ${number(pool.maxRunners)} runners`),
+      html("span", {}, pool.oldestWaitSeconds !== null && `oldest wait ${span(pool.oldestWaitSeconds)}`),
+    ),
+    needsWords && html("p", { class: "words", title: pool.message }, ...sentence(pool.message)),
+    needsWords && html("p", { class: "words faint", title: pool.fix }, ...sentence(pool.fix)),
+  );
+}
+
+/** @type {(pool: Pool, whole: number) => Element} */
+function meter({ busy, idle, starting }, whole) {
+  /** @type {(kind: string, x: number, width: number) => Element} */
+  const bar = (kind, x, width) => svg("rect", { class: kind, x, width, height: 1 });
+  return svg(
+    "svg",
+    { class: "meter", viewBox: `0 0 ${whole} 1`, preserveAspectRatio: "none", "aria-hidden": "true" },
+    bar("busy", 0, busy),
+    bar("idle", busy, idle),
+    bar("starting", busy + idle, starting),
+  );
+}
+
+/** @type {(all: Pool[], now: string) => Element} */
+export function twoViews(all, now) {
+  if (all.length === 0) return empty("Webhooks and each pool's scale set are checked against each other.");
+  /** @type {(believed: number, doubted: number) => Child[]} */
+  const view = (believed, doubted) => [
+    html("span", { class: believed === 0 && "zero" }, number(believed)),
+    doubted > 0 && html("small", { class: "doubt" }, `+${number(doubted)} set aside`),
+  ];
+  const rows = all.map(({ pool, views, expectsWebhooks, lastPoll }) =>
+    row(
+      pool,
+      [clipped(pool)],
+      expectsWebhooks ? view(views.webhooks, views.setAside) : [html("span", { class: "zero" }, "off")],
+      view(views.scaleSet, views.phantom),
+      [html("span", { class: "faint" }, lastPoll ? `${age(lastPoll, now)} ago` : "never")],
+    ),
+  );
+  return table("views", ["Pool", "Webhooks", "Scale set", "Polled"], rows);
+}
+
+/** @type {(activity: Activity, isFiltered: boolean) => Element} */
+export function jobs({ jobs, time }, isFiltered) {
+  if (jobs.total === 0) return empty(isFiltered ? "No waiting job matches." : "No job is waiting.");
+  const rows = jobs.items.map(({ job, pool, since, reason, message }) =>
+    row(
+      `${job.id ?? since}`,
+      [jobName(job), clipped(job.repository, "faint")],
+      [clipped(pool ?? "none", pool ? "" : "zero")],
+      [age(since, time)],
+      [badge(reason)],
+      [html("span", { class: "words faint", title: message }, ...sentence(message))],
+    ),
+  );
+  return table("jobs", ["Job", "Pool", "Waited", "Reason", "Evidence"], rows);
+}
+
+/** @type {(activity: Activity, isFiltered: boolean) => Element} */
+export function runners({ runners, time }, isFiltered) {
+  if (runners.total === 0) return empty(isFiltered ? "No runner matches." : "No runners. They start when jobs come.");
+  const rows = runners.items.map(({ name, state, since, snag, job }) =>
+    row(
+      name,
+      [clipped(name, "mono")],
+      [html("span", { class: `dot ${state}` }, state)],
+      [age(since, time)],
+      job?.name ? [jobName(job)] : [clipped(snag, "faint")],
+    ),
+  );
+  return table("runners", ["Runner", "State", "For", "Job"], rows);
+}
+
+/** @param {Activity} activity */
+export function repairs({ repairs, time: now }) {
+  if (repairs.total === 0) return empty("Nothing has needed repair.");
+  const items = repairs.items.map(({ time, pool, kind, detail, runner, job }) =>
+    html(
+      "li",
+      { "data-key": `${time} ${kind} ${runner} ${job}` },
+      html(
+        "p",
+        { class: "title" },
+        html("b", {}, kind),
+        clipped(runner ?? (job ? `${pool}, job ${job}` : pool), "faint"),
+        html("time", {}, `${age(time, now)} ago`),
+      ),
+      html("p", { class: "words faint", title: detail }, ...sentence(detail)),
+    ),
+  );
+  return html("ul", { class: "repairs" }, ...items);
+}
+
+/** @param {Explanation} explanation */
+export function answer({ reason, message, fix, job, pool, runner, firstReportedBy, timeline = [], others = [] }) {
+  const title = job && [job.name, job.repository].filter(Boolean).join(" in ");
+  const link = job?.url && /^https?:\/\//.test(job.url) && html("a", { href: job.url, rel: "noreferrer" }, title);
+  /** @type {[string, Child][]} */
+  const facts = [
+    ["Job", link || title],
+    ["Labels", job?.labels.join(", ")],
+    ["Pool", pool],
+    ["Runner", runner],
+    ["First seen by", firstReportedBy && { webhook: "a webhook", scaleSet: "the scale set" }[firstReportedBy]],
+  ];
+  const given = facts.filter(([, value]) => value);
+  const moments = timeline.map(({ time, event }) => html("li", {}, html("time", {}, clock(time)), ...sentence(event)));
+  const siblings = others.map((other) => html("li", {}, jobName(other.job), badge(other.reason)));
+  return html(
+    "section",
+    { class: `panel answer ${tone(reason)}`, "aria-label": "Answer" },
+    html(
+      "div",
+      {},
+      badge(reason),
+      html("p", { class: "message" }, ...sentence(message)),
+      html("p", { class: "faint" }, ...sentence(fix)),
+    ),
+    given.length > 0 &&
+      html("dl", {}, ...given.flatMap(([name, value]) => [html("dt", {}, name), html("dd", { class: "clip" }, value)])),
+    moments.length > 0 && html("ol", { "aria-label": "Timeline" }, ...moments),
+    siblings.length > 0 && html("ul", { "aria-label": "The run's other jobs" }, ...siblings),
+    html("button", { class: "close", "data-close": 1, "aria-label": "Close the answer" }, "×"),
+  );
+}
+
+/** @param {Fault[]} all */
+export function faults(all) {
+  const buttons = all.map(({ name, title, active }) =>
+    html("button", { "data-fault": name, "aria-pressed": String(active) }, ...sentence(title)),
+  );
+  const intro = html("p", {}, html("b", {}, "Demo. "), "Break something, and watch the repair:");
+  return all.length > 0 && html("section", { class: "faults", "aria-label": "Faults" }, intro, ...buttons);
+}

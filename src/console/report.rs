@@ -1,0 +1,91 @@
+//! What `status` and `why` print with `-o json`. Fields may be added, and none is renamed.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Counts, JobId, Labels, Reason, RunId, RunnerName, Trouble, Views};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub time: Timestamp,
+    pub pools: Vec<PoolStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolStatus {
+    /// As metrics call it: its name, or `NAMESPACE/NAME` where several namespaces are watched.
+    pub pool: String,
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+    pub ready: bool,
+    /// Why it is not ready, or else why its oldest job waits, or else `Ready`.
+    #[serde(flatten)]
+    pub verdict: Trouble,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub oldest_wait_seconds: Option<u64>,
+    pub min_runners: Option<usize>,
+    pub max_runners: Option<usize>,
+    pub labels: Labels,
+    pub views: Views,
+    pub expects_webhooks: bool,
+    pub last_poll: Option<Timestamp>,
+}
+
+/// A job, as far as the views have described it. The scale set knows no id.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobCard {
+    pub id: Option<JobId>,
+    pub run: Option<RunId>,
+    pub repository: Option<String>,
+    pub workflow: Option<Arc<str>>,
+    pub name: Option<Arc<str>>,
+    pub labels: Labels,
+    pub url: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    #[serde(flatten)]
+    pub verdict: Trouble,
+    pub job: Option<JobCard>,
+    pub pool: Option<String>,
+    pub runner: Option<RunnerName>,
+    /// Jobs that will get one of the pool's runners first.
+    pub ahead: Option<usize>,
+    pub first_reported_by: Option<View>,
+    pub timeline: Vec<Moment>,
+    /// When a run was asked about: its other jobs.
+    pub others: Vec<Sibling>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum View {
+    Webhook,
+    ScaleSet,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Moment {
+    pub time: Timestamp,
+    pub event: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sibling {
+    pub job: JobCard,
+    pub reason: Reason,
+}
+
+impl From<Trouble> for Explanation {
+    fn from(verdict: Trouble) -> Self {
+        let (timeline, others) = Default::default();
+        Self { verdict, job: None, pool: None, runner: None, ahead: None, first_reported_by: None, timeline, others }
+    }
+}

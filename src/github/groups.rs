@@ -1,0 +1,29 @@
+//! Asking the REST API whether a runner group admits a repository.
+
+use http::Method;
+
+use super::{Error, ScopeClient, budget::Priority, json::Object};
+use crate::model::{Repository, ScopeKind};
+
+const ACCESS_CHECK: Priority = Priority::Repair { burst: 60 };
+
+impl ScopeClient {
+    /// `None` where GitHub does not say: only an organisation lists its groups by repository.
+    pub async fn group_admits(&self, group: &str, repository: &Repository) -> Result<Option<bool>, Error> {
+        let ScopeKind::Organization(login) = self.scope().kind() else { return Ok(None) };
+        let name = &repository.name;
+        let path = format!("orgs/{login}/actions/runner-groups?per_page=100&visible_to_repository={name}");
+        let call = self.state.rest_call("list the runner groups", Method::GET, &path)?.priority(ACCESS_CHECK);
+        self.state.send_rest(&call).await?.read(|body| {
+            let groups: Vec<Object> = body.get("runner_groups")?;
+            let is_wanted = |listed: &Object| {
+                // The default group can be renamed.
+                (group.eq_ignore_ascii_case("default") && listed.get("default") == Some(true))
+                    || listed.string("name").is_some_and(|name| name.to_lowercase() == group.to_lowercase())
+            };
+            let is_whole = body.get::<usize>("total_count").is_some_and(|total| total <= groups.len());
+            let admits = groups.iter().any(is_wanted);
+            Some((admits || is_whole).then_some(admits))
+        })
+    }
+}

@@ -1,0 +1,96 @@
+//! Where `why` finds a job: in either view, at GitHub, or in what it remembers.
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn without_webhooks_github_is_asked_and_the_scale_set_tells_the_rest() {
+    let world = World::with_pool(json!({"maxRunners": 1})).await;
+    world.github.switch(|github| github.webhooks = false);
+    world.node.set_fate(PodFate { start_delay: secs(20), ..PodFate::default() });
+    let [first, second] = ["build", "test"].map(|name| world.github.queue(world.job().named(name).in_run(7).held()));
+    let unmatched = world.github.queue(Job::new("acme/web", &["arm64"]));
+
+    all_say(&world, first, Reason::RunnerStarting, secs(5)).await;
+    assert_eq!(json!(why(&world, first).await.first_reported_by), "scaleSet");
+    assert_eq!(why(&world, second).await.verdict.reason, Reason::PoolFull);
+    assert_eq!(why(&world, unmatched).await.verdict.reason, Reason::NoMatchingPool);
+    assert_eq!(ask(&world, &second.to_string()).await.verdict.reason, Reason::PoolFull);
+
+    let running = until_why(&world, first, Reason::Running, mins(1)).await;
+    assert_eq!(running.pool.as_deref(), Some("linux"));
+
+    world.github.inject(Fault::on(Operation::ListRunJobs, Effect::Status(403)));
+    assert_eq!(ask(&world, &run_url(&world, first)).await.verdict.reason, Reason::Running);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_is_explained_by_its_job_that_waits() {
+    let world = World::with_pool(json!({})).await;
+    let done = world.github.queue(world.job().named("lint").in_run(7));
+    world.github.queue(world.job().named("build").in_run(7).held());
+    world.github.queue(Job::new("acme/web", &["arm64"]).named("package").in_run(7));
+    world.advance(secs(10)).await;
+    for question in [run_url(&world, done), "7".into()] {
+        let answer = ask(&world, &question).await;
+        assert_eq!((answer.verdict.reason, answer.job.unwrap().name), (Reason::NoMatchingPool, Some("package".into())));
+        assert_eq!(
+            answer.others.iter().map(|other| other.reason).collect::<Vec<_>>(),
+            [Reason::Running, Reason::Completed]
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_whose_ending_was_lost_is_not_said_to_wait() {
+    let world = World::with_pool(json!({})).await;
+    let job = world.github.queue(Job::new("acme/web", &["arm64"]));
+    world.advance(mins(1)).await;
+    world.github.switch(|github| github.webhooks = false);
+    world.github.cancel(job);
+    assert_says(&why(&world, job).await.verdict.message, &["ended (cancelled)"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn how_a_runner_died_is_kept_against_its_job() {
+    for (mishap, words, webhooks) in [
+        (Mishap::OomKill, "OOMKilled", true),
+        (Mishap::OomKill, "OOMKilled", false),
+        (Mishap::NodeLoss, "node stopped reporting", true),
+    ] {
+        let world = World::with_pool(json!({})).await;
+        world.github.switch(|github| github.webhooks = webhooks);
+        world.node.set_fate(Outcome::Interrupted(secs(30), mishap));
+        let job = world.github.queue(world.job().held());
+        assert_says(&until_why(&world, job, Reason::RunnerLost, mins(8)).await.verdict.message, &[words]);
+        assert_eq!(metric(&world, r#"jobs_lost_total{pool="linux"}"#).await, Some(1.0));
+
+        world.advance(mins(12)).await;
+        let later = why(&world, job).await.verdict;
+        assert_eq!(later.reason, Reason::Completed);
+        assert_says(&later.message, &[words]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_fails_by_itself_blames_no_runner() {
+    let world = World::with_pool(json!({})).await;
+    let job = world.github.queue(world.job().failing());
+    world.advance(mins(2)).await;
+    assert!(why(&world, job).await.verdict.message.starts_with("the job ended (failure) on the runner"));
+    assert_eq!(metric(&world, r#"jobs_lost_total{pool="linux"}"#).await, Some(0.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn other_runners_jobs_are_forgotten_before_ours() {
+    let world = World::with_pool(json!({})).await;
+    let ours = world.github.queue(world.job());
+    world.settle(&[ours]).await;
+    let labels: Vec<_> = (0..100).map(|index| format!("{index:0>250}")).collect();
+    for id in 1_000_000..1_000_700 {
+        world.deliver("completed", json!({"id": id, "labels": labels, "runner_name": "GitHub Actions 2"})).await;
+    }
+    world.github.inject(Fault::on(Operation::GetJob, Effect::Status(404)));
+    assert_eq!(ask(&world, &ours.to_string()).await.verdict.reason, Reason::Completed);
+    assert_eq!(ask(&world, "1000000").await.verdict.reason, Reason::Unknown);
+    assert_eq!(ask(&world, "1000699").await.verdict.reason, Reason::Completed);
+}
