@@ -1,0 +1,105 @@
+// Uses the dashboard as a person would. `tests/e2e/console/browser.rs` runs it, and acts on each line that it prints.
+
+const assert = require("node:assert/strict");
+const { existsSync } = require("node:fs");
+const path = require("node:path");
+const { chromium } = require("playwright-core");
+
+/** @typedef {import("playwright-core").Page} Page */
+
+/** @type {Record<string, (page: Page, errors: string[]) => Promise<void>>} */
+const scenarios = {
+  async live(page, errors) {
+    await page.getByText("No job is waiting.").waitFor();
+    await page.getByRole("button", { name: "linux" }).waitFor();
+    assert.equal(await page.getByRole("region", { name: "Faults" }).count(), 0, "only the demo has faults");
+    console.log("awaits jobs");
+
+    const waiting = page.locator("#jobs tr", { hasText: "PoolFull" });
+    await waiting.getByText("<img src=x onerror=alert(1)>").waitFor();
+    await page.locator("#runners tr", { hasText: "busy" }).getByText("compile").waitFor();
+    assert.ok((await waiting.innerText()).length < 500, "a long name is cut");
+    assert.equal(await page.locator("main img").count(), 0, "a name is not markup");
+
+    // By keyboard alone. Focus must outlast the updates.
+    const job = waiting.getByRole("button");
+    await job.focus();
+    await page.waitForResponse(/api\/activity/);
+    await page.waitForResponse(/api\/activity/);
+    await page.keyboard.press("Enter");
+    const answer = page.getByRole("region", { name: "Answer" });
+    await answer.getByText("is full, with 1 busy").waitFor();
+    const url = (await answer.getByRole("link").getAttribute("href")) ?? "";
+    await page.keyboard.press("Escape");
+    await answer.waitFor({ state: "detached" });
+
+    await ask(page, url);
+    await answer.getByText("maxRunners 1").waitFor();
+    await page.locator("#chart svg").waitFor();
+    await page.locator("#chart").press("ArrowLeft");
+    await page.locator("#legend b").first().waitFor();
+
+    const background = () => page.evaluate("getComputedStyle(document.documentElement).backgroundColor");
+    const light = await background();
+    await page.emulateMedia({ colorScheme: "dark" });
+    assert.notEqual(await background(), light, "there is a dark theme");
+    for (const width of [1280, 760, 340]) {
+      await page.setViewportSize({ width, height: 800 });
+      assert.equal(await page.evaluate("document.documentElement.scrollWidth"), width, "nothing overflows");
+    }
+    await page.getByRole("searchbox").fill("no such job");
+    await page.getByText("No runner matches.").waitFor();
+    assert.deepEqual(errors, []);
+
+    // From here on the browser logs the refusals that it gets.
+    await ask(page, "https://github.com/acme/shop/pull/7");
+    await answer.getByText("is not the URL of a job").waitFor();
+    console.log("awaits the controller's end");
+    await page.getByRole("alert").getByText("The controller does not answer").waitFor();
+  },
+
+  async demo(page, errors) {
+    await page.getByRole("button", { name: "runner crashes", pressed: false }).click();
+    await page.locator("#repairs").getByText("exited with code 1").first().waitFor();
+    await page.getByRole("button", { name: "runner crashes", pressed: true }).click();
+    await page.getByRole("button", { name: "runner crashes", pressed: false }).waitFor();
+    assert.deepEqual(errors, []);
+  },
+};
+
+/** @type {(page: Page, question: string) => Promise<void>} */
+async function ask(page, question) {
+  await page.getByRole("textbox", { name: "A job's URL" }).fill(question);
+  await page.keyboard.press("Enter");
+}
+
+function findChromium() {
+  const folders = (process.env.PATH ?? "").split(path.delimiter);
+  const names = ["chromium", "chromium-browser", "google-chrome"];
+  const found = names.flatMap((name) => folders.map((folder) => path.join(folder, name))).find(existsSync);
+  return process.env.CHROMIUM ?? found ?? assert.fail("Chromium is not on PATH; install it, or set CHROMIUM to its path");
+}
+
+/** @type {(scenario: string, url: string) => Promise<void>} */
+async function main(scenario, url) {
+  const quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"];
+  const loopbackOnly = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
+  const args = ["--disable-gpu", "--no-first-run", ...quiet, ...loopbackOnly];
+  const browser = await chromium.launch({ executablePath: findChromium(), args });
+  try {
+    const page = await browser.newPage();
+    page.setDefaultTimeout(60_000);
+    /** @type {string[]} */
+    const errors = [];
+    page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
+    page.on("pageerror", (error) => errors.push(error.message));
+    page.on("request", (request) => request.url().startsWith(url) || errors.push(`fetched ${request.url()}`));
+    await page.goto(url);
+    page.on("load", () => errors.push("the page reloaded"));
+    await scenarios[scenario](page, errors);
+  } finally {
+    await browser.close();
+  }
+}
+
+main(process.argv[2], process.argv[3]);
