@@ -48,7 +48,7 @@ pub enum Outcome {
     Exits(i32),
     /// The first ordinary init container exits with this code.
     InitContainerFails(i32),
-    /// The first native sidecar is in `CrashLoopBackOff`, so the runner never starts.
+    /// The first native sidecar keeps crashing, so the runner never starts.
     SidecarCrashes,
     /// `ErrImagePull`, then `ImagePullBackOff` for good.
     ImagePullFails,

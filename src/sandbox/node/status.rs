@@ -65,14 +65,21 @@ impl Report<'_> {
         }
         let unready = match self.phase() {
             "Succeeded" => Some("PodCompleted"),
-            "Failed" => Some("PodFailed"),
+            // A pod that is deleted before its runner starts keeps the conditions that it had.
+            "Failed" if matches!(self.stage, Stage::Exited(..) | Stage::InitFailed(_)) => Some("PodFailed"),
             _ => (*self.stage != Stage::Running).then_some("ContainersNotReady"),
         };
+        let initialization = match self.phase() {
+            _ if !initialized => Some("ContainersNotInitialized"),
+            "Succeeded" => Some("PodCompleted"),
+            _ => None,
+        };
+        let initialization = condition("Initialized", initialized, initialization, self.now);
         let condition = |kind, unmet: Option<&str>| condition(kind, unmet.is_none(), unmet, self.now);
         json!({
             "phase": self.phase(),
             "conditions": [
-                condition("Initialized", (!initialized).then_some("ContainersNotInitialized")),
+                initialization,
                 condition("Ready", unready),
                 condition("ContainersReady", unready),
             ],
@@ -124,9 +131,8 @@ impl Report<'_> {
                 _ if culprit != Some(place) => waiting("PodInitializing", None),
                 Stage::InitFailed(code) => self.terminated("Error", *code),
                 _ => {
-                    let message = format!("back-off 10s restarting failed container={name}");
-                    let mut status = container_status(name, image, waiting("CrashLoopBackOff", Some(&message)));
-                    status["lastState"] = self.terminated("Error", 1);
+                    // Kubernetes 1.34 shows no `CrashLoopBackOff` for a sidecar that has never started up.
+                    let mut status = container_status(name, image, self.terminated("Error", 1));
                     status["restartCount"] = 1.into();
                     return status;
                 }

@@ -69,12 +69,12 @@ async fn each_fate_is_reported_as_a_kubelet_would(world: World<'_>) {
     let struck = |mishap| Outcome::Interrupted(Duration::from_millis(10), mishap);
     let (waiting, ended) = (format!("{RUNNER}/waiting/reason"), format!("{RUNNER}/terminated/reason"));
     let (code, init) = (format!("{RUNNER}/terminated/exitCode"), "/status/initContainerStatuses/0/state");
-    let (init_code, init_waiting) = (format!("{init}/terminated/exitCode"), format!("{init}/waiting/reason"));
+    let init_code = format!("{init}/terminated/exitCode");
     let reason = "/status/reason".to_owned();
     let cases = [
         (Outcome::Exits(2), "Failed", json!({&code: 2})),
         (Outcome::InitContainerFails(3), "Failed", json!({&init_code: 3, &waiting: "PodInitializing"})),
-        (Outcome::SidecarCrashes, "Pending", json!({&init_waiting: "CrashLoopBackOff", &waiting: "PodInitializing"})),
+        (Outcome::SidecarCrashes, "Pending", json!({&init_code: 1, &waiting: "PodInitializing"})),
         (Outcome::ImagePullFails, "Pending", json!({&waiting: "ErrImagePull"})),
         (Outcome::ImageNeverPull, "Pending", json!({&waiting: "ErrImageNeverPull"})),
         (Outcome::InvalidImageName, "Pending", json!({&waiting: "InvalidImageName"})),
