@@ -1,15 +1,22 @@
 #!/bin/sh
 # Plays a runner in a container that has only busybox. SANDBOX_URL is the stand-in's address.
-# With SANDBOX_JOB set, that command is the job; otherwise the stand-in decides when the job ends.
+# With SANDBOX_JOB set, that command is the job; the stand-in may also end the job itself.
+#
+# Like the real image it exits 0 whatever became of the job or the registration, and 143 when it is told to stop.
+
+# The job must not inherit it.
+configuration=$ACTIONS_RUNNER_INPUT_JITCONFIG
+unset ACTIONS_RUNNER_INPUT_JITCONFIG
 
 # Debian's busybox crashes on wget's own timeout option.
 ask() {
-    timeout 5 wget -q -O - --post-data "$ACTIONS_RUNNER_INPUT_JITCONFIG" "$SANDBOX_URL/_sandbox/runner/$1"
+    timeout 10 wget -q -O - --post-data "$configuration" "$SANDBOX_URL/_sandbox/runner/$1"
 }
 
-trap 'ask stop; exit 143' TERM INT
+trap 'ask stop >/dev/null; exit 143' TERM INT
 
 step=connect
+job=
 while :; do
     answer=$(ask "$step")
     case $answer in
@@ -19,14 +26,10 @@ while :; do
             step=heartbeat
             ;;
     esac
-    if [ "$answer" = busy ] && [ -n "${SANDBOX_JOB:-}" ]; then
+    if [ "$answer" = busy ] && [ -n "${SANDBOX_JOB:-}" ] && [ -z "$job" ]; then
         sh -c "$SANDBOX_JOB" &
-        while kill -0 $! 2>/dev/null; do
-            ask heartbeat >/dev/null
-            sleep 1
-        done
-        step=finish
-    else
-        sleep 1
+        job=$!
     fi
+    sleep 1
+    [ -z "$job" ] || kill -0 "$job" 2>/dev/null || step=finish
 done
