@@ -1,0 +1,191 @@
+#!/usr/bin/env bash
+# The first process in the node's namespaces. It starts the cluster, which ends when this does.
+set -euo pipefail
+
+parts=${BASH_SOURCE[0]%/*}
+debian=$STARTLINE_TEST_NODE_TOOLS
+address=10.77.0.1
+pod_range=10.77.0.0/24
+service_range=10.96.0.0/16
+declare -A programs
+
+start() { # PROGRAM ARGUMENT...
+  "$@" </dev/null &>"${1##*/}.log" &
+  programs[${1##*/}]=$!
+}
+
+give_up() { # WHY PROGRAM
+  printf 'error: %s. The last output of %s:\n' "$1" "$2" >&2
+  tail -n 30 "$2.log" >&2
+  exit 1
+}
+
+await() { # PROGRAM CONDITION...
+  local program deadline=$((SECONDS + 240))
+  until "${@:2}" </dev/null &>/dev/null; do
+    for program in "${!programs[@]}"; do
+      kill -0 "${programs[$program]}" 2>/dev/null || give_up "$program has ended" "$program"
+    done
+    ((SECONDS < deadline)) || give_up "'${*:2}' never succeeded" "$1"
+    sleep 0.3
+  done
+}
+
+mount_cgroups() {
+  local controllers name
+  if [[ $(</proc/self/cgroup) == 0::/ ]]; then
+    # Version 2, which is untested. A cgroup hands controllers down only once it holds no process.
+    mount -t cgroup2 none /sys/fs/cgroup
+    mkdir /sys/fs/cgroup/init
+    read -ra controllers </sys/fs/cgroup/cgroup.controllers
+    echo 1 >/sys/fs/cgroup/init/cgroup.procs
+    echo "${controllers[*]/#/+}" >/sys/fs/cgroup/cgroup.subtree_control
+    return
+  fi
+  mount -t tmpfs tmpfs /sys/fs/cgroup
+  while IFS=: read -r _ controllers _; do
+    name=${controllers#name=}
+    mkdir "/sys/fs/cgroup/${name:=unified}"
+    case $controllers in
+      "") mount -t cgroup2 none "/sys/fs/cgroup/$name" ;;
+      name=*) mount -t cgroup -o "none,$controllers" none "/sys/fs/cgroup/$name" ;;
+      *) mount -t cgroup -o "$controllers" none "/sys/fs/cgroup/$name" ;;
+    esac
+  done </proc/self/cgroup
+}
+
+isolate() {
+  local setting file
+  mkdir bin cni lib log sysctl tmp
+  echo real-node >/proc/sys/kernel/hostname
+  # First and unrecorded, because `mount` keeps its records there.
+  mount --no-mtab -t tmpfs tmpfs /run
+  mount -t sysfs sysfs /sys
+  mount_cgroups
+  mount --bind lib /var/lib
+  mount --bind log /var/log
+  # The kubelet insists on these, and they hold for the whole host. So it is shown files that have what it wants.
+  for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+    kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+    file=${setting%=*}
+    echo "${setting#*=}" >"sysctl/${file##*/}"
+    mount --bind "sysctl/${file##*/}" "/proc/sys/$file"
+  done
+  # `unshare` has made every mount private, so this shares them with containers and not with the host.
+  mount --make-rshared /
+
+  ip link set lo up
+  # Without an address of its own a bridge takes a port's, and changes it as pods come and go.
+  ip link add cni0 address 02:00:0a:4d:00:01 type bridge
+  ip address add "$address/24" dev cni0
+  ip link set cni0 up
+  ip route add "$service_range" dev cni0
+  for file in ip{,6}tables{,-save,-restore}; do
+    ln -s "$debian/usr/sbin/xtables-nft-multi" "bin/$file"
+  done
+}
+
+start_control_plane() {
+  local etcd=http://127.0.0.1:2379
+  openssl ecparam -name prime256v1 -genkey -noout -out accounts.key
+  openssl rand -hex 24 >token
+  echo "$(<token),admin,admin,system:masters" >tokens.csv
+  cat >admin.conf <<END
+apiVersion: v1
+kind: Config
+current-context: node
+clusters: [{name: node, cluster: {server: "https://$address:6443", certificate-authority: "$PWD/ca.crt"}}]
+users: [{name: admin, user: {token: "$(<token)"}}]
+contexts: [{name: node, context: {cluster: node, user: admin}}]
+END
+  chmod 600 admin.conf
+  # The API server makes itself an authority and a certificate, and writes both to one file.
+  ln -s apiserver.crt ca.crt
+
+  start etcd --data-dir=etcd --logger=zap --listen-client-urls="$etcd" --advertise-client-urls="$etcd" \
+    --heartbeat-interval=20 --election-timeout=200
+  await etcd grep -q 'serving client traffic' etcd.log
+  start kube-apiserver --etcd-servers="$etcd" --bind-address="$address" --advertise-address="$address" --cert-dir=. \
+    --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged=true \
+    --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range="$service_range" \
+    --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
+    --kubelet-preferred-address-types=InternalIP --enable-admission-plugins=OwnerReferencesPermissionEnforcement
+  await kube-apiserver kubectl get --raw /readyz
+  local common=(--kubeconfig=admin.conf --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=2000)
+  start kube-controller-manager "${common[@]}" --root-ca-file=ca.crt --service-account-private-key-file=accounts.key \
+    --flex-volume-plugin-dir=flexvolume
+  start kube-scheduler "${common[@]}"
+}
+
+start_containerd() {
+  cat >cni/10-node.conflist <<END
+{"cniVersion": "1.0.0", "name": "node", "plugins": [{
+  "type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
+  "ipam": {"type": "host-local", "subnet": "$pod_range", "routes": [{"dst": "$service_range"}]}
+}]}
+END
+  cat >containerd.toml <<END
+version = 2
+# These would write to the host's /opt, or load kernel modules.
+disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs", "io.containerd.snapshotter.v1.zfs"]
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "localhost/pause:1"
+  restrict_oom_score_adj = true
+  # Its profile would stay loaded in the host's kernel.
+  disable_apparmor = true
+  cni = {bin_dir = "$debian/usr/lib/cni", conf_dir = "$PWD/cni"}
+END
+  start containerd --config containerd.toml
+  await containerd ctr version
+}
+
+start_kubelet() {
+  cat >kubelet.yaml <<END
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+address: $address
+healthzPort: 0
+# Open to all, which is safe only because nothing outside can reach it.
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+cgroupDriver: cgroupfs
+failCgroupV1: false
+failSwapOn: false
+# Fail rather than set one of the host's sysctls.
+protectKernelDefaults: true
+# The defaults need CAP_SYS_RESOURCE.
+oomScoreAdj: 0
+maxOpenFiles: $(ulimit -Hn)
+resolvConf: ""
+volumePluginDir: /var/lib/kubelet/flexvolume
+# On a nearly full disk the defaults evict pods, and delete images that cannot be pulled again.
+evictionHard: {memory.available: 100Mi, nodefs.available: "0%", imagefs.available: "0%"}
+imageGCHighThresholdPercent: 100
+END
+  start kubelet --config kubelet.yaml --kubeconfig admin.conf --node-ip "$address"
+  # With any other limit it resizes the host's connection table.
+  start kube-proxy --kubeconfig admin.conf --cluster-cidr "$pod_range" --oom-score-adj 0 --conntrack-max-per-core 0 \
+    --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
+}
+
+takes_pods() {
+  [[ $(kubectl get node real-node -o 'jsonpath={.spec.taints}{.status.conditions[?(@.type=="Ready")].status}') == True ]]
+}
+
+(($$ == 1)) || { echo "error: this would change the host; run scripts/node" >&2 && exit 1; }
+cd "$STARTLINE_TEST_NODE"
+isolate
+start_containerd
+bash "$parts/images.sh" </dev/null &>images.log &
+images=$!
+start_control_plane
+wait "$images" || give_up "the images could not be made" images
+start_kubelet
+await kube-controller-manager kubectl get serviceaccount default
+await kubelet takes_pods
+await kube-proxy kubectl --server "https://${service_range%.*}.1" get --raw /readyz
+touch ready
+echo ready
+# Meanwhile the shell reaps orphans.
+while read -r _; do :; done

@@ -1,0 +1,81 @@
+#!/usr/bin/env bash
+# Makes the node's images from programs at hand, and imports them. Each is busybox, and:
+#
+#   localhost/pause:1    nothing more. It holds a pod's namespaces.
+#   localhost/busybox:1  nothing more.
+#   localhost/runner:1   the stand-in runner, with the stock image's user and paths; `docker` and `kubectl`.
+#   localhost/dind:1     a Docker daemon, which like `docker:dind` runs its arguments.
+set -euo pipefail
+
+runner_script=${BASH_SOURCE[0]%/tests/*}/src/sandbox/github/runner.sh
+case $(uname -m) in
+  aarch64) architecture=arm64 ;;
+  *) architecture=amd64 ;;
+esac
+
+add_programs() { # LAYER PROGRAM...
+  local program file
+  for program in "${@:2}"; do
+    file=$(command -v "$program")
+    install -D "$file" "$1/bin/$program"
+    # ldd fails on a static program. The loader must keep its path; the rest goes where the loader looks.
+    for file in $(ldd "$file" 2>/dev/null | grep -o '/[^ ]*'); do
+      if [[ $file == */ld-* ]]; then install -D "$file" "$1$file"; else install -D -t "$1/lib" "$file"; fi
+    done
+  done
+}
+
+pack() { # LAYER TAR_OPTION...
+  tar -C "$1" -cf "$1.tar" "${@:2}" .
+  sha256sum <"$1.tar" | cut -c 1-64 >"$1.digest"
+}
+
+join() { local IFS=, && echo "$*"; }
+
+describe() { # NAME SETTINGS LAYER...
+  local layer files=() digests=()
+  for layer in "${@:3}"; do
+    files+=("\"$layer.tar\"")
+    digests+=("\"sha256:$(<"$layer.digest")\"")
+  done
+  cat >"$1.json" <<END
+{"architecture": "$architecture", "os": "linux", "config": {"Env": ["PATH=/bin"], $2},
+ "rootfs": {"type": "layers", "diff_ids": [$(join "${digests[@]}")]}}
+END
+  manifests+=("{\"Config\": \"$1.json\", \"RepoTags\": [\"localhost/$1:1\"], \"Layers\": [$(join "${files[@]}")]}")
+}
+
+work=$(mktemp -d)
+cd "$work"
+
+add_programs base busybox
+for applet in $(busybox --list | grep -vx busybox); do ln -s busybox "base/bin/$applet"; done
+mkdir -m 1777 base/tmp
+mkdir base/{etc,run,var}
+ln -s ../run base/var/run
+printf 'root:x:0:0::/:/bin/sh\nrunner:x:1001:1001::/home/runner:/bin/sh\n' >base/etc/passwd
+printf 'root:x:0:\ndocker:x:123:runner\nrunner:x:1001:\n' >base/etc/group
+pack base
+
+add_programs client docker
+pack client
+
+add_programs runner kubectl
+install -D "$runner_script" runner/home/runner/run.sh
+install -D /dev/null runner/home/runner/externals/node
+chown -R 1001:1001 runner/home/runner
+pack runner
+
+add_programs daemon dockerd containerd containerd-shim-runc-v2 runc
+# Nested containers get no network, and the daemon no right to lower its OOM score.
+install -D /dev/stdin daemon/etc/docker/daemon.json <<<'{"iptables": false, "bridge": "none", "oom-score-adjust": 1000}'
+pack daemon
+
+manifests=()
+describe pause '"Cmd": ["sleep", "2147483647"]' base
+describe busybox '"Cmd": ["sh"]' base
+describe runner '"Cmd": ["sh"], "User": "runner", "WorkingDir": "/home/runner"' base client runner
+describe dind '"Cmd": ["dockerd"], "Volumes": {"/var/lib/docker": {}}' base client daemon
+echo "[$(join "${manifests[@]}")]" >manifest.json
+tar -c -- *.json *.tar | ctr images import -
+rm -r "$work"
