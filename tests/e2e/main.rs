@@ -11,4 +11,5 @@ mod harness;
 mod installation;
 mod main_job;
 mod parity;
+mod real_node;
 mod repair;

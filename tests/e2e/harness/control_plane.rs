@@ -18,7 +18,7 @@ pub struct ControlPlane {
     admin: Account,
     tools: PathBuf,
     processes: Vec<Process>,
-    _sweeper: Watchdog,
+    _sweeper: Option<Watchdog>,
 }
 
 impl ControlPlane {
@@ -32,6 +32,17 @@ impl ControlPlane {
     /// For a test that needs a second cluster, changes a whole one, or sets flags of the controller manager.
     pub async fn private(controller_flags: &[&str]) -> Option<Self> {
         Some(Self::start(tools()?, controller_flags).await)
+    }
+
+    /// The one that `scripts/node` has started in `folder`. Only a process on that node can reach it.
+    pub fn of_real_node(folder: PathBuf, server: SocketAddr) -> Self {
+        let token = std::fs::read_to_string(folder.join("token")).unwrap().trim().to_owned();
+        let admin = Account { folder, server, namespace: "default".to_owned(), token };
+        Self { admin, tools: tools().unwrap(), processes: Vec::new(), _sweeper: None }
+    }
+
+    pub fn has_real_node(&self) -> bool {
+        !self.address().ip().is_loopback()
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -64,7 +75,7 @@ impl ControlPlane {
         write_credentials(&folder, &token);
         let admin = Account { folder, server: free_address(), namespace: "default".to_owned(), token };
         let client = admin.client().await;
-        let mut plane = Self { admin, tools, processes: Vec::new(), _sweeper: sweeper };
+        let mut plane = Self { admin, tools, processes: Vec::new(), _sweeper: Some(sweeper) };
 
         let (etcd, peer) = (format!("http://{}", free_address()), format!("http://{}", free_address()));
         let flags = format!(

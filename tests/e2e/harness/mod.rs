@@ -32,15 +32,19 @@ pub use wait::{Background, eventually, eventually_within, until};
 
 /// The folder of the programs that `scripts/test` installs. Without it, says that the calling test was skipped.
 pub fn tools() -> Option<PathBuf> {
-    let prefix = std::env::var_os("STARTLINE_TEST_TOOLS");
+    installed("STARTLINE_TEST_TOOLS", "it needs real Kubernetes; run scripts/test").map(|prefix| prefix.join("bin"))
+}
+
+/// The folder that `scripts/test` names in `variable`. Without it, says that the calling test was skipped, and why.
+pub fn installed(variable: &str, why: &str) -> Option<PathBuf> {
+    let prefix = std::env::var_os(variable);
     if prefix.is_none() {
         let thread = std::thread::current();
-        let line =
-            format!("SKIPPED {}: it needs real Kubernetes; run scripts/test\n", thread.name().unwrap_or("a test"));
+        let line = format!("SKIPPED {}: {why}\n", thread.name().unwrap_or("a test"));
         // `eprintln!` would be captured, and the skip would pass for a success.
         std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
-    prefix.map(|prefix| PathBuf::from(prefix).join("bin"))
+    prefix.map(PathBuf::from)
 }
 
 /// A typed Kubernetes object from its JSON.

@@ -72,7 +72,7 @@ pub struct Installation {
     folder: TempDir,
     hook: Mutex<Option<u64>>,
     _github_server: Server,
-    _kubelet: Background,
+    _kubelet: Option<Background>,
 }
 
 impl Installation {
@@ -94,7 +94,9 @@ impl Installation {
 
         let authority = Authority::new();
         let github = GitHub::new("http://127.0.0.1", Clock::system(), 1);
-        let github_server = github.serve(setup.https.then(|| authority.issue())).await.unwrap();
+        // Beside the API server, where a real node's pods can reach it.
+        let listener = std::net::TcpListener::bind((plane.address().ip(), 0)).unwrap();
+        let github_server = github.serve_on(listener, setup.https.then(|| authority.issue())).await.unwrap();
         let runners = github.clone();
         let node = namespace.node(move |configuration| {
             let (github, configuration) = (runners.clone(), configuration.to_owned());
@@ -103,7 +105,7 @@ impl Installation {
         node.set_fate(Fate { start_delay: Duration::from_millis(200), ..Fate::default() });
 
         let installation = Self {
-            _kubelet: Background::node(&node),
+            _kubelet: (!plane.has_real_node()).then(|| Background::node(&node)),
             _github_server: github_server,
             admin: plane.admin().clone(),
             folder: tempfile::tempdir().unwrap(),

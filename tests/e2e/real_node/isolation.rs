@@ -1,0 +1,66 @@
+//! The node is run as root on people's machines, so it must leave them as they were.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::launcher::{RealNode, is_available};
+use super::runners::BUSYBOX_IMAGE;
+
+/// What a kubelet, kube-proxy or a network plugin changes on a machine that it has to itself.
+const HOST_FILES: &[&str] = &[
+    "/proc/self/mountinfo",
+    "/proc/net/route",
+    "/proc/sys/kernel/hostname",
+    "/proc/sys/kernel/keys/root_maxbytes",
+    "/proc/sys/kernel/keys/root_maxkeys",
+    "/proc/sys/kernel/panic",
+    "/proc/sys/kernel/panic_on_oops",
+    "/proc/sys/net/ipv4/conf/all/route_localnet",
+    "/proc/sys/net/ipv4/ip_forward",
+    "/proc/sys/vm/overcommit_memory",
+    "/proc/sys/vm/panic_on_oom",
+];
+const HOST_FOLDERS: &[&str] =
+    &["/etc/cni", "/opt/containerd", "/run/containerd", "/usr/libexec/kubernetes", "/var/lib/kubelet", "/var/log/pods"];
+
+fn host() -> BTreeMap<&'static str, Option<String>> {
+    let files = HOST_FILES.iter().map(|file| (*file, fs::read_to_string(file).ok()));
+    files.chain(HOST_FOLDERS.iter().map(|folder| (*folder, Path::new(folder).exists().then(String::new)))).collect()
+}
+
+fn folders_in(parent: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+}
+
+fn has_cgroup(parent: &Path, name: &str) -> bool {
+    folders_in(parent).any(|cgroup| cgroup.ends_with(name) || has_cgroup(&cgroup, name))
+}
+
+fn has_process(argument: &str) -> bool {
+    let mut commands = folders_in(Path::new("/proc")).filter_map(|it| fs::read_to_string(it.join("cmdline")).ok());
+    commands.any(|command| command.split('\0').any(|word| word == argument))
+}
+
+#[test]
+fn a_node_that_is_abandoned_with_a_pod_running_leaves_the_host_as_it_was() {
+    if !is_available() {
+        return;
+    }
+    let before = host();
+    let node = RealNode::start().unwrap_or_else(|why| panic!("{why}"));
+    let (folder, cgroup) = (node.folder.clone(), format!("startline-node-{}", node.id()));
+    let seconds = fastrand::u32(1_000_000..2_000_000).to_string();
+    node.run("kubectl", &["run", "sleeper", "--image", BUSYBOX_IMAGE, "--", "sleep", &seconds]);
+    node.run("kubectl", &["wait", "pod/sleeper", "--for=condition=Ready", "--timeout=90s"]);
+    let traces = || [folder.exists(), has_cgroup(Path::new("/sys/fs/cgroup"), &cgroup), has_process(&seconds)];
+    assert_eq!(traces(), [true; 3]);
+    assert_eq!(host(), before);
+
+    // This only closes a pipe, as the kernel does for a test that is killed.
+    drop(node);
+
+    assert_eq!(traces(), [false; 3]);
+    assert_eq!(host(), before);
+}
