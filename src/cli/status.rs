@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     console::report::{PoolStatus, Status},
-    model::{Reason, text::span},
+    model::{Reason, Trouble, text::span},
 };
 
 const PATH: &str = "/api/status";
@@ -41,17 +41,21 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 /// Outlasts a restart or a failover of the controller.
 async fn watch(remote: &Remote, first: Status, output: Output) -> anyhow::Result<()> {
     let (palette, redraws) = (Palette::of_stdout(), screen::is_capable_terminal());
-    let (mut latest, mut shown) = (Ok(first), None);
+    let (mut latest, mut shown) = (Ok::<_, Trouble>(first), None);
     loop {
-        let news = latest.as_ref().map(|status: &Status| status.pools.clone()).map_err(ToString::to_string);
+        let news = match (&latest, output) {
+            (Ok(Status { pools, .. }), Output::Json) => serde_json::to_string(pools)?,
+            (Ok(Status { pools, .. }), Output::Text) => render(pools, palette),
+            (Err(trouble), _) => format!("trying again: {trouble}"),
+        };
         if shown.as_ref() != Some(&news) {
             match (&latest, output) {
                 (Ok(status), Output::Json) => screen::print(&(serde_json::to_string(status)? + "\n"))?,
-                (Ok(status), Output::Text) => {
+                (Ok(_), Output::Text) => {
                     let gap = if redraws { CLEAR_SCREEN } else { shown.as_ref().map_or("", |_| "\n") };
-                    screen::print(&(gap.to_owned() + &render(&status.pools, palette)))?;
+                    screen::print(&(gap.to_owned() + &news))?;
                 }
-                (Err(trouble), _) => eprintln!("trying again: {trouble}"),
+                (Err(_), _) => eprintln!("{news}"),
             }
             shown = Some(news);
         }

@@ -1,8 +1,10 @@
 //! A connection to a pod's loopback, through the API server, as `kubectl port-forward` makes.
 
-use futures::future::{BoxFuture, FutureExt, TryFutureExt};
+use std::time::Duration;
+
+use futures::future::{BoxFuture, FutureExt};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{api::Portforwarder, client::UpgradeConnectionError, core::Status};
+use kube::api::Portforwarder;
 use tokio::io::DuplexStream;
 
 use super::{
@@ -18,9 +20,9 @@ pub struct Tunnel {
 }
 
 impl Tunnel {
-    /// What the kubelet has said went wrong, such as that nothing listens on the port. Ask once.
+    /// What the kubelet has said went wrong, such as that nothing listens on the port.
     pub async fn complaint(mut self) -> Option<String> {
-        let patience = std::time::Duration::from_secs(1);
+        let patience = Duration::from_secs(1);
         tokio::time::timeout(patience, &mut self.complaint).await.ok().flatten().map(|words| plain(&words, 500))
     }
 }
@@ -35,20 +37,9 @@ impl Cluster {
     /// One tunnel carries one connection.
     pub async fn forward(&self, namespace: &str, pod: &str, port: u16) -> Result<(DuplexStream, Tunnel), Error> {
         let (api, ports) = (self.api::<Pod>(namespace), [port]);
-        let mut forwarder = call(|| api.portforward(pod, &ports).map_err(with_status)).await?;
+        let mut forwarder = call(|| api.portforward(pod, &ports)).await?;
         let ends = forwarder.take_stream(port).zip(forwarder.take_error(port));
         let (stream, complaint) = ends.ok_or_else(|| Error::NoAnswer(format!("port {port} was not forwarded")))?;
         Ok((stream, Tunnel { forwarder, complaint: complaint.boxed() }))
-    }
-}
-
-/// kube drops the body of a refused upgrade, and keeps only its status.
-fn with_status(error: kube::Error) -> kube::Error {
-    match error {
-        kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)) => {
-            let message = format!("the API server answered {status}");
-            kube::Error::Api(Status::failure(&message, "").with_code(status.as_u16()).boxed())
-        }
-        other => other,
     }
 }

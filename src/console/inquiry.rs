@@ -19,7 +19,7 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(10);
 /// For what would only improve an answer that we have.
 const SHORT_PATIENCE: Duration = Duration::from_secs(3);
-/// A job that has waited this long may have ended with its webhook lost.
+/// A job this old may have moved on with its webhook lost.
 const DOUBT_AFTER: Duration = Duration::from_secs(30);
 /// Someone who has just changed the runner group asks again to see it.
 const ACCESS_FRESH: Duration = Duration::from_secs(5);
@@ -106,8 +106,13 @@ impl Console {
     }
 
     async fn confirm(&self, survey: &Survey, place: &Place, known: KnownJob) -> KnownJob {
-        let is_open = matches!(known.state, JobState::Queued | JobState::Gated);
-        if !is_open || known.heard.is_some_and(|heard| elapsed(heard, survey.now) < DOUBT_AFTER) {
+        // Of a job on one of our runners we see the end for ourselves.
+        let is_certain = match known.state {
+            JobState::Completed { .. } => true,
+            JobState::Running => known.pool.is_some(),
+            JobState::Queued | JobState::Gated => false,
+        };
+        if is_certain || known.heard.is_some_and(|heard| elapsed(heard, survey.now) < DOUBT_AFTER) {
             return known;
         }
         let id = known.job.id;
@@ -284,7 +289,7 @@ fn common_trouble(pools: &[&Pool]) -> Option<Trouble> {
 /// Takes GitHub's word where the job has moved on without a webhook saying so.
 fn with_news(known: KnownJob, event: JobEvent) -> KnownJob {
     match (&known.state, &event.state) {
-        (JobState::Completed { .. }, _) | (_, JobState::Queued | JobState::Gated) => known,
+        (JobState::Completed { .. }, _) | (JobState::Running, JobState::Queued | JobState::Gated) => known,
         _ => KnownJob { state: event.state, runner: event.runner.map(|(name, _)| name).or(known.runner), ..known },
     }
 }

@@ -102,6 +102,14 @@ pub fn trouble(seen: &Observed, settings: &Settings, now: Timestamp) -> Option<T
 }
 
 fn no_node(message: &str) -> Trouble {
+    let lower = message.to_lowercase();
+    if lower.contains("volume") && !lower.contains("insufficient") {
+        return Trouble::new(
+            Reason::VolumeUnavailable,
+            format!("runner pods wait for a volume: {message}"),
+            "check the claim, its storage class and its zone with `kubectl describe pvc`",
+        );
+    }
     Trouble::new(
         Reason::Unschedulable,
         format!("runner pods wait for a node: {message}"),

@@ -69,12 +69,16 @@ impl Survey {
             let mut pools = self.pools.values().filter(|_| is_open);
             pools.find_map(|pool| Some((pool, pool.line.iter().find(|waiter| fits(waiter))?.clone())))
         };
+        // The line may not have heard of an approval that GitHub has just told us of.
+        let is_itself = |waiter: &Waiter| {
+            waiter.job.id == job.id && (waiter.standing == Standing::Gated) == (known.state == JobState::Gated)
+        };
         let is_namesake = |waiter: &Waiter| {
             known.state == JobState::Queued
                 && waiter.job.id.is_none()
                 && (waiter.job.run, &waiter.job.name) == (job.run, &job.name)
         };
-        if let Some((pool, waiter)) = listed(&|waiter| waiter.job.id == job.id).or_else(|| listed(&is_namesake)) {
+        if let Some((pool, waiter)) = listed(&is_itself).or_else(|| listed(&is_namesake)) {
             return Case { pool: Some(pool), waiter: Some(waiter), ..case };
         }
         // The REST API is never behind the scale set, as a webhook may be.

@@ -82,7 +82,7 @@ async fn the_commands_find_the_leader_and_forward_a_port_to_it() {
     let serve = Serve::start(site.command().env("HOSTNAME", "startline-0")).await;
     site.apply_pool("linux", json!({})).await;
     site.until_ready("linux").await;
-    assert_says(&output(by(&user, &["status"])).await.unwrap_err(), &["startline-0", "404", "--console"]);
+    assert_says(&output(by(&user, &["status"])).await.unwrap_err(), &["startline-0", "not found", "--console"]);
 
     let _kubelet = kubelet::host(&site, "startline-0", serve.address("console").trim_start_matches("http://")).await;
     assert_says(&output(by(&user, &["status", "-n", &site.namespace.name])).await.unwrap(), &["linux", "Ready"]);

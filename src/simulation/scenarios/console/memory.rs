@@ -51,6 +51,17 @@ async fn a_job_whose_ending_was_lost_is_not_said_to_wait() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_job_whose_approval_was_lost_is_not_said_to_await_it() {
+    let world = World::with_pool(json!({})).await;
+    world.node.set_fate(PodFate { start_delay: mins(1), ..PodFate::default() });
+    let job = world.github.queue(world.job().gated());
+    world.advance(mins(5)).await;
+    world.github.switch(|github| github.webhooks = false);
+    world.github.approve(job);
+    until_why(&world, job, Reason::RunnerStarting, secs(3)).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn how_a_runner_died_is_kept_against_its_job() {
     for (mishap, words, webhooks) in [
         (Mishap::OomKill, "OOMKilled", true),

@@ -1,3 +1,6 @@
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, Patch, PatchParams};
+
 use super::*;
 use crate::sandbox::github::Group;
 
@@ -180,6 +183,19 @@ async fn the_scheduler_is_quoted_while_the_pool_is_still_ready() {
     let (world, job) = with_one_job(|world| world.node.set_fate(slow_node)).await;
     assert_says(&all_say(&world, job, Reason::Unschedulable, secs(10)).await, &["nodes"]);
     assert_eq!(world.reason("linux"), Reason::Ready);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_for_a_volume_is_told_from_a_wait_for_a_node() {
+    let unscheduled = PodFate { schedule_delay: mins(60), ..PodFate::default() };
+    let (world, job) = with_one_job(|world| world.node.set_fate(unscheduled)).await;
+    world.advance(secs(3)).await;
+    let words = "0/3 nodes are available: pod has unbound immediate PersistentVolumeClaims.";
+    let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": words});
+    let verdict = Patch::Merge(json!({"status": {"conditions": [condition]}}));
+    let pods = Api::<Pod>::default_namespaced(world.cluster.client("ci"));
+    pods.patch_status(&world.pods("linux")[0], &PatchParams::default(), &verdict).await.unwrap();
+    assert_says(&all_say(&world, job, Reason::VolumeUnavailable, secs(10)).await, &[words]);
 }
 
 #[tokio::test(start_paused = true)]
