@@ -71,7 +71,7 @@ function showActivity(activity) {
   show("pools", ...views.pools(activity.pools, state.pool, state.showsAllPools));
   show("views", views.twoViews(activity.pools.filter(({ pool }) => !state.pool || pool === state.pool), activity.time));
   show("jobs", views.jobs(activity, isFiltered));
-  show("jobs-count", views.pageCount(activity.jobs));
+  show("jobs-count", views.pageCount(activity.jobs), activity.jobs.total > 0 && " that either view reports");
   show("runners", views.runners(activity, isFiltered));
   show("runners-count", views.pageCount(activity.runners));
   show("repairs", views.repairs(activity));
