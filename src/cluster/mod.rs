@@ -1,11 +1,14 @@
 //! Everything that is read from or written to Kubernetes. It knows nothing of plans.
 
 mod account;
+mod budget;
 mod call;
+mod claims;
 mod connect;
 mod events;
 mod forward;
 mod lease;
+mod offspring;
 pub mod pod;
 mod pools;
 mod record;

@@ -49,13 +49,13 @@ impl Cluster {
         found(call(|| api.get_metadata(name)).await).map(|secret| secret.is_some())
     }
 
-    pub async fn pod_metadata(&self, namespace: &str, name: &RunnerName) -> Result<Option<ObjectMeta>, Error> {
+    pub async fn pod_metadata(&self, namespace: &str, name: &str) -> Result<Option<ObjectMeta>, Error> {
         let api = self.api::<Pod>(namespace);
         found(call(|| api.get_metadata(name)).await).map(|pod| pod.map(|pod| pod.metadata))
     }
 
     /// A pod that is gone needs no patch.
-    pub async fn patch_pod(&self, namespace: &str, name: &RunnerName, patch: &Value) -> Result<(), Error> {
+    pub async fn patch_pod(&self, namespace: &str, name: &str, patch: &Value) -> Result<(), Error> {
         let (api, params, patch) = (self.api::<Pod>(namespace), PatchParams::default(), Patch::Merge(patch));
         found(call(|| api.patch_metadata(name, &params, &patch)).await).map(drop)
     }

@@ -17,6 +17,7 @@ use super::{
     runners::RestListing,
     token_cache::TokenCache,
     token_chain::Service,
+    versions::Retirements,
 };
 use crate::model::{Reason, Scope, ScopeKind, Trouble};
 
@@ -40,6 +41,7 @@ pub(super) struct ScopeState {
     pub service: TokenCache<Service>,
     /// Set while the scale-set service's own list of runners is known not to serve.
     pub rest_listing: Mutex<Option<RestListing>>,
+    pub retirements: Retirements,
     credentials: Credentials,
 }
 
@@ -66,7 +68,15 @@ impl ScopeClient {
 impl ScopeState {
     pub fn new(account: Arc<Account>, credentials: Credentials, scope: Scope) -> Self {
         let (installation, service) = (TokenCache::new(account.clock), TokenCache::new(account.clock));
-        Self { account, scope, installation, service, rest_listing: Mutex::default(), credentials }
+        Self {
+            account,
+            scope,
+            installation,
+            service,
+            rest_listing: Mutex::default(),
+            retirements: Retirements::default(),
+            credentials,
+        }
     }
 
     /// Every call starts here, so a credential that was rotated or narrowed takes effect at once.

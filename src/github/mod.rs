@@ -26,6 +26,7 @@ pub mod tests;
 mod token_cache;
 mod token_chain;
 mod transport;
+mod versions;
 
 use std::{
     collections::BTreeMap,

@@ -94,6 +94,13 @@ impl RunnerName {
     }
 }
 
+impl ClaimName {
+    /// Unique, because it ends as the name of its first borrower does.
+    pub fn first_lent_to(runner: &RunnerName, pool: &str, cache: &str) -> Self {
+        Self(format!("{pool}-{cache}-{}", runner.rsplit('-').next().unwrap_or_default()).into())
+    }
+}
+
 fn letter(index: usize) -> char {
     char::from(ALPHABET[index % ALPHABET.len()])
 }

@@ -1,5 +1,6 @@
 //! The words that the other modules share. This module imports none of them.
 
+mod cache;
 mod clock;
 mod detail;
 mod fence;
@@ -15,6 +16,7 @@ mod secret;
 mod snapshot;
 pub mod text;
 
+pub use cache::{ClaimFacts, ClaimNews, Return, SetAside};
 pub use clock::{Clock, earlier, elapsed, later};
 pub use detail::{Assigned, Detail, RunnerState, RunnerView, Stint, Totals, Waits};
 pub use fence::{Deadline, Fence};
@@ -23,7 +25,7 @@ pub use ids::{
 };
 pub use job::{Delivery, Job, JobEvent, JobNote, JobState, Labels, Repository, Signers};
 pub use known::{JobFilter, KnownJob};
-pub use pod::{Exit, PodFacts, PodStage, Snag};
+pub use pod::{Exit, Offspring, OffspringKind, PodFacts, PodStage, PodUsage, Snag};
 pub use reason::{Reason, Trouble};
 pub use repair::{Repair, RepairKind};
 pub use scale_set::{

@@ -1,8 +1,8 @@
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{RunnerId, RunnerName};
+use super::{ClaimName, JobNote, RunnerId, RunnerName};
 
 /// All that planning needs to know of a runner's pod. The pod itself is not kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +25,9 @@ pub struct PodFacts {
     pub disrupted: bool,
     /// Its node has stopped reporting.
     pub unreachable: bool,
+    /// The PersistentVolumeClaims that it names.
+    pub claims: Vec<ClaimName>,
+    pub usage: Arc<PodUsage>,
 }
 
 /// How far the container `runner` has come. Sidecars and the pod's phase do not decide it.
@@ -52,4 +55,35 @@ pub struct Exit {
     pub code: Option<i32>,
     /// One sentence, such as `init container "setup" exited with code 3 (Error)`.
     pub detail: Arc<str>,
+}
+
+/// What a pod cost, for the log.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodUsage {
+    /// As the busy patch wrote it.
+    pub job: JobNote,
+    /// What the scheduler reserves for it, in thousandths of each resource's unit.
+    pub requests: BTreeMap<String, u64>,
+    pub node: Option<String>,
+    /// Of the container `runner`.
+    pub started: Option<Timestamp>,
+    pub finished: Option<Timestamp>,
+}
+
+/// Something that GitHub's container hooks made for a runner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Offspring {
+    pub kind: OffspringKind,
+    pub name: Arc<str>,
+    pub uid: Arc<str>,
+    pub runner: RunnerName,
+    /// It is a job pod that we have not marked yet.
+    pub unmarked: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OffspringKind {
+    Pod,
+    Secret,
+    Job,
 }

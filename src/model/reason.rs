@@ -91,7 +91,7 @@ pub enum Reason {
     ///
     /// Cancel the job and run it again. If the runner was killed for memory, raise the template's limit.
     RunnerLost,
-    /// GitHub no longer accepts the runner's version.
+    /// GitHub no longer accepts the runner's version, or soon will not.
     ///
     /// Use a newer runner image.
     RunnerOutdated,
@@ -107,6 +107,10 @@ pub enum Reason {
     ///
     /// See GitHub's status page, and check DNS, the firewall, `HTTPS_PROXY` and `--ca-file`. Startline keeps trying.
     GitHubUnreachable,
+    /// The pool runs jobs, but lacks the PodDisruptionBudget that keeps a node's drain from evicting them.
+    ///
+    /// Grant the controller the rule for `poddisruptionbudgets` in the pool's namespace.
+    Unprotected,
     /// Startline does not know, and the message says what it tried.
     ///
     /// Give `why` the job's full URL. If the credential cannot see the job, grant it read access to Actions.

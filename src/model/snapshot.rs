@@ -60,6 +60,8 @@ pub struct Snapshot {
     pub counts: Counts,
     /// Why the pool is not ready, if it is not.
     pub trouble: Option<Trouble>,
+    /// What is amiss besides, and does not stop jobs.
+    pub warnings: Vec<Trouble>,
     pub last_poll: Option<Timestamp>,
     pub repairs: BTreeMap<RepairKind, u64>,
     /// `None` until the pool has been valid.

@@ -50,6 +50,8 @@ pub enum Ending {
     NodeLost,
     /// Its pod cannot start.
     Snagged,
+    /// Its pod waits for a cache that cannot be had.
+    VolumeUnavailable,
     StartTimeout,
     /// Its container runs but has never connected, and jobs wait.
     NeverOnline,

@@ -21,6 +21,7 @@ mod retire;
 mod roster;
 mod runner;
 mod settings;
+mod shelf;
 #[cfg(test)]
 mod tests;
 
@@ -31,8 +32,10 @@ pub use backoff::Stage;
 pub use event::{Event, LaunchFailure, Outcome};
 pub use explain::trouble;
 pub use observed::Observed;
+pub use pods::{Departed, Parent};
 pub use roster::Worker;
 pub use settings::{Mode, Settings};
+pub use shelf::{Chore, Loan, Shelf};
 
 use crate::{demand::Demand, model::RunnerName};
 

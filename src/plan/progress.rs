@@ -146,7 +146,7 @@ impl Observed {
         let (never_online, born) = (runner.online.is_none(), runner.born);
         let trouble = explain::failed_start(name, runner, self.version.as_deref());
         let repair = match why {
-            Ending::Surplus | Ending::Unwanted | Ending::Outdated => return,
+            Ending::Surplus | Ending::Unwanted | Ending::Outdated | Ending::VolumeUnavailable => return,
             Ending::Exited | Ending::Snagged | Ending::NeverOnline => {
                 RepairKind::RunnerFailed.because(&trouble.message)
             }

@@ -311,7 +311,9 @@ spec:
                   description: Runners that run a job.
                   type: integer
                 conditions:
-                  description: The condition `Ready` says whether the pool can run jobs and, if not, why and what to do.
+                  description: >-
+                    `Ready` says whether the pool can run jobs and, if not, why and what to do. `Warning` is present
+                    while something is amiss that does not stop jobs.
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use tokio::sync::Semaphore;
 
-use super::Context;
+use super::{Context, borrow::Borrowed};
 use crate::{
     cluster::{
         self,
@@ -13,7 +13,7 @@ use crate::{
     demand::JobCheck,
     github::ScopeClient,
     model::{JobNote, Removal, RunnerId, RunnerName, ScaleSetId},
-    plan::{Action, Ending, Outcome},
+    plan::{Action, Ending, Loan, Outcome},
     pool::Pool,
 };
 
@@ -37,10 +37,11 @@ pub(super) struct Executor {
 }
 
 impl Executor {
-    pub async fn execute(&self, name: &RunnerName, action: Action) -> Outcome {
+    /// Only a launch has loans, and it says in `borrowed` what became of them.
+    pub async fn execute(&self, name: &RunnerName, action: Action, loans: &[Loan], borrowed: &mut Borrowed) -> Outcome {
         let (cluster, namespace) = (&self.context.cluster, &*self.namespace);
         match action {
-            Action::Launch(purpose) => match self.launch(name).await {
+            Action::Launch(purpose) => match self.launch(name, loans, borrowed).await {
                 Ok(launched) => {
                     tracing::info!(runner = %name, why = ?purpose, "launched a runner");
                     launched

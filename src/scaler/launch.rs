@@ -1,24 +1,29 @@
-//! Starting one runner: the pod, then the registration, then the Secret.
+//! Starting one runner: its claims, the pod, the registration, and then the Secret.
 //!
-//! The pod goes first as the write-ahead record. A refused pod costs no registration, a crash leaves
+//! The pod precedes the registration as the write-ahead record. A refused pod costs no registration, a crash leaves
 //! nothing unnamed, and scheduling overlaps the call to GitHub.
 
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 
-use super::execute::Executor;
+use super::{borrow::Borrowed, execute::Executor};
 use crate::{
     cluster::{self, pod},
     model::{Reason, RunnerName, Trouble, later},
-    plan::{LaunchFailure, Outcome, Stage},
+    plan::{LaunchFailure, Loan, Outcome, Stage},
     pool::Pool,
 };
 
 const SECRET_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 impl Executor {
-    pub(super) async fn launch(&self, name: &RunnerName) -> Result<Outcome, Box<LaunchFailure>> {
+    pub(super) async fn launch(
+        &self,
+        name: &RunnerName,
+        loans: &[Loan],
+        borrowed: &mut Borrowed,
+    ) -> Result<Outcome, Box<LaunchFailure>> {
         let failure = |stage, trouble| LaunchFailure {
             stage,
             trouble,
@@ -43,9 +48,12 @@ impl Executor {
             return Err(LaunchFailure { retry_at: Some(until), ..failure(Stage::Credential, trouble) }.into());
         }
 
-        let manifest = pod::build(pool, name, owner, &pod::Loans::new());
+        let (claims, news) = self.borrow((pool, owner), name, loans).await;
+        let manifest = pod::build(pool, name, owner, &claims);
         let created = self.launch_write(self.context.cluster.create_pod(&self.namespace, &manifest)).await;
         drop(manifest);
+        let may_exist = created.as_ref().err().is_none_or(cluster::Error::may_have_happened);
+        *borrowed = Borrowed { news, named: claims.into_values().filter(|_| may_exist).collect() };
         let uid = created.map_err(|error| LaunchFailure {
             trouble: pod_refusal(pool, &error),
             pod: error.may_have_happened(),
@@ -82,7 +90,7 @@ impl Executor {
         self.launch_write(cluster.create_secret(&self.namespace, secret)).await
     }
 
-    async fn launch_write<T>(&self, write: impl Future<Output = T>) -> T {
+    pub(super) async fn launch_write<T>(&self, write: impl Future<Output = T>) -> T {
         let _turn = self.context.launch_writes.acquire().await;
         write.await
     }

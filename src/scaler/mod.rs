@@ -8,9 +8,11 @@
 //!
 //! Every task belongs to [`Scaler::run`]. Dropping that future stops them all at once, as a crash would.
 
+mod borrow;
 mod debounce;
 mod events;
 mod execute;
+mod job_pods;
 mod jobs;
 mod launch;
 mod link;
@@ -69,6 +71,8 @@ struct Context {
     snapshots: Snapshots,
     launch_writes: Semaphore,
     upkeep_writes: Semaphore,
+    /// Pools share a budget, and would only conflict if they wrote it together.
+    budget_writes: Semaphore,
     synced: AtomicBool,
 }
 
@@ -85,6 +89,7 @@ impl Scaler {
             snapshots: Snapshots::default(),
             launch_writes: Semaphore::new(WRITES_AT_ONCE),
             upkeep_writes: Semaphore::new(WRITES_AT_ONCE),
+            budget_writes: Semaphore::new(1),
             synced: AtomicBool::new(false),
         }))
     }

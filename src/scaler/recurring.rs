@@ -60,11 +60,6 @@ impl<S: PartialEq + Clone, A> Recurring<S, A> {
         self.current.as_ref().filter(|inquiry| inquiry.subject == *subject)?.answer.as_ref()
     }
 
-    /// The answer on the subject that was last asked about.
-    pub fn latest(&self) -> Option<&A> {
-        self.current.as_ref()?.answer.as_ref()
-    }
-
     /// How long the present subject has gone without any answer.
     pub fn unanswered_for(&self, now: Timestamp) -> Option<Duration> {
         self.current.as_ref().filter(|inquiry| inquiry.answer.is_none()).map(|inquiry| elapsed(inquiry.opened, now))

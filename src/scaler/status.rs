@@ -107,5 +107,19 @@ fn status(snapshot: &Snapshot, before: &Status, now: Timestamp) -> Status {
         observed_generation: Some(snapshot.generation),
         last_transition_time: unchanged.map_or(Time(now), |condition| condition.last_transition_time.clone()),
     };
-    Status { observed_generation: snapshot.generation, waiting, starting, idle, busy, conditions: vec![ready] }
+    let conditions = std::iter::once(ready).chain(warning(snapshot, before, now)).collect();
+    Status { observed_generation: snapshot.generation, waiting, starting, idle, busy, conditions }
+}
+
+/// Present only while there is something to say. The first warning gives the reason.
+fn warning(snapshot: &Snapshot, before: &Status, now: Timestamp) -> Option<Condition> {
+    let standing = before.conditions.iter().find(|condition| condition.type_ == "Warning");
+    Some(Condition {
+        type_: "Warning".into(),
+        status: "True".into(),
+        reason: snapshot.warnings.first()?.reason.to_string(),
+        message: snapshot.warnings.iter().map(ToString::to_string).collect::<Vec<_>>().join(". Also, "),
+        observed_generation: Some(snapshot.generation),
+        last_transition_time: standing.map_or(Time(now), |condition| condition.last_transition_time.clone()),
+    })
 }

@@ -16,14 +16,16 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Context, joined,
+    Context,
+    job_pods::Sorter,
+    joined,
     orders::{self, Claim, Declared, Orders},
     pool_loop::{self, Inbox, Notice},
     record,
 };
 use crate::{
     cluster::{RecordKey, StoredRecord, Watched},
-    model::{CredentialName, PodFacts, PoolKey, RecordId, RunnerName, Scope, Trouble},
+    model::{CredentialName, Offspring, PodFacts, PoolKey, RecordId, RunnerName, Scope, Trouble},
     plan::Event,
 };
 
@@ -32,11 +34,14 @@ const REVIEW_PERIOD: Duration = Duration::from_secs(2);
 const REOPEN_PAUSE: Duration = Duration::from_secs(5);
 /// A loop never waits on a call, so its inbox fills only if the processor is the limit.
 const INBOX: usize = 256;
+/// In each namespace.
+const WATCHES: usize = 4;
 
 enum Seen {
     Pools(Box<Watched<DynamicObject>>),
     Records(Watched<(RecordKey, String)>),
     Pods(Watched<(RecordId, PodFacts)>),
+    JobPods(Watched<Offspring>),
 }
 
 enum Done {
@@ -67,6 +72,7 @@ struct Supervisor<'a> {
     records: BTreeSet<RecordKey>,
     /// Pods whose loop has not started yet. A running loop keeps its own.
     unclaimed: BTreeMap<Home, BTreeMap<RunnerName, PodFacts>>,
+    job_pods: Sorter,
     slots: BTreeMap<RecordKey, Slot>,
     inboxes: BTreeMap<Home, mpsc::Sender<Notice>>,
     tasks: JoinSet<Done>,
@@ -75,10 +81,11 @@ struct Supervisor<'a> {
 pub(super) async fn run(context: &Arc<Context>, stop: CancellationToken) {
     let (cluster, clock) = (&context.cluster, context.clock);
     let mut watches = stream::select_all(context.options.namespaces.iter().flat_map(|namespace| {
-        let watches = [
+        let watches: [_; WATCHES] = [
             cluster.watch_pools(namespace, clock).map(|watched| Seen::Pools(Box::new(watched))).boxed(),
             cluster.watch_records(namespace, clock).map(Seen::Records).boxed(),
             cluster.watch_pods(namespace, clock).map(Seen::Pods).boxed(),
+            cluster.watch_job_pods(namespace, clock).map(Seen::JobPods).boxed(),
         ];
         let namespace = Arc::<str>::from(namespace.as_str());
         watches.into_iter().enumerate().map(move |(kind, watch)| stream::repeat((namespace.clone(), kind)).zip(watch))
@@ -92,6 +99,7 @@ pub(super) async fn run(context: &Arc<Context>, stop: CancellationToken) {
         pools: BTreeMap::new(),
         records: BTreeSet::new(),
         unclaimed: BTreeMap::new(),
+        job_pods: Sorter::default(),
         slots: BTreeMap::new(),
         inboxes: BTreeMap::new(),
         tasks: JoinSet::new(),
@@ -110,7 +118,7 @@ pub(super) async fn run(context: &Arc<Context>, stop: CancellationToken) {
         };
         if changed {
             // One namespace that cannot be listed does not hold up the others.
-            let is_synced = |namespace: &str| listed.get(namespace).is_some_and(|kinds| kinds.len() == 3);
+            let is_synced = |namespace: &str| listed.get(namespace).is_some_and(|kinds| kinds.len() == WATCHES);
             let all_listed = context.options.namespaces.iter().all(|namespace| is_synced(namespace));
             supervisor.review(is_synced);
             let all_open = !supervisor.slots.values().any(|slot| matches!(slot, Slot::Opening));
@@ -130,6 +138,10 @@ impl Supervisor<'_> {
             Seen::Records(watched) => self.records_changed(namespace, watched).await,
             Seen::Pods(watched) => {
                 self.pods_changed(namespace, watched).await;
+                false
+            }
+            Seen::JobPods(watched) => {
+                self.job_pods.observe(&namespace, watched);
                 false
             }
         }
@@ -254,8 +266,9 @@ impl Supervisor<'_> {
             orders,
         };
         self.slots.insert(key.clone(), Slot::Running(running));
+        let job_pods = self.job_pods.subscribe(&home.0, home.1.clone());
         self.inboxes.insert(home, notify);
-        let inbox = Inbox { orders: told, notices, stop: self.stop.clone() };
+        let inbox = Inbox { orders: told, notices, job_pods, stop: self.stop.clone() };
         let context = self.context.clone();
         self.tasks.spawn(async move {
             pool_loop::run(context, stored, pods, inbox).await;

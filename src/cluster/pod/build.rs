@@ -139,7 +139,7 @@ pub fn secret(namespace: &str, name: &RunnerName, pod_uid: &str, configuration: 
 }
 
 /// Without `blockOwnerDeletion`, for which some clusters demand rights on the owner's finalizers.
-pub(super) fn controller(kind: &str, name: &str, uid: &str) -> OwnerReference {
+pub fn controller(kind: &str, name: &str, uid: &str) -> OwnerReference {
     OwnerReference {
         api_version: "v1".to_owned(),
         kind: kind.to_owned(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodSpec, PodStatus};
 use kube::ResourceExt;
 
-use super::{BUSY_LABEL, RECORD_LABEL, REVISION_ANNOTATION, RUNNER_ID_ANNOTATION};
+use super::{BUSY_LABEL, RECORD_LABEL, REVISION_ANNOTATION, RUNNER_ID_ANNOTATION, usage::usage};
 use crate::{
     model::{Exit, PodFacts, PodStage, RecordId, RunnerId, Snag, text::plain},
     pool::RUNNER_CONTAINER,
@@ -33,6 +33,7 @@ pub fn facts(pod: &Pod) -> Option<(RecordId, PodFacts)> {
     let no_status = PodStatus::default();
     let view = View { spec: pod.spec.as_ref()?, status: pod.status.as_ref().unwrap_or(&no_status) };
     let runner = view.spec.containers.iter().find(|container| container.name == RUNNER_CONTAINER);
+    let volumes = view.spec.volumes.iter().flatten();
     let annotation = |key| pod.annotations().get(key).map(String::as_str);
 
     let facts = PodFacts {
@@ -47,6 +48,10 @@ pub fn facts(pod: &Pod) -> Option<(RecordId, PodFacts)> {
         deletion_deadline: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
         disrupted: view.disrupted(),
         unreachable: view.unreachable(),
+        claims: volumes
+            .filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str().into()))
+            .collect(),
+        usage: usage(pod).into(),
     };
     Some((record, facts))
 }

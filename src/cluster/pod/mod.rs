@@ -9,8 +9,9 @@ mod network;
 mod patch;
 #[cfg(test)]
 mod tests;
+mod usage;
 
-pub use build::{Loans, Owner, STOCK_IMAGE, build, secret};
+pub use build::{Loans, Owner, STOCK_IMAGE, build, controller, secret};
 pub use facts::facts;
 pub use hooks::account_name;
 pub use patch::{Protection, busy_patch, wake_patch};

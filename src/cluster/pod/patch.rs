@@ -1,15 +1,25 @@
 //! The merge patches that a runner's pod gets in its life.
 
+use std::collections::BTreeMap;
+
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{BUSY_LABEL, OWN_EVICTION_ANNOTATION, RUNNER_ID_ANNOTATION, SAFE_TO_EVICT_ANNOTATION};
-use crate::model::{JobNote, RunnerId};
+use crate::model::{JobId, JobNote, Repository, RunId, RunnerId, text::plain};
 
 /// What asks the cluster autoscaler and Karpenter to leave a pod's node alone.
 const PROTECTION: [(&str, &str); 2] = [(SAFE_TO_EVICT_ANNOTATION, "false"), ("karpenter.sh/do-not-disrupt", "true")];
 const LABEL_LIMIT: usize = 63;
+
+// Each is both a label and an annotation.
+const OWNER: &str = "startline.dev/owner";
+const REPOSITORY: &str = "startline.dev/repository";
+const WORKFLOW: &str = "startline.dev/workflow";
+const JOB: &str = "startline.dev/job";
+const RUN_ID: &str = "startline.dev/run-id";
+const JOB_ID: &str = "startline.dev/job-id";
 
 /// The annotations that a busy pod is still to get: ours, less those that its user has set.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,22 +56,35 @@ pub fn busy_patch(protection: &Protection, id: Option<RunnerId>, job: &JobNote) 
         annotations[key] = json!(exact);
     };
     if let Some(repository) = &job.repository {
-        note("startline.dev/owner", &repository.owner, &repository.owner);
-        note("startline.dev/repository", &repository.name, &repository.to_string());
+        note(OWNER, &repository.owner, &repository.owner);
+        note(REPOSITORY, &repository.name, &repository.to_string());
     }
     if let Some(workflow) = &job.workflow {
-        note("startline.dev/workflow", workflow_file(workflow).unwrap_or(workflow), workflow);
+        note(WORKFLOW, workflow_file(workflow).unwrap_or(workflow), workflow);
     }
     if let Some(name) = &job.name {
-        note("startline.dev/job", name, name);
+        note(JOB, name, name);
     }
-    let ids = [("startline.dev/run-id", job.run.map(|run| run.0)), ("startline.dev/job-id", job.id.map(|id| id.0))];
+    let ids = [(RUN_ID, job.run.map(|run| run.0)), (JOB_ID, job.id.map(|id| id.0))];
     for (key, id) in ids {
         if let Some(id) = id.map(|id| id.to_string()) {
             note(key, &id, &id);
         }
     }
     json!({ "metadata": { "labels": labels, "annotations": annotations } })
+}
+
+/// Reads back what [`busy_patch`] wrote.
+pub(super) fn noted_job(annotations: &BTreeMap<String, String>) -> JobNote {
+    let text = |key: &str| annotations.get(key).map(|text| plain(text, 500).into());
+    let id = |key: &str| annotations.get(key)?.parse().ok();
+    JobNote {
+        repository: annotations.get(REPOSITORY).and_then(|name| Repository::parse(name)),
+        workflow: text(WORKFLOW),
+        name: text(JOB),
+        run: id(RUN_ID).map(RunId),
+        id: id(JOB_ID).map(JobId),
+    }
 }
 
 /// Any change to a pod makes the kubelet try it again at once, instead of after its back-off.

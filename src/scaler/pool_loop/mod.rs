@@ -1,12 +1,16 @@
 //! One pool's loop: take in events, and on each pass plan, execute and publish. It never waits on a call.
 
+mod caches;
 mod journal;
+mod offspring;
 mod pass;
 mod preflight;
 mod publish;
 mod terms;
+mod usage;
+mod warnings;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio::{
     sync::{Semaphore, mpsc, watch},
@@ -16,11 +20,18 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use self::preflight::{Checked, Preflight};
+use self::{
+    caches::Caches,
+    offspring::Family,
+    preflight::{Checked, Preflight},
+    warnings::Warnings,
+};
 use super::{
     Context,
+    borrow::Borrowed,
     debounce::Debounce,
     execute::POOL_CALLS_AT_ONCE,
+    job_pods::JobPods,
     joined,
     link::{Heard, Link},
     orders::Orders,
@@ -28,8 +39,8 @@ use super::{
 };
 use crate::{
     cluster::StoredRecord,
-    model::{PodFacts, PoolKey, Repository, SessionEvent},
-    plan::{Event, Observed},
+    model::{PodFacts, PoolKey, Repository, RunnerName, SessionEvent},
+    plan::{Event, Observed, Outcome},
     pool::Pool,
     repair::Ended,
 };
@@ -43,6 +54,7 @@ const LAST_WRITE: Duration = Duration::from_secs(4);
 pub(super) struct Inbox {
     pub orders: watch::Receiver<Orders>,
     pub notices: mpsc::Receiver<Notice>,
+    pub job_pods: watch::Receiver<JobPods>,
     pub stop: CancellationToken,
 }
 
@@ -53,10 +65,13 @@ pub(super) enum Notice {
 }
 
 enum Finished {
-    Action(Event),
+    Action(RunnerName, Outcome, Borrowed),
     Record(Box<Written>),
     Check,
     Preflight(Checked),
+    Caches(Box<caches::Done>),
+    Offspring(offspring::Done),
+    Warnings(warnings::Done),
 }
 
 struct PoolLoop {
@@ -67,6 +82,11 @@ struct PoolLoop {
     last_valid: Option<Arc<Pool>>,
     preflight: Preflight,
     seen: Observed,
+    caches: Caches,
+    family: Family,
+    warnings: Warnings,
+    /// Of the runners whose pods have gone, those whose usage is in the log.
+    usage_logged: BTreeSet<RunnerName>,
     keeper: Keeper,
     link: Link,
     tasks: JoinSet<Finished>,
@@ -90,6 +110,10 @@ pub(super) async fn run(context: Arc<Context>, stored: StoredRecord, pods: Vec<P
         last_valid: None,
         preflight: Preflight::default(),
         seen: Observed::new(stored.record.id.clone()),
+        caches: Caches::default(),
+        family: Family::new(inbox.job_pods.clone()),
+        warnings: Warnings::default(),
+        usage_logged: BTreeSet::new(),
         keeper: Keeper::new(stored),
         link: Link::default(),
         tasks: JoinSet::new(),
@@ -114,6 +138,7 @@ impl PoolLoop {
                 let at_rest = self.pass();
                 debounce.passed(Instant::now(), if at_rest { TICK_AT_REST } else { TICK });
                 if self.is_finished() && self.delete_record().await {
+                    self.log_usage(true, self.context.clock.now());
                     return self.context.jobs.leave(&record);
                 }
             }
@@ -127,6 +152,7 @@ impl PoolLoop {
                     Notice::Seen(event) => self.seen.observe(event, self.context.clock.now()),
                     Notice::RecordInDoubt => self.keeper.doubt(),
                 },
+                Ok(()) = inbox.job_pods.changed() => {}
                 () = bell.notified() => {}
                 () = tokio::time::sleep_until(debounce.due()) => continue,
             }
@@ -166,10 +192,26 @@ impl PoolLoop {
         self.tasks.spawn(call.in_current_span());
     }
 
+    /// For calls that may come in hundreds, which take turns with the runners' own.
+    fn spawn_upkeep(&mut self, call: impl Future<Output = Finished> + Send + 'static) {
+        let (context, turns) = (self.context.clone(), self.cluster_turns.clone());
+        self.spawn(async move {
+            let _pools_turn = turns.acquire().await;
+            let _turn = context.upkeep_writes.acquire().await;
+            call.await
+        });
+    }
+
     fn finished(&mut self, finished: Option<Finished>) {
         let now = self.context.clock.now();
         match finished {
-            Some(Finished::Action(event)) => self.seen.observe(event, now),
+            Some(Finished::Action(name, outcome, Borrowed { news, named })) => {
+                self.caches.shelf.launched(&name, news, &named, now);
+                self.seen.observe(Event::Done(name, outcome), now);
+            }
+            Some(Finished::Caches(done)) => self.caches.finish(*done, now),
+            Some(Finished::Offspring(done)) => self.family.finish(done, now),
+            Some(Finished::Warnings(done)) => self.warnings.finish(done, now),
             Some(Finished::Record(written)) => self.keeper.wrote(*written, now),
             Some(Finished::Preflight(checked)) => self.preflight.finish(checked, now),
             Some(Finished::Check) | None => {}
@@ -227,6 +269,7 @@ impl PoolLoop {
             tracing::warn!("stopping with calls unanswered; the next start repairs what they leave");
         }
         let now = self.context.clock.now();
+        self.log_usage(true, now);
         self.reckon(&self.settings(), now);
         tokio::time::timeout(LAST_WRITE, self.keeper.flush(&self.context.cluster, now)).await.ok();
     }

@@ -1,6 +1,6 @@
 //! One pass: reckon, plan and execute.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -8,9 +8,9 @@ use super::{Finished, PoolLoop};
 use crate::{
     demand::{Demand, JobCheck},
     model::RunnerName,
-    plan::{self, Event, Plan, Settings},
+    plan::{self, Loan, Plan, Settings},
     repair::{Ending, Wish},
-    scaler::execute::Executor,
+    scaler::{borrow::Borrowed, execute::Executor},
 };
 
 impl PoolLoop {
@@ -22,13 +22,18 @@ impl PoolLoop {
             return false;
         }
         let settings = self.settings();
+        self.log_usage(false, now);
+        self.tend_claims(now);
+        self.tend_offspring(now);
         let (demand, checks) = self.reckon(&settings, now);
         let (pool, record, names) = (&self.key.name, &self.keeper.record.id, &mut self.names);
-        let plan = plan::plan(&self.seen, &settings, &demand, now, || RunnerName::fresh(pool, record, names));
+        let mut plan = plan::plan(&self.seen, &settings, &demand, now, || RunnerName::fresh(pool, record, names));
+        let loans = self.lend_claims(&mut plan, now);
         self.seen.commit(&plan, now);
 
         self.keep_link(&plan);
-        self.execute(plan, checks);
+        self.execute(plan, loans, checks);
+        self.keep_warnings(now);
         if let Some(write) = self.keeper.next_write(&self.context.cluster, self.orders.declared.is_some(), now) {
             self.tasks.spawn(async { Finished::Record(Box::new(write.await)) });
         }
@@ -70,7 +75,7 @@ impl PoolLoop {
         self.link.hold(&self.context, &self.keeper.record, exists, wish);
     }
 
-    fn execute(&mut self, plan: Plan, checks: Vec<JobCheck>) {
+    fn execute(&mut self, plan: Plan, mut loans: BTreeMap<RunnerName, Vec<Loan>>, checks: Vec<JobCheck>) {
         if plan.actions.is_empty() && checks.is_empty() {
             return;
         }
@@ -88,10 +93,11 @@ impl PoolLoop {
             github_turns: self.github_turns.clone(),
         });
         for (name, action) in plan.actions {
-            let executor = executor.clone();
+            let (executor, loans) = (executor.clone(), loans.remove(&name).unwrap_or_default());
             let act = async move {
-                let outcome = executor.execute(&name, action).await;
-                Finished::Action(Event::Done(name, outcome))
+                let mut borrowed = Borrowed::nothing_yet(&loans);
+                let outcome = executor.execute(&name, action, &loans, &mut borrowed).await;
+                Finished::Action(name, outcome, borrowed)
             };
             self.spawn(act);
         }

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Passes wait this long for a verdict, so that an edit does not show as a pause in intake.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_REFUSED: Duration = Duration::from_secs(10);
 const CHECK_ACCOUNT: Duration = Duration::from_mins(1);
 

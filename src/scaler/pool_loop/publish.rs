@@ -30,6 +30,7 @@ impl PoolLoop {
             generation: declared.generation,
             counts: self.seen.counts(demand, now),
             trouble: plan::trouble(&self.seen, settings, now),
+            warnings: self.warnings.current.clone(),
             last_poll: self.seen.last_poll(),
             repairs: self.journal.repair_counts.clone(),
             terms: self.terms(settings),

@@ -1,0 +1,80 @@
+//! What a pod reserves and for how long, as cost reports need it.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    api::core::v1::{Pod, PodSpec, ResourceRequirements},
+    apimachinery::pkg::api::resource::Quantity,
+};
+use kube::ResourceExt;
+
+use super::patch::noted_job;
+use crate::{model::PodUsage, pool::RUNNER_CONTAINER};
+
+type Amounts = BTreeMap<String, u64>;
+
+pub fn usage(pod: &Pod) -> PodUsage {
+    let mut containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let state =
+        containers.find(|container| container.name == RUNNER_CONTAINER).and_then(|runner| runner.state.as_ref());
+    let (running, ended) = state.map_or((None, None), |state| (state.running.as_ref(), state.terminated.as_ref()));
+    let started = running.map(|running| &running.started_at).or(ended.map(|ended| &ended.started_at));
+    PodUsage {
+        job: noted_job(pod.annotations()),
+        requests: pod.spec.as_ref().map(requests).unwrap_or_default(),
+        node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
+        started: started.and_then(Option::as_ref).map(|time| time.0),
+        finished: ended.and_then(|ended| ended.finished_at.as_ref()).map(|time| time.0),
+    }
+}
+
+/// By the scheduler's rule: the most that runs at any one time, unless the pod states its own, plus its overhead.
+fn requests(spec: &PodSpec) -> Amounts {
+    let (mut lasting, mut peak) = (Amounts::new(), Amounts::new());
+    for container in spec.init_containers.iter().flatten() {
+        let own = requested(container.resources.as_ref());
+        if container.restart_policy.as_deref() == Some("Always") {
+            lasting = merged(lasting, own, u64::saturating_add);
+        } else {
+            peak = merged(peak, merged(own, lasting.clone(), u64::saturating_add), u64::max);
+        }
+    }
+    for container in &spec.containers {
+        lasting = merged(lasting, requested(container.resources.as_ref()), u64::saturating_add);
+    }
+    let mut total = merged(lasting, peak, u64::max);
+    total.extend(requested(spec.resources.as_ref()));
+    merged(total, amounts(spec.overhead.as_ref()), u64::saturating_add)
+}
+
+/// A limit with no request counts as one.
+fn requested(resources: Option<&ResourceRequirements>) -> Amounts {
+    let Some(resources) = resources else { return Amounts::new() };
+    merged(amounts(resources.limits.as_ref()), amounts(resources.requests.as_ref()), |_, request| request)
+}
+
+fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Amounts {
+    let quantities = quantities.into_iter().flatten();
+    quantities.filter_map(|(resource, quantity)| Some((resource.clone(), thousandths(&quantity.0)?))).collect()
+}
+
+fn merged(mut into: Amounts, other: Amounts, combine: fn(u64, u64) -> u64) -> Amounts {
+    for (resource, amount) in other {
+        into.entry(resource).and_modify(|own| *own = combine(*own, amount)).or_insert(amount);
+    }
+    into
+}
+
+fn thousandths(quantity: &str) -> Option<u64> {
+    let number = quantity.trim_end_matches(char::is_alphabetic);
+    let unit = match quantity.strip_prefix(number)? {
+        "" => 1.0,
+        "m" => 1e-3,
+        suffix => {
+            let (letter, base) = suffix.strip_suffix('i').map_or((suffix, 1000_f64), |letter| (letter, 1024.0));
+            let mut powers = ["k", "M", "G", "T", "P", "E"].into_iter().zip(1..);
+            base.powi(powers.find(|(known, _)| known.eq_ignore_ascii_case(letter))?.1)
+        }
+    };
+    Some((number.parse::<f64>().ok()? * unit * 1000.0).round() as u64)
+}

@@ -1,0 +1,44 @@
+//! Sorts a namespace's job pods by the pool record that their runners' names point to.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tokio::sync::watch;
+
+use crate::{
+    cluster::Watched,
+    model::{Offspring, RecordId},
+};
+
+/// By uid.
+pub(super) type JobPods = BTreeMap<Arc<str>, Offspring>;
+
+#[derive(Default)]
+pub(super) struct Sorter(BTreeMap<(Arc<str>, RecordId), watch::Sender<JobPods>>);
+
+impl Sorter {
+    pub fn subscribe(&mut self, namespace: &Arc<str>, record: RecordId) -> watch::Receiver<JobPods> {
+        self.0.entry((namespace.clone(), record)).or_default().subscribe()
+    }
+
+    pub fn observe(&mut self, namespace: &Arc<str>, watched: Watched<Offspring>) {
+        match watched {
+            Watched::Changed(pod) => self.change(namespace, pod, true),
+            Watched::Deleted(pod) => self.change(namespace, pod, false),
+            Watched::Listed { items, .. } => {
+                for (_, pods) in self.0.iter().filter(|((own, _), _)| own == namespace) {
+                    pods.send_if_modified(|pods| !std::mem::take(pods).is_empty());
+                }
+                items.into_iter().for_each(|pod| self.change(namespace, pod, true));
+            }
+        }
+        self.0.retain(|_, pods| !pods.is_closed() || !pods.borrow().is_empty());
+    }
+
+    fn change(&mut self, namespace: &Arc<str>, pod: Offspring, exists: bool) {
+        let Some(record) = pod.runner.record() else { return };
+        self.0.entry((namespace.clone(), record)).or_default().send_if_modified(|pods| match exists {
+            true => pods.insert(pod.uid.clone(), pod.clone()) != Some(pod),
+            false => pods.remove(&pod.uid).is_some(),
+        });
+    }
+}
