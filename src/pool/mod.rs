@@ -13,6 +13,8 @@ mod mode;
 pub mod names;
 mod network;
 mod schedule;
+#[cfg(test)]
+mod schedule_tests;
 mod shape;
 mod spec;
 mod status;

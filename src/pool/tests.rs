@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
@@ -53,6 +53,15 @@ fn the_definition_and_the_reader_agree_on_fields_and_defaults() {
     spec["github"]["url"] = json!("https://github.com/acme");
     assert_eq!(pool(spec.clone()), pool(json!({})));
     assert_eq!((keys(&spec).len(), keys(&spec["github"]).len()), (spec::FIELDS.len(), binding::FIELDS.len()));
+    for (place, known) in [
+        ("/containerMode", mode::FIELDS.iter().map(|(key, _)| *key).collect()),
+        ("/caches/items", cache::FIELDS.to_vec()),
+        ("/schedules/items", schedule::FIELDS.to_vec()),
+    ] {
+        let schema = &schema("spec")["properties"];
+        let declared = keys(&schema.pointer(place).unwrap()["properties"]);
+        assert_eq!(BTreeSet::from_iter(declared), BTreeSet::from_iter(known));
+    }
 
     assert_eq!(keys(&schema("status")["properties"]), keys(&json!(Status::default())));
     let resource = api_resource();
@@ -148,12 +157,19 @@ fn the_binding_of_an_invalid_pool_can_still_be_read() {
 }
 
 #[test]
-fn only_the_template_changes_the_revision_and_no_upgrade_does() {
+fn only_what_shapes_the_pod_changes_the_revision_and_no_upgrade_does() {
     let plain = pool(json!({})).revision;
     assert_eq!(&*plain, "87f0463c44");
     let resized = json!({ "maxRunners": 1, "labels": ["x"], "template": { "metadata": null } });
     assert_eq!(pool(resized).revision, plain);
     assert_ne!(pool(runner(json!({ "image": "a" }))).revision, pool(runner(json!({ "image": "b" }))).revision);
+
+    let cached = |key: &str, value: Value| {
+        pool(json!({ "containerMode": { "type": "dind" }, "caches": [{ "name": "docker", key: value }] })).revision
+    };
+    assert_ne!(pool(json!({ "containerMode": { "type": "dind" } })).revision, plain);
+    assert_eq!(cached("keepFor", json!("1h")), cached("claim", json!({})));
+    assert_ne!(cached("claim", json!({ "storageClassName": "fast" })), cached("claim", json!({})));
 }
 
 #[test]
@@ -190,4 +206,98 @@ fn durations_are_read_as_people_write_them() {
     for text in ["", "90", "-1s", "m", "1mo", "1y", "366d", "99999999999999999999s"] {
         assert!(parse_duration(text).is_err(), "{text}");
     }
+}
+
+#[test]
+fn a_bad_mode_cache_schedule_or_proxy_is_named_with_its_fix() {
+    let mode = |kind: &str, key: &str, value: Value| json!({ "containerMode": { "type": kind, key: value } });
+    let cache = |cache: Value| json!({ "containerMode": { "type": "dind" }, "caches": [{ "name": "docker" }, cache] });
+    let schedule = |key: &str, value: Value| json!({ "schedules": [{ "start": "0 8 * * *", "end": "0 9 * * *", "minRunners": 1, key: value }] });
+    let job_pod = json!({ "spec": { "containers": [{ "name": "$job", "hologram": 1 }] } });
+    for (spec, expected) in [
+        (mode("docker", "image", json!(null)), "type is \"docker\". Fix: set it to dind, kubernetes or"),
+        (mode("kubernetes", "mtu", json!(1400)), "spec.containerMode.mtu has no effect with the type kubernetes"),
+        (mode("dind", "registryMirror", json!("mirror.example")), "registryMirror is not a URL"),
+        (
+            mode("dind", "resources", json!({ "limts": {} })),
+            "containerMode.resources.limts is not a field of a container",
+        ),
+        (mode("kubernetes", "jobPodTemplate", job_pod), "jobPodTemplate.spec.containers[0].hologram is not a field"),
+        (mode("kubernetes", "workVolumeClaim", json!([])), "workVolumeClaim is a list, but must be a map"),
+        (cache(json!({ "name": "docker" })), "spec.caches[1].name repeats the name `docker`"),
+        (cache(json!({ "name": "Go" })), "spec.caches[1].name cannot be a volume's name"),
+        (cache(json!({ "name": "go" })), "spec.caches[1] is named `go`, and no container mounts it. Fix: add"),
+        (cache(json!({ "name": "work", "claim": { "storageClass": "a" } })), "rename it to storageClassName"),
+        (cache(json!({ "name": "work", "claim": { "resources": "1Gi" } })), "claim.resources is a string"),
+        (cache(json!({ "name": "work", "claim": { "volumeName": "a" } })), "each runner needs its own"),
+        (json!({ "caches": [{ "name": "docker" }] }), "no container mounts it"),
+        (schedule("start", json!("0 25 * * *")), "spec.schedules[0].start: \"0 25 * * *\" is not a cron line"),
+        (schedule("start", json!("0 0 8 * * *")), "is not a cron line"),
+        (schedule("end", json!("0 0 30 2 *")), "names a day that never comes"),
+        (schedule("end", json!("0 8 * * *")), "the window would never close"),
+        (schedule("end", json!(null)), "spec.schedules[0].end is missing"),
+        (
+            schedule("timeZone", json!("America/NewYork")),
+            "not a known time zone. Fix: use a name from the IANA database, such as America/New_York",
+        ),
+        (schedule("minRunners", json!(101)), "spec.schedules[0].minRunners (101) exceeds spec.maxRunners (100)"),
+        (schedule("until", json!("2027-01-01")), "is not a time with an offset"),
+        (json!({ "proxy": { "http": { "url": "proxy:3128" } } }), "spec.proxy.http.url is not a URL"),
+        (json!({ "proxy": { "http": { "url": "http://me:hunter2@proxy" } } }), "name it in credentialSecretRef"),
+        (json!({ "caBundle": { "key": "ca.crt" } }), "spec.caBundle.configMap is missing"),
+    ] {
+        assert_refused(spec, expected);
+    }
+}
+
+#[test]
+fn no_cron_line_panics() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let parts = ["*", "*", "1", "0", "7", "31", "99999", "/", "-", ",", "L", "W", "#", "?", "+", "MON", "@"];
+    for _ in 0..500 {
+        let mut field = || (0..rng.usize(1..4)).map(|_| rng.choice(parts).unwrap()).collect::<String>();
+        for start in [format!("0 0 {} * *", field()), format!("0 0 * * {}", field()), format!("{} * * * *", field())] {
+            let spec = json!({ "schedules": [{ "start": start, "end": "1 1 * * *", "minRunners": 1 }] });
+            match Pool::read(&object(spec)) {
+                Ok(pool) => assert!(pool.min_runners_at(jiff::Timestamp::UNIX_EPOCH) <= 1),
+                Err(trouble) => assert!(trouble.message.starts_with("spec.schedules[0].start"), "{trouble}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_clash_between_the_template_and_what_we_add_is_named_with_its_fix() {
+    let with = |kind: &str, spec: Value| json!({ "containerMode": { "type": kind }, "template": { "spec": spec } });
+    let mounting = |path: &str| json!({ "containers": [{ "name": "runner", "volumeMounts": [{ "name": "mine", "mountPath": path }] }] });
+    let volume = |name: &str| json!({ "volumes": [{ "name": name, "emptyDir": {} }] });
+    let mut twice = with("kubernetes", volume("work"));
+    twice["containerMode"]["workVolumeClaim"] = json!({});
+    let mut shadowed = with("dind", volume("docker"));
+    shadowed["caches"] = json!([{ "name": "docker" }]);
+    let windows = json!({ "os": { "name": "windows" }, "containers": [{ "name": "runner", "image": "mine" }] });
+    for (spec, expected) in [
+        (
+            with("dind", json!({ "containers": [{ "name": "runner" }, { "name": "dind" }] })),
+            "containers[1] is named \"dind\"",
+        ),
+        (with("dind", volume("dind-sock")), "spec.template.spec.volumes[0] is named `dind-sock`"),
+        (
+            with("dind", mounting("/var/run/")),
+            "volumeMounts[0] puts `mine` at /var/run, where the mode needs `dind-sock`",
+        ),
+        (with("kubernetes", mounting("/home/runner/_work")), "or rename your volume to `work`"),
+        (with("dind", windows), "spec.containerMode is for Linux"),
+        (twice, "both give the volume `work`"),
+        (shadowed, "volumes[0] is named `docker`, like spec.caches[0]"),
+    ] {
+        assert_refused(spec, expected);
+    }
+}
+
+#[test]
+fn the_kubernetes_modes_are_refused_in_the_controllers_namespace_and_dind_is_not() {
+    let check = |kind: &str, own| pool(json!({ "containerMode": { "type": kind } })).check_apart_from(own).is_ok();
+    assert!(check("kubernetes", "startline") && check("dind", "ci"));
+    assert!(!check("kubernetes", "ci") && !check("kubernetes-novolume", "ci"));
 }

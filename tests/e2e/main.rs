@@ -11,5 +11,6 @@ mod harness;
 mod installation;
 mod main_job;
 mod parity;
+mod pods;
 mod real_node;
 mod repair;

@@ -5,6 +5,8 @@ mod dind;
 mod edit;
 mod facts;
 mod hooks;
+#[cfg(test)]
+mod mode_tests;
 mod network;
 mod patch;
 #[cfg(test)]

@@ -1,9 +1,11 @@
 //! One incident each, most of them reported by users of other autoscalers. Times are the defaults.
 
+mod caches;
 mod console;
 mod counting;
 mod events;
 mod limits;
+mod pods;
 mod restarts;
 mod routing;
 mod runners;

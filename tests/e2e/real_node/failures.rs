@@ -53,4 +53,3 @@ async fn a_failed_init_container_is_named_with_its_exit_code() {
     .await;
     assert!(message.contains(r#"init container "prepare" exited with code 3"#), "{message}");
 }
-

@@ -31,4 +31,3 @@ async fn a_job_runs_a_nested_container_that_sees_its_work_folder_and_the_externa
     site.finish(&[job]).await;
     site.assert_nothing_left().await;
 }
-
