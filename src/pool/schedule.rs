@@ -16,8 +16,9 @@ use crate::model::{Trouble, text::plain};
 pub(super) const FIELDS: &[&str] = &["start", "end", "timeZone", "from", "until", "minRunners"];
 const MOST_SCHEDULES: usize = 50;
 const CRON_LIMIT: usize = 200;
-/// A line that has never matched by then never will.
-const ANY_TIME: DateTime = civil::datetime(2026, 1, 1, 0, 0, 0, 0);
+/// The calendar repeats every 28 years, so a line that has never matched by then never will. A search goes back as far
+/// as the year 1, so an early year keeps it short.
+const ANY_TIME: DateTime = civil::datetime(31, 1, 1, 0, 0, 0, 0);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Schedule {
@@ -106,7 +107,9 @@ fn cron(schedule: &Fields, key: &str) -> Result<Cron, Trouble> {
     let fix = "write minute, hour, day of month, month and day of week, such as `0 8 * * 1-5`";
     let text = schedule.required_text(key, fix)?;
     let refuse = |why: &str| invalid(format!("{}: {:?} {why}", schedule.path(key), plain(text, 80)), fix);
-    if text.len() > CRON_LIMIT || !text.is_ascii() {
+    // The parser takes a lone comma for a field that matches nothing, and a search then tries every hour there is.
+    let has_empty_item = text.split_whitespace().any(|field| field.split(',').any(str::is_empty));
+    if text.len() > CRON_LIMIT || !text.is_ascii() || has_empty_item {
         return Err(refuse("is not a cron line"));
     }
     let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true).build();

@@ -233,6 +233,7 @@ fn a_bad_mode_cache_schedule_or_proxy_is_named_with_its_fix() {
         (json!({ "caches": [{ "name": "docker" }] }), "no container mounts it"),
         (schedule("start", json!("0 25 * * *")), "spec.schedules[0].start: \"0 25 * * *\" is not a cron line"),
         (schedule("start", json!("0 0 8 * * *")), "is not a cron line"),
+        (schedule("start", json!(", * * * *")), "is not a cron line"),
         (schedule("end", json!("0 0 30 2 *")), "names a day that never comes"),
         (schedule("end", json!("0 8 * * *")), "the window would never close"),
         (schedule("end", json!(null)), "spec.schedules[0].end is missing"),
@@ -251,7 +252,7 @@ fn a_bad_mode_cache_schedule_or_proxy_is_named_with_its_fix() {
 }
 
 #[test]
-fn no_cron_line_panics() {
+fn any_cron_line_is_either_usable_or_refused_by_name() {
     let mut rng = fastrand::Rng::with_seed(1);
     let parts = ["*", "*", "1", "0", "7", "31", "99999", "/", "-", ",", "L", "W", "#", "?", "+", "MON", "@"];
     for _ in 0..500 {
