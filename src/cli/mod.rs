@@ -9,6 +9,7 @@ mod kube;
 mod logging;
 mod remote;
 mod screen;
+mod replay;
 mod serve;
 mod signals;
 mod status;
@@ -44,6 +45,8 @@ enum Command {
     Dashboard(dashboard::Args),
     /// Print the RunnerPool definition, for `kubectl apply -f -`
     Crd,
+    /// Send saved webhook deliveries to a controller, or relay them from a smee channel
+    Replay(Box<replay::Args>),
 }
 
 /// Runs the command that the process's arguments name.
@@ -79,5 +82,6 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Why(args) => why::run(args).await,
         Command::Dashboard(args) => dashboard::run(args).await,
         Command::Crd => crd::run(),
+        Command::Replay(args) => replay::run(*args).await,
     }
 }

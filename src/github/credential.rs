@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::model::{GitHubUrl, Reason, Trouble};
+use crate::model::{GitHubUrl, Reason, Trouble, text::decode};
 
 const TOKEN: &str = "github_token";
 const APP_ID: &str = "github_app_id";
@@ -29,16 +29,7 @@ pub struct Fingerprint([u8; 32]);
 
 impl Files {
     pub fn insert(&mut self, name: &str, content: &[u8]) {
-        let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-            String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-        };
-        let text = match content {
-            // Windows PowerShell redirects output as UTF-16.
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-            [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-        };
-        self.0.insert(name.to_owned(), text.trim().into());
+        self.0.insert(name.to_owned(), decode(content).trim().into());
     }
 
     fn get(&self, name: &str) -> Option<&str> {

@@ -3,5 +3,6 @@
 pub mod cluster;
 pub mod github;
 pub mod node;
+pub mod smee;
 
 pub use crate::model::Clock;

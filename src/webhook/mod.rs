@@ -12,6 +12,7 @@ mod connection;
 mod listener;
 mod payload;
 mod receiver;
+pub mod replay;
 mod signature;
 #[cfg(test)]
 mod tests;

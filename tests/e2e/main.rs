@@ -14,3 +14,4 @@ mod parity;
 mod pods;
 mod real_node;
 mod repair;
+mod replay;

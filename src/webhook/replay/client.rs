@@ -1,0 +1,57 @@
+//! The HTTP client, for the channel and the receiver alike.
+
+use std::{error::Error, path::Path, time::Duration};
+
+use reqwest::{Certificate, Client, redirect::Policy};
+use url::{Host, Url};
+
+use super::{documents::read_text, trouble};
+use crate::model::{Trouble, text::plain};
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+
+/// Trusts the system's CAs and those in `ca_file`. Obeys the proxy variables, unless `url` is on this machine.
+pub fn client_for(url: &Url, ca_file: Option<&Path>, redirects: fn() -> Policy) -> Result<Client, Trouble> {
+    let extra = ca_file.map(read_certificates).transpose()?.unwrap_or_default();
+    let builder = || {
+        // A kept connection may be dead by the next delivery, which would then be lost.
+        let builder = Client::builder().pool_max_idle_per_host(0).connect_timeout(CONNECT_DEADLINE);
+        let builder = builder.redirect(redirects()).user_agent(concat!("startline/", env!("CARGO_PKG_VERSION")));
+        if is_on_this_machine(url) { builder.no_proxy() } else { builder }
+    };
+    // The first way fails on a system that has no CAs.
+    (builder().tls_certs_merge(extra.clone()).build()).or_else(|_| builder().tls_certs_only(extra).build()).map_err(
+        |error| trouble(format!("cannot set up HTTPS: {}", cause(&error)), "check --ca-file and the proxy variables"),
+    )
+}
+
+pub fn is_on_this_machine(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
+        Some(Host::Ipv4(ip)) => ip.is_loopback() || ip.is_unspecified(),
+        Some(Host::Ipv6(ip)) => ip.to_canonical().is_loopback() || ip.is_unspecified(),
+        None => false,
+    }
+}
+
+fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Trouble> {
+    let certificates = Certificate::from_pem_bundle(read_text(path)?.as_bytes());
+    certificates.ok().filter(|certificates| !certificates.is_empty()).ok_or_else(|| {
+        let fix = "point --ca-file at a PEM file with the CA that signed the server's certificate";
+        trouble(format!("{} holds no PEM certificate", path.display()), fix)
+    })
+}
+
+/// Without a password or a query, which may hold a secret.
+pub fn shown(url: &Url) -> String {
+    plain(&format!("{}{}", url.origin().ascii_serialization(), url.path()), 300)
+}
+
+/// The innermost cause. The outer ones say only that a request failed.
+pub fn cause(error: &reqwest::Error) -> String {
+    match std::iter::successors(error.source(), |&error| error.source()).last() {
+        _ if error.is_timeout() => "no answer in time".into(),
+        Some(cause) => plain(&cause.to_string(), 200),
+        None => "the request failed".into(),
+    }
+}

@@ -1,0 +1,145 @@
+//! The JSON documents in a file, however it was saved, each with its line.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{ErrorKind, Read},
+    path::Path,
+};
+
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use super::trouble;
+use crate::model::{Trouble, text};
+
+/// About 20,000 recorded jobs' events. A file is held in memory, so that all of it is checked before any is sent.
+pub const LARGEST_FILE: u64 = 256 << 20;
+
+/// What is wrong with a document, and what to do about it.
+#[derive(Debug)]
+pub struct Flaw {
+    pub what: String,
+    pub fix: &'static str,
+}
+
+impl Flaw {
+    pub fn new(what: impl Into<String>, fix: &'static str) -> Self {
+        Self { what: what.into(), fix }
+    }
+
+    pub fn at(self, path: &Path, line: usize) -> Trouble {
+        trouble(format!("{}, line {line}: {}", path.display(), text::plain(&self.what, 200)), self.fix)
+    }
+}
+
+/// An object whose values are still the text that they were written as.
+pub struct Fields<'a>(BTreeMap<String, &'a RawValue>);
+
+impl<'a> Fields<'a> {
+    pub fn of(json: &'a str) -> Option<Self> {
+        serde_json::from_str(json).ok().map(Self)
+    }
+
+    pub fn text(&self, name: &str) -> Option<&'a str> {
+        self.0.get(name).map(|&raw| raw.get())
+    }
+
+    pub fn object(&self, name: &str) -> Option<Self> {
+        Self::of(self.text(name)?)
+    }
+
+    pub fn value<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_str(self.text(name)?).ok()
+    }
+
+    /// The fields that are strings.
+    pub fn strings(&self) -> impl Iterator<Item = (String, String)> {
+        self.0.keys().filter_map(|name| Some((name.clone(), self.value(name)?)))
+    }
+}
+
+pub fn read_text(path: &Path) -> Result<String, Trouble> {
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)).map_err(|error| {
+        let fix = match error.kind() {
+            ErrorKind::IsADirectory => "name the files in it",
+            _ => "check the path and its permissions",
+        };
+        trouble(format!("cannot read {}: {error}", path.display()), fix)
+    })?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err(trouble(format!("{} is larger than 256 MiB", path.display()), "split it"));
+    }
+    let is_utf16 = matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+    match str::from_utf8(&bytes) {
+        Err(error) if !is_utf16 => {
+            let line = 1 + newlines(bytes.get(..error.valid_up_to()).unwrap_or_default());
+            Err(Flaw::new("this is not UTF-8 text", "save the file as UTF-8").at(path, line))
+        }
+        _ => Ok(text::decode(&bytes)),
+    }
+}
+
+/// One document, several in a row, or a list of them. Each comes with the line on which it starts, as does a flaw.
+pub fn split(text: &str) -> Result<Vec<(usize, &str)>, (usize, Flaw)> {
+    let (mut documents, mut lines) = (Vec::new(), Lines { text, counted: 0, line: 1 });
+    let mut rest = text;
+    loop {
+        // Files that were joined with `cat` each bring their byte order mark.
+        rest = rest.trim_start_matches(|character: char| character.is_whitespace() || character == '\u{feff}');
+        let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<&RawValue>();
+        let document = match stream.next() {
+            None => return Ok(documents),
+            Some(Ok(document)) => document,
+            Some(Err(error)) => return Err(broken(rest, lines.of(rest), &error)),
+        };
+        let listed = serde_json::from_str(document.get()).unwrap_or_else(|_| vec![document]);
+        documents.extend(listed.into_iter().map(|document: &RawValue| (lines.of(document.get()), document.get())));
+        rest = rest.get(stream.byte_offset()..).unwrap_or_default();
+    }
+}
+
+/// `rest` starts with the broken document, on `line`.
+fn broken(rest: &str, line: usize, error: &serde_json::Error) -> (usize, Flaw) {
+    // With one document to a line, the parser notices a missing end only in the next.
+    let next_line = rest.lines().skip(1).find(|line| !line.trim().is_empty());
+    let is_one_line = rest.starts_with('{') && next_line.is_none_or(|line| line.starts_with('{'));
+    if is_one_line && (error.is_eof() || error.line() > 1) {
+        return (line, Flaw::new("the line is cut short", "complete or delete it"));
+    }
+    // Column 0 means that the flaw is the line break itself.
+    let further = error.line().saturating_sub(if error.column() == 0 { 2 } else { 1 });
+    (line + further, Flaw::new(format!("this is not valid JSON ({})", cause(error)), "mend or delete the line"))
+}
+
+/// Without the position, which counts from the document's start and not the file's.
+pub fn cause(error: &serde_json::Error) -> String {
+    let words = error.to_string();
+    words.rsplit_once(" at line ").map_or(&*words, |(cause, _)| cause).into()
+}
+
+/// Counts lines once, front to back.
+struct Lines<'a> {
+    text: &'a str,
+    counted: usize,
+    line: usize,
+}
+
+impl Lines<'_> {
+    fn of(&mut self, part: &str) -> usize {
+        let start = offset_in(self.text, part);
+        self.line += newlines(self.text.as_bytes().get(self.counted..start).unwrap_or_default());
+        self.counted = start;
+        self.line
+    }
+}
+
+/// Where `part`, a slice of `whole`, starts.
+pub fn offset_in(whole: &str, part: &str) -> usize {
+    part.as_ptr().addr().saturating_sub(whole.as_ptr().addr())
+}
+
+fn newlines(bytes: &[u8]) -> usize {
+    bytes.iter().filter(|byte| **byte == b'\n').count()
+}

@@ -1,0 +1,125 @@
+//! Relayed deliveries on disk, one to a line. Every later release must read what any earlier one wrote.
+//!
+//! ```text
+//! {"recording":1,"at":"2026-03-02T09:15:00.25Z","accepted":true,"headers":{"x-github-event":"ping"},"body":"{…}"}
+//! ```
+//!
+//! Each line carries the version, so that recordings can be cut and joined. The body is a string, so that no tool that
+//! rewrites JSON can change the signed text. Fields may be added without a new version.
+
+use std::{
+    collections::BTreeMap,
+    fs::{File, TryLockError},
+    io::{self, Read, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    documents::{self, Fields, Flaw, LARGEST_FILE},
+    message::Message,
+    trouble,
+};
+use crate::model::Trouble;
+
+const VERSION: u64 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub at: Timestamp,
+    /// Whether the receiver did, which shows that the signature was right.
+    pub accepted: bool,
+    pub message: Message,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Line {
+    recording: u64,
+    at: Timestamp,
+    accepted: bool,
+    headers: BTreeMap<String, String>,
+    body: String,
+}
+
+impl Entry {
+    /// `None` if the document does not claim to be part of a recording.
+    pub fn parse(document: &str) -> Option<Result<Self, Flaw>> {
+        let version = Fields::of(document)?.text("recording")?;
+        if version.parse().is_ok_and(|version: u64| version > VERSION) {
+            let what = format!("this recording has version {version}, and this release reads up to {VERSION}");
+            return Some(Err(Flaw::new(what, "upgrade Startline")));
+        }
+        let entry = serde_json::from_str(document).map(|Line { at, accepted, headers, body, .. }| Self {
+            at,
+            accepted,
+            message: Message::new(headers, body),
+        });
+        Some(entry.map_err(|error| {
+            Flaw::new(format!("this is no recorded delivery ({})", documents::cause(&error)), "mend or delete the line")
+        }))
+    }
+
+    pub fn to_line(&self) -> serde_json::Result<String> {
+        let headers = self.message.headers().iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
+        let (at, accepted, body) = (self.at, self.accepted, self.message.body.clone());
+        Ok(serde_json::to_string(&Line { recording: VERSION, at, accepted, headers, body })? + "\n")
+    }
+}
+
+/// Adds to a recording, and never leaves one that cannot be replayed.
+pub struct Recorder {
+    file: File,
+    path: PathBuf,
+    /// The last line lacks its line break, as some editors leave it.
+    is_unterminated: bool,
+}
+
+impl Recorder {
+    /// Creates the file, or checks that it is a whole recording.
+    pub fn open(path: &Path) -> Result<Self, Trouble> {
+        let refuse = |why: &str, fix| trouble(format!("cannot record to {}: {why}", path.display()), fix);
+        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            return Err(refuse("it is not an ordinary file", "give --record the name of a file"));
+        }
+        // Payloads name private repositories.
+        let file = File::options().read(true).append(true).create(true).mode(0o600).open(path);
+        let file = file.map_err(|error| refuse(&error.to_string(), "check the path and its permissions"))?;
+        // Where the file system has no locks, appending whole lines is safe enough.
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            return Err(refuse("another replay is recording to it", "stop that one, or choose another file"));
+        }
+
+        let mut text = String::new();
+        let foreign = || refuse("it holds something other than a recording in UTF-8", "choose another file");
+        (&file).take(LARGEST_FILE).read_to_string(&mut text).map_err(|_| foreign())?;
+        let documents = match documents::split(&text) {
+            Err((line, flaw)) if text.contains("\"recording\"") => return Err(flaw.at(path, line)),
+            documents => documents.map_err(|_| foreign())?,
+        };
+        for (line, document) in documents {
+            Entry::parse(document).ok_or_else(foreign)?.map_err(|flaw| flaw.at(path, line))?;
+        }
+        Ok(Self { file, path: path.into(), is_unterminated: !text.is_empty() && !text.ends_with('\n') })
+    }
+
+    pub(super) fn append(&mut self, entry: &Entry) -> Result<(), Trouble> {
+        self.write(entry).map_err(|error| {
+            trouble(format!("cannot record to {}: {error}", self.path.display()), "make room, or record to a new file")
+        })
+    }
+
+    fn write(&mut self, entry: &Entry) -> io::Result<()> {
+        let line = format!("{}{}", if self.is_unterminated { "\n" } else { "" }, entry.to_line()?);
+        let length = self.file.metadata()?.len();
+        if length.saturating_add(line.len() as u64) > LARGEST_FILE {
+            return Err(io::Error::other("a recording holds at most 256 MiB"));
+        }
+        // Half a line, as a full disk leaves, would spoil the recording.
+        self.file.write_all(line.as_bytes()).inspect_err(|_| drop(self.file.set_len(length)))?;
+        self.is_unterminated = false;
+        Ok(())
+    }
+}

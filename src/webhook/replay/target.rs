@@ -1,0 +1,79 @@
+//! The receiver that deliveries are sent to.
+
+use std::{fmt, path::Path, time::Duration};
+
+use http::{StatusCode, header};
+use reqwest::{Client, redirect::Policy};
+use url::Url;
+
+use super::{
+    client::{cause, client_for, shown},
+    message::Message,
+    trouble,
+};
+use crate::model::{Trouble, text::plain};
+
+/// As long as GitHub waits.
+const DEADLINE: Duration = Duration::from_secs(10);
+
+pub struct Target {
+    client: Client,
+    url: Url,
+}
+
+pub struct Answer {
+    status: StatusCode,
+    words: String,
+}
+
+impl Target {
+    pub fn new(url: Url, ca_file: Option<&Path>) -> Result<Self, Trouble> {
+        // GitHub follows no redirect either.
+        Ok(Self { client: client_for(&url, ca_file, Policy::none)?, url })
+    }
+
+    pub(super) async fn send(&self, message: &Message) -> Result<Answer, Trouble> {
+        let request = self.client.post(self.url.clone()).header(header::CONTENT_TYPE, "application/json");
+        let request = message.headers().iter().fold(request, |request, (name, value)| request.header(*name, value));
+        let sent = request.body(message.body.clone()).timeout(DEADLINE).send().await;
+        let mut response = sent.map_err(|error| self.unreachable(&cause(&error)))?;
+
+        // A receiver's answer is one line, so the first chunk is all that is worth reading.
+        let start = response.chunk().await.ok().flatten().unwrap_or_default();
+        let status = response.status();
+        let words = match plain(&String::from_utf8_lossy(&start), 200) {
+            _ if matches!(status.as_u16(), 404 | 405) => {
+                "no receiver is there; --to needs the controller's --listen port and the path /webhook".into()
+            }
+            words if words.is_empty() => status.canonical_reason().unwrap_or_default().into(),
+            words => words,
+        };
+        Ok(Answer { status, words })
+    }
+
+    fn unreachable(&self, cause: &str) -> Trouble {
+        let fix = match cause.contains("certificate") {
+            true => "pass --ca-file with the CA that signed its certificate, and use a host name that it lists",
+            false => "start the controller or forward its webhook port, and check the scheme and port in --to",
+        };
+        trouble(format!("cannot reach {self}: {cause}"), fix)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&shown(&self.url))
+    }
+}
+
+impl Answer {
+    pub fn is_accepted(&self) -> bool {
+        self.status.is_success()
+    }
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.status.as_u16(), self.words)
+    }
+}
