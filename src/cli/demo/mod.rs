@@ -6,6 +6,7 @@
 //! ```
 
 mod buttons;
+mod door;
 mod faults;
 mod narrator;
 mod overhear;
@@ -57,15 +58,21 @@ pub(super) struct Args {
     /// Where the dashboard is served [default: 127.0.0.1:8081, or any free port]
     #[arg(long, value_name = "ADDR")]
     console_listen: Option<SocketAddr>,
+
+    #[command(flatten)]
+    door: door::Door,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::listen()?;
-    let (stage, ports) = Stage::build().await.context("cannot set up the demo on loopback")?;
+    let (stage, ports) = Stage::build(&args.door).await.context("cannot set up the demo on loopback")?;
     let (mut narrator, voice) = Narrator::new(&stage);
     overhear::everything(&stage, &voice);
     let console = console_port(&args)?;
     narrator.introduce(console.local_addr(), !args.exit)?;
+    if args.door.is_open() {
+        voice.say(Tone::Notice, "receiving", format!("http://{}/webhook", ports.webhook.local_addr()));
+    }
     let faults = Switchboard::new(&stage, voice.clone());
 
     let (wind_down, stop) = (CancellationToken::new(), CancellationToken::new());
@@ -117,7 +124,7 @@ async fn perform(args: &Args, stage: &Stage, faults: &Switchboard, voice: &Voice
         return;
     }
     args.fault.iter().for_each(|fault| faults.set(*fault, true));
-    let traffic = traffic::send(&stage.github, voice, args.jobs);
+    let traffic = traffic::send(&stage.github, voice, args.jobs.or(args.door.is_open().then_some(0)));
     if args.exit {
         return traffic.await;
     }

@@ -1,15 +1,13 @@
 //! The controller, and the GitHub and cluster that it runs between.
 
-use std::{
-    net::{Ipv4Addr, SocketAddr},
-    time::Duration,
-};
+use std::time::Duration;
 
 use futures::FutureExt;
 use kube::api::{Api, DynamicObject, PostParams};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use super::door::Door;
 use crate::{
     cli::controller::Controller,
     cluster,
@@ -46,14 +44,14 @@ pub struct Stage {
 
 /// The controller's ports, bound and not yet served.
 pub struct Ports {
-    webhook: Listener,
+    pub webhook: Listener,
 }
 
 impl Stage {
-    pub async fn build() -> anyhow::Result<(Self, Ports)> {
+    pub async fn build(door: &Door) -> anyhow::Result<(Self, Ports)> {
         let clock = Clock::system();
-        let webhook = Listener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), None)?;
-        let [token, secret] = [(); 2].map(|()| format!("{:032x}", fastrand::u128(..)));
+        let (webhook, secret) = door.bind()?;
+        let token = format!("{:032x}", fastrand::u128(..));
 
         let github = GitHub::new("http://127.0.0.1", clock, fastrand::u64(..));
         let github_port = github.serve(None).await?;

@@ -88,7 +88,7 @@ mod tests {
     use crate::{cli::demo::stage::NAMESPACE, sandbox::github::Job};
 
     async fn verdict_after(mishap: impl AsyncFnOnce(&Stage)) -> String {
-        let (stage, _ports) = Stage::build().await.unwrap();
+        let (stage, _ports) = Stage::build(&Default::default()).await.unwrap();
         assert!(Summary::count(&stage, None).is_clean());
         mishap(&stage).await;
         let summary = Summary::count(&stage, None);

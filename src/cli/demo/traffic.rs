@@ -35,6 +35,9 @@ const QUICK: Pace = Pace { between_pushes: 100..500, job_length: 500..2_000 };
 
 /// Queues `count` jobs quickly, or else steady traffic for ever. It gives up if jobs no longer end.
 pub async fn send(github: &GitHub, voice: &Voice, count: Option<u64>) {
+    if count == Some(0) {
+        return;
+    }
     let pace = if count.is_some() { QUICK } else { STEADY };
     let draw = |range: &Range<u64>| Duration::from_millis(fastrand::u64(range.clone()));
     let mut number = 0;

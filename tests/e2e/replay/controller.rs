@@ -6,8 +6,8 @@ use serde_json::json;
 use startline::sandbox::github::Hook;
 use startline::sandbox::smee::{Smee, reserialise};
 
-use super::{outcome, replay, smee::post};
-use crate::harness::{Process, tools, until};
+use super::{SECRET, outcome, replay, smee::post};
+use crate::harness::{Process, startline, tools, until};
 use crate::installation::{Installation, Setup, WEBHOOK_SECRET, fixture, job};
 
 #[tokio::test]
@@ -57,4 +57,21 @@ async fn smees_own_client_and_ours_get_the_same_answers() {
     site.until_succeeded(&site.queue(2, job("linux"))).await;
 
     until("both have passed on three events of each job", async || (count(202), count(401)) == ((6, 6), (2, 2))).await;
+}
+
+/// The first steps of `docs/local-testing.md`.
+#[tokio::test]
+async fn a_job_replayed_into_the_demo_gets_a_pod_that_goes_when_the_job_ends() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, SECRET).unwrap();
+    let secret = file.path().to_str().unwrap();
+    let mut demo = Process::start(startline().args(["demo", "--secret-file", secret, "--listen", "127.0.0.1:0"]));
+    let receiver = demo.logs("/webhook").await.rsplit(' ').next().unwrap().to_owned();
+
+    for (payload, effect) in [("deliveries/queued.json", "new pod"), ("deliveries/completed.json", "cleaned")] {
+        let (code, output) = outcome(&mut replay(&[payload, "--to", &receiver, "--secret-file", secret])).await;
+        assert_eq!(code, 0, "{output}");
+        demo.logs(effect).await;
+    }
+    assert!(!demo.log().contains("runs-on"), "the demo queued jobs of its own");
 }
