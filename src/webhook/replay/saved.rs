@@ -79,23 +79,27 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Vec<Saved>, Trouble> {
             }),
             None => payload(document).map(|message| Saved { place, after: Duration::ZERO, trusted: true, message }),
         };
-        saved.map_err(|flaw| flaw.at(path, line))
+        saved.and_then(checked).map_err(|flaw| flaw.at(path, line))
     });
     deliveries.collect()
 }
 
 fn payload(document: &str) -> Result<Message, Flaw> {
     let fields = Fields::of(document).ok_or_else(|| Flaw::new("this is not a JSON object", SAVE_IT_WHOLE))?;
-    let message = from_deliveries_api(&fields)
+    from_deliveries_api(&fields)
         .or_else(|| Some(Message::new([(EVENT.into(), event_of(&fields)?.into())], document.into())))
-        .ok_or_else(|| {
-            Flaw::new("this is no payload of workflow_job, or of another event that is known", SAVE_IT_WHOLE)
-        })?;
-    if message.body.len() > body::LIMIT {
+        .ok_or_else(|| Flaw::new("this is no payload of workflow_job, or of another known event", SAVE_IT_WHOLE))
+}
+
+/// Whatever we sign, the receiver can read. What a stranger may have written is left for it to judge.
+fn checked(saved: Saved) -> Result<Saved, Flaw> {
+    if saved.message.body.len() > body::LIMIT {
         return Err(Flaw::new("the payload is larger than 25 MiB, which GitHub never sends", "leave it out"));
     }
-    message.read().map_err(|why| Flaw::new(why.to_string(), SAVE_IT_WHOLE))?;
-    Ok(message)
+    if saved.trusted {
+        saved.message.read().map_err(|why| Flaw::new(why.to_string(), SAVE_IT_WHOLE))?;
+    }
+    Ok(saved)
 }
 
 /// What `GET …/deliveries/ID` answers.

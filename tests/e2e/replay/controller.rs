@@ -65,7 +65,8 @@ async fn a_job_replayed_into_the_demo_gets_a_pod_that_goes_when_the_job_ends() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, SECRET).unwrap();
     let secret = file.path().to_str().unwrap();
-    let mut demo = Process::start(startline().args(["demo", "--secret-file", secret, "--listen", "127.0.0.1:0"]));
+    let ports = ["--listen", "127.0.0.1:0", "--console-listen", "127.0.0.1:0"];
+    let mut demo = Process::start(startline().args(["demo", "--secret-file", secret]).args(ports));
     let receiver = demo.logs("/webhook").await.rsplit(' ').next().unwrap().to_owned();
 
     for (payload, effect) in [("deliveries/queued.json", "new pod"), ("deliveries/completed.json", "cleaned")] {

@@ -44,12 +44,14 @@ fn this_release_writes_version_1() {
 }
 
 #[test]
-fn an_added_field_is_ignored_and_a_later_version_is_refused() {
+fn an_added_field_is_ignored_and_a_later_version_or_a_bad_edit_is_refused() {
     assert_eq!(read(&version_1().replace("\"at\"", "\"channel\":[1],\"at\"")).unwrap().len(), 4);
     let message = read(&(version_1() + "{\"recording\":2}")).unwrap_err();
     assert_eq!(message, "f, line 5: this recording has version 2, and this release reads up to 1");
     let message = read(&version_1().replace("\"body\"", "\"text\"")).unwrap_err();
     assert_eq!(message, "f, line 1: this is no recorded delivery (missing field `body`)");
+    let message = read(&version_1().replace("run_id", "run")).unwrap_err();
+    assert_eq!(message, "f, line 2: workflow_job.run_id is missing or is not a whole number");
 }
 
 #[test]
@@ -90,10 +92,10 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn any_body_comes_back_exactly(bodies in prop::collection::vec("(?s).{0,40}", 1..5), accepted: bool) {
-        let text: String = bodies.iter().map(|body| Entry { accepted, ..entry(body) }.to_line().unwrap()).collect();
-        let read: Vec<_> = read(&text).unwrap().into_iter().map(|saved| (saved.message, saved.trusted)).collect();
-        prop_assert_eq!(read, bodies.iter().map(|body| (entry(body).message, accepted)).collect::<Vec<_>>());
+    fn any_body_comes_back_exactly(bodies in prop::collection::vec("(?s).{0,40}", 1..5)) {
+        let refused = |body: &String| Entry { accepted: false, ..entry(body) };
+        let text: String = bodies.iter().map(|body| refused(body).to_line().unwrap()).collect();
+        prop_assert_eq!(read(&text).unwrap().into_iter().map(|saved| saved.message.body).collect::<Vec<_>>(), bodies);
     }
 
     #[test]
