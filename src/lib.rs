@@ -3,6 +3,7 @@
 //! This crate is a program and offers no Rust API. `docs/architecture.md` maps its modules.
 #![allow(dead_code, unused_imports)]
 
+mod cleanup;
 mod cli;
 mod cluster;
 mod console;

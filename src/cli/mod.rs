@@ -1,10 +1,12 @@
 //! The command line: one file per command, and wiring only.
 
+mod cleanup;
 pub(crate) mod controller;
 mod crd;
 mod dashboard;
 #[cfg(feature = "sandbox")]
 mod demo;
+mod drain;
 mod kube;
 mod logging;
 mod remote;
@@ -47,6 +49,10 @@ enum Command {
     Crd,
     /// Send saved webhook deliveries to a controller, or relay them from a smee channel
     Replay(Box<replay::Args>),
+    /// Stop a pool's intake and let its jobs finish
+    Drain(drain::Args),
+    /// List what an uninstall left, in the cluster and at GitHub, and remove it
+    Cleanup(Box<cleanup::Args>),
 }
 
 /// Runs the command that the process's arguments name.
@@ -83,5 +89,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Dashboard(args) => dashboard::run(args).await,
         Command::Crd => crd::run(),
         Command::Replay(args) => replay::run(*args).await,
+        Command::Drain(args) => drain::run(args).await,
+        Command::Cleanup(args) => cleanup::run(*args).await,
     }
 }

@@ -5,7 +5,11 @@ use std::{sync::Arc, time::Duration};
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use k8s_openapi::{api::coordination::v1 as api, apimachinery::pkg::apis::meta::v1::MicroTime};
-use kube::{ResourceExt, api::PostParams, runtime::watcher};
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, PostParams, Preconditions},
+    runtime::watcher,
+};
 
 use super::{
     Cluster, Watched,
@@ -125,6 +129,13 @@ impl Cluster {
             Err(error) if error.code() == Some(409) => Ok(None),
             written => Ok(written?.map(|object| Lease(Some(object)))),
         }
+    }
+
+    /// Refused if it has changed since `lease` was read.
+    pub async fn delete_lease(&self, namespace: &str, lease: &Lease) -> Result<(), Error> {
+        let unchanged = Preconditions { resource_version: lease.version().map(Into::into), uid: None };
+        let (api, params) = (self.api::<api::Lease>(namespace), DeleteParams::default().preconditions(unchanged));
+        found(call(|| api.delete(NAME, &params)).await).map(drop)
     }
 
     /// The Lease now, and after each change.

@@ -27,6 +27,8 @@ use crate::{
 
 /// Raised only for a change that an older build must not overwrite. New fields take a default and keep it.
 const VERSION: u32 = 1;
+/// Holds the namespace of the writer's Lease, so that `cleanup` can tell whether a controller still serves the pool.
+pub(super) const CONTROLLER_KEY: &str = "controller";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RecordKey {
@@ -80,8 +82,13 @@ pub struct StoredRecord {
 }
 
 impl Record {
-    fn data(&self) -> BTreeMap<String, String> {
-        [("version".into(), VERSION.to_string()), ("record".into(), json!(self).to_string())].into()
+    fn data(&self, controller: &str) -> BTreeMap<String, String> {
+        let data = [
+            ("version", VERSION.to_string()),
+            ("record", json!(self).to_string()),
+            (CONTROLLER_KEY, controller.into()),
+        ];
+        data.map(|(key, value)| (key.into(), value)).into()
     }
 }
 
@@ -123,7 +130,7 @@ impl Cluster {
         let labels = [(POOL_LABEL.into(), record.pool.clone()), (RECORD_LABEL.into(), record.id.to_string())];
         let metadata =
             ObjectMeta { name: Some(key.name.clone()), labels: Some(labels.into()), ..ObjectMeta::default() };
-        let object = ConfigMap { metadata, data: Some(record.data()), ..ConfigMap::default() };
+        let object = ConfigMap { metadata, data: Some(record.data(self.own_namespace())), ..ConfigMap::default() };
         let (api, params) = (self.api::<ConfigMap>(&key.namespace), PostParams::default());
         call(|| api.create(&params, &object)).await.map(|created| created.metadata.uid.unwrap_or_default())
     }
@@ -131,7 +138,7 @@ impl Cluster {
     /// Gives the record's uid, or `None` if someone has deleted it.
     pub async fn update_record(&self, key: &RecordKey, record: &Record) -> Result<Option<String>, Error> {
         let (api, params) = (self.api::<ConfigMap>(&key.namespace), PatchParams::default());
-        let patch = Patch::Merge(json!({ "data": record.data() }));
+        let patch = Patch::Merge(json!({ "data": record.data(self.own_namespace()) }));
         let patched = found(call(|| api.patch_metadata(&key.name, &params, &patch)).await)?;
         Ok(patched.and_then(|patched| patched.metadata.uid))
     }

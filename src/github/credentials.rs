@@ -101,6 +101,18 @@ impl Credentials {
         Err(Trouble::new(Reason::InvalidPool, message, fix))
     }
 
+    /// The credential whose `github_url` is closest to `scope`, and among equals `default`.
+    pub fn name_for(&self, scope: &Scope) -> Result<CredentialName, Trouble> {
+        let names: Vec<_> = lock(&self.state).folders.keys().cloned().collect();
+        let closeness = |name: &CredentialName| {
+            Some((self.covering(name, scope).ok()?.url.to_string().len(), &**name == "default"))
+        };
+        let closest = names.into_iter().filter_map(|name| Some((closeness(&name)?, name))).max();
+        closest.map(|(_, name)| name).ok_or_else(|| {
+            unusable(format!("no credential is for {scope}"), "correct the URL, or a credential's github_url file")
+        })
+    }
+
     /// The credential as it is now, provided that its `github_url` covers `scope`.
     pub(super) fn covering(&self, name: &CredentialName, scope: &Scope) -> Result<Arc<Credential>, Trouble> {
         let state = lock(&self.state);

@@ -60,6 +60,15 @@ impl ScopeClient {
         Ok(found.into_iter().filter(|found| found.name.eq_ignore_ascii_case(name)).min_by_key(|found| found.id))
     }
 
+    /// Everyone's. GitHub's own client never asks without a name, so a server may refuse.
+    pub async fn list_scale_sets(&self, group: GroupId) -> Result<Vec<ScaleSet>, Error> {
+        let group = group.0.to_string();
+        let call =
+            |url: &Url| service_call("list scale sets", Method::GET, url, SCALE_SETS, &[("runnerGroupId", &group)]);
+        let answer = self.state.send_admin(call).await?;
+        read_list(&answer.response.body, scale_set).ok_or_else(|| answer.unreadable())
+    }
+
     pub async fn scale_set(&self, id: ScaleSetId) -> Result<ScaleSet, Error> {
         let path = format!("{SCALE_SETS}/{id}");
         let call = |url: &Url| service_call("read the scale set", Method::GET, url, &path, &[]);

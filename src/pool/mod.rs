@@ -30,6 +30,6 @@ pub use definition::{api_resource, definition_yaml};
 pub use duration::{BadDuration, parse_duration};
 pub use mode::{ContainerMode, Dind, Hooks};
 pub use network::{CaBundle, Proxy, ProxyServer};
-pub use spec::{DRAIN_ANNOTATION, Pool};
+pub use spec::{DRAIN_ANNOTATION, Pool, is_drained};
 pub use status::Status;
 pub use template::{JIT_VARIABLE, RUNNER_CONTAINER, Template};

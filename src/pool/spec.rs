@@ -14,6 +14,10 @@ use crate::model::{PoolKey, Trouble, text::plain};
 /// With the value `true`, the pool takes no more jobs.
 pub const DRAIN_ANNOTATION: &str = "startline.dev/drain";
 
+pub fn is_drained(object: &DynamicObject) -> bool {
+    object.annotations().get(DRAIN_ANNOTATION).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
 pub(super) const FIELDS: &[&str] = &[
     "github",
     "labels",
@@ -98,7 +102,7 @@ impl Pool {
             max_runners,
             idle_timeout: spec.duration("idleTimeout")?.unwrap_or(Duration::from_secs(2 * 60)),
             start_timeout,
-            drained: object.annotations().get(DRAIN_ANNOTATION).is_some_and(|value| value.eq_ignore_ascii_case("true")),
+            drained: is_drained(object),
             revision: revision(&spec, &template, &caches),
             template,
             container_mode: spec.object("containerMode")?.as_ref().map(ContainerMode::read).transpose()?,

@@ -1,0 +1,97 @@
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use super::kube;
+use crate::{
+    cleanup::{Search, Unrecorded, survey},
+    github::{Credentials, GitHub, Transport},
+    model::{Clock, Reason, Scope, Trouble, text::count},
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The folder that `serve` was given; without it, what is at GitHub stays
+    #[arg(long, env = "STARTLINE_CREDENTIALS", value_name = "DIR")]
+    credentials: Option<PathBuf>,
+
+    /// Extra PEM certificate authorities to trust for GitHub
+    #[arg(long, env = "STARTLINE_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+
+    /// Remove without asking
+    #[arg(long, short)]
+    yes: bool,
+
+    /// If the namespace is gone, and its records with it: the pools' github.url, to list what is there
+    #[arg(long, value_name = "URL")]
+    url: Option<Scope>,
+
+    /// The runner group to look in at --url
+    #[arg(long, value_name = "NAME", default_value = "Default", requires = "url")]
+    runner_group: String,
+
+    /// A scale set at --url that was this installation's, to remove; repeat for several
+    #[arg(long, value_name = "NAME", requires = "url")]
+    scale_set: Vec<String>,
+
+    #[command(flatten)]
+    kube: kube::Args,
+}
+
+/// Ends 0 only if nothing that is known to be ours remains.
+pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let transport = Transport::network(args.ca_file.as_deref())?;
+    let github = open(args.credentials.as_deref())
+        .map(|credentials| (GitHub::new(transport, credentials.clone(), Clock::system()), credentials));
+    let (cluster, namespace) = args.kube.connect().await?;
+    let unrecorded =
+        args.url.map(|scope| Unrecorded { scope, runner_group: args.runner_group, scale_sets: args.scale_set });
+    let search = Search { cluster, namespace, github, unrecorded };
+
+    let (mut out, namespace) = (io::stdout(), &search.namespace);
+    writeln!(io::stderr(), "Making sure that no controller serves {namespace}. After a crash this takes 16 s.")?;
+    let mut found = survey(&search).await?;
+    write!(out, "{found}")?;
+    if found.is_empty() {
+        writeln!(out, "Nothing is known to be left of an installation in {namespace}.")?;
+        if search.unrecorded.is_none() {
+            writeln!(out, "If the namespace was deleted, pass --url to see what is at GitHub.")?;
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+    let removable = found.removable();
+    if removable == 0 {
+        writeln!(out, "Nothing can be removed now. Run this again once the reasons above have passed.")?;
+        return Ok(ExitCode::FAILURE);
+    }
+    if !args.yes && !confirm(&format!("Remove {}?", count(removable, "item")))? {
+        writeln!(out, "\nNothing was removed. Answer y, or pass --yes.")?;
+        return Ok(ExitCode::FAILURE);
+    }
+    for scale_set in found.remove(&search).await? {
+        writeln!(out, "Another installation holds the {scale_set}, so it stays.")?;
+    }
+    if found.is_empty() {
+        writeln!(out, "Done. Nothing is left.")?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    writeln!(out, "\nThese remain. Run this again once their reasons have passed.\n{found}")?;
+    Ok(ExitCode::FAILURE)
+}
+
+fn open(folder: Option<&Path>) -> Result<Credentials, Trouble> {
+    let none =
+        || Trouble::new(Reason::CredentialsRejected, "there is no credential to ask GitHub with", "pass --credentials");
+    Credentials::open(folder.ok_or_else(none)?)
+}
+
+fn confirm(question: &str) -> io::Result<bool> {
+    write!(io::stdout(), "{question} [y/N] ")?;
+    io::stdout().flush()?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}

@@ -1,0 +1,100 @@
+//! What the commands read and write, once and with the user's own rights.
+
+use std::fmt::Debug;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::{
+    Api, ResourceExt,
+    api::{DynamicObject, ListParams, Patch, PatchParams},
+};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::{
+    Cluster, RecordKey, StoredRecord,
+    call::{Error, call, found},
+    pod::{self, POOL_LABEL, RECORD_LABEL},
+    record::CONTROLLER_KEY,
+};
+use crate::{
+    model::{PodFacts, PoolKey, Reason, RecordId, Trouble, text::plain},
+    pool::DRAIN_ANNOTATION,
+};
+
+const PAGE: u32 = 250;
+
+pub struct ListedPod {
+    pub pool: String,
+    pub record: RecordId,
+    pub facts: PodFacts,
+    /// Its job, in words, once it is marked busy.
+    pub job: Option<String>,
+}
+
+pub struct ListedRecord {
+    pub key: RecordKey,
+    /// The namespace of the Lease of the controller that last wrote it.
+    pub controller: Option<String>,
+    pub stored: Result<StoredRecord, Trouble>,
+}
+
+impl Cluster {
+    /// `None` if the definition is not installed.
+    pub async fn list_pools(&self, namespace: &str) -> Result<Option<Vec<DynamicObject>>, Error> {
+        found(list(self.pools(namespace), ListParams::default(), Some).await)
+    }
+
+    pub async fn list_runner_pods(&self, namespace: &str) -> Result<Vec<ListedPod>, Error> {
+        let read = |object: Pod| {
+            let (record, facts) = pod::facts(&object)?;
+            let note = |key| object.annotations().get(key).map_or("?", String::as_str);
+            let job = format!("{} of {}", note("startline.dev/job"), note("startline.dev/repository"));
+            let job = facts.marked_busy.then(|| plain(&job, 200));
+            Some(ListedPod { pool: object.labels().get(POOL_LABEL)?.clone(), record, facts, job })
+        };
+        list(self.api(namespace), ListParams::default().labels(RECORD_LABEL), read).await
+    }
+
+    pub async fn list_records(&self, namespace: &str) -> Result<Vec<ListedRecord>, Error> {
+        let read = |object: ConfigMap| {
+            let key = RecordKey { namespace: namespace.into(), name: object.name_any() };
+            let controller = object.data.as_ref().and_then(|data| data.get(CONTROLLER_KEY)).cloned();
+            Some(ListedRecord { key, controller, stored: StoredRecord::read(object) })
+        };
+        list(self.api(namespace), ListParams::default().labels(RECORD_LABEL), read).await
+    }
+
+    pub async fn set_drained(&self, pool: &PoolKey, drained: bool) -> Result<(), Error> {
+        let (api, params) = (self.pools(&pool.namespace), PatchParams::default());
+        let patch =
+            Patch::Merge(json!({ "metadata": { "annotations": { DRAIN_ANNOTATION: drained.then_some("true") } } }));
+        call(|| api.patch(&pool.name, &params, &patch)).await.map(drop)
+    }
+}
+
+impl Error {
+    /// For a person who ran a command. `doing` completes "cannot …".
+    pub fn for_user(&self, doing: &str) -> Trouble {
+        let fix = match self.code() {
+            Some(401) => "log in again, or renew the kubeconfig's token",
+            Some(403) => "use a --context whose user may do that",
+            _ => "check --context, and that `kubectl get runnerpools` works from here",
+        };
+        Trouble::new(Reason::Unknown, format!("cannot {doing}: {self}"), fix)
+    }
+}
+
+async fn list<K, T>(api: Api<K>, params: ListParams, keep: impl Fn(K) -> Option<T>) -> Result<Vec<T>, Error>
+where
+    K: Clone + DeserializeOwned + Debug,
+{
+    let (mut params, mut kept) = (params.limit(PAGE), Vec::new());
+    loop {
+        let page = call(|| api.list(&params)).await?;
+        kept.extend(page.items.into_iter().filter_map(&keep));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(kept);
+        }
+    }
+}
