@@ -135,7 +135,9 @@ impl fmt::Display for Thing {
             Self::Runner { name, registration: None, .. } => write!(f, "pod {name}"),
             Self::Runner { name, .. } => write!(f, "pod and registration {name}"),
             Self::ScaleSet { name, .. } => write!(f, "scale set {name}"),
-            Self::Record { key, .. } => write!(f, "record (ConfigMap) {}", key.name),
+            Self::Record { key, .. } => {
+                write!(f, "ConfigMap {}, the record, with any cache volumes and accounts that it owns", key.name)
+            }
             Self::Lease => f.write_str("Lease"),
             Self::Unseen(what) => f.write_str(what),
         }

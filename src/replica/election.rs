@@ -75,10 +75,9 @@ impl<'a> Election<'a> {
             }
         };
         let renew = async {
-            let mut pause = self.renewal_period();
             while fence.is_open() {
-                sleep(pause).await;
-                pause = self.renewal_period();
+                // Counted from when the last renewal was sent, so a slow answer does not put the next one off.
+                sleep(fence.time_left().saturating_sub(self.acting_time() - self.renewal_period())).await;
                 match within(self.call_deadline(), self.renew()).await {
                     Ok(Some(until)) => {
                         self.last_error = None;
@@ -87,7 +86,7 @@ impl<'a> Election<'a> {
                     Ok(None) => return Some("another replica has the Lease"),
                     Err(error) => {
                         self.report(error);
-                        pause = self.retry_period();
+                        sleep(self.retry_period()).await;
                     }
                 }
             }
@@ -146,7 +145,7 @@ impl<'a> Election<'a> {
     /// Until when this replica may act, if its write won.
     async fn claim(&mut self) -> Result<Option<Deadline>, Error> {
         let Shared { cluster, clock, fence, me, lease_duration, .. } = self.replica;
-        let until = fence.deadline_in(*lease_duration * 2 / 3);
+        let until = fence.deadline_in(self.acting_time());
         self.may_hold = true;
         let claim = self.lease.held_by(me, *lease_duration, clock.wall());
         let Some(written) = cluster.swap_lease(cluster.own_namespace(), &claim).await? else { return Ok(None) };
@@ -205,7 +204,7 @@ impl<'a> Election<'a> {
     }
 
     fn report(&mut self, error: Error) {
-        if self.last_error.as_ref() != Some(&error) {
+        if self.last_error.as_ref().is_none_or(|last| last.code() != error.code()) {
             let namespace = self.replica.cluster.own_namespace();
             let fix = match error.code() {
                 Some(401 | 403 | 404) => "check that the namespace exists, and the controller's rights on its Leases",
@@ -214,6 +213,10 @@ impl<'a> Election<'a> {
             warn!("cannot hold the Lease in the namespace {namespace}: {error}. Fix: {fix}");
         }
         self.last_error = Some(error);
+    }
+
+    fn acting_time(&self) -> Duration {
+        self.replica.lease_duration * 2 / 3
     }
 
     /// Two seconds by default.

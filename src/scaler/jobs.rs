@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use crate::{
     demand::{Board, BoardFull},
-    model::{Clock, Delivery, JobFilter, KnownJob, RecordId},
+    model::{Clock, Delivery, JobFilter, JobId, KnownJob, RecordId, Repository},
     webhook::{Signed, Sink, Unavailable},
 };
 
@@ -23,6 +23,8 @@ pub struct Jobs {
 struct Shared {
     board: Board,
     bells: BTreeMap<RecordId, Arc<Notify>>,
+    /// What waited when the last term ended. A leader that the API server was cut off from could not record it.
+    carried: BTreeMap<RecordId, Vec<(Repository, JobId)>>,
 }
 
 impl Jobs {
@@ -55,8 +57,21 @@ impl Jobs {
         self.with(|board| board.close(record, self.clock.now()));
     }
 
-    pub(super) fn clear(&self) {
-        *self.lock() = Shared::default();
+    /// Keeps only what a record would: which jobs to ask GitHub about.
+    pub(super) fn end_term(&self) {
+        let mut shared = self.lock();
+        let Shared { board, bells, mut carried } = std::mem::take(&mut *shared);
+        for (record, lane) in bells.keys().filter_map(|record| Some(record).zip(board.lane(record))) {
+            let waiting: Vec<_> = lane.to_remember().map(|(repository, id)| (repository.clone(), id)).collect();
+            carried.extend((!waiting.is_empty()).then(|| (record.clone(), waiting)));
+        }
+        shared.carried = carried;
+    }
+
+    /// Gives a pool's lane the jobs that it had in this process's last term.
+    pub(super) fn resume(&self, record: &RecordId) {
+        let (carried, now) = (self.lock().carried.remove(record).unwrap_or_default(), self.clock.now());
+        self.with(|board| carried.into_iter().for_each(|(repository, id)| board.restore(record, repository, id, now)));
     }
 
     fn lock(&self) -> MutexGuard<'_, Shared> {

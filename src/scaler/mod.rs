@@ -128,7 +128,7 @@ impl Drop for Forget<'_> {
     fn drop(&mut self) {
         self.0.synced.store(false, Ordering::Relaxed);
         self.0.snapshots.retain(|_| false);
-        self.0.jobs.clear();
+        self.0.jobs.end_term();
     }
 }
 

@@ -122,7 +122,7 @@ pub(super) async fn run(context: &Arc<Context>, stop: CancellationToken) {
             let all_listed = context.options.namespaces.iter().all(|namespace| is_synced(namespace));
             supervisor.review(is_synced);
             let all_open = !supervisor.slots.values().any(|slot| matches!(slot, Slot::Opening));
-            context.synced.store(all_listed && all_open, Ordering::Relaxed);
+            context.synced.fetch_or(all_listed && all_open, Ordering::Relaxed);
         }
     }
     while let Some(done) = supervisor.tasks.join_next().await {

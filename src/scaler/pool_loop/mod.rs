@@ -176,6 +176,7 @@ impl PoolLoop {
                 ids.iter().for_each(|id| board.restore(&record.id, repository.clone(), *id, now));
             }
         });
+        self.context.jobs.resume(&record.id);
     }
 
     fn obey(&mut self, orders: Orders) {
