@@ -2,10 +2,12 @@
 
 mod caches;
 mod console;
+mod clusters;
 mod counting;
 mod events;
 mod limits;
 mod pods;
+mod replicas;
 mod restarts;
 mod routing;
 mod runners;

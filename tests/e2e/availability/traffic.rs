@@ -1,0 +1,150 @@
+//! The load under which a fault strikes, and what is watched meanwhile.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::StreamExt;
+use hmac::{Hmac, KeyInit, Mac};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::runtime::watcher::{Config, Event, watcher};
+use reqwest::StatusCode;
+use serde_json::json;
+use startline::sandbox::github::{GitHub, Hook};
+
+use crate::harness::{Background, until};
+use crate::installation::{Installation, Serve, WEBHOOK_SECRET, job};
+
+/// Two jobs a second for `linux`. It pauses while ten wait, so that it cannot outrun a loaded machine.
+pub struct Stream {
+    github: GitHub,
+    jobs: Arc<Mutex<Vec<u64>>>,
+    _queueing: Background,
+}
+
+impl Stream {
+    pub fn start(site: &Installation) -> Self {
+        let (github, jobs) = (site.github.clone(), Arc::new(Mutex::new(Vec::new())));
+        let (queue, queued) = (github.clone(), jobs.clone());
+        let queueing = Background::run(async move {
+            loop {
+                if queue.waiting_jobs().len() < 10 {
+                    queued.lock().unwrap().push(queue.queue(job("linux")));
+                }
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+        });
+        Self { github, jobs, _queueing: queueing }
+    }
+
+    /// Waits until `count` jobs that are queued from now on have started, and gives them.
+    pub async fn flows(&self, count: usize) -> Vec<u64> {
+        let before = self.jobs.lock().unwrap().len();
+        let next = || self.jobs.lock().unwrap().iter().skip(before).take(count).copied().collect::<Vec<_>>();
+        let started = |job: &&u64| self.github.job(**job).unwrap().started_at.is_some();
+        let limit = super::seconds(300, 90);
+        let flowed = async || (next().iter().filter(started).count() == count).then(next);
+        crate::harness::eventually_within(limit, &format!("{count} new jobs have started"), flowed).await
+    }
+
+    /// Ends the stream, checks that every job succeeds and leaves nothing, and gives their number.
+    pub async fn finish(self, site: &Installation, fault: &str) -> usize {
+        let jobs = self.jobs.clone();
+        drop(self);
+        let jobs = jobs.lock().unwrap().clone();
+        site.until_succeeded(&jobs).await;
+        site.assert_nothing_left().await;
+        let waits = jobs.iter().map(|job| site.github.job(*job).unwrap());
+        let mut waits: Vec<_> = waits.map(|job| job.started_at.unwrap().duration_since(job.created_at)).collect();
+        waits.sort();
+        let ledger = site.github.ledger();
+        println!(
+            "MEASURED {fault}: {} jobs, {} runners, {} deliveries refused; from queued to running, least {:.1} s and most {:.1} s",
+            ledger.jobs_created,
+            ledger.registrations_made,
+            ledger.deliveries_failed,
+            waits[0].as_secs_f64(),
+            waits[waits.len() - 1].as_secs_f64(),
+        );
+        jobs.len()
+    }
+}
+
+/// Sends each delivery to one of its replicas at random, as a Kubernetes Service does.
+pub struct Service(Arc<Mutex<Vec<String>>>);
+
+impl Service {
+    pub fn new(site: &Installation, replicas: &[&Serve]) -> Self {
+        let service = Self(Arc::default());
+        service.route_to(replicas);
+        let (endpoints, client) = (service.0.clone(), client());
+        site.github.add_hook(Hook::function(WEBHOOK_SECRET, move |request| {
+            let (head, body) = request.into_parts();
+            let url = fastrand::choice(endpoints.lock().unwrap().clone()).unwrap();
+            let sent = client.post(url).headers(head.headers).body(body).send();
+            async { sent.await.map_or(StatusCode::BAD_GATEWAY, |answer| answer.status()) }
+        }));
+        service
+    }
+
+    pub fn route_to(&self, replicas: &[&Serve]) {
+        *self.0.lock().unwrap() = replicas.iter().map(|replica| replica.address("webhook")).collect();
+    }
+}
+
+/// Follows every change to the pods, and keeps the most that were ever live at once.
+pub struct Peak {
+    most: Arc<AtomicUsize>,
+    _watching: Background,
+}
+
+impl Peak {
+    pub async fn watch(site: &Installation) -> Self {
+        let most = Arc::new(AtomicUsize::new(0));
+        let (peak, mut events) = (most.clone(), watcher(site.namespace.api::<Pod>(), Config::default()).boxed());
+        until("pods are watched", async || matches!(events.next().await, Some(Ok(Event::InitDone)))).await;
+        let watching = Background::run(async move {
+            let mut live = BTreeSet::new();
+            while let Some(event) = events.next().await {
+                match event {
+                    Ok(Event::Apply(pod)) if is_live(&pod) => live.insert(pod.name_any()),
+                    Ok(Event::Apply(pod) | Event::Delete(pod)) => live.remove(&pod.name_any()),
+                    _ => continue,
+                };
+                peak.fetch_max(live.len(), Ordering::Relaxed);
+            }
+        });
+        Self { most, _watching: watching }
+    }
+
+    pub fn most(&self) -> usize {
+        self.most.load(Ordering::Relaxed)
+    }
+}
+
+fn is_live(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_none()
+        && json!(pod.status)["containerStatuses"][0]["state"]["terminated"].is_null()
+}
+
+/// Posts a `queued` delivery for a job that GitHub knows nothing of, signed with `secret` if there is one.
+pub async fn deliver(url: &str, secret: Option<&str>, label: &str) -> (StatusCode, String) {
+    let job =
+        json!({"id": fastrand::u32(1_000_000..), "run_id": 1, "name": "build", "status": "queued", "labels": [label]});
+    let repository = json!({"name": "shop", "full_name": "acme/shop", "owner": {"login": "acme"}});
+    let body = json!({"action": "queued", "workflow_job": job, "repository": repository}).to_string();
+    let mut request =
+        client().post(url).header("content-type", "application/json").header("x-github-event", "workflow_job");
+    if let Some(secret) = secret {
+        let digest = Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).unwrap().chain_update(&body).finalize();
+        request = request.header("x-hub-signature-256", format!("sha256={}", hex::encode(digest.into_bytes())));
+    }
+    let answer = request.body(body).send().await.unwrap();
+    (answer.status(), answer.text().await.unwrap())
+}
+
+fn client() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
