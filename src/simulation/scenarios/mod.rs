@@ -3,6 +3,7 @@
 mod caches;
 mod console;
 mod clusters;
+mod console;
 mod counting;
 mod events;
 mod limits;
