@@ -15,8 +15,6 @@ use crate::{
     model::Deadline,
 };
 
-const RESIGN_DEADLINE: Duration = Duration::from_secs(2);
-
 pub(super) struct Election<'a> {
     replica: &'a Shared,
     lease: Lease,
@@ -105,18 +103,18 @@ impl<'a> Election<'a> {
         if !self.may_hold {
             return;
         }
-        let cluster = &self.replica.cluster;
+        let (cluster, deadline) = (&self.replica.cluster, self.call_deadline());
         let release = async {
-            loop {
+            if !self.is_ours() {
                 self.lease = self.read().await?;
-                if !self.is_ours()
-                    || cluster.swap_lease(cluster.own_namespace(), &self.lease.released()).await?.is_some()
-                {
-                    return Ok(());
-                }
             }
+            while self.is_ours() && cluster.swap_lease(cluster.own_namespace(), &self.lease.released()).await?.is_none()
+            {
+                self.lease = self.read().await?;
+            }
+            Ok(())
         };
-        if let Err(error) = within(RESIGN_DEADLINE, release).await {
+        if let Err(error) = within(deadline, release).await {
             warn!(%error, "could not release the Lease; it will run out");
         }
     }
