@@ -1,7 +1,6 @@
 //! One incident each, most of them reported by users of other autoscalers. Times are the defaults.
 
 mod caches;
-mod console;
 mod clusters;
 mod console;
 mod counting;

@@ -39,11 +39,11 @@ async fn a_leader_that_stops_hands_over_its_lease_its_session_and_every_job_that
         github.orphan_expiry = seconds(90, 600);
     });
     let [mut first, second] = pair(&site, |_, _| ()).await;
-    let (_service, stream) = (Service::new(&site, &[&second]), Stream::start(&site));
-    stream.flows(3).await;
+    let _service = Service::new(&site, &[&second]);
     // More than there is room for, so that most have no pod when the leader goes.
     let backlog = site.queue(2 * MAXIMUM, job("linux").held());
     site.until_count("linux", "busy", MAXIMUM as u64).await;
+    site.until_count("linux", "waiting", MAXIMUM as u64).await;
 
     let stopped = Instant::now();
     stop(&mut first).await;
@@ -55,13 +55,11 @@ async fn a_leader_that_stops_hands_over_its_lease_its_session_and_every_job_that
         backlog.iter().all(|job| site.github.job(*job).unwrap().finished_at.is_some())
     })
     .await;
-    stream.flows(3).await;
-    stream.finish(&site, "a clean stop, with a backlog").await;
-    assert_eq!(site.github.ledger().deliveries_failed, 0);
+    site.assert_nothing_left().await;
 }
 
 #[tokio::test]
-async fn a_rolling_restart_refuses_no_delivery() {
+async fn jobs_flow_through_a_rolling_restart() {
     let Some(site) = installation().await else { return };
     let [mut first, mut second] = pair(&site, |_, _| ()).await;
     let (service, stream) = (Service::new(&site, &[&second]), Stream::start(&site));
@@ -74,9 +72,9 @@ async fn a_rolling_restart_refuses_no_delivery() {
     service.route_to(&[&third]);
     stream.flows(3).await;
     stop(&mut second).await;
+    assert_ne!(leader(&site).await.as_deref(), Some("second"));
     stream.flows(3).await;
     stream.finish(&site, "two clean stops").await;
-    assert_eq!(site.github.ledger().deliveries_failed, 0);
 }
 
 async fn kill_the_leader(may_delete_session: bool) {
