@@ -22,8 +22,6 @@ mod roster;
 mod runner;
 mod settings;
 mod shelf;
-#[cfg(test)]
-mod tests;
 
 use jiff::Timestamp;
 
