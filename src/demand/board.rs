@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::{
     archive::{self, Archive},
     lane::{Lane, Offer, Sighting},
-    tracked::{Doubt, JobCheck, JobKey, Tracked},
+    tracked::{Doubt, JobCheck, JobKey, NoAnswer, Tracked},
 };
 use crate::model::{
     Assignment, Delivery, Job, JobEvent, JobFilter, JobId, JobState, KnownJob, RecordId, RepairKind, Repository,
@@ -94,12 +94,13 @@ impl Board {
         Ok(())
     }
 
-    /// Takes GitHub's answer to a check, or `None` if there was none.
-    pub fn checked(&mut self, check: &JobCheck, answer: Option<JobEvent>, now: Timestamp) {
+    /// Takes GitHub's answer to a check.
+    pub fn checked(&mut self, check: &JobCheck, answer: Result<JobEvent, NoAnswer>, now: Timestamp) {
         let Some(mut lifted) = self.lift((check.id, check.signers.clone()), now) else { return };
         let job = &mut lifted.job;
         job.asking = false;
-        let answer = answer.filter(|answer| answer.job.id == check.id);
+        let is_refused = answer == Err(NoAnswer::Refused);
+        let answer = answer.ok().filter(|answer| answer.job.id == check.id);
         let has_moved_on =
             answer.as_ref().is_some_and(|answer| !matches!(answer.state, JobState::Queued | JobState::Gated));
         if !job.is_open() || (job.version != check.version && !has_moved_on) {
@@ -111,7 +112,7 @@ impl Board {
             if doubt.is_some() {
                 job.advance(JobState::Queued, now);
             }
-            job.confirmed.get_or_insert(false);
+            job.confirmed = job.confirmed.or(is_refused.then_some(false));
             return self.settle(lifted, false, now);
         };
         let repair = match (doubt, has_moved_on) {

@@ -24,4 +24,4 @@ pub use board::{Board, BoardFull};
 pub use lane::{Lane, News, Offer, Sighting};
 pub use level::Level;
 pub use tally::{Demand, Evidence, Rules, Tally};
-pub use tracked::{JobCheck, Tracked};
+pub use tracked::{JobCheck, NoAnswer, Tracked};

@@ -8,14 +8,14 @@ use std::{
 use jiff::Timestamp;
 
 use super::level::Level;
-use crate::model::{AssignmentKey, Batch, Change, Repair, RepairKind, Statistics, elapsed};
+use crate::model::{AssignmentKey, Batch, Change, Repair, RepairKind, Statistics, elapsed, later};
 
 /// GitHub allows 10,000 runners in a group, so no honest count or list is larger than this.
 const LIMIT: usize = 20_000;
 const FINISHED_LIMIT: usize = 1_000;
-/// GitHub withdraws an assignment that nobody takes three times, five minutes apart.
-/// One that outlives this, uncounted and beside an idle runner, has lost its ending.
-const ASSIGNMENT_LIFE: Duration = Duration::from_mins(20);
+/// GitHub withdraws an assignment that nobody takes after about five minutes.
+/// One that outlives this beside a fresh idle runner has lost its ending.
+const ASSIGNMENT_LIFE: Duration = Duration::from_mins(7);
 
 #[derive(Clone, Copy, Debug)]
 struct Open {
@@ -30,6 +30,7 @@ struct Open {
 pub(super) struct ScaleSetView {
     count: Statistics,
     waiting: BTreeMap<AssignmentKey, Open>,
+    parked: Vec<AssignmentKey>,
     /// Started or finished, so that a repeated `JobAssigned` is inert.
     taken: BTreeSet<AssignmentKey>,
     taken_in_order: VecDeque<AssignmentKey>,
@@ -105,27 +106,41 @@ impl ScaleSetView {
 
     /// A runner that came online at `came_up` has been handed nothing for a minute.
     pub fn refute(&mut self, came_up: Timestamp, now: Timestamp, repairs: &mut Vec<Repair>) {
-        let refuted = self.unexplained.held_since(came_up);
-        if refuted > self.phantom {
-            self.phantom = refuted;
-            let Statistics { assigned, running } = self.count;
-            repairs.push(RepairKind::CountTooHigh.because(format!(
-                "GitHub counts {assigned} assigned jobs and {running} running, yet hands a fresh runner nothing; {refuted} set aside"
-            )));
-        }
-        let uncounted = self.exceeds_count();
+        let before = self.waiting.len();
         self.waiting.retain(|_, open| {
             if open.untried_since > came_up {
                 return true;
             }
-            open.untried_since = crate::model::later(came_up, Duration::from_nanos(1));
-            let stale = open.restored || (uncounted && elapsed(open.assigned, now) >= ASSIGNMENT_LIFE);
-            if stale {
-                repairs
-                    .push(RepairKind::StaleAssignment.because("an assignment's ending never came; no runner gets it"));
-            }
-            !stale
+            open.untried_since = later(came_up, Duration::from_nanos(1));
+            !open.restored && elapsed(open.assigned, now) < ASSIGNMENT_LIFE
         });
+        let stale = before - self.waiting.len();
+        let lost_ending = RepairKind::StaleAssignment.because("an assignment's ending never came; no runner gets it");
+        repairs.extend(std::iter::repeat_n(lost_ending, stale));
+
+        // Where the count still holds those, they are phantoms too.
+        let Statistics { assigned, running } = self.count;
+        let unexplained = assigned.saturating_sub(running + self.waiting.len());
+        let refuted = (self.unexplained.held_since(came_up).max(self.phantom) + stale).min(unexplained);
+        if refuted > self.phantom {
+            self.phantom = refuted;
+            repairs.push(RepairKind::CountTooHigh.because(format!(
+                "GitHub counts {assigned} assigned jobs and {running} running, \
+                 yet hands a fresh runner nothing; {refuted} set aside"
+            )));
+        }
+    }
+
+    /// Someone else may be reading its messages now. The assignments are kept in case that was our own old session.
+    pub fn stand_by(&mut self) {
+        let parked = std::mem::take(&mut self.waiting).into_keys().chain(self.parked.drain(..)).collect();
+        *self = Self { parked, ..Self::default() };
+    }
+
+    pub fn resume(&mut self, now: Timestamp) {
+        for key in std::mem::take(&mut self.parked) {
+            self.restore(key, now);
+        }
     }
 
     pub fn phantom(&self) -> usize {

@@ -75,7 +75,15 @@ impl Tally {
         self.scale_set.apply(batch, now);
     }
 
-    /// The scale set is another one now, or someone else has been reading its messages.
+    pub fn stand_by(&mut self) {
+        self.scale_set.stand_by();
+    }
+
+    pub fn resume(&mut self, now: Timestamp) {
+        self.scale_set.resume(now);
+    }
+
+    /// The scale set is another one now.
     pub fn forget_scale_set(&mut self) {
         self.scale_set = ScaleSetView::default();
     }

@@ -158,7 +158,7 @@ fn an_answer_older_than_the_last_delivery_is_not_believed() {
         |board: &mut Board| board.lane_mut(&record).unwrap().start_checks(false, true, Duration::from_secs(30), at(2));
     let check = ask(&mut board).remove(0);
     board.deliver(delivery(1, JobState::Queued, "default"), at(2)).unwrap();
-    board.checked(&check, Some(delivery(1, JobState::Gated, "default").event), at(2));
+    board.checked(&check, Ok(delivery(1, JobState::Gated, "default").event), at(2));
 
     assert_eq!(board.lane(&record).unwrap().jobs().next().unwrap().state, JobState::Queued);
     assert_eq!(ask(&mut board).len(), 1, "it is asked about again");

@@ -29,6 +29,13 @@ pub struct JobCheck {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoAnswer {
+    /// The credential may not read the job, so asking again will not help.
+    Refused,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Doubt {
     /// Both `queued` and `waiting` were delivered, and they have no order.
     Conflict,

@@ -94,7 +94,7 @@ impl ScopeClient {
         }
     }
 
-    async fn find_runner(&self, name: &RunnerName) -> Result<Option<RunnerId>, Error> {
+    pub async fn find_runner(&self, name: &RunnerName) -> Result<Option<RunnerId>, Error> {
         let call = |url: &Url| service_call("find a runner", Method::GET, url, AGENTS, &[("agentName", name)]);
         let answer = self.state.send_admin(call).await.map_err(Error::on_the_way)?;
         let found = read_list(&answer.response.body, |runner| Some((runner.id("id")?, runner.string("name")?)));

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Assignment, CredentialName, JobId, RunId, RunnerId, RunnerName};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Repository {
     pub owner: Arc<str>,
     pub name: Arc<str>,
@@ -36,7 +36,7 @@ impl fmt::Display for Repository {
 }
 
 /// A set of runner labels, in lower case because GitHub ignores case.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Eq, Serialize, Deserialize)]
 pub struct Labels(Arc<[Box<str>]>);
 
 impl Labels {

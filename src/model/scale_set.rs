@@ -18,7 +18,7 @@ pub struct Statistics {
 pub type AssignmentKey = Arc<str>;
 
 /// A job as the scale set describes it. Its text has been through [`super::text::plain`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Hash, Eq)]
 pub struct Assignment {
     pub key: AssignmentKey,
     pub run: Option<RunId>,
@@ -30,7 +30,7 @@ pub struct Assignment {
     pub queued: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Hash, Eq)]
 pub enum Change {
     Assigned,
     Started(Option<(RunnerName, Option<RunnerId>)>),

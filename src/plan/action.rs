@@ -15,6 +15,8 @@ pub enum Action {
         id: Option<RunnerId>,
         job: JobNote,
     },
+    /// The audit did not list it. Is it registered all the same?
+    FindRegistration,
     /// Ask GitHub to let the runner go. Only its agreement lets a live pod be deleted.
     Deregister {
         id: Option<RunnerId>,

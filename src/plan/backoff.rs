@@ -56,6 +56,11 @@ impl Backoff {
         stage >= self.stage && (self.stage == Stage::Online || self.probe.as_ref() == Some(runner))
     }
 
+    /// A long wait is cut short, since a new credential may end it. Until then a probe is refused without a call.
+    pub fn wait_until(&mut self, asked: Timestamp, now: Timestamp) {
+        self.retry_at = self.retry_at.max(asked.min(later(now, LONGEST_DELAY)));
+    }
+
     /// One of the pool's pods has gone, which may have freed quota.
     pub fn pod_freed(&mut self, now: Timestamp) {
         if self.trouble.reason == Reason::PodRefused {

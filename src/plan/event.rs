@@ -25,6 +25,7 @@ pub enum Outcome {
     Launched { id: RunnerId, uid: Arc<str> },
     LaunchFailed(LaunchFailure),
     SecretFound(Option<bool>),
+    RegistrationFound(Option<bool>),
     Woken(bool),
     MarkedBusy(bool),
     Deregistered(Option<Removal>),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     action::Purpose,
-    observed::Observed,
+    observed::{BOOT_PATIENCE, Observed},
     retire::Retirements,
     runner::{Runner, Secret},
     settings::{Mode, Settings},
@@ -20,6 +20,8 @@ use crate::{
 const LAUNCHES_AT_ONCE: usize = 32;
 /// A working idle runner gets a job in seconds. This leaves time to replace one within the promised minute.
 const PATIENCE: Duration = Duration::from_secs(45);
+/// A probe that has neither failed nor worked by now may be stuck on its node, so another is tried.
+const SLOW_PROBE: Duration = Duration::from_secs(30);
 
 /// The jobs that have waited too long beside idle runners older than themselves, which prove nothing.
 pub(super) fn passed_over(seen: &Observed, demand: &Demand, now: Timestamp) -> usize {
@@ -55,7 +57,9 @@ pub(super) fn choose(
     // A failed start is replaced in a later pass, once the back-off that it causes is in force.
     let stays = |name| retirements.get(name).is_none_or(|why| why.is_failed_start());
     let supply = seen.runners.iter().filter(|(name, runner)| runner.is_supply(now) && stays(*name)).count();
-    let for_jobs = demand.waiting.len().saturating_sub(supply).max(passed_over);
+    // It may yet connect, so it stays. But no job waits for it any longer.
+    let silent = runners().filter(|runner| runner.is_available() && runner.silent_for() >= BOOT_PATIENCE).count();
+    let for_jobs = demand.waiting.len().saturating_sub(supply.saturating_sub(silent)).max(passed_over);
     let wanted = (demand.waiting.len() + settings.warm_runners()).saturating_sub(supply).max(for_jobs);
 
     let room = settings.max_runners.saturating_sub(runners().filter(|runner| runner.holds_slot(now)).count());
@@ -68,7 +72,7 @@ pub(super) fn choose(
         let probe = worth_trying
             && allowed > 0
             && now >= backoff.retry_at
-            && seen.probe().is_none_or(|probe| !probe.is_supply(now));
+            && seen.probe().is_none_or(|probe| !probe.is_supply(now) || elapsed(probe.born, now) >= SLOW_PROBE);
         return probe.then_some(Purpose::Probe).into_iter().collect();
     }
     let purpose = |place| match place < for_jobs {

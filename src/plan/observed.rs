@@ -214,6 +214,7 @@ impl Observed {
                 if self.scale_set.replace(scale_set).is_some_and(|before| before != scale_set) {
                     self.tally.forget_scale_set();
                 }
+                self.tally.resume(now);
                 self.polled(Batch { statistics, changes: Vec::new() }, now);
             }
             SessionEvent::Polled(batch) => self.polled(batch, now),
@@ -221,7 +222,7 @@ impl Observed {
             SessionEvent::LabelsDropped(labels) => self.dropped_labels = labels,
             SessionEvent::Standby => {
                 if self.scale_set.take().is_some() {
-                    self.tally.forget_scale_set();
+                    self.tally.stand_by();
                 }
                 self.session = Session::Standby;
             }
@@ -262,11 +263,12 @@ impl Observed {
                 Some(entry) if entry.busy => Status::Busy,
                 Some(entry) if entry.online => Status::Idle,
                 Some(_) => Status::Offline,
-                None if matches!(runner.secret, Secret::Made(made) if made < asked) => Status::Absent,
+                None if runner.listed_as(Status::Absent).is_some() => continue,
+                None if matches!(runner.secret, Secret::Made(made) if made < asked) => Status::Omitted,
                 None => continue,
             };
             if let Some(entry) = entry {
-                runner.id = runner.id.or(Some(entry.id));
+                (runner.id, runner.found_by_name) = (runner.id.or(Some(entry.id)), None);
                 if entry.version.is_some() && self.revision.as_ref() == Some(&runner.revision) {
                     self.version = entry.version;
                 }

@@ -11,9 +11,9 @@ use super::{
     event::{LaunchFailure, Outcome},
     explain,
     observed::{BOOT_PATIENCE, Observed},
-    runner::{Pod, Runner, Secret},
+    runner::{Listed, Pod, Runner, Secret, Status},
 };
-use crate::model::{Removal, RepairKind, RunnerName, Snag};
+use crate::model::{Reason, Removal, RepairKind, RunnerName, Snag};
 
 /// A runner that died in a job stays busy at GitHub for ten minutes or more.
 const REST_AFTER_REFUSAL: Duration = Duration::from_mins(2);
@@ -38,6 +38,7 @@ impl Observed {
                         self.condemned(name, *why, now);
                     }
                 }
+                (Action::FindRegistration, Some(runner)) => runner.github.busy = true,
                 (_, Some(runner)) => runner.cluster.busy = true,
                 (_, None) => {}
             }
@@ -82,6 +83,14 @@ impl Observed {
                     _ => {}
                 }
             }
+            Outcome::RegistrationFound(found) => {
+                runner.github.finish(found.is_some(), now);
+                match found {
+                    Some(true) => runner.found_by_name = Some(now),
+                    Some(false) => runner.listed = Some(Listed { status: Status::Absent, first: now, last: now }),
+                    None => {}
+                }
+            }
             Outcome::Woken(done) => {
                 runner.cluster.finish(done, now);
                 runner.woken = done;
@@ -114,7 +123,7 @@ impl Observed {
         }
         self.failed(name, failure.stage, failure.trouble, now);
         if let (Some(backoff), Some(asked)) = (&mut self.backoff, failure.retry_at) {
-            backoff.retry_at = backoff.retry_at.max(asked);
+            backoff.wait_until(asked, now);
         }
     }
 
@@ -135,7 +144,9 @@ impl Observed {
             return;
         }
         // GitHub drops an ephemeral runner after its job. For other endings we already knew better.
-        let could_have_worked = runner.came_up.is_some() && first_answer && why.may_hide_a_job();
+        let trouble = explain::failed_start(name, runner, self.version.as_deref());
+        let has_run = runner.came_up.is_some() && trouble.reason != Reason::RunnerOutdated;
+        let could_have_worked = has_run && first_answer && why.may_hide_a_job();
         if removal == Removal::Gone && could_have_worked {
             if !runner.inherited {
                 self.took_job(name, now);
@@ -144,7 +155,6 @@ impl Observed {
         }
 
         let (never_online, born) = (runner.online.is_none(), runner.born);
-        let trouble = explain::failed_start(name, runner, self.version.as_deref());
         let repair = match why {
             Ending::Surplus | Ending::Unwanted | Ending::Outdated | Ending::VolumeUnavailable => return,
             Ending::Exited | Ending::Snagged | Ending::NeverOnline => {

@@ -19,8 +19,6 @@ use crate::{
 const IMAGE_GRACE: Duration = Duration::from_secs(15);
 /// Counted from our Secret's existing. Past it, the container lacks something else.
 const CONTAINER_GRACE: Duration = Duration::from_secs(30);
-/// A runner's container exits a moment after GitHub drops its registration.
-const UNLISTED_GRACE: Duration = Duration::from_secs(10);
 const UNREACHABLE_GRACE: Duration = Duration::from_secs(10);
 /// A runner reconnects by itself after a short break.
 const OFFLINE_LIMIT: Duration = Duration::from_secs(85);
@@ -107,12 +105,6 @@ fn flaw_of_available(
         _ => false,
     };
     let offline = runner.listed_as(Status::Offline);
-    let silent = || {
-        runner
-            .running_since()
-            .zip(offline)
-            .is_some_and(|(since, listed)| elapsed(since, listed.last) >= seen.boot_patience)
-    };
 
     if settings.mode == Mode::Deleted {
         Some(Ending::Unwanted)
@@ -122,14 +114,14 @@ fn flaw_of_available(
         Some(Ending::NodeLost)
     } else if snagged {
         Some(Ending::Snagged)
-    } else if runner.listed_as(Status::Absent).is_some_and(|listed| lasted(listed.first, UNLISTED_GRACE)) {
+    } else if runner.listed_as(Status::Absent).is_some() {
         Some(Ending::Unlisted)
     } else if runner.online.is_some() {
         offline.filter(|listed| elapsed(listed.first, listed.last) >= OFFLINE_LIMIT).map(|_| Ending::Offline)
     } else if lasted(runner.born, settings.start_timeout) && has_been_looked_for(runner) {
         Some(Ending::StartTimeout)
     } else {
-        (!demand.waiting.is_empty() && silent()).then_some(Ending::NeverOnline)
+        (!demand.waiting.is_empty() && runner.silent_for() >= seen.boot_patience).then_some(Ending::NeverOnline)
     }
 }
 

@@ -9,6 +9,10 @@ use crate::model::{JobNote, PodFacts, PodStage, RunnerId, Snag, elapsed, later};
 
 /// How long a view may take to report a job that a runner is known to have taken.
 pub(super) const ALLOWANCE: Duration = Duration::from_secs(45);
+/// A runner's container exits a moment after GitHub drops its registration.
+const OMISSION_GRACE: Duration = Duration::from_secs(10);
+/// Where the list never shows our runners, this keeps look-ups from becoming a poll per runner.
+const LOOK_UP_PAUSE: Duration = Duration::from_mins(30);
 /// Counted from the node controller's verdict, which itself takes most of a minute.
 const NODE_LOST_AFTER: Duration = Duration::from_mins(4);
 /// Without a pod there is no hurry, and the audit finds the registration again.
@@ -30,6 +34,8 @@ pub(super) struct Runner {
     /// When we learned that it was online.
     pub online: Option<Timestamp>,
     pub listed: Option<Listed>,
+    /// When a look-up by name last found it although the list did not show it.
+    pub found_by_name: Option<Timestamp>,
     pub job: Option<Taken>,
     pub ending: Option<(Ending, Timestamp)>,
     pub woken: bool,
@@ -80,6 +86,9 @@ pub(super) struct Listed {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Status {
+    /// Not in the list, which may be cut short or leave out scale sets.
+    Omitted,
+    /// Not found by name either.
     Absent,
     Offline,
     Idle,
@@ -142,6 +151,7 @@ impl Runner {
             came_up: None,
             online: None,
             listed: None,
+            found_by_name: None,
             job: None,
             ending: None,
             woken: false,
@@ -234,6 +244,12 @@ impl Runner {
         self.listed.filter(|listed| listed.status == status)
     }
 
+    /// How long its container is known to have run without ever connecting.
+    pub fn silent_for(&self) -> Duration {
+        let offline = self.listed_as(Status::Offline).filter(|_| self.online.is_none());
+        self.running_since().zip(offline).map_or(Duration::ZERO, |(since, listed)| elapsed(since, listed.last))
+    }
+
     /// Its container has exited or its pod is gone.
     pub fn has_stopped(&self) -> bool {
         matches!(self.pod, Pod::Gone { .. })
@@ -304,8 +320,15 @@ impl Runner {
     }
 
     pub fn next_at_github(&self, retire: Option<Ending>, now: Timestamp) -> Option<Action> {
-        let why = self.ending.map(|(why, _)| why).or(retire)?;
-        (self.registered && self.secret != Secret::Coming && self.github.is_free(now))
-            .then_some(Action::Deregister { id: self.id, why })
+        if !self.registered || self.secret == Secret::Coming || !self.github.is_free(now) {
+            return None;
+        }
+        if let Some(why) = self.ending.map(|(why, _)| why).or(retire) {
+            return Some(Action::Deregister { id: self.id, why });
+        }
+        let omitted =
+            self.listed_as(Status::Omitted).is_some_and(|listed| elapsed(listed.first, now) >= OMISSION_GRACE);
+        let is_due = self.found_by_name.is_none_or(|found| elapsed(found, now) >= LOOK_UP_PAUSE);
+        (omitted && is_due && !self.has_stopped()).then_some(Action::FindRegistration)
     }
 }

@@ -119,7 +119,11 @@ impl Backlog {
                     self.ask_for_offers();
                 }
                 Err(error) => {
-                    if error.is_refusal() {
+                    if error.is_refusal() && offers.len() == 1 && backoff.failures() >= REFUSAL_LIMIT {
+                        // Its job may be gone. If it is not, the list of offers brings it back.
+                        self.owed.send_modify(|owed| _ = owed.offers.pop_front());
+                        self.ask_for_offers();
+                    } else if error.is_refusal() {
                         // One bad offer may be the cause, so the rest go singly, and ahead of it.
                         count = 1;
                         self.owed.send_modify(|owed| owed.offers.rotate_left(offers.len()));

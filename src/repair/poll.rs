@@ -1,6 +1,11 @@
 //! The long poll of one session.
 
-use std::{collections::BTreeSet, convert::Infallible, time::Duration};
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::Duration,
+};
 
 use tokio::{
     sync::watch,
@@ -30,8 +35,9 @@ const REPEAT_LIMIT: u32 = 3;
 const FAILURES_PER_SESSION: u32 = 6;
 const REMEMBERED_MESSAGES: usize = 10_000;
 
-/// The ids of the messages that the pool has heard. They hold across sessions of one scale set.
-pub type Delivered = BTreeSet<u64>;
+/// The messages that the pool has heard, across sessions of one scale set: each id, with a hash of its changes.
+/// Nothing promises that a new session does not use an id again for other news.
+pub type Delivered = BTreeMap<u64, u64>;
 
 pub struct Poller<'a> {
     pub client: &'a ScopeClient,
@@ -139,7 +145,8 @@ impl Poller<'_> {
             let problem = format!("GitHub keeps sending message {id}, and nothing after it");
             return Err(Trouble::new(Reason::GitHubUnreachable, problem, "Startline will open a new session").into());
         }
-        let batch = if self.delivered.contains(&id) { Batch::default() } else { batch };
+        let content = BuildHasherDefault::<DefaultHasher>::new().hash_one(&batch.changes);
+        let batch = if self.delivered.get(&id) == Some(&content) { Batch::default() } else { batch };
         let gap = match times {
             1 if batch.changes.is_empty() && offers.is_empty() => GAP_AFTER_MESSAGE,
             1 => GAP_AFTER_NEWS,
@@ -149,7 +156,7 @@ impl Poller<'_> {
         if self.delivered.len() >= REMEMBERED_MESSAGES {
             self.delivered.pop_first();
         }
-        self.delivered.insert(id);
+        self.delivered.insert(id, content);
         position.last_taken = Some(id);
         if skipped > 0 {
             self.backlog.ask_for_offers();

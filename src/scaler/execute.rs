@@ -10,15 +10,16 @@ use crate::{
         self,
         pod::{self, Owner, Protection},
     },
-    demand::JobCheck,
-    github::ScopeClient,
-    model::{JobNote, Removal, RunnerId, RunnerName, ScaleSetId},
+    demand::{JobCheck, NoAnswer},
+    github::{self, ScopeClient},
+    model::{JobEvent, JobNote, Reason, Removal, RunnerId, RunnerName, ScaleSetId, elapsed, later},
     plan::{Action, Ending, Loan, Outcome},
     pool::Pool,
 };
 
 /// Fewer than all pools may make together, so that one pool's clean-up leaves turns for the others.
 pub(super) const POOL_CALLS_AT_ONCE: usize = 12;
+const CHECK_PATIENCE: Duration = Duration::from_secs(15);
 
 /// What the actions of one pass share.
 pub(super) struct Executor {
@@ -55,6 +56,7 @@ impl Executor {
             Action::FindSecret => Outcome::SecretFound(
                 self.upkeep(name, "look for its Secret", cluster.has_secret(namespace, name)).await,
             ),
+            Action::FindRegistration => Outcome::RegistrationFound(self.is_registered(name).await),
             Action::Wake => {
                 let patch = pod::wake_patch();
                 Outcome::Woken(
@@ -86,13 +88,14 @@ impl Executor {
     /// Asks GitHub what state a job is in, and tells the board.
     pub async fn check(&self, check: JobCheck) {
         let answer = match &self.github {
-            Some(github) => github.job(&check.repository, check.id).await.map_err(|error| error.trouble()).map(Some),
-            None => Ok(None),
+            Some(github) => self.ask(github, &check).await.map_err(|error| {
+                let (job, repository, trouble) = (check.id.0, &check.repository, error.trouble());
+                tracing::warn!(job, %repository, "cannot check a job, so it counts as waiting: {trouble}");
+                let is_refused = error.is_not_found() || trouble.reason == Reason::CredentialsRejected;
+                if is_refused { NoAnswer::Refused } else { NoAnswer::Failed }
+            }),
+            None => Err(NoAnswer::Failed),
         };
-        let answer = answer.unwrap_or_else(|trouble| {
-            tracing::warn!(job = %check.id, repository = %check.repository, "cannot check a job, so it counts as waiting: {trouble}");
-            None
-        });
         self.context.jobs.with(|board| board.checked(&check, answer, self.context.clock.now()));
     }
 
@@ -104,6 +107,29 @@ impl Executor {
             None => Protection::of_runner(&cluster.pod_metadata(namespace, name).await?.unwrap_or_default()),
         };
         cluster.patch_pod(namespace, name, &pod::busy_patch(&protection, id, job)).await
+    }
+
+    /// Waits a while for the rate budget. Failing at once would turn every job in doubt into a pod.
+    async fn ask(&self, github: &ScopeClient, check: &JobCheck) -> Result<JobEvent, github::Error> {
+        let clock = self.context.clock;
+        let deadline = later(clock.now(), CHECK_PATIENCE);
+        loop {
+            let answer = github.job(&check.repository, check.id).await;
+            match answer.as_ref().err().and_then(github::Error::retry_at) {
+                Some(turn) if clock.now() < deadline => {
+                    tokio::time::sleep(elapsed(clock.now(), turn.min(deadline)).max(Duration::from_secs(1))).await;
+                }
+                _ => return answer,
+            }
+        }
+    }
+
+    async fn is_registered(&self, name: &RunnerName) -> Option<bool> {
+        let _turn = self.github_turns.acquire().await;
+        let found = self.github.as_ref()?.find_runner(name).await;
+        let unanswered =
+            |error: &github::Error| tracing::warn!(runner = %name, "cannot look a runner up: {}", error.trouble());
+        found.inspect_err(unanswered).ok().map(|id| id.is_some())
     }
 
     async fn deregister(&self, name: &RunnerName, id: Option<RunnerId>, why: Ending) -> Option<Removal> {

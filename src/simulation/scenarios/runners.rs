@@ -27,7 +27,7 @@ async fn an_image_that_takes_five_minutes_to_connect_gets_through_in_the_end() {
     world.github.switch(|switches| switches.boot_time = Delay::of(mins(5)));
     let job = world.github.queue(world.job());
     world.settle(&[job]).await;
-    assert_eq!(world.pods_created(), 2);
+    assert!(world.pods_created() <= 3, "{} pods", world.pods_created());
 }
 
 #[tokio::test(start_paused = true)]
@@ -254,4 +254,28 @@ async fn the_audit_removes_our_registration_without_a_pod_and_nobody_elses() {
     world.advance(mins(10)).await;
     assert_eq!((world.github.runner(&orphan), world.github.runners().len()), (None, 4));
     assert_eq!(world.repairs("linux", RepairKind::OrphanRegistration), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_that_is_stuck_on_its_node_does_not_hold_up_the_pool() {
+    let world = World::with_pool(json!({})).await;
+    world.node.set_fate(Outcome::Exits(1));
+    let jobs = world.queue_jobs(20, || world.job());
+    world.advance(secs(3)).await;
+    world.node.set_fate(PodFate { start_delay: mins(60), ..PodFate::default() });
+    world.within(secs(10), "a probe is launched", || world.pods_created() == 21).await;
+    world.node.set_fate(Outcome::Runs);
+    world
+        .within(secs(60), "the others run", || jobs.iter().filter(|job| world.succeeded(&[**job])).count() >= 19)
+        .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_an_hour_of_runners_that_never_connect_jobs_run_within_five_minutes() {
+    let world = World::with_pool(json!({ "startTimeout": "2h" })).await;
+    world.github.switch(|switches| switches.runner_fates = vec![(RunnerFate::NeverConnects, 1.0)]);
+    let jobs = world.queue_jobs(3, || world.job());
+    world.advance(mins(60)).await;
+    world.github.switch(|switches| switches.runner_fates.clear());
+    world.within(mins(5), "they run", || world.succeeded(&jobs)).await;
 }

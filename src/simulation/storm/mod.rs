@@ -64,7 +64,13 @@ fn storms_of_faults_strand_kill_and_leak_nothing() {
         while totals.lock().unwrap().jobs < wanted_jobs && failed.lock().unwrap().len() < most_failures {
             let seed = next_seed.fetch_add(1, Ordering::Relaxed);
             match catch_unwind(|| run_episode(seed)) {
-                Ok((episode, _)) => *totals.lock().unwrap() += episode,
+                Ok((episode, _)) => {
+                    let mut totals = totals.lock().unwrap();
+                    *totals += episode;
+                    if totals.episodes % 100 == 0 {
+                        eprintln!("so far: {totals:?}");
+                    }
+                }
                 Err(_) => {
                     eprintln!("^ replay this with SIMULATION_SEED={seed}\n");
                     failed.lock().unwrap().push(seed);
