@@ -22,8 +22,8 @@ struct Open {
     assigned: Timestamp,
     /// Moves forward when a runner has had its chance, so that a newer one is tried.
     untried_since: Timestamp,
-    /// It comes from the pool's record, so its ending may have gone to our predecessor.
-    restored: bool,
+    /// We acquired it or found it in the pool's record. GitHub has not announced it to us, so its ending may not come.
+    presumed: bool,
 }
 
 #[derive(Debug, Default)]
@@ -47,8 +47,8 @@ impl ScaleSetView {
             match change {
                 Change::Assigned if self.taken.contains(key) || self.waiting.len() >= LIMIT => {}
                 Change::Assigned => {
-                    let fresh = Open { assigned: now, untried_since: now, restored: false };
-                    self.waiting.entry(key.clone()).or_insert(fresh).restored = false;
+                    let fresh = Open { assigned: now, untried_since: now, presumed: false };
+                    self.waiting.entry(key.clone()).or_insert(fresh).presumed = false;
                 }
                 Change::Started(_) => {
                     if self.waiting.remove(key).is_none() && !self.taken.contains(key) && self.phantom > 0 {
@@ -84,8 +84,10 @@ impl ScaleSetView {
         }
     }
 
-    pub fn restore(&mut self, key: AssignmentKey, now: Timestamp) {
-        self.waiting.entry(key).or_insert(Open { assigned: now, untried_since: now, restored: true });
+    pub fn presume(&mut self, key: AssignmentKey, now: Timestamp) {
+        if !self.taken.contains(&key) && self.waiting.len() < LIMIT {
+            self.waiting.entry(key).or_insert(Open { assigned: now, untried_since: now, presumed: true });
+        }
     }
 
     /// When each waiting job appeared, oldest first, leaving out `unheard` that runners have already taken.
@@ -112,7 +114,7 @@ impl ScaleSetView {
                 return true;
             }
             open.untried_since = later(came_up, Duration::from_nanos(1));
-            !open.restored && elapsed(open.assigned, now) < ASSIGNMENT_LIFE
+            !open.presumed && elapsed(open.assigned, now) < ASSIGNMENT_LIFE
         });
         let stale = before - self.waiting.len();
         let lost_ending = RepairKind::StaleAssignment.because("an assignment's ending never came; no runner gets it");
@@ -139,7 +141,7 @@ impl ScaleSetView {
 
     pub fn resume(&mut self, now: Timestamp) {
         for key in std::mem::take(&mut self.parked) {
-            self.restore(key, now);
+            self.presume(key, now);
         }
     }
 
@@ -158,6 +160,10 @@ impl ScaleSetView {
     /// Whether it has announced more waiting jobs than it counts. A successor would learn only the count.
     pub fn exceeds_count(&self) -> bool {
         self.waiting.len() > self.count.assigned.saturating_sub(self.count.running)
+    }
+
+    pub fn has_announced_any(&self) -> bool {
+        self.waiting.values().any(|open| !open.presumed)
     }
 
     pub fn assignments(&self) -> impl Iterator<Item = &AssignmentKey> {

@@ -88,8 +88,8 @@ impl Tally {
         self.scale_set = ScaleSetView::default();
     }
 
-    pub fn restore(&mut self, assignment: AssignmentKey, now: Timestamp) {
-        self.scale_set.restore(assignment, now);
+    pub fn presume(&mut self, assignment: AssignmentKey, now: Timestamp) {
+        self.scale_set.presume(assignment, now);
     }
 
     pub fn count(&self) -> Statistics {
@@ -176,7 +176,7 @@ impl Tally {
                 && demand.by_scale_set < lane.offer.room
                 && lane.jobs().any(|job| job.confirmed == Some(true) && job.is_demand(now))
         };
-        let announced_uncounted = self.scale_set.exceeds_count() && self.count().assigned == 0;
+        let announced_uncounted = self.count().assigned == 0 && self.scale_set.has_announced_any();
         if !self.scale_set.exceeds_count() && !confirmed_unassigned() {
             self.undercount = None;
             return;

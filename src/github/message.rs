@@ -62,7 +62,7 @@ impl Message {
 fn assignment(item: &Object) -> Option<Assignment> {
     let repository = || Repository::parse(&format!("{}/{}", item.string("ownerName")?, item.string("repositoryName")?));
     Some(Assignment {
-        key: item.text("jobId").or_else(|| item.id("runnerRequestId").map(|id| id.to_string().into()))?,
+        key: item.id("runnerRequestId").map(|id| id.to_string().into()).or_else(|| item.text("jobId"))?,
         run: item.id("workflowRunId").map(RunId),
         repository: repository(),
         name: item.text("jobDisplayName").unwrap_or_default(),

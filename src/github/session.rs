@@ -146,14 +146,17 @@ impl Session {
 
     /// Asks for offered jobs. Those won come back as assignments, and cannot be handed back.
     /// The direct back end answers "not found".
-    pub async fn acquire(&self, offers: &[RequestId]) -> Result<(), Error> {
+    /// Gives the offers that were won.
+    pub async fn acquire(&self, offers: &[RequestId]) -> Result<Vec<RequestId>, Error> {
         let (path, body) = (format!("{SCALE_SETS}/{}/acquirejobs", self.scale_set), json!(offers));
         let call = |queue: &Queue| service_call("acquire jobs", Method::POST, &queue.service, &path, &[]).json(&body);
         let answer = self.send(call).await?;
         if answer.response.status == StatusCode::NO_CONTENT {
-            Ok(())
+            Ok(Vec::new())
         } else {
-            answer.read(|body| body.list().map(drop))
+            let ids = answer
+                .read(|body| Some(body.list()?.iter().filter_map(|id| id.get().parse().ok()).collect::<Vec<_>>()))?;
+            Ok(offers.iter().copied().filter(|offer| ids.contains(offer)).collect())
         }
     }
 

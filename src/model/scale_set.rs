@@ -14,7 +14,7 @@ pub struct Statistics {
     pub running: usize,
 }
 
-/// The scale set's id for a job: its `jobId`, or else its `runnerRequestId`. Webhooks know neither.
+/// The scale set's id for a job: its `runnerRequestId`, or else its `jobId`. Webhooks know neither.
 pub type AssignmentKey = Arc<str>;
 
 /// A job as the scale set describes it. Its text has been through [`super::text::plain`].
@@ -54,6 +54,8 @@ pub enum SessionEvent {
     LabelsDropped(Vec<String>),
     /// A poll was answered. The batch is empty if it ran out without news.
     Polled(Batch),
+    /// These offers are ours now, whether or not GitHub goes on to announce or count them.
+    Acquired(Vec<AssignmentKey>),
     /// Polling goes on after an interruption, though no poll has been answered yet.
     Resumed,
     /// Someone else holds the session.

@@ -218,6 +218,7 @@ impl Observed {
                 self.polled(Batch { statistics, changes: Vec::new() }, now);
             }
             SessionEvent::Polled(batch) => self.polled(batch, now),
+            SessionEvent::Acquired(keys) => keys.into_iter().for_each(|key| self.tally.presume(key, now)),
             SessionEvent::Resumed => self.session = Session::Polling,
             SessionEvent::LabelsDropped(labels) => self.dropped_labels = labels,
             SessionEvent::Standby => {

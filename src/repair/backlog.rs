@@ -8,7 +8,7 @@ use std::{
 };
 
 use tokio::{
-    sync::watch,
+    sync::{mpsc, watch},
     time::{sleep, timeout},
 };
 use tracing::{debug, warn};
@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     github::{Error, RequestId, ScopeClient, Session},
-    model::Clock,
+    model::{Clock, SessionEvent},
 };
 
 /// Of each kind. A message that is forgotten comes again in the next session, and offers are asked for again.
@@ -88,16 +88,16 @@ impl Backlog {
     }
 
     /// Returns only when the session is gone.
-    pub async fn pay(&self, client: &ScopeClient, session: &Session) -> Error {
+    pub async fn pay(&self, client: &ScopeClient, session: &Session, events: mpsc::Sender<SessionEvent>) -> Error {
         tokio::select! {
             biased;
-            gone = self.acquire(session) => gone,
+            gone = self.acquire(session, &events) => gone,
             gone = self.acknowledge(session) => gone,
             never = self.recover_offers(client, session) => match never {},
         }
     }
 
-    async fn acquire(&self, session: &Session) -> Error {
+    async fn acquire(&self, session: &Session, events: &mpsc::Sender<SessionEvent>) -> Error {
         let (mut backoff, mut count) = (Backoff::new(self.clock), OFFERS_PER_CALL);
         loop {
             if self.owed.borrow().offers.is_empty() {
@@ -108,7 +108,8 @@ impl Backlog {
 
             let offers: Vec<RequestId> = self.owed.borrow().offers.iter().take(count).copied().collect();
             match session.acquire(&offers).await {
-                Ok(()) => {
+                Ok(won) => {
+                    report(events, &won).await;
                     backoff.reset();
                     self.owed.send_modify(|owed| drop(owed.offers.drain(..offers.len())));
                 }
@@ -119,6 +120,10 @@ impl Backlog {
                     self.ask_for_offers();
                 }
                 Err(error) => {
+                    // If it took effect, the next try wins nothing. An offer that we did not win costs a pod at most.
+                    if error.may_have_happened() && backoff.failures() == 0 {
+                        report(events, &offers).await;
+                    }
                     if error.is_refusal() && offers.len() == 1 && backoff.failures() >= REFUSAL_LIMIT {
                         // Its job may be gone. If it is not, the list of offers brings it back.
                         self.owed.send_modify(|owed| _ = owed.offers.pop_front());
@@ -188,6 +193,12 @@ impl Backlog {
 
     async fn until(&self, test: impl FnMut(&Owed) -> bool) {
         until(&self.owed.subscribe(), test).await;
+    }
+}
+
+async fn report(events: &mpsc::Sender<SessionEvent>, won: &[RequestId]) {
+    if !won.is_empty() {
+        events.send(SessionEvent::Acquired(won.iter().map(|id| id.to_string().into()).collect())).await.ok();
     }
 }
 

@@ -191,11 +191,12 @@ impl Holder {
         backlog.begin_session();
         reporter.opened(session).await;
         let labels = keep_labels(client, scale_set, wish, reporter.sender(), self.clock);
+        let acquired = reporter.sender();
         let poller = Poller { client, session, wish, backlog, reporter, delivered };
         let error = tokio::select! {
             biased;
             never = labels => match never {},
-            error = backlog.pay(client, session) => error,
+            error = backlog.pay(client, session, acquired) => error,
             error = poller.run() => error,
         };
         info!(scale_set = self.claim.scale_set_name, "the session has ended, and a new one will be opened: {error}");

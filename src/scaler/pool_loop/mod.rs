@@ -167,7 +167,7 @@ impl PoolLoop {
         self.admit(now);
         let record = &self.keeper.record;
         for assignment in &record.assignments {
-            self.seen.tally().restore(assignment.clone(), now);
+            self.seen.tally().presume(assignment.clone(), now);
         }
         self.context.jobs.with(|board| {
             board.offer(&record.id, self.offer(), now);

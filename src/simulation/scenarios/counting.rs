@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::prelude::*;
-use crate::sandbox::github::Order;
+use crate::sandbox::github::{BackEnd, Order};
 
 #[tokio::test(start_paused = true)]
 async fn when_another_job_takes_the_runner_the_first_still_gets_one() {
@@ -121,4 +121,17 @@ async fn a_job_whose_runner_died_does_not_use_up_the_capacity_for_ten_minutes() 
     let next = world.github.queue(world.job());
     world.within(secs(30), "the next job runs", || world.succeeded(&[next])).await;
     world.settle(&[next]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_acquired_job_gets_a_runner_though_github_neither_announces_nor_counts_it() {
+    let world = World::new();
+    world.github.switch(|switches| {
+        (switches.back_end, switches.webhooks, switches.unannounced_assignments) = (BackEnd::Acquire, false, 1.0);
+    });
+    world.serve(&[("linux", json!({}))]).await;
+    let job = world.github.queue(world.job());
+    world.within(secs(10), "the job runs", || world.succeeded(&[job])).await;
+    world.advance(mins(5)).await;
+    assert_eq!(world.pods_created(), 1);
 }
