@@ -1,6 +1,6 @@
 //! Carries out one action and reports how it ended. It decides nothing.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio::sync::Semaphore;
 
