@@ -1,7 +1,6 @@
 //! Startline gives each GitHub Actions job a fresh runner pod on Kubernetes.
 //!
 //! This crate is a program and offers no Rust API. `docs/architecture.md` maps its modules.
-#![allow(dead_code, unused_imports)]
 
 mod cleanup;
 mod cli;
@@ -21,7 +20,8 @@ mod replica;
 #[doc(hidden)]
 pub mod sandbox;
 mod scaler;
-#[cfg(all(test, feature = "sandbox"))]
+#[cfg(test)]
+#[cfg(feature = "sandbox")]
 mod simulation;
 mod webhook;
 

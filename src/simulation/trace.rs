@@ -14,11 +14,14 @@ use crate::model::{Clock, elapsed};
 
 const KEPT: usize = 50_000;
 
+/// When, from whom, and what.
+type Line = (Timestamp, &'static str, String);
+
 #[derive(Clone)]
 pub struct Trace {
     clock: Clock,
     start: Timestamp,
-    lines: Arc<Mutex<VecDeque<(Timestamp, &'static str, String)>>>,
+    lines: Arc<Mutex<VecDeque<Line>>>,
 }
 
 impl Trace {
@@ -46,7 +49,7 @@ impl Trace {
     pub fn tail(&self, most: usize, fits: impl Fn(&str, &str) -> bool) -> String {
         let lines = self.lines.lock().unwrap();
         let chosen: Vec<_> = lines.iter().rev().filter(|(_, source, line)| fits(source, line)).take(most).collect();
-        let show = |(at, source, line): &&(Timestamp, &str, String)| {
+        let show = |(at, source, line): &&Line| {
             format!("{:9.2}s {source:<10} {line}\n", elapsed(self.start, *at).as_secs_f64())
         };
         chosen.iter().rev().map(show).collect()

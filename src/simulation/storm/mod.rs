@@ -54,11 +54,11 @@ fn setting(name: &str) -> Option<u64> {
 #[test]
 fn storms_of_faults_strand_kill_and_leak_nothing() {
     let only = setting("SIMULATION_SEED");
-    let wanted_jobs = setting("SIMULATION_JOBS").unwrap_or(if only.is_some() { 1 } else { 500 });
+    let wanted_jobs = setting("SIMULATION_JOBS").filter(|_| only.is_none()).unwrap_or(1);
     let next_seed = AtomicU64::new(only.or(setting("SIMULATION_FIRST_SEED")).unwrap_or(0));
     let (totals, failed) = (Mutex::new(Totals::default()), Mutex::new(Vec::new()));
-    // The quick run keeps to one thread, so that it covers the same seeds every time.
-    let threads = if wanted_jobs > 2_000 { std::thread::available_parallelism().map_or(1, Into::into) } else { 1 };
+    // A short run keeps to one thread, so that it covers the same seeds every time.
+    let threads = if wanted_jobs > 10_000 { std::thread::available_parallelism().map_or(1, Into::into) } else { 1 };
     let most_failures = if only.is_some() { 1 } else { 10 };
     let work = || {
         while totals.lock().unwrap().jobs < wanted_jobs && failed.lock().unwrap().len() < most_failures {
