@@ -9,7 +9,7 @@ use crate::{
     cluster::Cluster,
     console::{Console, Sources},
     github::{Credentials, GitHub, Transport},
-    model::{Clock, Fence, Snapshots},
+    model::{Clock, Fence},
     replica::{self, Replica},
     scaler::{Options, Scaler},
     webhook::{Receiver, Secrets},
@@ -70,11 +70,13 @@ impl Controller {
     }
 
     /// Whether this replica holds the Lease. One that does not has no snapshots.
+    #[cfg(test)]
     pub fn leads(&self) -> bool {
         self.replica.leads()
     }
 
-    pub fn snapshots(&self) -> Snapshots {
+    #[cfg(test)]
+    pub fn snapshots(&self) -> crate::model::Snapshots {
         self.scaler.snapshots()
     }
 

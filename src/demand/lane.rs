@@ -63,10 +63,6 @@ impl Lane {
         Self { offer, jobs: BTreeMap::new(), load: 0, news: News::default() }
     }
 
-    pub fn offer(&self) -> &Offer {
-        &self.offer
-    }
-
     pub fn jobs(&self) -> impl Iterator<Item = &Tracked> {
         self.jobs.values().map(AsRef::as_ref)
     }

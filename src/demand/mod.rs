@@ -21,7 +21,7 @@ mod tests;
 mod tracked;
 
 pub use board::{Board, BoardFull};
-pub use lane::{Lane, News, Offer, Sighting};
+pub use lane::{Lane, Offer};
 pub use level::Level;
 pub use tally::{Demand, Evidence, Rules, Tally};
-pub use tracked::{JobCheck, NoAnswer, Tracked};
+pub use tracked::{JobCheck, NoAnswer};

@@ -34,13 +34,12 @@ use std::{
 };
 
 use account::Account;
-pub use budget::{Api, Outcome, Usage};
+pub use budget::{Api, Usage};
 pub use client::ScopeClient;
 use client::ScopeState;
 pub use credentials::Credentials;
 pub use error::Error;
 pub use message::{Message, RequestId};
-pub use runners::Registration;
 pub use scale_sets::{GroupId, ScaleSet};
 pub use session::{Polled, Session};
 pub use transport::Transport;

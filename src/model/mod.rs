@@ -18,7 +18,7 @@ pub mod text;
 
 pub use cache::{ClaimFacts, ClaimNews, Return, SetAside};
 pub use clock::{Clock, earlier, elapsed, later};
-pub use detail::{Assigned, Detail, RunnerState, RunnerView, Stint, Totals, Waits};
+pub use detail::{Assigned, Detail, RunnerState, RunnerView, Stint, Waits};
 pub use fence::{Deadline, Fence};
 pub use ids::{
     ClaimName, CredentialName, JobId, PoolKey, RecordId, RunId, RunnerId, RunnerName, ScaleSetId, SessionId,

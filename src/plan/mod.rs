@@ -25,7 +25,7 @@ mod shelf;
 
 use jiff::Timestamp;
 
-pub use action::{Action, Ending, Purpose};
+pub use action::{Action, Ending};
 pub use backoff::Stage;
 pub use event::{Event, LaunchFailure, Outcome};
 pub use explain::trouble;

@@ -27,7 +27,7 @@ mod tests;
 pub use binding::{Binding, check_cluster_name};
 pub use cache::Cache;
 pub use definition::{api_resource, definition_yaml};
-pub use duration::{BadDuration, parse_duration};
+pub use duration::parse_duration;
 pub use mode::{ContainerMode, Dind, Hooks};
 pub use network::{CaBundle, Proxy, ProxyServer};
 pub use spec::{DRAIN_ANNOTATION, Pool, is_drained};

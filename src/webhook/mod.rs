@@ -19,6 +19,6 @@ mod tests;
 mod tls;
 
 pub use listener::Listener;
-pub use receiver::{Outcome, Receiver, Secrets, Signed, Sink, Unavailable};
+pub use receiver::{Receiver, Secrets, Signed, Sink, Unavailable};
 pub use signature::sign;
 pub use tls::Tls;

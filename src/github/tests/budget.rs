@@ -4,7 +4,7 @@ use futures::future::join_all;
 
 use super::{Rig, name, pass};
 use crate::{
-    github::{Api, Error, Outcome},
+    github::{Api, Error, budget::Outcome},
     model::{JobEvent, JobId, Reason, Repository, elapsed},
     sandbox::github::{Effect, Fault, Job, Operation},
 };

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use tracing::field::display;
 
 use super::PoolLoop;
 use crate::{

@@ -15,7 +15,7 @@ use hyper_util::service::TowerToHyperService;
 use super::delivery;
 use crate::{
     model::{Delivery, WebhookSecret},
-    webhook::{Outcome, Receiver, Signed, Sink, Unavailable, body::LIMIT, sign},
+    webhook::{Receiver, Signed, Sink, Unavailable, body::LIMIT, receiver::Outcome, sign},
 };
 
 #[derive(Clone, Copy, Default)]
