@@ -89,9 +89,13 @@ fn render(pools: &[PoolStatus], palette: Palette) -> String {
             palette.reason(pool.verdict.reason),
         ])
     }));
-    for pool in pools.iter().filter(|pool| !matches!(pool.verdict.reason, Reason::Ready | Reason::RunnerStarting)) {
-        let (name, message, fix) = (safe(&pool.pool), safe(&pool.verdict.message), safe(&pool.verdict.fix));
-        lines.push(format!("\n{name}: {message}\n  {} {fix}", palette.faint("Fix:")));
+    for pool in pools {
+        let verdict = Some(&pool.verdict).filter(|it| !matches!(it.reason, Reason::Ready | Reason::RunnerStarting));
+        let warnings = pool.warnings.iter().map(|warning| ("warning: ", warning));
+        for (kind, Trouble { message, fix, .. }) in verdict.map(|verdict| ("", verdict)).into_iter().chain(warnings) {
+            let (name, message, fix) = (safe(&pool.pool), safe(message), safe(fix));
+            lines.push(format!("\n{name}: {kind}{message}\n  {} {fix}", palette.faint("Fix:")));
+        }
     }
     lines.join("\n") + "\n"
 }
@@ -115,7 +119,8 @@ mod tests {
 
     #[test]
     fn a_pool_in_trouble_gets_its_cause_and_fix_under_the_table() {
-        let pools = [pool("gpu", "PodRefused", Some(200)), pool("linux-large", "Ready", None)];
+        let mut pools = [pool("gpu", "PodRefused", Some(200)), pool("linux-large", "Ready", None)];
+        pools[1].warnings.push(Trouble::new(Reason::RunnerOutdated, "the runner is old", "use a newer image"));
         insta::assert_snapshot!(render(&pools, Palette { coloured: false }), @r"
         POOL         WAITING  STARTING   IDLE   BUSY    MAX    OLDEST  READY  REASON
         gpu               12         0      1     40    100    3m 20s  no     PodRefused
@@ -123,6 +128,9 @@ mod tests {
 
         gpu: exceeded quota: pods
           Fix: raise the quota
+
+        linux-large: warning: the runner is old
+          Fix: use a newer image
         ");
         assert!(render(&pools, Palette { coloured: true }).contains("\x1b[31mPodRefused"));
     }

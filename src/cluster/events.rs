@@ -69,6 +69,9 @@ impl Cluster {
             ..Event::default()
         };
         let params = PostParams::default();
-        call(|| api.create(&params, &object)).await.map(drop)
+        match call(|| api.create(&params, &object)).await {
+            Err(told_already) if told_already.code() == Some(409) => Ok(()),
+            result => result.map(drop),
+        }
     }
 }

@@ -103,6 +103,7 @@ fn runners(sheet: &mut Sheet, pool: &Pool) {
     let reason = snapshot.trouble.as_ref().map_or(Reason::Ready, |trouble| trouble.reason).to_string();
     let help = "Whether the pool is ready, under the reason of its condition";
     sheet.gauge("pool_ready", help, &[name, ("reason", &reason)], snapshot.trouble.is_none().into());
+    sheet.gauge("pool_warnings", "Things amiss that do not stop jobs", &[name], snapshot.warnings.len() as f64);
     for (state, count) in [("starting", counts.starting), ("idle", counts.idle), ("busy", counts.busy)] {
         sheet.gauge("runners", "Live runners", &[name, ("state", state)], count as f64);
     }

@@ -25,6 +25,9 @@ pub struct PoolStatus {
     /// Why it is not ready, or else why its oldest job waits, or else `Ready`.
     #[serde(flatten)]
     pub verdict: Trouble,
+    /// What is amiss besides, and does not stop jobs.
+    #[serde(default)]
+    pub warnings: Vec<Trouble>,
     #[serde(flatten)]
     pub counts: Counts,
     pub oldest_wait_seconds: Option<u64>,

@@ -1,4 +1,4 @@
-//! Tells each pool's story in Kubernetes Events: changes of its condition, and repairs summed by kind.
+//! Tells each pool's story in Kubernetes Events: changes of its condition, warnings, and repairs summed by kind.
 //!
 //! A pool has one Event for each reason, however many jobs it runs.
 
@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::Context;
 use crate::{
     cluster::PoolEvent,
-    model::{PoolKey, Reason, RepairKind, Snapshot, earlier, elapsed, later},
+    model::{PoolKey, Reason, RepairKind, Snapshot, Trouble, earlier, elapsed, later},
 };
 
 const ROUND: Duration = Duration::from_secs(1);
@@ -58,6 +58,7 @@ async fn tell(context: &Context, pool: &PoolKey, snapshot: &Snapshot, story: &mu
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Topic {
     Condition(Reason),
+    Warning(Reason),
     Repair(RepairKind),
 }
 
@@ -81,7 +82,20 @@ struct Story {
 impl Story {
     fn news(&self, snapshot: &Snapshot, now: Timestamp) -> Vec<(Topic, PoolEvent)> {
         let repairs = snapshot.repairs.iter().filter_map(|(kind, count)| self.repairs(snapshot, *kind, *count, now));
-        self.change(snapshot, now).into_iter().chain(repairs).collect()
+        let warnings = snapshot.warnings.iter().filter_map(|warning| self.warning(warning, now));
+        self.change(snapshot, now).into_iter().chain(warnings).chain(repairs).collect()
+    }
+
+    fn warning(&self, warning: &Trouble, now: Timestamp) -> Option<(Topic, PoolEvent)> {
+        let topic = Topic::Warning(warning.reason);
+        let is_due = self.told.get(&topic).is_none_or(|told| elapsed(told.last, now) >= REMINDER);
+        is_due.then(|| (topic, self.once_more(topic, warning.reason, warning.to_string(), now)))
+    }
+
+    fn once_more(&self, topic: Topic, reason: Reason, message: String, now: Timestamp) -> PoolEvent {
+        let (count, first) = self.told.get(&topic).map_or((1, now), |told| (told.count + 1, told.first));
+        let is_warning = !matches!(reason, Reason::Ready | Reason::PoolDrained);
+        PoolEvent { is_warning, reason: reason.to_string(), message, count, first }
     }
 
     fn change(&self, snapshot: &Snapshot, now: Timestamp) -> Option<(Topic, PoolEvent)> {
@@ -93,14 +107,8 @@ impl Story {
         let may_speak = earlier(self.paid, CHANGE_PACE * CHANGE_BURST) <= now;
         // `Unknown` is the moment before the session opens.
         (is_news && may_speak && reason != Reason::Unknown).then(|| {
-            let event = PoolEvent {
-                is_warning: !matches!(reason, Reason::Ready | Reason::PoolDrained),
-                reason: reason.to_string(),
-                message: snapshot.trouble.as_ref().map_or("the pool is taking jobs".into(), ToString::to_string),
-                count: told.map_or(1, |told| told.count + 1),
-                first: told.map_or(now, |told| told.first),
-            };
-            (topic, event)
+            let message = snapshot.trouble.as_ref().map_or("the pool is taking jobs".into(), ToString::to_string);
+            (topic, self.once_more(topic, reason, message, now))
         })
     }
 

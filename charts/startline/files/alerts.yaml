@@ -18,6 +18,14 @@ groups:
           summary: "The pool {{ $labels.pool }} has not been ready for 10 minutes"
           runbook: docs/monitoring.md#startlinepoolnotready
 
+      - alert: StartlinePoolWarning
+        expr: max without (instance, pod) (startline_pool_warnings) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "The pool {{ $labels.pool }} runs jobs, but needs attention"
+          runbook: docs/monitoring.md#startlinepoolwarning
+
       - alert: StartlinePollSilent
         expr: >-
           time() - max without (instance, pod) (startline_last_poll_timestamp_seconds) > 300

@@ -16,6 +16,7 @@ export interface Counts {
 export interface Pool extends Verdict, Counts {
   pool: string;
   ready: boolean;
+  warnings: Verdict[];
   oldestWaitSeconds: number | null;
   maxRunners: number | null;
   labels: string[];

@@ -113,6 +113,9 @@ function card(pool, isChosen) {
     ),
     needsWords && html("p", { class: "words", title: pool.message }, ...sentence(pool.message)),
     needsWords && html("p", { class: "words faint", title: pool.fix }, ...sentence(pool.fix)),
+    ...pool.warnings.map(({ message, fix }) =>
+      html("p", { class: "words warning", title: `${message}. Fix: ${fix}` }, ...sentence(message)),
+    ),
   );
 }
 

@@ -110,6 +110,7 @@ impl Pool {
             name: self.key.name.clone(),
             ready: snapshot.trouble.is_none(),
             verdict: verdict.unwrap_or_else(|| Trouble::new(Reason::Ready, "the pool is taking jobs", NOTHING_TO_DO)),
+            warnings: snapshot.warnings.clone(),
             counts: snapshot.counts,
             oldest_wait_seconds: oldest.map(|waiter| elapsed(waiter.since, now).as_secs()),
             min_runners: terms.map(|terms| terms.min_runners),

@@ -57,3 +57,17 @@ async fn a_pool_that_flaps_is_paced_and_its_last_state_is_told() {
     let last = events.iter().max_by_key(|event| event["lastTimestamp"].as_str()).unwrap();
     assert_eq!(last["reason"], "PoolDrained");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_warning_is_told_once_and_shows_beside_a_ready_pool() {
+    let world = World::new();
+    world
+        .github
+        .deprecate_runner(&world.github.switches().runner_version, crate::model::later(world.clock.now(), mins(600)));
+    world.serve(&[("linux", json!({"minRunners": 1}))]).await;
+    world.advance(mins(5)).await;
+    assert_eq!(counts(&world), [("Ready".into(), 1), ("RunnerOutdated".into(), 1)]);
+    let pool = get::<Status>(&world, "/api/status").await.pools.remove(0);
+    assert_eq!((pool.verdict.reason, pool.warnings[0].reason), (Reason::Ready, Reason::RunnerOutdated));
+    assert_eq!(metric(&world, r#"pool_warnings{pool="linux"}"#).await, Some(1.0));
+}

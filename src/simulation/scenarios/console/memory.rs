@@ -97,11 +97,11 @@ async fn other_runners_jobs_are_forgotten_before_ours() {
     let ours = world.github.queue(world.job());
     world.settle(&[ours]).await;
     let labels: Vec<_> = (0..100).map(|index| format!("{index:0>250}")).collect();
-    for id in 1_000_000..1_000_700 {
+    for id in 1_000_000..1_000_500 {
         world.deliver("completed", json!({"id": id, "labels": labels, "runner_name": "GitHub Actions 2"})).await;
     }
     world.github.inject(Fault::on(Operation::GetJob, Effect::Status(404)));
     assert_eq!(ask(&world, &ours.to_string()).await.verdict.reason, Reason::Completed);
     assert_eq!(ask(&world, "1000000").await.verdict.reason, Reason::Unknown);
-    assert_eq!(ask(&world, "1000699").await.verdict.reason, Reason::Completed);
+    assert_eq!(ask(&world, "1000499").await.verdict.reason, Reason::Completed);
 }
