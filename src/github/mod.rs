@@ -40,6 +40,8 @@ use client::ScopeState;
 pub use credentials::Credentials;
 pub use error::Error;
 pub use message::{Message, RequestId};
+#[cfg(test)]
+pub use runners::Registration;
 pub use scale_sets::{GroupId, ScaleSet};
 pub use session::{Polled, Session};
 pub use transport::Transport;
