@@ -108,7 +108,10 @@ impl View<'_> {
         // Between two back-offs, a sidecar that keeps crashing shows as terminated.
         let crashing = || {
             let mut restarted = self.init_containers().filter(|container| container.restart_count > 0);
-            restarted.find_map(|container| Some(sentence(&exited("sidecar", &container.name, failed(container)?))))
+            restarted.find_map(|container| {
+                let crash = failed(container).or_else(|| crash_before_this_try(container))?;
+                Some(sentence(&exited("sidecar", &container.name, crash)))
+            })
         };
         let unscheduled = || {
             let condition = self.condition("PodScheduled", "False")?;
@@ -166,6 +169,12 @@ fn terminated(container: &ContainerStatus) -> Option<&ContainerStateTerminated> 
 
 fn failed(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     terminated(container).filter(|ending| ending.exit_code != 0)
+}
+
+/// Each try shows as running for a moment, which must not pass for a recovery. One crash may have been bad luck.
+fn crash_before_this_try(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+    let is_trying_again = container.restart_count > 1 && container.started != Some(true);
+    container.last_state.as_ref()?.terminated.as_ref().filter(|_| is_trying_again)
 }
 
 fn exited(kind: &str, name: &str, ending: &ContainerStateTerminated) -> String {

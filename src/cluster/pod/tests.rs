@@ -251,7 +251,17 @@ fn a_failed_init_container_ends_the_pod_but_a_crashing_sidecar_is_a_snag() {
     }
     let mut again = ended("dind", 1, "Error");
     again["restartCount"] = json!(2);
-    for sidecar in [waiting("dind", "CrashLoopBackOff"), again] {
+    let retrying = |restarts: u32, started: bool| {
+        let mut sidecar = again.clone();
+        sidecar["lastState"] = std::mem::replace(&mut sidecar["state"], json!({ "running": {} }));
+        sidecar["restartCount"] = json!(restarts);
+        sidecar["started"] = json!(started);
+        sidecar
+    };
+    for recovering in [retrying(1, false), retrying(2, true)] {
+        assert_eq!(status("Pending", recovering), PodStage::Pending(None));
+    }
+    for sidecar in [waiting("dind", "CrashLoopBackOff"), retrying(2, false), again] {
         assert!(matches!(status("Pending", sidecar), PodStage::Pending(Some(Snag::Container(_)))));
     }
     assert!(matches!(status("Pending", waiting("setup", "ErrImagePull")), PodStage::Pending(Some(Snag::Image(_)))));
