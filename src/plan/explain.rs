@@ -149,7 +149,11 @@ pub(super) fn failed_start(name: &RunnerName, runner: &Runner, version: Option<&
         _ if facts.deletion_deadline.is_some() && matches!(runner.ending, Some((super::Ending::Deleted, _))) => {
             deleted()
         }
-        PodStage::Exited(exit) => failing(&format!("stopped without taking a job: {}", exit.detail), read_log),
+        PodStage::Exited(exit) => {
+            let fix =
+                if exit.detail.contains("(OOMKilled)") { "raise that container's memory limit" } else { read_log };
+            failing(&format!("stopped without taking a job: {}", exit.detail), fix)
+        }
         PodStage::Running => {
             failing("runs but has not connected to GitHub", "check that pods can reach GitHub, and the runner's log")
         }
