@@ -3,6 +3,7 @@
 # With SANDBOX_JOB set, that command is the job; the stand-in may also end the job itself.
 #
 # Like the real image it exits 0 whatever became of the job or the registration, and 143 when it is told to stop.
+# A retired version exits 7, but only if it is asked to.
 
 # The job must not inherit it.
 configuration=$ACTIONS_RUNNER_INPUT_JITCONFIG
@@ -21,6 +22,7 @@ while :; do
     answer=$(ask "$step")
     case $answer in
         exit) exit 0 ;;
+        outdated) [ "${ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE:-}" = 1 ] && exit 7 || exit 0 ;;
         idle | busy)
             [ "$step" = connect ] && echo "Listening for Jobs"
             step=heartbeat

@@ -1,6 +1,6 @@
 //! The route by which a shell script in a real container is a runner. GitHub has no such thing.
 //!
-//! Each step is a `POST` of the runner's configuration, answered with `idle`, `busy`, `retry` or `exit`.
+//! Each step is a `POST` of the runner's configuration, answered with `idle`, `busy`, `retry`, `outdated` or `exit`.
 
 use std::time::Duration;
 
@@ -8,8 +8,8 @@ use axum::extract::{Path, State};
 use http::StatusCode;
 
 use crate::model::later;
-use crate::sandbox::github::GitHub;
 use crate::sandbox::github::world::{Connection, Ending, Timer, World};
+use crate::sandbox::github::{Fate, GitHub};
 
 /// A script that is silent for this long counts as killed.
 const SILENCE: Duration = Duration::from_secs(15);
@@ -22,6 +22,10 @@ pub async fn step(
     let world = &mut *github.world();
     let Some((id, _)) = World::read_config(config.trim()) else { return Ok("exit") };
     match step.as_str() {
+        "connect" if world.next_fates.front() == Some(&Fate::Outdated) => {
+            world.next_fates.pop_front();
+            return Ok("outdated");
+        }
         "connect" => match world.connect(id, None, true) {
             Connection::Unreachable => return Ok("retry"),
             connection => {
