@@ -1,6 +1,7 @@
 //! Runners that cannot run, each reported by its own reason.
 
 use serde_json::{Value, json};
+use startline::sandbox::github::Fate;
 
 use super::on_node;
 use super::runners::{BUSYBOX_IMAGE, DIND_IMAGE, queue, remove_pool, template_running};
@@ -42,6 +43,7 @@ async fn a_runner_killed_for_memory_is_reported_as_such() {
     })
     .await;
     assert!(message.contains(r#"container "runner" exited with code 137 (OOMKilled)"#), "{message}");
+    assert!(message.contains("memory limit"), "{message}");
 }
 
 #[tokio::test]
@@ -52,4 +54,29 @@ async fn a_failed_init_container_is_named_with_its_exit_code() {
     })
     .await;
     assert!(message.contains(r#"init container "prepare" exited with code 3"#), "{message}");
+}
+
+#[tokio::test]
+async fn a_docker_daemon_that_keeps_crashing_is_named() {
+    let Some(site) = on_node().await else { return };
+    let mode = json!({"type": "dind", "image": DIND_IMAGE, "extraArgs": ["--no-such-flag"]});
+    let _serve = site.serve_linux(json!({"containerMode": mode, "template": template_running(&site, "true")})).await;
+
+    queue(&site, "linux");
+
+    let message = site.until_reason("linux", "RunnersFailing").await;
+    assert!(message.contains(r#""dind""#), "{message}");
+    remove_pool(&site, "linux").await;
+}
+
+#[tokio::test]
+async fn a_runner_whose_version_is_retired_is_reported_as_outdated() {
+    let Some(site) = on_node().await else { return };
+    site.github.next_runners([Fate::Outdated; 100]);
+    let _serve = site.serve_linux(json!({"template": template_running(&site, "true")})).await;
+
+    queue(&site, "linux");
+
+    site.until_reason("linux", "RunnerOutdated").await;
+    remove_pool(&site, "linux").await;
 }

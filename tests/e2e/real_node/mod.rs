@@ -8,6 +8,8 @@
 //! let _serve = site.serve_linux(json!({"template": template(&site, "echo hello")})).await;
 //! ```
 
+mod caches;
+mod drain;
 mod failures;
 mod isolation;
 mod jobs;
@@ -71,6 +73,8 @@ async fn install(plane: &ControlPlane) -> Installation {
 /// The node's control plane, if this process runs on the node.
 fn plane() -> Option<ControlPlane> {
     let folder = std::env::var_os("STARTLINE_TEST_NODE")?;
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+    assert_eq!(host.trim(), NODE_NAME, "only `scripts/node` may set STARTLINE_TEST_NODE");
     Some(ControlPlane::of_real_node(folder.into(), SocketAddr::from(API_SERVER)))
 }
 
