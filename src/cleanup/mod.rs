@@ -14,7 +14,7 @@ pub use self::survey::survey;
 use crate::{
     cluster::{Cluster, RecordKey},
     github::{Credentials, GitHub, ScopeClient},
-    model::{PodFacts, RunnerId, RunnerName, ScaleSetId, Scope, SessionId, Trouble, text::plain},
+    model::{Offspring, PodFacts, RunnerId, RunnerName, ScaleSetId, Scope, SessionId, Trouble, text::plain},
 };
 
 pub struct Search {
@@ -59,6 +59,8 @@ enum Thing {
         registration: Option<RunnerId>,
         pod: Option<Box<PodFacts>>,
     },
+    /// What container hooks made for a runner. Nothing owns most of it.
+    Offspring(Offspring),
     ScaleSet {
         name: String,
         id: ScaleSetId,
@@ -134,6 +136,7 @@ impl fmt::Display for Thing {
             Self::Runner { name, pod: None, .. } => write!(f, "registration {name}"),
             Self::Runner { name, registration: None, .. } => write!(f, "pod {name}"),
             Self::Runner { name, .. } => write!(f, "pod and registration {name}"),
+            Self::Offspring(object) => write!(f, "{:?} {} of the runner {}", object.kind, object.name, object.runner),
             Self::ScaleSet { name, .. } => write!(f, "scale set {name}"),
             Self::Record { key, .. } => {
                 write!(f, "ConfigMap {}, the record, with any cache volumes and accounts that it owns", key.name)

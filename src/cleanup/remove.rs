@@ -81,6 +81,7 @@ impl Remover<'_> {
             (Thing::ScaleSet { id, session, .. }, Some(github)) => {
                 return scale_set(github, *id, session.as_ref()).await;
             }
+            (Thing::Offspring(object), _) => cluster.delete_offspring(namespace, object).await?,
             (Thing::Record { key, uid }, _) => cluster.delete_record(key, uid).await?,
             (Thing::Lease, _) => {
                 if let Some(lease) = self.leases.get(namespace) {

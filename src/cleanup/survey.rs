@@ -8,7 +8,7 @@ use super::{BUSY, Group, Leases, Search, Survey, Thing, Unrecorded};
 use crate::{
     cluster::{ListedRecord, Record, StoredRecord},
     github::{self, ScopeClient},
-    model::{ListedRunner, PodFacts, PodStage, RecordId, RunnerName, Trouble},
+    model::{ListedRunner, Offspring, PodFacts, PodStage, RecordId, RunnerName, Trouble},
 };
 
 const POOLS_AT_ONCE: usize = 8;
@@ -28,13 +28,14 @@ pub async fn survey(search: &Search) -> Result<Survey, Trouble> {
     for pod in cluster.list_runner_pods(namespace).await.map_err(|error| error.for_user("list runner pods"))? {
         pods.entry(pod.record).or_default().push(pod.facts);
     }
+    let offspring = cluster.list_all_offspring(namespace).await.map_err(|error| error.for_user("list job pods"))?;
     let recorded: Vec<_> =
         records.iter().filter_map(|listed| Some(listed.stored.as_ref().ok()?.record.clone())).collect();
     let all_readable = recorded.len() == records.len();
 
     let pools = records.into_iter().map(|listed| {
         let own = listed.stored.as_ref().ok().and_then(|stored| pods.remove(&stored.record.id));
-        pool(search, listed, own.unwrap_or_default())
+        pool(search, listed, own.unwrap_or_default(), &offspring)
     });
     let mut groups: Vec<_> = stream::iter(pools).buffered(POOLS_AT_ONCE).collect().await;
 
@@ -62,7 +63,7 @@ pub async fn survey(search: &Search) -> Result<Survey, Trouble> {
     Ok(Survey { groups, doubtful, leases })
 }
 
-async fn pool(search: &Search, listed: ListedRecord, pods: Vec<PodFacts>) -> Group {
+async fn pool(search: &Search, listed: ListedRecord, pods: Vec<PodFacts>, offspring: &[Offspring]) -> Group {
     let StoredRecord { key, uid, record } = match listed.stored {
         Ok(stored) => stored,
         Err(trouble) => {
@@ -89,6 +90,9 @@ async fn pool(search: &Search, listed: ListedRecord, pods: Vec<PodFacts>) -> Gro
             let what = format!("scale set {} and registrations named *-{}-*", record.scale_set_name, record.id);
             group.add(Thing::Unseen(what), Some(trouble.to_string()));
         }
+    }
+    for object in offspring.iter().filter(|object| object.runner.record().as_ref() == Some(&record.id)) {
+        group.add(Thing::Offspring(object.clone()), None);
     }
     group.add(Thing::Record { key, uid }, None);
     group

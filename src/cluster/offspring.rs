@@ -38,6 +38,12 @@ impl Cluster {
         watch(api, config.labels(RUNNER_LABEL), clock, "job pods", |pod| offspring(OffspringKind::Pod, &pod.metadata))
     }
 
+    pub async fn list_all_offspring(&self, namespace: &str) -> Result<Vec<Offspring>, Error> {
+        let mut listed = self.list_offspring::<Pod>(namespace, OffspringKind::Pod).await?;
+        listed.extend(self.list_secrets_and_jobs(namespace).await?);
+        Ok(listed)
+    }
+
     pub async fn list_secrets_and_jobs(&self, namespace: &str) -> Result<Vec<Offspring>, Error> {
         let mut listed = self.list_offspring::<Secret>(namespace, OffspringKind::Secret).await?;
         listed.extend(self.list_offspring::<Job>(namespace, OffspringKind::Job).await?);

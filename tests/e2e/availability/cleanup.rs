@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
 
 use super::traffic::Stream;
@@ -80,7 +81,13 @@ async fn without_github_cleanup_removes_only_exited_pods_and_lists_what_remains(
     site.github.switch(|github| github.outage = false);
     assert_eq!(records(&site.namespace).await.len(), 1);
 
-    assert_says(&cleanup(&site, &["--yes"], "").await.unwrap(), &["Nothing is left"]);
+    // As container hooks leave them: labelled with their runner's name, and owned by nothing.
+    let ours = site.github.job(running[0]).unwrap().runner.unwrap();
+    for (name, runner) in [("ours", ours.as_str()), ("theirs", "linux-bcdfghj-bcdfghjkl")] {
+        site.namespace.apply::<Secret>(json!({"metadata": {"name": name, "labels": {"runner-pod": runner}}})).await;
+    }
+    assert_says(&cleanup(&site, &["--yes"], "").await.unwrap(), &["remove  Secret ours", "Nothing is left"]);
+    site.kubectl(&["delete", "secret", "theirs"], "").await.unwrap();
     site.assert_nothing_left().await;
     assert_eq!(site.github.scale_sets(), []);
 }
