@@ -68,6 +68,7 @@ impl Pool {
                 let assigned = batch.changes.iter().filter(|(_, change)| *change == Change::Assigned);
                 assigned.map(|(job, _)| job.name.to_string()).collect()
             }
+            SessionEvent::Acquired(_) => vec!["Acquired".to_owned()],
             other => vec![format!("{other:?}")],
         });
         words.collect()

@@ -52,7 +52,8 @@ async fn jobs_arrive_for_hours_on_both_back_ends_as_every_token_expires() {
             pass(1800).await;
             let job = queue(&rig, "build");
             pass(1).await;
-            assert_eq!(pool.story(), ["build"]);
+            let expected: &[_] = if back_end == BackEnd::Acquire { &["Acquired", "build"] } else { &["build"] };
+            assert_eq!(pool.story(), expected);
             rig.hub.cancel(job);
         }
         assert_eq!(rig.calls(Operation::RefreshSession), 3);
@@ -185,7 +186,7 @@ async fn offers_wait_while_there_is_no_capacity_even_across_a_restart() {
         }
         pool.offer(5);
         pass(3).await;
-        assert_eq!(pool.story(), ["Opened", "build"]);
+        assert_eq!(pool.story(), ["Opened", "Acquired", "build"]);
     }
 }
 
