@@ -53,7 +53,7 @@ async fn expect_unchanged(cluster: &Cluster, namespace: &str, before: &Lease) ->
     let pod = now.holder().map(|leader| format!(" ({})", leader.pod)).unwrap_or_default();
     Err(Trouble::new(
         Reason::Unknown,
-        format!("a controller{pod} is running in the namespace {namespace}, so nothing was touched"),
+        format!("a controller{pod} is running in the namespace {namespace}, so this goes no further"),
         "delete the pools and it will clean up after them, or stop it and run this again",
     ))
 }

@@ -69,6 +69,7 @@ enum Thing {
     Record {
         key: RecordKey,
         uid: String,
+        version: Option<String>,
     },
     Lease,
     /// Something that could not be looked at, so it always has an obstacle.

@@ -13,12 +13,12 @@ const SESSION_OWNER: &str = "startline-cleanup";
 
 enum Fate {
     Removed,
-    /// Another installation has made it its own, so it is no leftover.
+    /// Its session is not the recorded one: another installation's, or one that a controller died too soon to record.
     Adopted,
 }
 
 impl Survey {
-    /// Afterwards the survey holds only what remains. Gives the scale sets that were left to other installations.
+    /// Afterwards the survey holds only what remains. Gives the scale sets that were left to their holders.
     pub async fn remove(&mut self, search: &Search) -> Result<Vec<String>, Trouble> {
         self.leases.confirm(&search.cluster).await?;
         self.doubtful.clear();
@@ -68,6 +68,10 @@ impl Remover<'_> {
 
     async fn remove(&self, thing: &Thing) -> anyhow::Result<Fate> {
         let Search { cluster, namespace, .. } = self.search;
+        // A controller that has started meanwhile uses these, and its busy pods would go with the record.
+        if matches!(thing, Thing::ScaleSet { .. } | Thing::Record { .. }) {
+            self.leases.confirm(cluster).await?;
+        }
         match (thing, &self.github) {
             (Thing::Runner { name, registration, pod }, github) => {
                 // Without GitHub, the survey has let through only pods whose runner has exited.
@@ -82,7 +86,7 @@ impl Remover<'_> {
                 return scale_set(github, *id, session.as_ref()).await;
             }
             (Thing::Offspring(object), _) => cluster.delete_offspring(namespace, object).await?,
-            (Thing::Record { key, uid }, _) => cluster.delete_record(key, uid).await?,
+            (Thing::Record { key, uid, version }, _) => cluster.delete_record(key, uid, version.as_deref()).await?,
             (Thing::Lease, _) => {
                 if let Some(lease) = self.leases.get(namespace) {
                     cluster.delete_lease(namespace, lease).await?;

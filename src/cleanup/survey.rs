@@ -94,7 +94,7 @@ async fn pool(search: &Search, listed: ListedRecord, pods: Vec<PodFacts>, offspr
     for object in offspring.iter().filter(|object| object.runner.record().as_ref() == Some(&record.id)) {
         group.add(Thing::Offspring(object.clone()), None);
     }
-    group.add(Thing::Record { key, uid }, None);
+    group.add(Thing::Record { key, uid, version: listed.version }, None);
     group
 }
 

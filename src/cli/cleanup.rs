@@ -71,11 +71,16 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         writeln!(out, "\nNothing was removed. Answer y, or pass --yes.")?;
         return Ok(ExitCode::FAILURE);
     }
-    for scale_set in found.remove(&search).await? {
-        writeln!(out, "Another installation holds the {scale_set}, so it stays.")?;
+    let held = found.remove(&search).await?;
+    for scale_set in &held {
+        writeln!(
+            out,
+            "Another installation holds the {scale_set}, or a controller that died less than two minutes ago does.\n\
+             It stays. If nobody uses it, remove it later with --url and --scale-set."
+        )?;
     }
     if found.is_empty() {
-        writeln!(out, "Done. Nothing is left.")?;
+        writeln!(out, "Done. Nothing {}is left.", if held.is_empty() { "" } else { "else " })?;
         return Ok(ExitCode::SUCCESS);
     }
     writeln!(out, "\nThese remain. Run this again once their reasons have passed.\n{found}")?;

@@ -15,11 +15,12 @@ use crate::{
     cluster::{Cluster, Error, ListedPod},
     model::{PodStage, PoolKey, Reason, RunnerName, Trouble, text::count},
     pool::is_drained,
+    repair::ORPHAN_LIFE,
 };
 
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
-/// A poll that offered capacity is held for up to two seconds more, and a job that it brings still gets a pod.
-const QUIET: Duration = Duration::from_secs(4);
+/// A poll that offered capacity is held for up to two seconds more, and the status shows its jobs two seconds later.
+const QUIET: Duration = Duration::from_secs(5);
 /// Longer than a failover takes.
 const CONFIRMATION_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -82,6 +83,7 @@ fn choose(pools: &[DynamicObject], namespace: &str, name: Option<&str>) -> Resul
 async fn wait(cluster: &Cluster, namespace: &str, names: &BTreeSet<String>) -> anyhow::Result<()> {
     let (started, mut shown) = (Instant::now(), BTreeMap::new());
     let (mut quiet_since, mut last_error, mut warned) = (None, None, false);
+    let (mut standby_since, mut shown_assigned) = (None, 0);
     loop {
         match look(cluster, namespace, names).await {
             Ok((pools, runners)) => {
@@ -95,7 +97,18 @@ async fn wait(cluster: &Cluster, namespace: &str, names: &BTreeSet<String>) -> a
                     writeln!(io::stderr(), "no controller has confirmed the drain; idle runners stay until one runs")?;
                 }
                 show_changes(&shown, &runners)?;
-                let is_quiet = runners.is_empty() && (confirmed || warned);
+                let assigned: u64 = pools.iter().map(assigned_jobs).sum();
+                if runners.is_empty() && assigned > 0 && std::mem::replace(&mut shown_assigned, assigned) != assigned {
+                    writeln!(io::stdout(), "assigned jobs with no runner yet: {assigned}")?;
+                }
+                // The session may be a dead controller's, with jobs assigned that nobody has heard of.
+                let stands_by = pools.iter().any(|pool| has_reason(pool, Reason::Standby));
+                if stands_by && standby_since.is_none() {
+                    writeln!(io::stdout(), "another process holds a session; waiting in case it has died")?;
+                }
+                standby_since = stands_by.then(|| standby_since.unwrap_or_else(Instant::now));
+                let in_doubt = standby_since.is_some_and(|since| since.elapsed() < ORPHAN_LIFE);
+                let is_quiet = runners.is_empty() && assigned == 0 && !in_doubt && (confirmed || warned);
                 quiet_since = is_quiet.then(|| quiet_since.unwrap_or_else(Instant::now));
                 (shown, last_error) = (runners, None);
             }
@@ -134,11 +147,20 @@ async fn look(
     Ok((pools, runners.collect()))
 }
 
-/// A pool that is invalid or in conflict says that instead, and takes no jobs either.
+/// A pool that is invalid, in conflict or standing by says that instead, and takes no jobs either.
 fn has_confirmed(pool: &DynamicObject) -> bool {
+    let closed = [Reason::PoolDrained, Reason::InvalidPool, Reason::PoolConflict, Reason::Standby];
+    closed.into_iter().any(|reason| has_reason(pool, reason))
+}
+
+/// Under any other reason, `waiting` also counts jobs that will never come to this pool.
+fn assigned_jobs(pool: &DynamicObject) -> u64 {
+    pool.data["status"]["waiting"].as_u64().filter(|_| has_reason(pool, Reason::PoolDrained)).unwrap_or(0)
+}
+
+fn has_reason(pool: &DynamicObject, reason: Reason) -> bool {
     let mut conditions = pool.data["status"]["conditions"].as_array().into_iter().flatten();
-    let closed = [Reason::PoolDrained, Reason::InvalidPool, Reason::PoolConflict];
-    conditions.any(|condition| closed.iter().any(|reason| condition["reason"] == reason.to_string()))
+    conditions.any(|condition| condition["reason"] == reason.to_string())
 }
 
 fn show_changes(before: &Runners, now: &Runners) -> io::Result<()> {

@@ -35,6 +35,7 @@ pub struct ListedRecord {
     pub key: RecordKey,
     /// The namespace of the Lease of the controller that last wrote it.
     pub controller: Option<String>,
+    pub version: Option<String>,
     pub stored: Result<StoredRecord, Trouble>,
 }
 
@@ -59,7 +60,12 @@ impl Cluster {
         let read = |object: ConfigMap| {
             let key = RecordKey { namespace: namespace.into(), name: object.name_any() };
             let controller = object.data.as_ref().and_then(|data| data.get(CONTROLLER_KEY)).cloned();
-            Some(ListedRecord { key, controller, stored: StoredRecord::read(object) })
+            Some(ListedRecord {
+                key,
+                controller,
+                version: object.resource_version(),
+                stored: StoredRecord::read(object),
+            })
         };
         list(self.api(namespace), ListParams::default().labels(RECORD_LABEL), read).await
     }

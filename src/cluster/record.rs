@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -15,7 +15,6 @@ use super::{
     Cluster,
     call::{Error, call, found},
     pod::{POOL_LABEL, RECORD_LABEL},
-    runners::only_if,
 };
 use crate::{
     model::{
@@ -143,9 +142,11 @@ impl Cluster {
         Ok(patched.and_then(|patched| patched.metadata.uid))
     }
 
-    /// Kubernetes deletes any pod that it still owns.
-    pub async fn delete_record(&self, key: &RecordKey, uid: &str) -> Result<(), Error> {
-        let (api, params) = (self.api::<ConfigMap>(&key.namespace), only_if(Some(uid)));
+    /// Kubernetes deletes any pod that it still owns. With a `version`, it is refused if anyone has written since.
+    pub async fn delete_record(&self, key: &RecordKey, uid: &str, version: Option<&str>) -> Result<(), Error> {
+        let preconditions = Some(Preconditions { uid: Some(uid.into()), resource_version: version.map(Into::into) });
+        let (api, params) =
+            (self.api::<ConfigMap>(&key.namespace), DeleteParams { preconditions, ..DeleteParams::default() });
         found(call(|| api.delete(&key.name, &params)).await).map(drop)
     }
 }

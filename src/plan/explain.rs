@@ -58,6 +58,15 @@ pub fn trouble(seen: &Observed, settings: &Settings, now: Timestamp) -> Option<T
     let drained = |message, fix| Some(Trouble::new(Reason::PoolDrained, message, fix));
     match &settings.mode {
         Mode::Suspended(trouble) => return Some(trouble.clone()),
+        // Only the session says which jobs are still assigned, so a drain is not confirmed without it.
+        Mode::Drained if seen.session == Session::Standby => {
+            return Some(Trouble::new(
+                Reason::Standby,
+                "the pool is drained, and another process holds its scale set's session",
+                "after a crash, wait about 90 s; to take over from another installation, run `startline drain --undo`",
+            ));
+        }
+        Mode::Drained if seen.session == Session::Opening => {}
         Mode::Drained => return drained("the pool is drained and takes no new jobs", "run `startline drain --undo`"),
         Mode::Deleted => {
             return drained("the pool was deleted, and its running jobs are finishing", "apply the pool again");

@@ -13,5 +13,5 @@ mod tests;
 mod wish;
 
 pub use audit::{Audits, Subscription};
-pub use session::hold_session;
+pub use session::{ORPHAN_LIFE, hold_session};
 pub use wish::{Claim, Ended, Ending, Wish};

@@ -17,6 +17,7 @@ use super::{
     labels::keep_labels,
     poll::{Delivered, Poller},
     reporter::Reporter,
+    wish::until,
 };
 use crate::{
     github::{Error, GroupId, ScaleSet, ScopeClient, Session},
@@ -27,7 +28,7 @@ const STANDBY_RETRY: Duration = Duration::from_secs(5);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(5);
 const CLOSE_RETRY: Duration = Duration::from_secs(1);
 /// An orphaned session expires within about 92 s. One that outlasts this has a live holder.
-const ORPHAN_LIFE: Duration = Duration::from_secs(130);
+pub const ORPHAN_LIFE: Duration = Duration::from_secs(130);
 
 /// Holds the session and reports on it until the wish names an ending. Nothing that GitHub does makes it return.
 pub async fn hold_session(
@@ -49,6 +50,7 @@ pub async fn hold_session(
         session: None,
         opening: None,
         refused_since: None,
+        held_by_another: false,
         delivered: None,
     };
     let ending = tokio::select! {
@@ -93,6 +95,8 @@ struct Holder {
     may_own_an_orphan: bool,
     /// When the current run of 409s began.
     refused_since: Option<Instant>,
+    /// The last 409 came from a live holder, and not from an orphan of ours.
+    held_by_another: bool,
     delivered: Option<(ScaleSetId, Delivered)>,
 }
 
@@ -104,6 +108,10 @@ impl Holder {
                 Err(error) => error,
             };
             self.wait_after(&error).await;
+            if self.held_by_another {
+                // A pool that takes no jobs would win the session when its holder restarts, and starve it.
+                until(&self.wish, |wish| wish.capacity > 0).await;
+            }
         }
     }
 
@@ -120,7 +128,7 @@ impl Holder {
     async fn take_session(&mut self) -> Result<(ScaleSet, Arc<Session>), Error> {
         let (client, name) = (&self.client, &self.claim.scale_set_name);
         let group = client.runner_group(&self.claim.runner_group).await?;
-        let scale_set = match client.find_scale_set(group, name).await? {
+        let scale_set = match client.find_scale_set(group, name).await?.filter(|found| self.claim.covers(found.id)) {
             Some(found) => found,
             None if self.claim.create => {
                 let labels = self.wish.borrow().labels_or(name);
@@ -157,9 +165,11 @@ impl Holder {
         if result.as_ref().map_or_else(Error::may_have_happened, |_| true) {
             self.may_own_an_orphan = true;
             self.refused_since = None;
+            self.held_by_another = false;
         }
         if result.as_ref().is_err_and(Error::is_session_taken) {
-            self.refused_since.get_or_insert_with(Instant::now);
+            let refused_for = self.refused_since.get_or_insert_with(Instant::now).elapsed();
+            self.held_by_another = !self.may_own_an_orphan || refused_for >= ORPHAN_LIFE;
         }
         let session = Arc::new(result?);
         self.stale = None;
@@ -219,17 +229,14 @@ impl Holder {
     async fn delete_scale_set(&mut self) -> Ended {
         self.finish_opening().await;
         self.reporter.backoff.reset();
-        loop {
+        while !self.held_by_another {
             match self.try_to_delete().await {
                 Ok(()) => return Ended::ScaleSetDeleted,
-                Err(error) if error.is_session_taken() && self.has_a_live_holder() => return Ended::HeldByAnother,
+                Err(_) if self.held_by_another => break,
                 Err(error) => self.wait_after(&error).await,
             }
         }
-    }
-
-    fn has_a_live_holder(&self) -> bool {
-        !self.may_own_an_orphan || self.refused_since.is_some_and(|since| since.elapsed() >= ORPHAN_LIFE)
+        Ended::HeldByAnother
     }
 
     async fn try_to_delete(&mut self) -> Result<(), Error> {
@@ -256,7 +263,8 @@ impl Holder {
 
     async fn find(&mut self) -> Result<Option<ScaleSetId>, Error> {
         let Some(group) = self.client.find_runner_group(&self.claim.runner_group).await? else { return Ok(None) };
-        Ok(self.client.find_scale_set(group, &self.claim.scale_set_name).await?.map(|found| found.id))
+        let found = self.client.find_scale_set(group, &self.claim.scale_set_name).await?;
+        Ok(found.filter(|found| self.claim.covers(found.id)).map(|found| found.id))
     }
 }
 

@@ -40,6 +40,13 @@ pub enum Ended {
     HeldByAnother,
 }
 
+impl Claim {
+    /// To a pool that is only cleaning up, a scale set that was made again under the same name is someone else's.
+    pub(super) fn covers(&self, found: ScaleSetId) -> bool {
+        self.create || self.predecessor.as_ref().is_none_or(|(recorded, _)| *recorded == found)
+    }
+}
+
 impl Wish {
     /// A scale set needs at least one label.
     pub(super) fn labels_or(&self, name: &str) -> Vec<String> {

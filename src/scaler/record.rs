@@ -169,7 +169,7 @@ impl Keeper {
 
     pub async fn delete(&self, cluster: &Cluster) -> Result<(), cluster::Error> {
         match &self.uid {
-            Some(uid) => cluster.delete_record(&self.key, uid).await,
+            Some(uid) => cluster.delete_record(&self.key, uid, None).await,
             None => Ok(()),
         }
     }

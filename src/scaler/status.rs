@@ -99,6 +99,8 @@ fn status(snapshot: &Snapshot, before: &Status, now: Timestamp) -> Status {
     };
     let unchanged = before.conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status == ready);
     let Counts { waiting, starting, idle, busy } = snapshot.counts;
+    // `drain --wait` waits on this, and a drained pool runs only the jobs that are already assigned to it.
+    let waiting = if reason == Reason::PoolDrained { snapshot.views.scale_set } else { waiting };
     let ready = Condition {
         type_: "Ready".into(),
         status: ready.into(),

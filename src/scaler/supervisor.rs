@@ -57,6 +57,7 @@ enum Slot {
 
 struct Running {
     id: RecordId,
+    pool: PoolKey,
     claim: Claim,
     credentials: CredentialName,
     orders: watch::Sender<Orders>,
@@ -261,6 +262,7 @@ impl Supervisor<'_> {
         let (orders, told) = watch::channel(Orders::default());
         let running = Running {
             id,
+            pool: PoolKey::new(&key.namespace, &stored.record.pool),
             claim: orders::claim(&stored.record),
             credentials: stored.record.credentials.clone(),
             orders,
@@ -283,6 +285,8 @@ impl Supervisor<'_> {
         for pool in self.pools.values() {
             match &pool.binding {
                 Ok(binding) => drop(wanted.insert(RecordKey::of(&pool.key, binding), Some(pool.clone()))),
+                Err(_)
+                    if self.slots.values().any(|slot| matches!(slot, Slot::Running(own) if own.pool == pool.key)) => {}
                 Err(trouble) => self.context.snapshots.publish(&pool.key, pool.stalled(trouble.clone())),
             }
         }
@@ -320,10 +324,21 @@ impl Supervisor<'_> {
         let permit = |key: &RecordKey, credentials: &CredentialName, scope: &Scope| {
             context.credentials.permit(credentials, scope, &key.namespace, context.options.namespaces.len() > 1)
         };
+        // A pool whose record cannot be opened keeps its claim.
+        let loopless = wanted.iter().filter(|&(key, _)| !matches!(self.slots.get(key), Some(Slot::Running(_))));
+        let loopless: Vec<_> = loopless
+            .filter_map(|(key, pool)| {
+                let pool = pool.as_deref()?;
+                let record = pool.first_record(context.options.cluster.as_deref()).ok()?;
+                permit(key, &record.credentials, &record.url).is_ok().then(|| (orders::claim(&record), pool))
+            })
+            .collect();
         let mut running = Vec::new();
         for (key, slot) in &mut self.slots {
             let Slot::Running(slot) = slot else { continue };
-            let declared = wanted.get(key).cloned().flatten();
+            // A pool whose `spec.github` cannot be read names no record, yet it has not been deleted.
+            let unreadable = self.pools.get(&slot.pool).filter(|pool| pool.binding.is_err());
+            let declared = wanted.get(key).and_then(Option::as_ref).or(unreadable).cloned();
             if let Some(Ok(binding)) = declared.as_ref().map(|pool| &pool.binding) {
                 slot.credentials = binding.credentials.clone();
             }
@@ -332,7 +347,9 @@ impl Supervisor<'_> {
         }
         let claimants = running.iter().filter(|(_, orders)| orders.barred.is_none());
         let holders = orders::holders(
-            claimants.filter_map(|(slot, orders)| Some((slot.claim.clone(), orders.declared.as_deref()?))),
+            claimants
+                .filter_map(|(slot, orders)| Some((slot.claim.clone(), orders.declared.as_deref()?)))
+                .chain(loopless),
         );
         for (slot, mut orders) in running {
             let own = orders.declared.as_ref().map(|pool| &pool.key);

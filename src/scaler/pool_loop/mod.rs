@@ -68,6 +68,7 @@ enum Finished {
     Action(RunnerName, Outcome, Borrowed),
     Record(Box<Written>),
     Check,
+    Cancelled,
     Preflight(Checked),
     Caches(Box<caches::Done>),
     Offspring(offspring::Done),
@@ -90,6 +91,7 @@ struct PoolLoop {
     keeper: Keeper,
     link: Link,
     tasks: JoinSet<Finished>,
+    stop: CancellationToken,
     cluster_turns: Arc<Semaphore>,
     github_turns: Arc<Semaphore>,
     names: fastrand::Rng,
@@ -117,6 +119,7 @@ pub(super) async fn run(context: Arc<Context>, stored: StoredRecord, pods: Vec<P
         keeper: Keeper::new(stored),
         link: Link::default(),
         tasks: JoinSet::new(),
+        stop: inbox.stop.clone(),
         cluster_turns: Arc::new(Semaphore::new(POOL_CALLS_AT_ONCE)),
         github_turns: Arc::new(Semaphore::new(POOL_CALLS_AT_ONCE)),
         names: fastrand::Rng::new(),
@@ -189,7 +192,14 @@ impl PoolLoop {
         self.orders = orders;
     }
 
+    /// A stop cancels the call: a successor makes it again, and should not have to wait for the Lease meanwhile.
     fn spawn(&mut self, call: impl Future<Output = Finished> + Send + 'static) {
+        let (stop, call) = (self.stop.clone(), Box::pin(call));
+        self.spawn_to_finish(async move { stop.run_until_cancelled(call).await.unwrap_or(Finished::Cancelled) });
+    }
+
+    /// A stop waits for the call.
+    fn spawn_to_finish(&mut self, call: impl Future<Output = Finished> + Send + 'static) {
         self.tasks.spawn(call.in_current_span());
     }
 
@@ -215,7 +225,7 @@ impl PoolLoop {
             Some(Finished::Warnings(done)) => self.warnings.finish(done, now),
             Some(Finished::Record(written)) => self.keeper.wrote(*written, now),
             Some(Finished::Preflight(checked)) => self.preflight.finish(checked, now),
-            Some(Finished::Check) | None => {}
+            Some(Finished::Check | Finished::Cancelled) | None => {}
         }
     }
 
@@ -254,7 +264,7 @@ impl PoolLoop {
         deleted.is_ok()
     }
 
-    /// Finishes the calls under way, closes the session, and stores the jobs that only we know of.
+    /// Finishes launches, busy marks and the record's write, closes the session, and stores the jobs that only we know of.
     async fn wind_down(&mut self) {
         self.link.close();
         let finish = async {

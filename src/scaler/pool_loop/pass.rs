@@ -8,7 +8,7 @@ use super::{Finished, PoolLoop};
 use crate::{
     demand::{Demand, JobCheck},
     model::RunnerName,
-    plan::{self, Loan, Plan, Settings},
+    plan::{self, Action, Loan, Plan, Settings},
     repair::{Ending, Wish},
     scaler::{borrow::Borrowed, execute::Executor},
 };
@@ -35,7 +35,7 @@ impl PoolLoop {
         self.execute(plan, loans, checks);
         self.keep_warnings(now);
         if let Some(write) = self.keeper.next_write(&self.context.cluster, self.orders.declared.is_some(), now) {
-            self.tasks.spawn(async { Finished::Record(Box::new(write.await)) });
+            self.spawn_to_finish(async { Finished::Record(Box::new(write.await)) });
         }
         self.publish(&settings, &demand, now);
         self.seen.is_at_rest()
@@ -94,12 +94,17 @@ impl PoolLoop {
         });
         for (name, action) in plan.actions {
             let (executor, loans) = (executor.clone(), loans.remove(&name).unwrap_or_default());
+            let must_finish = matches!(action, Action::Launch(_) | Action::MarkBusy { .. });
             let act = async move {
                 let mut borrowed = Borrowed::nothing_yet(&loans);
                 let outcome = executor.execute(&name, action, &loans, &mut borrowed).await;
                 Finished::Action(name, outcome, borrowed)
             };
-            self.spawn(act);
+            if must_finish {
+                self.spawn_to_finish(act);
+            } else {
+                self.spawn(act);
+            }
         }
         for check in checks {
             let executor = executor.clone();

@@ -5,6 +5,7 @@ mod clusters;
 mod console;
 mod counting;
 mod events;
+mod leaving;
 mod limits;
 mod pods;
 mod replicas;
