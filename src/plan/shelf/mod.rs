@@ -72,7 +72,7 @@ pub enum Chore {
     Expire(ClaimFacts),
     /// Read this pod's events.
     Inspect(RunnerName),
-    /// Retire this runner, whose claim has been set aside.
+    /// Retire this runner, whose claim has been set aside or deleted.
     Replace(RunnerName),
 }
 
@@ -81,6 +81,8 @@ pub struct Shelf {
     claims: BTreeMap<ClaimName, Entry>,
     /// So that a list that was under way does not bring them back.
     deleted: BTreeMap<ClaimName, Timestamp>,
+    /// Deleted while lent, each with its borrower.
+    vanished: BTreeMap<ClaimName, RunnerName>,
     /// By cache, until a claim is made.
     refusals: BTreeMap<Arc<str>, (Timestamp, Trouble)>,
     inspections: BTreeMap<RunnerName, stuck::Inspection>,
@@ -141,7 +143,10 @@ impl Shelf {
                 entry.learn(facts);
                 true
             }
-            None => false,
+            None => {
+                self.vanished.extend(entry.facts.borrower.take().map(|runner| (name.clone(), runner)));
+                false
+            }
         });
         self.deleted.retain(|_, at| *at >= asked);
         for (name, facts) in listed.into_iter().filter(|(name, _)| !self.deleted.contains_key(name)) {

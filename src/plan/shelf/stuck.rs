@@ -16,8 +16,16 @@ const ATTACH_PATIENCE: Duration = Duration::from_mins(2);
 const INSPECT_EVERY: Duration = Duration::from_secs(30);
 
 /// From the scheduler's volume plugins, in lower case.
-const ABOUT_VOLUMES: &[&str] =
-    &["persistentvolume", "persistent volume", "volume node affinity", "volume zone", "enough free storage"];
+const ABOUT_VOLUMES: &[&str] = &[
+    "persistentvolume",
+    "persistent volume",
+    "volume node affinity",
+    "volume zone",
+    "enough free storage",
+    "binding volumes",
+];
+const ABOUT_PLACE: &[&str] = &["node affinity conflict", "persistentvolume's node affinity", "volume zone"];
+const ABOUT_BINDING: &[&str] = &["unbound", "volumes to bind", "enough free storage", "binding volumes"];
 const ABOUT_ROOM: &[&str] = &["insufficient", "too many pods", "max volume count"];
 
 #[derive(Debug)]
@@ -36,6 +44,7 @@ impl Shelf {
 
     pub(super) fn look_for_stuck(&mut self, borrowers: &Borrowers, now: Timestamp) -> Vec<Chore> {
         self.inspections.retain(|runner, _| borrowers.get(runner).is_some_and(|borrower| borrower.wait.is_some()));
+        self.vanished.retain(|_, runner| borrowers.contains_key(&*runner));
         let mut chores = Vec::new();
         for (&runner, borrower) in borrowers {
             let Some(wait) = borrower.wait else { continue };
@@ -44,10 +53,10 @@ impl Shelf {
             let failures = self.inspections.get(runner).map_or(&[][..], |inspection| &inspection.failures);
             let blamed: Vec<_> = claims
                 .iter()
-                .filter_map(|claim| Some((claim.name.clone(), blame(claim, &claims, wait, failures, now)?)))
+                .filter_map(|claim| Some((claim.name.clone(), blame(claim, wait, failures, now)?)))
                 .collect();
 
-            if !blamed.is_empty() {
+            if !blamed.is_empty() || borrower.claims.iter().any(|name| self.vanished.contains_key(name)) {
                 chores.push(Chore::Replace(runner.clone()));
             } else if !claims.is_empty()
                 && wait.scheduler.is_none()
@@ -67,24 +76,23 @@ impl Shelf {
 }
 
 /// Why this one of a waiting pod's claims should be set aside, if it should.
-fn blame(
-    claim: &ClaimFacts,
-    all: &[&ClaimFacts],
-    wait: Wait,
-    failures: &[Arc<str>],
-    now: Timestamp,
-) -> Option<Arc<str>> {
+fn blame(claim: &ClaimFacts, wait: Wait, failures: &[Arc<str>], now: Timestamp) -> Option<Arc<str>> {
     let waited = elapsed(wait.since, now);
     match (wait.scheduler, &claim.volume) {
         (Some(words), _) => {
             let lower = words.to_lowercase();
             let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
             let patience = if says(ABOUT_ROOM) { FULL_NODES_PATIENCE } else { SCHEDULER_PATIENCE };
-            // The scheduler names no claim. It does say whether a volume that exists is in the wrong place.
-            let is_misplaced = says(&["node affinity conflict", "persistentvolume's node affinity", "volume zone"]);
-            let is_suspect = claim.volume.is_some() == is_misplaced;
-            let has_suspect = all.iter().any(|other| other.volume.is_some() == is_misplaced);
-            (says(ABOUT_VOLUMES) && waited >= patience && (is_suspect || !has_suspect)).then(|| words.clone())
+            // The trouble may be with a volume that is no cache. The scheduler seldom names the claim, but it does
+            // say whether a volume is in the wrong place or has yet to be provided.
+            let is_suspect = if says(&["persistentvolumeclaim \""]) {
+                lower.contains(&format!("\"{}\"", claim.name))
+            } else if says(ABOUT_PLACE) {
+                claim.volume.is_some()
+            } else {
+                claim.volume.is_none() || !says(ABOUT_BINDING)
+            };
+            (says(ABOUT_VOLUMES) && waited >= patience && is_suspect).then(|| words.clone())
         }
         (None, _) if waited < ATTACH_PATIENCE => None,
         (None, None) => Some("no volume was provided for it".into()),

@@ -147,6 +147,9 @@ fn the_schedulers_words_decide_whether_and_when_a_claim_is_blamed_and_which() {
         (&both, 179, None),
         (&both, 180, Some("bound")),
         ("pod has unbound immediate PersistentVolumeClaims", 40, Some("unbound")),
+        ("running PreBind plugin \"VolumeBinding\": binding volumes: context deadline exceeded", 40, Some("unbound")),
+        ("persistentvolumeclaim \"bound\" bound to non-existent persistentvolume \"pv\"", 40, Some("bound")),
+        ("persistentvolumeclaim \"the-templates-own\" not found", 3600, None),
     ] {
         let mut shelf = shelf(vec![claim("bound"), ClaimFacts { volume: None, ..claim("unbound") }]);
         let (runner, words, claims) = ("runner".into(), words.into(), ["bound".into(), "unbound".into()]);
@@ -159,4 +162,26 @@ fn the_schedulers_words_decide_whether_and_when_a_claim_is_blamed_and_which() {
         let aside = shelf.claims.values().filter(|entry| entry.verdict.is_some()).map(|entry| &*entry.facts.name);
         assert_eq!(Vec::from_iter(aside), Vec::from_iter(blamed), "{words}");
     }
+}
+
+/// The chores for a pod that has long been turned down in these words. It names the claim `a` and one that is no cache.
+fn chores_when_told(shelf: &mut Shelf, words: &str) -> Vec<Chore> {
+    let (runner, words, claims) = ("runner".into(), words.into(), ["a".into(), "the-templates-own".into()]);
+    let wait = Some(Wait { since: ago(600), scheduler: Some(&words) });
+    let borrowers = [(&runner, Borrower { presence: Presence::Staying, claims: &claims, wait, worked: false })];
+    shelf.chores(None, &borrowers.into(), NOW)
+}
+
+#[test]
+fn a_bound_claim_is_not_blamed_for_another_volume_that_cannot_bind() {
+    let mut shelf = shelf(vec![claim("a")]);
+    assert_eq!(chores_when_told(&mut shelf, "pod has unbound immediate PersistentVolumeClaims"), []);
+}
+
+#[test]
+fn a_pod_whose_claim_is_deleted_while_it_waits_for_a_node_is_replaced() {
+    let mut shelf = shelf(vec![ClaimFacts { borrower: Some("runner".into()), ..claim("a") }]);
+    assert_eq!(chores_when_told(&mut shelf, "3 Insufficient cpu"), []);
+    shelf.listed(NOW, Vec::new());
+    assert_eq!(chores_when_told(&mut shelf, "3 Insufficient cpu"), [Chore::Replace("runner".into())]);
 }
