@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::{Finished, PoolLoop};
 use crate::{
     cluster::{
-        Cluster,
+        self, Cluster,
         pod::{self, Loans, Owner},
     },
     model::{Reason, RunnerName, Trouble},
@@ -143,9 +143,16 @@ async fn dry_run(cluster: &Cluster, pool: &Pool, name: &RunnerName, owner: &Owne
         Err(error) => {
             // A full quota or a webhook that is down says nothing against the edit. Launches report those.
             let trouble = launch::pod_refusal(pool, &error);
-            let is_final = trouble.reason == Reason::InvalidPool || launch::is_by_policy(&error);
+            let is_forbidden = error.code() == Some(403) && !is_for_lack_of_quota(&error);
+            let is_final = trouble.reason == Reason::InvalidPool || is_forbidden || launch::is_by_policy(&error);
             if is_final { Err(trouble) } else { Ok(()) }
         }
     };
     Some((verdict, RETRY_REFUSED))
+}
+
+/// Unlike "failed quota", which means that the pod lacks a request or a limit.
+fn is_for_lack_of_quota(error: &cluster::Error) -> bool {
+    let message = error.to_string();
+    message.contains("exceeded quota") || message.contains("status unknown for quota")
 }
