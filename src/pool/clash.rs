@@ -86,10 +86,17 @@ fn check_caches(pool: &Pool) -> Result<(), Trouble> {
                 "remove it from the template and keep its volumeMounts; Startline adds a cache's volume",
             ));
         }
+        // The empty directory that stands in for a missing claim cannot be a device.
+        let as_device =
+            |(path, container): (String, &Value)| Some((path, position(&container["volumeDevices"], name)?));
+        if let Some((path, place)) = containers(pool).find_map(as_device) {
+            return Err(invalid(
+                format!("{path}.volumeDevices[{place}] uses the cache `{name}` as a block device"),
+                "list it under volumeMounts instead; a cache is a directory",
+            ));
+        }
         let by_mode = daemon.is_some() && [names::DOCKER_DATA.volume, names::WORK.volume].contains(&name);
-        let mounts = |container: &Value| {
-            ["volumeMounts", "volumeDevices"].iter().any(|list| position(&container[list], name).is_some())
-        };
+        let mounts = |container: &Value| position(&container["volumeMounts"], name).is_some();
         if !by_mode && !containers(pool).map(|(_, container)| container).chain(daemon).any(mounts) {
             return Err(invalid(
                 format!("spec.caches[{index}] is named `{name}`, and no container mounts it"),

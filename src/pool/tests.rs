@@ -214,6 +214,7 @@ fn a_bad_mode_cache_schedule_or_proxy_is_named_with_its_fix() {
     let cache = |cache: Value| json!({ "containerMode": { "type": "dind" }, "caches": [{ "name": "docker" }, cache] });
     let schedule = |key: &str, value: Value| json!({ "schedules": [{ "start": "0 8 * * *", "end": "0 9 * * *", "minRunners": 1, key: value }] });
     let job_pod = json!({ "spec": { "containers": [{ "name": "$job", "hologram": 1 }] } });
+    let with_device = json!({ "name": "runner", "volumeDevices": [{ "name": "disk", "devicePath": "/dev/xvda" }] });
     for (spec, expected) in [
         (mode("docker", "image", json!(null)), "type is \"docker\". Fix: set it to dind, kubernetes or"),
         (mode("kubernetes", "mtu", json!(1400)), "spec.containerMode.mtu has no effect with the type kubernetes"),
@@ -231,6 +232,10 @@ fn a_bad_mode_cache_schedule_or_proxy_is_named_with_its_fix() {
         (cache(json!({ "name": "work", "claim": { "resources": "1Gi" } })), "claim.resources is a string"),
         (cache(json!({ "name": "work", "claim": { "volumeName": "a" } })), "each runner needs its own"),
         (json!({ "caches": [{ "name": "docker" }] }), "no container mounts it"),
+        (
+            json!({ "caches": [{ "name": "disk" }], "template": { "spec": { "containers": [with_device] } } }),
+            "containers[0].volumeDevices[0] uses the cache `disk` as a block device",
+        ),
         (schedule("start", json!("0 25 * * *")), "spec.schedules[0].start: \"0 25 * * *\" is not a cron line"),
         (schedule("start", json!("0 0 8 * * *")), "is not a cron line"),
         (schedule("start", json!(", * * * *")), "is not a cron line"),
