@@ -64,12 +64,13 @@ fn holds_up(trouble: &Trouble, pool: &Pool, waiter: &Waiter) -> bool {
         Reason::LabelsDropped => {
             pool.terms().is_some_and(|terms| waiter.labels.iter().any(|label| terms.dropped_labels.contains(label)))
         }
-        Reason::PodRefused
-        | Reason::Unschedulable
-        | Reason::ImagePullFailed
-        | Reason::VolumeUnavailable
-        | Reason::RunnersFailing
-        | Reason::RunnerOutdated => room(pool) > 0,
+        // A pod that waits for a node is nothing to a job that has an idle runner, or has passed one by.
+        Reason::Unschedulable | Reason::VolumeUnavailable => {
+            room(pool) > 0 && waiter.ahead().is_some_and(|ahead| ahead >= pool.snapshot.counts.idle)
+        }
+        Reason::PodRefused | Reason::ImagePullFailed | Reason::RunnersFailing | Reason::RunnerOutdated => {
+            room(pool) > 0
+        }
         _ => true,
     }
 }

@@ -186,6 +186,18 @@ async fn the_scheduler_is_quoted_while_the_pool_is_still_ready() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_warm_pod_without_a_node_is_not_blamed_for_a_job_that_has_a_free_runner() {
+    let world = World::with_pool(json!({"minRunners": 1})).await;
+    world.github.set_group(Group::named("other"));
+    world.within(mins(1), "a runner idles", || world.status("linux").idle == 1).await;
+    world.node.set_fate(PodFate { schedule_delay: mins(60), ..PodFate::default() });
+    world.edit_pool("linux", json!({"spec": {"minRunners": 2}})).await;
+    world.within(mins(10), "the pool lacks a node", || world.reason("linux") == Reason::Unschedulable).await;
+    let job = world.github.queue(world.job().in_group("other"));
+    assert_says(&until_why(&world, job, Reason::NotAssigned, secs(5)).await.verdict.message, &["free runner"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_wait_for_a_volume_is_told_from_a_wait_for_a_node() {
     let unscheduled = PodFate { schedule_delay: mins(60), ..PodFate::default() };
     let (world, job) = with_one_job(|world| world.node.set_fate(unscheduled)).await;
