@@ -31,6 +31,9 @@ impl Observed {
                         backoff.probe = Some(name.clone());
                     }
                 }
+                (Action::MarkBusy { job, .. }, Some(runner)) => {
+                    (runner.cluster.busy, runner.job_named) = (true, job.repository.is_some());
+                }
                 (Action::Deregister { why, .. }, Some(runner)) => {
                     runner.github.busy = true;
                     if runner.ending.is_none() {
@@ -98,6 +101,7 @@ impl Observed {
             Outcome::MarkedBusy(done) => {
                 runner.cluster.finish(done, now);
                 runner.marked_busy |= done;
+                runner.job_named &= done;
             }
             Outcome::PodDeleted(done) => {
                 runner.cluster.finish(done, now);

@@ -40,6 +40,8 @@ pub(super) struct Runner {
     pub ending: Option<(Ending, Timestamp)>,
     pub woken: bool,
     pub marked_busy: bool,
+    /// A patch that names its job has been made, or is under way.
+    pub job_named: bool,
     pub pod_deleted: bool,
     /// A slow GitHub must not hold up a write to Kubernetes, nor the reverse.
     pub cluster: Line,
@@ -156,6 +158,7 @@ impl Runner {
             ending: None,
             woken: false,
             marked_busy: false,
+            job_named: false,
             pod_deleted: false,
             cluster: Line::default(),
             github: Line::default(),
@@ -296,6 +299,12 @@ impl Runner {
         !(self.secret == Secret::Coming || self.cluster.busy || self.github.busy || owes_deregistration || recent)
     }
 
+    /// An audit or a refused deregistration shows that there is a job but not which, so its name may come later.
+    fn needs_mark(&self, job: &Taken) -> bool {
+        let is_named = self.job_named || self.facts().is_some_and(|facts| facts.usage.job.repository.is_some());
+        !self.marked_busy || (job.note.repository.is_some() && !is_named)
+    }
+
     pub fn next_in_cluster(&self, now: Timestamp) -> Option<Action> {
         let uid = match &self.pod {
             Pod::Gone { .. } => return None,
@@ -311,7 +320,7 @@ impl Runner {
             return Some(Action::DeletePod { uid });
         }
         match (&self.job, self.secret, self.snag()) {
-            (Some(job), ..) => (!self.marked_busy).then(|| Action::MarkBusy { id: self.id, job: job.note.clone() }),
+            (Some(job), ..) => self.needs_mark(job).then(|| Action::MarkBusy { id: self.id, job: job.note.clone() }),
             _ if self.ending.is_some() => None,
             (None, Secret::Unknown, _) => Some(Action::FindSecret),
             (None, Secret::Made(_), Some((Snag::Container(_), _))) if !self.woken => Some(Action::Wake),

@@ -100,6 +100,38 @@ async fn an_edit_that_the_api_server_refuses_costs_no_idle_runner_and_undoing_it
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_edit_that_is_forbidden_for_what_it_lacks_costs_no_idle_runner_and_rolls_once_that_is_there() {
+    for refusal in [Refusal::MissingServiceAccount, Refusal::MissingRequests] {
+        let world = World::with_pool(json!({ "minRunners": 1 })).await;
+        until_idle(&world, 1).await;
+        let before = world.pods("linux");
+        world.cluster.refuse_pods(NAMESPACE, Some(refusal));
+
+        world.edit_pool("linux", json!({ "spec": { "template": image("new") } })).await;
+        world.advance(mins(1)).await;
+        assert_eq!((world.reason("linux"), world.pods("linux")), (Reason::PodRefused, before.clone()));
+
+        world.cluster.refuse_pods(NAMESPACE, None);
+        let has_rolled = || world.reason("linux") == Reason::Ready && pod(&world, &before[0]).is_none();
+        world.within(secs(30), "the edit has taken effect", has_rolled).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_an_audit_finds_first_is_named_on_its_pod_by_one_more_patch() {
+    let world = World::with_pool(json!({ "minRunners": 1 })).await;
+    until_idle(&world, 1).await;
+    world.github.switch(|github| (github.webhooks, github.hold_messages) = (false, true));
+    let (_, runner) = start(&world, world.job()).await;
+    let repository = || pod(&world, &runner).unwrap()["metadata"]["labels"]["startline.dev/repository"].clone();
+    assert!(repository().is_null());
+
+    world.github.switch(|github| github.hold_messages = false);
+    world.advance(mins(2)).await;
+    assert_eq!((repository(), world.cluster.writes(CONTROLLER, Verb::Patch, Resource::Pods)), (json!("web"), 2));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_drain_moves_the_idle_runner_and_waits_for_the_busy_one() {
     let world = World::with_pool(json!({ "minRunners": 1, "containerMode": { "type": "dind" } })).await;
     let (job, busy) = start(&world, world.job()).await;
