@@ -19,6 +19,7 @@ impl PoolLoop {
         let now = self.context.clock.now();
         self.admit(now);
         if self.preflight.is_imminent(now) {
+            self.only_mark_busy(now);
             return false;
         }
         let settings = self.settings();
@@ -42,6 +43,22 @@ impl PoolLoop {
             && self.preflight.obstacle.is_none()
             && self.keeper.is_at_rest()
             && demand == Demand::default()
+    }
+
+    /// A job's protection does not wait for the verdict on an edit. Until that comes, the earlier settings stand.
+    fn only_mark_busy(&mut self, now: Timestamp) {
+        if self.last_valid.is_none() {
+            return;
+        }
+        let unanswered = self.preflight.obstacle.take();
+        let settings = self.settings();
+        self.preflight.obstacle = unanswered;
+        let (demand, checks) = self.reckon(&settings, now);
+        let (pool, record, names) = (&self.key.name, &self.keeper.record.id, &mut self.names);
+        let mut plan = plan::plan(&self.seen, &settings, &demand, now, || RunnerName::fresh(pool, record, names));
+        plan.actions.retain(|(_, action)| matches!(action, Action::MarkBusy { .. }));
+        self.seen.commit(&plan, now);
+        self.execute(plan, BTreeMap::new(), checks);
     }
 
     pub(super) fn reckon(&mut self, settings: &Settings, now: Timestamp) -> (Demand, Vec<JobCheck>) {
