@@ -87,7 +87,7 @@ pub fn build(pool: &Pool, name: &RunnerName, owner: &Owner, loans: &Loans) -> Va
         add_named(&mut spec["volumes"], volume);
     }
     if needs_volume_group(pool, &runner) {
-        fill(&mut spec["securityContext"], json!({ "fsGroup": RUNNER_GROUP, "fsGroupChangePolicy": "OnRootMismatch" }));
+        add_volume_group(&mut spec["securityContext"]);
     }
     let mut containers = spec["containers"].as_array_mut().into_iter().flatten();
     match containers.find(|container| container["name"] == RUNNER_CONTAINER) {
@@ -120,6 +120,14 @@ fn needs_volume_group(pool: &Pool, runner: &Value) -> bool {
     has_claims
         && !pool.template.is_for_windows()
         && pool.caches.iter().all(|cache| mounts().any(|mount| mount["name"] == *cache.name))
+}
+
+/// An empty context declines it, for clusters that assign the group themselves.
+fn add_volume_group(context: &mut Value) {
+    if *context != json!({}) && context["fsGroup"].is_null() {
+        context["fsGroup"] = json!(RUNNER_GROUP);
+        fill(&mut context["fsGroupChangePolicy"], json!("OnRootMismatch"));
+    }
 }
 
 /// Holds a runner's one-time configuration. Kubernetes deletes it with the pod.

@@ -90,3 +90,14 @@ fn a_pods_requests_are_summed_as_the_scheduler_sums_them() {
         );
     }
 }
+
+#[test]
+fn a_security_context_gains_a_volume_group_only_if_it_names_none() {
+    let added = json!({ "runAsNonRoot": true, "fsGroup": 1001, "fsGroupChangePolicy": "OnRootMismatch" });
+    let own = json!({ "fsGroup": 7 });
+    for (written, expected) in [(json!({ "runAsNonRoot": true }), added), (own.clone(), own)] {
+        let template = json!({ "spec": { "securityContext": written } });
+        let spec = spec_with(json!({ "containerMode": { "type": "kubernetes" }, "template": template }));
+        assert_eq!(spec["securityContext"], expected);
+    }
+}
