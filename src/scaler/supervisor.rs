@@ -52,7 +52,7 @@ enum Done {
 enum Slot {
     Opening,
     Stalled { trouble: Trouble, until: Instant },
-    Running(Running),
+    Running(Box<Running>),
 }
 
 struct Running {
@@ -267,7 +267,7 @@ impl Supervisor<'_> {
             credentials: stored.record.credentials.clone(),
             orders,
         };
-        self.slots.insert(key.clone(), Slot::Running(running));
+        self.slots.insert(key.clone(), Slot::Running(Box::new(running)));
         let job_pods = self.job_pods.subscribe(&home.0, home.1.clone());
         self.inboxes.insert(home, notify);
         let inbox = Inbox { orders: told, notices, job_pods, stop: self.stop.clone() };

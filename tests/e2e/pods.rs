@@ -39,8 +39,13 @@ async fn until_warning(site: &Installation, pool: &str, reason: &str) -> String 
 
 async fn until_protected(site: &Installation, pod: &str) {
     let pods = site.namespace.api::<Pod>();
-    until("the pod is marked busy", async || pods.get(pod).await.unwrap().labels().contains_key("startline.dev/busy"))
-        .await;
+    // Budgets ignore a pod that its node has not yet reported running.
+    until("the pod is marked busy and running", async || {
+        let pod = pods.get(pod).await.unwrap();
+        pod.labels().contains_key("startline.dev/busy")
+            && pod.status.and_then(|status| status.phase).is_some_and(|phase| phase == "Running")
+    })
+    .await;
     let refusal = site.node.evict(&site.namespace.name, pod).await.unwrap_err();
     assert!(refusal.to_string().contains("disruption budget"), "{refusal}");
 }

@@ -148,8 +148,9 @@ async fn remove_in(order: [Part; 4], github_is_down: bool) {
             Part::Controller => stop(&mut serve).await,
             Part::Credential => std::fs::rename(&credential, &aside).unwrap(),
             Part::Pools => _ = site.kubectl(&["delete", "runnerpools", "--all", "--timeout=90s"], "").await.unwrap(),
+            // Kubernetes goes through every kind of resource, several times, which is slow on a busy machine.
             Part::Namespace => {
-                _ = site.kubectl(&["delete", "namespace", &site.namespace.name, "--timeout=90s"], "").await.unwrap()
+                _ = site.kubectl(&["delete", "namespace", &site.namespace.name, "--timeout=5m"], "").await.unwrap()
             }
         }
     }

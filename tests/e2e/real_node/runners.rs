@@ -58,10 +58,12 @@ pub async fn output_of(site: &Installation, job: u64) -> Vec<String> {
     lines.take_while(|line| !line.starts_with(END_OF_STEPS)).map(str::to_owned).collect()
 }
 
-/// Waits until the pod is marked busy, which protects it.
+/// Waits until the pod is protected: marked busy, and reported running, since budgets ignore pending pods.
 pub async fn until_busy(site: &Installation, runner: &str) {
     until("the runner is marked busy", async || {
-        site.namespace.api::<Pod>().get(runner).await.unwrap().labels().contains_key("startline.dev/busy")
+        let pod = site.namespace.api::<Pod>().get(runner).await.unwrap();
+        pod.labels().contains_key("startline.dev/busy")
+            && pod.status.and_then(|status| status.phase).is_some_and(|phase| phase == "Running")
     })
     .await;
 }
