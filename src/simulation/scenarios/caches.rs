@@ -140,6 +140,7 @@ async fn a_pod_on_a_lost_node_keeps_its_claim_across_a_crash_until_it_is_gone() 
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn no_claim_is_shared_and_none_is_lost_through_crashes_and_lost_answers() {
     let world = world(json!({ "maxRunners": 6 })).await;
     world.api.lock().unwrap().lost_answers = 0.15;
@@ -164,6 +165,7 @@ async fn no_claim_is_shared_and_none_is_lost_through_crashes_and_lost_answers() 
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn a_claim_goes_after_keep_for_without_a_job_even_once_its_cache_is_no_longer_declared() {
     let world = world(json!({})).await;
     let ((short, _), (long, kept)) = (start(&world).await, start(&world).await);

@@ -69,6 +69,7 @@ async fn a_drained_cluster_stops_offering_within_seconds_of_a_poll_that_is_held(
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn clusters_that_hear_the_same_webhooks_do_not_both_launch_even_when_pods_are_slow() {
     let world = east_and_west().await;
     world.github.switch(|github| github.scale_set_order = Order::Random);

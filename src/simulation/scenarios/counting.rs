@@ -22,6 +22,7 @@ async fn when_another_job_takes_the_runner_the_first_still_gets_one() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn jobs_beyond_the_maximum_all_run_across_a_restart() {
     let world = World::with_pool(json!({ "maxRunners": 2 })).await;
     let jobs = world.queue_jobs(20, || world.job().lasting(mins(30)));
@@ -49,6 +50,7 @@ async fn pods_under_skew(webhook_delay: Delay, message_delay: Delay) -> u64 {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn jobs_that_both_views_report_up_to_thirty_seconds_apart_get_one_pod_each() {
     let (none, late, varying) = (Delay::NONE, Delay::of(secs(30)), Delay::between(secs(0), secs(30)));
     let mut pods = Vec::new();

@@ -112,6 +112,7 @@ async fn a_missed_cancellation_is_found_by_asking_github() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn a_gated_job_holds_no_pod_and_runs_when_approved_days_later() {
     for first_event_is_lost in [false, true] {
         let world = World::with_pool(json!({})).await;

@@ -42,6 +42,7 @@ async fn a_rotated_app_key_takes_over_with_no_gap() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn a_token_that_keeps_changing_causes_no_gap() {
     let world = World::with_pool(json!({})).await;
     world.github.switch(|switches| switches.admin_token_life = mins(2));
@@ -56,6 +57,7 @@ async fn a_token_that_keeps_changing_causes_no_gap() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn fifty_idle_pools_make_under_three_hundred_rest_calls_an_hour() {
     // Where the service does not give runners' status, the audit has to use REST.
     for audit_uses_rest in [false, true] {
@@ -71,6 +73,7 @@ async fn fifty_idle_pools_make_under_three_hundred_rest_calls_an_hour() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn a_wait_that_github_asks_for_is_honoured_by_every_pool_and_demand_is_kept() {
     for status in [403, 429] {
         let world = World::new();
@@ -90,6 +93,7 @@ async fn a_wait_that_github_asks_for_is_honoured_by_every_pool_and_demand_is_kep
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn with_the_budget_nearly_spent_repair_yields_and_a_crashing_pool_starves_nobody() {
     let world = World::new();
     world.github.switch(|switches| switches.admin_token_life = mins(3));
@@ -108,6 +112,7 @@ async fn with_the_budget_nearly_spent_repair_yields_and_a_crashing_pool_starves_
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn an_outage_at_github_buys_no_nodes() {
     let world = World::with_pool(json!({ "maxRunners": 500 })).await;
     world.github.inject(Fault::on(Operation::GenerateJitConfig, Effect::Hang));

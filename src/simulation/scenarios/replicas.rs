@@ -68,6 +68,7 @@ fn leaders(world: &World) -> usize {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn two_hundred_jobs_split_between_two_receivers_all_run_though_either_is_killed_just_after_answering() {
     for kills_the_leader in [true, false] {
         let world = World::with_pool(json!({ "maxRunners": 20 })).await;

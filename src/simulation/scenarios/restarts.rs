@@ -3,6 +3,7 @@
 use super::prelude::*;
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn a_kill_after_any_one_write_loses_nothing() {
     for writes in 1..=40 {
         let world = World::new();
@@ -39,6 +40,7 @@ async fn a_job_that_only_a_webhook_showed_survives_a_kill_in_the_record() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn a_restart_replaces_no_warm_runner_and_no_slow_pod() {
     let world = World::with_pool(json!({ "minRunners": 2 })).await;
     world.advance(mins(45)).await;

@@ -32,6 +32,7 @@ async fn a_job_that_names_only_its_group_runs_in_that_group() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn jobs_of_a_repository_outside_the_group_earn_only_probes_until_access_is_granted() {
     let world = World::new();
     world.github.set_group(Group::named("web").only(&["acme/web"]));

@@ -4,6 +4,7 @@ use super::prelude::*;
 use crate::sandbox::cluster::Refusal;
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn runners_that_look_healthy_and_take_nothing_are_replaced() {
     let dead_ends = [
         RunnerFate::TakesNothing,
@@ -31,6 +32,7 @@ async fn an_image_that_takes_five_minutes_to_connect_gets_through_in_the_end() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn no_answer_from_github_however_odd_removes_a_busy_pod() {
     let effects = [
         Effect::Status(404),
@@ -75,6 +77,7 @@ async fn a_retired_runner_version_is_named_retried_slowly_and_heals_by_itself() 
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn refused_pods_are_quoted_cost_no_registration_and_run_afterwards() {
     for (refusal, words) in [
         (None, "exceeded quota"),
@@ -107,6 +110,7 @@ async fn a_quota_smaller_than_the_demand_is_kept_full() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn every_kind_of_failed_start_frees_its_slot_says_why_and_heals() {
     let failures = [
         (Outcome::Exits(0), Reason::RunnersFailing, "code 0"),
@@ -271,6 +275,7 @@ async fn a_probe_that_is_stuck_on_its_node_does_not_hold_up_the_pool() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn after_an_hour_of_runners_that_never_connect_jobs_run_within_five_minutes() {
     let world = World::with_pool(json!({ "startTimeout": "2h" })).await;
     world.github.switch(|switches| switches.runner_fates = vec![(RunnerFate::NeverConnects, 1.0)]);

@@ -52,6 +52,7 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn storms_of_faults_strand_kill_and_leak_nothing() {
     let only = setting("SIMULATION_SEED");
     let wanted_jobs = setting("SIMULATION_JOBS").filter(|_| only.is_none()).unwrap_or(1);
@@ -85,6 +86,7 @@ fn storms_of_faults_strand_kill_and_leak_nothing() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test runs it"]
 fn a_seed_replays_exactly() {
     let ((first_totals, first), (second_totals, second)) = (run_episode(1), run_episode(1));
     let (first, second) = (first.all(), second.all());

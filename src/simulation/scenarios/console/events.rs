@@ -30,6 +30,7 @@ async fn jobs_write_no_events_and_a_fault_writes_one_and_its_end_another() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn many_repairs_are_summed_in_one_event() {
     let world = World::with_pool(json!({})).await;
     world.github.switch(|github| github.webhooks = false);

@@ -92,6 +92,7 @@ async fn a_job_that_fails_by_itself_blames_no_runner() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn other_runners_jobs_are_forgotten_before_ours() {
     let world = World::with_pool(json!({})).await;
     let ours = world.github.queue(world.job());

@@ -5,6 +5,7 @@ fn series(text: &str) -> usize {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn ten_thousand_job_names_add_no_series_and_the_oldest_shows() {
     let world = World::with_pool(json!({"maxRunners": 0})).await;
     world.deliver("queued", json!({"id": 1})).await;
@@ -63,6 +64,7 @@ async fn a_count_that_is_stuck_high_shows_as_a_disagreement_and_as_no_waiting_jo
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
 async fn the_chart_keeps_one_hour() {
     let world = World::with_pool(json!({})).await;
     world.advance(mins(70)).await;
