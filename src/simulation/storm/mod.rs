@@ -1,6 +1,7 @@
 //! Seeded episodes: storms of faults under a stream of jobs, each followed by a calm in which every job must get its pod.
 //!
 //! `scripts/simulate` runs a million jobs. `SIMULATION_SEED=N` replays one episode, and `SIMULATION_TRACE=1` prints all of it.
+//! `SIMULATION_TRACE_DIR=DIR` saves each episode's trace there, to compare the behaviour of two builds.
 
 mod climate;
 mod episode;
@@ -9,6 +10,7 @@ mod faults;
 use std::{
     ops::AddAssign,
     panic::catch_unwind,
+    path::Path,
     sync::{
         Mutex,
         atomic::{AtomicU64, Ordering},
@@ -65,7 +67,10 @@ fn storms_of_faults_strand_kill_and_leak_nothing() {
         while totals.lock().unwrap().jobs < wanted_jobs && failed.lock().unwrap().len() < most_failures {
             let seed = next_seed.fetch_add(1, Ordering::Relaxed);
             match catch_unwind(|| run_episode(seed)) {
-                Ok((episode, _)) => {
+                Ok((episode, trace)) => {
+                    if let Some(folder) = std::env::var_os("SIMULATION_TRACE_DIR") {
+                        std::fs::write(Path::new(&folder).join(format!("seed-{seed}.log")), trace.all()).unwrap();
+                    }
                     let mut totals = totals.lock().unwrap();
                     *totals += episode;
                     if totals.episodes % 100 == 0 {
