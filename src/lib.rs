@@ -2,33 +2,24 @@
 //!
 //! This crate is a program and offers no Rust API. `docs/architecture.md` maps its modules.
 
-mod cleanup;
 mod cli;
+mod clock;
 mod cluster;
 mod console;
-mod demand;
+mod controller;
+mod crd;
 mod doctor;
-mod github;
-mod import;
-mod model;
-mod plan;
-mod pool;
-#[cfg(test)]
-#[cfg(feature = "sandbox")]
-mod referee;
-#[cfg(test)]
-#[cfg(feature = "sandbox")]
-mod reference;
-mod repair;
-mod replica;
-#[cfg(feature = "sandbox")]
+#[cfg(feature = "fakes")]
 #[doc(hidden)]
-pub mod sandbox;
-mod scaler;
-mod setup;
+pub mod fakes;
+mod github;
+mod model;
+mod poller;
+mod scaling;
+mod tools;
 #[cfg(test)]
-#[cfg(feature = "sandbox")]
-mod simulation;
+#[cfg(feature = "fakes")]
+mod verification;
 mod webhook;
 
 pub use cli::run;

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
-use startline::sandbox::cluster::{Cluster, Resource};
+use startline::fakes::cluster::{Cluster, Resource};
 use tokio::sync::{oneshot, watch};
 
 use crate::harness::Background;

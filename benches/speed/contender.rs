@@ -8,7 +8,7 @@ use std::sync::Arc;
 use http::StatusCode;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, PostParams};
 use serde_json::json;
-use startline::sandbox::github::{Hook, Job};
+use startline::fakes::github::{Hook, Job};
 use tokio::sync::Semaphore;
 
 use crate::bare::Bare;

@@ -8,10 +8,10 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use kube::Client;
 use serde_json::{Value, json};
-use startline::sandbox::Clock;
-use startline::sandbox::cluster::Cluster;
-use startline::sandbox::github::{GitHub, ScaleSetStatus, Server};
-use startline::sandbox::node::{Fate, Node};
+use startline::fakes::Clock;
+use startline::fakes::cluster::Cluster;
+use startline::fakes::github::{GitHub, ScaleSetStatus, Server};
+use startline::fakes::node::{Fate, Node};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use startline::sandbox::github::Delay;
+use startline::fakes::github::Delay;
 
 use crate::audit::Audit;
 use crate::contender::Contender;

@@ -7,10 +7,11 @@ use std::{
 
 use super::kube;
 use crate::{
-    cleanup::{Search, Unrecorded, survey},
+    clock::Clock,
     cluster::Cluster,
     github::{Credentials, GitHub, Transport},
-    model::{Clock, Reason, Scope, Trouble, text::count},
+    model::{Reason, Scope, Trouble, text::count},
+    tools::cleanup::{Search, Unrecorded, survey},
 };
 
 #[derive(clap::Args)]

@@ -24,7 +24,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let text = match args.apply {
-        false => crate::pool::definition_yaml(),
+        false => crate::crd::definition_yaml(),
         true => match Cluster::connect(args.context.as_deref()).await?.apply_definition().await? {
             Applied::Current => "The RunnerPool definition is up to date.\n".into(),
             Applied::KeptNewer(field) => {

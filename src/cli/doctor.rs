@@ -9,9 +9,9 @@ use super::{
     screen::{self, Output, Palette},
 };
 use crate::{
+    crd::parse_duration,
     doctor::{self, Check, EXAMINATION_DEADLINE, Report, Section, Sender, Status, Visit},
     model::{Scope, Trouble, text::count},
-    pool::parse_duration,
 };
 
 const ANSWER_DEADLINE: Duration = EXAMINATION_DEADLINE.saturating_add(Duration::from_secs(5));

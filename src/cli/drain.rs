@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep};
 use super::kube;
 use crate::{
     cluster::{Cluster, Error, ListedPod},
+    crd::is_drained,
     model::{PodStage, PoolKey, Reason, RunnerName, Trouble, text::count},
-    pool::is_drained,
-    repair::ORPHAN_LIFE,
+    poller::ORPHAN_LIFE,
 };
 
 const LOOK_PERIOD: Duration = Duration::from_secs(1);

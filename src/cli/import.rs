@@ -9,9 +9,9 @@ use anyhow::{Context, ensure};
 
 use super::screen::{self, Output, safe};
 use crate::{
-    import::{self, Input, MOST_BYTES, Options},
+    crd::is_dns_label,
     model::{GitHubUrl, text::decode},
-    pool::is_dns_label,
+    tools::import::{self, Input, MOST_BYTES, Options},
 };
 
 #[derive(clap::Args)]

@@ -2,10 +2,9 @@
 
 mod cleanup;
 mod completions;
-pub(crate) mod controller;
 mod crd;
 mod dashboard;
-#[cfg(feature = "sandbox")]
+#[cfg(feature = "fakes")]
 mod demo;
 mod doctor;
 mod drain;
@@ -40,7 +39,7 @@ pub(crate) struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Watch the controller at work, on a stand-in GitHub and cluster; it needs nothing else
-    #[cfg(feature = "sandbox")]
+    #[cfg(feature = "fakes")]
     Demo(demo::Args),
     /// Create the GitHub App in your browser, and store its credentials
     Setup(Box<setup::Args>),
@@ -97,7 +96,7 @@ pub fn run() -> ExitCode {
 
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        #[cfg(feature = "sandbox")]
+        #[cfg(feature = "fakes")]
         Command::Demo(args) => demo::run(args).await,
         Command::Setup(args) => setup::run(*args).await,
         Command::Import(args) => import::run(args),

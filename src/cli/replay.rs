@@ -9,8 +9,8 @@ use url::Url;
 
 use super::signals::Signals;
 use crate::{
-    model::Clock,
-    webhook::replay::{self, Channel, Recorder, Tally, Target},
+    clock::Clock,
+    tools::replay::{self, Channel, Recorder, Tally, Target},
 };
 
 #[derive(clap::Args)]

@@ -8,14 +8,17 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{controller::Controller, kube::namespace, logging, signals::Signals};
+use super::{kube::namespace, logging, signals::Signals};
 use crate::{
+    clock::Clock,
     cluster::{Cluster, LONGEST_LEASE},
+    controller::{
+        Controller, Options,
+        leader_election::{self, Courier},
+    },
+    crd::{check_cluster_name, parse_duration},
     github::{Credentials, Transport},
-    model::{Clock, Reason, Trouble},
-    pool::{check_cluster_name, parse_duration},
-    replica::{self, Courier},
-    scaler::Options,
+    model::{Reason, Trouble},
     webhook::{Listener, Tls},
 };
 
@@ -146,7 +149,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(Advertised::Ip(ip)) => SocketAddr::new(ip, ops.local_addr().port()).to_string(),
         None => ops.local_addr().to_string(),
     };
-    let replica = replica::Options {
+    let replica = leader_election::Options {
         pod: pod.clone(),
         address,
         lease_duration: args.lease_duration,

@@ -16,7 +16,7 @@ use crate::{
     console::is_loopback,
     github::{Transport, manifest::Manifest},
     model::{Scope, Trouble},
-    setup::{Destination, NAMESPACE, SECRET, Setup},
+    tools::setup::{Destination, NAMESPACE, SECRET, Setup},
 };
 
 const EXAMPLES: &str = "\

@@ -13,8 +13,8 @@ use super::{
     call::{Error, call, found},
 };
 use crate::{
+    crd,
     model::{PoolKey, text::plain},
-    pool,
 };
 
 /// The API server takes 1,024 bytes in the newer Events API, through which these are read too.
@@ -47,7 +47,7 @@ impl Cluster {
                 return Ok(());
             }
         }
-        let resource = pool::api_resource();
+        let resource = crd::api_resource();
         let object = Event {
             metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
             involved_object: ObjectReference {

@@ -16,7 +16,7 @@ use super::{
     Cluster,
     call::{Error, call, found},
 };
-use crate::pool;
+use crate::crd;
 
 const CONTROLLER_LABELS: &str = "app.kubernetes.io/name=startline,app.kubernetes.io/component=controller";
 /// Far more than one installation has of anything.
@@ -54,7 +54,7 @@ impl Cluster {
 
     /// The OpenAPI document of our group, which unlike the definition itself anyone may read. `None` if there is none.
     pub async fn served_definition(&self) -> Result<Option<Value>, Error> {
-        let path = format!("/openapi/v3/apis/{}", pool::api_resource().api_version);
+        let path = format!("/openapi/v3/apis/{}", crd::api_resource().api_version);
         found(self.send_json(http::Method::GET, &path, String::new()).await)
     }
 

@@ -16,12 +16,12 @@ use serde_json::json;
 use super::{
     Cluster, RecordKey, StoredRecord,
     call::{Error, call, found},
+    checkpoint::CONTROLLER_KEY,
     pod::{self, POOL_LABEL, RECORD_LABEL},
-    record::CONTROLLER_KEY,
 };
 use crate::{
+    crd::DRAIN_ANNOTATION,
     model::{PodFacts, PoolKey, Reason, RecordId, Trouble, text::plain},
-    pool::DRAIN_ANNOTATION,
 };
 
 const PAGE: u32 = 250;

@@ -16,7 +16,10 @@ use super::{
     call::{Error, call, found, keep_retry_after},
     watch::watch,
 };
-use crate::model::{Clock, Fence, text::plain};
+use crate::{
+    clock::{Clock, Fence},
+    model::text::plain,
+};
 
 /// One installation to a namespace, so the name is fixed.
 const NAME: &str = "startline";

@@ -1,33 +1,33 @@
 //! Everything that is read from or written to Kubernetes. It knows nothing of plans.
 
-mod account;
-mod budget;
 mod call;
-mod claims;
+mod checkpoint;
 mod connect;
-mod definition;
+mod crd;
 mod events;
 mod forward;
+mod hook_resources;
 mod inspect;
 mod inventory;
 mod lease;
-mod offspring;
+mod pdb;
 pub mod pod;
 mod pools;
-mod record;
+mod pvc;
 mod refusal;
 mod runners;
-mod vault;
+mod secrets;
+mod service_account;
 mod watch;
 
 pub use call::Error;
-pub use definition::Applied;
+pub use checkpoint::{Record, RecordKey, StoredRecord};
+pub use crd::Applied;
 pub use events::PoolEvent;
 pub use forward::Tunnel;
 pub use inspect::{Reference, Right, Who};
 pub use inventory::{ListedPod, ListedRecord};
 pub use lease::{LONGEST_LEASE, Leader, Lease};
-pub use record::{Record, RecordKey, StoredRecord};
 pub use watch::Watched;
 
 #[derive(Clone)]

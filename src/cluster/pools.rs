@@ -5,21 +5,21 @@ use super::{
     Cluster,
     call::{Error, call, found},
 };
-use crate::{model::PoolKey, pool};
+use crate::{crd, model::PoolKey};
 
 impl Cluster {
     /// Untyped, so that one pool that does not parse cannot break the list of all.
     pub(super) fn pools(&self, namespace: &str) -> Api<DynamicObject> {
-        Api::namespaced_with(self.client.clone(), namespace, &pool::api_resource())
+        Api::namespaced_with(self.client.clone(), namespace, &crd::api_resource())
     }
 
-    pub async fn write_status(&self, pool: &PoolKey, status: &pool::Status) -> Result<(), Error> {
+    pub async fn write_status(&self, pool: &PoolKey, status: &crd::Status) -> Result<(), Error> {
         let (api, params) = (self.pools(&pool.namespace), PatchParams::default());
         let patch = Patch::Merge(json!({ "status": status }));
         found(call(|| api.patch_status(&pool.name, &params, &patch)).await).map(drop)
     }
 
-    pub async fn read_status(&self, pool: &PoolKey) -> Result<pool::Status, Error> {
+    pub async fn read_status(&self, pool: &PoolKey) -> Result<crd::Status, Error> {
         let api = self.pools(&pool.namespace);
         let object = found(call(|| api.get(&pool.name)).await)?;
         let status = object.and_then(|mut object| object.data.get_mut("status").map(serde_json::Value::take));

@@ -3,8 +3,8 @@
 
 use super::Error;
 use crate::{
+    crd::Pool,
     model::{Reason, Trouble},
-    pool::Pool,
 };
 
 impl Error {

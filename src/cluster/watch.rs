@@ -17,7 +17,10 @@ use super::{
     call::Error,
     pod::{self, LeanPod, RECORD_LABEL},
 };
-use crate::model::{Clock, PodFacts, RecordId};
+use crate::{
+    clock::Clock,
+    model::{PodFacts, RecordId},
+};
 
 /// A connection that has gone silent is noticed this soon, plus five seconds.
 const WATCH_SECONDS: u32 = 25;

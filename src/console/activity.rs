@@ -137,7 +137,7 @@ fn repairs(pools: &[&Pool]) -> Page<Repair> {
     page(all.collect(), |(_, (time, _))| std::cmp::Reverse(*time)).map(|(pool, (time, repair))| Repair {
         time: *time,
         pool: pool.name.clone(),
-        kind: format!("{:?}", repair.kind),
+        kind: repair.kind.event_reason(),
         detail: repair.detail.clone(),
         runner: repair.runner.clone(),
         job: repair.job,

@@ -13,6 +13,7 @@ use prometheus_client::{
 
 use super::{Console, why::Pool};
 use crate::model::{Reason, RepairKind, Waits, elapsed};
+use strum::VariantArray;
 
 /// These start at zero, or a rate would miss their first event.
 const FAILURES: [Reason; 7] = [
@@ -123,7 +124,7 @@ fn repairs(sheet: &mut Sheet, pool: &Pool) {
     let polled = snapshot.last_poll.map_or(0.0, |time| time.as_duration().as_secs_f64());
     let help = "When GitHub last answered the pool's poll, or 0 if it never has";
     sheet.gauge("last_poll_timestamp_seconds", help, &[name], polled);
-    for kind in RepairKind::ALL {
+    for kind in RepairKind::VARIANTS {
         let (metric, help) = match kind.is_disagreement() {
             true => ("disagreements", "Claims of one view that the evidence contradicted"),
             false => ("repairs", "Faults that were found and mended"),

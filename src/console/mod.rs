@@ -23,9 +23,10 @@ use std::sync::Arc;
 use self::{access::Access, examination::Examinations, history::History, why::Survey};
 pub use self::{guard::is_loopback, question::Question};
 use crate::{
+    clock::Clock,
     doctor::Examiner,
     github::GitHub,
-    model::{Clock, JobFilter, KnownJob, Snapshots},
+    model::{JobFilter, KnownJob, Snapshots},
     webhook::Receiver,
 };
 

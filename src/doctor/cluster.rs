@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Error, Who},
-    pool,
+    crd,
 };
 
 const OLDEST_KUBERNETES: (u32, u32) = (1, 33);
@@ -115,8 +115,8 @@ pub(super) fn judge_definition(document: Option<&Value>) -> Check {
     let Some((_, served)) = schemas.into_iter().flatten().find(|(name, _)| name.ends_with(".RunnerPool")) else {
         return DEFINITION.fail("the RunnerPool definition is not installed", APPLY_DEFINITION);
     };
-    let ours: Value = serde_saphyr::from_str(&pool::definition_yaml()).unwrap_or_default();
-    let lacking = pool::schema_additions(&ours["spec"]["versions"][0]["schema"]["openAPIV3Schema"], served);
+    let ours: Value = serde_saphyr::from_str(&crd::definition_yaml()).unwrap_or_default();
+    let lacking = crd::schema_additions(&ours["spec"]["versions"][0]["schema"]["openAPIV3Schema"], served);
     if lacking.is_empty() {
         return DEFINITION.pass("the RunnerPool definition has every field that this version reads");
     }

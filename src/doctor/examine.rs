@@ -14,9 +14,10 @@ use super::{
     webhook::Inlet,
 };
 use crate::{
+    clock::Clock,
     cluster::{Cluster, Who},
     github::{Credentials, GitHub},
-    model::{Clock, Reason, Snapshots, elapsed, text::span},
+    model::{Reason, Snapshots, elapsed, text::span},
 };
 
 const CLUSTER_DEADLINE: Duration = Duration::from_secs(30);

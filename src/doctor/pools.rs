@@ -12,8 +12,8 @@ use crate::{
         Cluster, Error, RecordKey, Reference, Who,
         pod::{self, Loans, Owner},
     },
+    crd::Pool,
     model::{PoolKey, Reason, RecordId, RunnerName, Snapshot},
-    pool::Pool,
 };
 
 /// A valid pool.

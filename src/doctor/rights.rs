@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Right, Who},
-    pool::Pool,
+    crd::Pool,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     cluster::Reference,
-    pool::{definition_yaml, testing},
+    crd::{definition_yaml, testing},
 };
 
 #[track_caller]

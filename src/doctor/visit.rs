@@ -13,9 +13,10 @@ use super::{
     webhook::Sender,
 };
 use crate::{
+    clock::Clock,
     cluster::Cluster,
     github::{Credentials, GitHub, Transport},
-    model::{Clock, Scope, Trouble},
+    model::{Scope, Trouble},
 };
 
 pub struct Visit<'a> {

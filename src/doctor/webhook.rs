@@ -16,10 +16,8 @@ use super::{
 };
 use crate::{
     model::{CredentialName, text::plain},
-    webhook::{
-        replay::{cause, client_for, shown},
-        sign,
-    },
+    tools::replay::{cause, client_for, shown},
+    webhook::sign,
 };
 
 /// As long as GitHub waits.

@@ -10,13 +10,16 @@ use url::Url;
 
 use super::{
     Registry,
-    budget::{Api, Budget, Outcome, Priority, is_rate_limit},
     error::{Error, Kind},
     json::Object,
+    rate_limit::{Api, Budget, Outcome, Priority, is_rate_limit},
     token_cache::TokenCache,
     transport::{Failure, Request, Response, Transport},
 };
-use crate::model::{Clock, CredentialName, Reason, Trouble, later, text::plain};
+use crate::{
+    clock::Clock,
+    model::{CredentialName, Reason, Trouble, later, text::plain},
+};
 
 /// GitHub gives a request up after 10 s.
 const DEADLINE: Duration = Duration::from_secs(15);

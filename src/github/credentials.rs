@@ -164,7 +164,7 @@ impl Credentials {
     }
 }
 
-#[cfg(any(test, feature = "sandbox"))]
+#[cfg(any(test, feature = "fakes"))]
 impl Credentials {
     /// Credentials from memory, as `[(name, [(file, content)])]`.
     pub fn fixed(folders: &[(&str, &[(&str, &str)])]) -> Self {

@@ -2,7 +2,7 @@
 
 use http::Method;
 
-use super::{Error, ScopeClient, budget::Priority, json::Object};
+use super::{Error, ScopeClient, json::Object, rate_limit::Priority};
 use crate::model::{Repository, ScopeKind};
 
 const ACCESS_CHECK: Priority = Priority::Repair { burst: 60 };

@@ -2,7 +2,7 @@
 
 use http::Method;
 
-use super::{Error, ScopeClient, budget::Priority, json::Object};
+use super::{Error, ScopeClient, json::Object, rate_limit::Priority};
 use crate::model::{Job, JobEvent, JobId, JobState, Repository, RunId, ScopeKind};
 
 const JOB_CHECK: Priority = Priority::Repair { burst: 60 };

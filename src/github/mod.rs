@@ -9,7 +9,6 @@
 
 mod account;
 pub mod app;
-mod budget;
 mod client;
 mod credential;
 mod credentials;
@@ -20,11 +19,12 @@ mod json;
 pub mod manifest;
 mod message;
 pub mod probe;
+mod rate_limit;
 mod runners;
 mod scale_sets;
 mod session;
 #[cfg(test)]
-#[cfg(feature = "sandbox")]
+#[cfg(feature = "fakes")]
 pub mod tests;
 mod token_cache;
 mod token_chain;
@@ -37,19 +37,22 @@ use std::{
 };
 
 use account::Account;
-pub use budget::{Api, Usage};
 pub use client::ScopeClient;
 use client::ScopeState;
 pub use credentials::Credentials;
 pub use error::Error;
 pub use message::{Message, RequestId};
+pub use rate_limit::{Api, Usage};
 #[cfg(test)]
 pub use runners::Registration;
 pub use scale_sets::{GroupId, ScaleSet};
 pub use session::{Polled, Session};
 pub use transport::Transport;
 
-use crate::model::{Clock, CredentialName, Scope};
+use crate::{
+    clock::Clock,
+    model::{CredentialName, Scope},
+};
 
 /// Pools name credentials and scopes freely. Beyond this many, those that no client uses are forgotten.
 const KEPT_UNUSED: usize = 1000;

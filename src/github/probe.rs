@@ -11,10 +11,10 @@ use super::{
     Error, GitHub, ScopeClient,
     account::{Account, Auth},
     app::found,
-    budget::{Priority, http_date},
     client::rest_call,
     credential::{Credential, Identity},
     json::Object,
+    rate_limit::{Priority, http_date},
     transport::{Failure, Request},
 };
 use crate::model::{CredentialName, GitHubUrl, ScopeKind, Trouble, text::plain};

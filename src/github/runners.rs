@@ -12,11 +12,11 @@ use url::Url;
 use super::{
     Error, ScopeClient,
     account::take_turn,
-    budget::Priority,
     client::service_call,
     error::Kind,
     json::{Object, read_all, read_list},
     lock,
+    rate_limit::Priority,
     scale_sets::SCALE_SETS,
 };
 use crate::model::{ListedRunner, Removal, RunnerId, RunnerName, ScaleSetId, later};

@@ -8,7 +8,10 @@ use std::{
 use jiff::Timestamp;
 
 use super::{Error, credential::Fingerprint, lock};
-use crate::model::{Clock, Reason, elapsed, later};
+use crate::{
+    clock::Clock,
+    model::{Reason, elapsed, later},
+};
 
 const RENEW_EARLY: Duration = Duration::from_secs(60);
 /// For a token whose expiry is unknown, or has passed by our clock. A 401 corrects the guess.

@@ -13,10 +13,10 @@ use url::Url;
 use super::{
     Api, Error,
     account::{Answer, Auth, Call},
-    budget::Priority,
     client::ScopeState,
     credential::{App, Credential, Identity, unusable},
     json::Object,
+    rate_limit::Priority,
     token_cache::TokenCache,
 };
 use crate::model::{Reason, ScopeKind};

@@ -9,7 +9,10 @@ use reqwest::{Certificate, ClientBuilder, redirect};
 use tracing::warn;
 use url::Url;
 
-use crate::model::{Fence, Reason, Trouble};
+use crate::{
+    clock::Fence,
+    model::{Reason, Trouble},
+};
 
 const USER_AGENT: &str = concat!("startline/", env!("CARGO_PKG_VERSION"));
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -64,7 +67,7 @@ impl Transport {
     }
 
     /// For a GitHub stand-in on this machine, which a proxy could not reach.
-    #[cfg(any(test, feature = "sandbox"))]
+    #[cfg(any(test, feature = "fakes"))]
     pub fn without_proxy(ca_file: Option<&Path>) -> Result<Self, Trouble> {
         Self::build(ca_file, ClientBuilder::no_proxy)
     }

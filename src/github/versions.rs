@@ -6,7 +6,7 @@ use http::Method;
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
-use super::{Error, ScopeClient, budget::Priority};
+use super::{Error, ScopeClient, rate_limit::Priority};
 use crate::model::elapsed;
 
 /// Dates are announced weeks ahead.

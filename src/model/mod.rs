@@ -1,9 +1,7 @@
 //! The words that the other modules share. This module imports none of them.
 
 mod cache;
-mod clock;
 mod detail;
-mod fence;
 mod ids;
 mod job;
 mod known;
@@ -15,11 +13,10 @@ mod scope;
 mod secret;
 mod snapshot;
 pub mod text;
+mod time;
 
 pub use cache::{ClaimFacts, ClaimNews, Return, SetAside};
-pub use clock::{Clock, earlier, elapsed, later};
 pub use detail::{Assigned, Detail, RunnerState, RunnerView, Stint, Waits};
-pub use fence::{Deadline, Fence};
 pub use ids::{
     ClaimName, CredentialName, JobId, PoolKey, RecordId, RunId, RunnerId, RunnerName, ScaleSetId, SessionId,
 };
@@ -34,3 +31,4 @@ pub use scale_set::{
 pub use scope::{GitHubUrl, Scope, ScopeKind};
 pub use secret::WebhookSecret;
 pub use snapshot::{Counts, Snapshot, Snapshots, Terms, Views};
+pub use time::{earlier, elapsed, later};

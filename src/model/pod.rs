@@ -81,7 +81,7 @@ pub struct Offspring {
     pub unmarked: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 pub enum OffspringKind {
     Pod,
     Secret,

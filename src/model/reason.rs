@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 /// Why a job waits or a pool is not ready. Conditions, events, metrics and commands all use these names.
 ///
 /// Each variant's two paragraphs, its meaning and its fix, make the table in `docs/troubleshooting.md`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema, strum::Display,
+)]
 pub enum Reason {
     /// The pool is taking jobs.
     ///
@@ -117,12 +119,6 @@ pub enum Reason {
     /// Give `why` the job's full URL. If the credential cannot see the job, grant it read access to Actions.
     #[serde(other)]
     Unknown,
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
 }
 
 /// A reason with its evidence and the next step.

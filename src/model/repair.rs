@@ -10,7 +10,8 @@ pub struct Repair {
 }
 
 /// The names are metric labels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum RepairKind {
     MissedWebhook,
     StaleJob,
@@ -31,44 +32,14 @@ pub enum RepairKind {
 }
 
 impl RepairKind {
-    pub const ALL: [Self; 16] = [
-        Self::MissedWebhook,
-        Self::StaleJob,
-        Self::ApprovalChecked,
-        Self::StaleAssignment,
-        Self::RunnerFailed,
-        Self::RunnerDisrupted,
-        Self::RunnerGone,
-        Self::RunnerOffline,
-        Self::RunnerStuck,
-        Self::NodeLost,
-        Self::StartTimeout,
-        Self::MissingSecret,
-        Self::OrphanRegistration,
-        Self::CountTooHigh,
-        Self::CountTooLow,
-        Self::JobRefuted,
-    ];
-
+    /// The label in metrics and logs, such as `missed_webhook`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::MissedWebhook => "missed_webhook",
-            Self::StaleJob => "stale_job",
-            Self::ApprovalChecked => "approval_checked",
-            Self::StaleAssignment => "stale_assignment",
-            Self::RunnerFailed => "runner_failed",
-            Self::RunnerDisrupted => "runner_disrupted",
-            Self::RunnerGone => "runner_gone",
-            Self::RunnerOffline => "runner_offline",
-            Self::RunnerStuck => "runner_stuck",
-            Self::NodeLost => "node_lost",
-            Self::StartTimeout => "start_timeout",
-            Self::MissingSecret => "missing_secret",
-            Self::OrphanRegistration => "orphan_registration",
-            Self::CountTooHigh => "count_too_high",
-            Self::CountTooLow => "count_too_low",
-            Self::JobRefuted => "job_refuted",
-        }
+        self.into()
+    }
+
+    /// The reason in Kubernetes Events and the dashboard's API, such as `MissedWebhook`.
+    pub fn event_reason(self) -> String {
+        self.name().split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect()
     }
 
     /// Whether it records what one view claimed against the evidence, and not a thing mended.

@@ -82,7 +82,7 @@ pub struct ListedRunner {
 }
 
 /// GitHub's answer to deleting a registration.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 pub enum Removal {
     Removed,
     /// There was none, and the same credential can still list runners.

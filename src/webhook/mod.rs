@@ -7,13 +7,12 @@
 //!
 //! Nothing is parsed before its signature has been checked.
 
-mod body;
+pub mod body;
 mod connection;
 mod listener;
 mod open_files;
-mod payload;
+pub mod payload;
 mod receiver;
-pub mod replay;
 mod signature;
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
-use startline::sandbox::github::AppKey;
+use startline::fakes::github::AppKey;
 use tempfile::TempDir;
 
 use crate::harness::{ControlPlane, Process, free_address, startline};

@@ -1,7 +1,7 @@
 //! End-to-end tests, in one binary because linking is slow.
 //!
 //! Those that need a real control plane run under `scripts/test`, and say that they were skipped elsewhere.
-#![cfg(feature = "sandbox")]
+#![cfg(feature = "fakes")]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod availability;

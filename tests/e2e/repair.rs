@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use serde_json::json;
-use startline::sandbox::github::{Delay, Effect, Fault, Operation};
-use startline::sandbox::node::{Fate, Outcome};
+use startline::fakes::github::{Delay, Effect, Fault, Operation};
+use startline::fakes::node::{Fate, Outcome};
 
 use crate::harness::until;
 use crate::installation::{Installation, job};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use startline::sandbox::github::Job;
+use startline::fakes::github::Job;
 use tokio::time::{interval, sleep};
 
 use super::{QUICK_START, milliseconds};

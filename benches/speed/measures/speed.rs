@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use startline::sandbox::github::Delay;
-use startline::sandbox::node::Fate;
+use startline::fakes::github::Delay;
+use startline::fakes::node::Fate;
 use tokio::time::sleep;
 
 use super::{QUICK_START, milliseconds};

@@ -7,10 +7,7 @@ use std::{
 
 use secrecy::ExposeSecret;
 
-use crate::{
-    model::Trouble,
-    webhook::{Listener, replay::read_secret},
-};
+use crate::{model::Trouble, tools::replay::read_secret, webhook::Listener};
 
 #[derive(clap::Args, Default)]
 pub struct Door {

@@ -13,7 +13,7 @@ use super::{
     narrator::{Tone, Voice},
     stage::Stage,
 };
-use crate::sandbox::{
+use crate::fakes::{
     github::GitHub,
     node::{Fate, Node, Outcome},
 };

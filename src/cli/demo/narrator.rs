@@ -16,8 +16,8 @@ use super::{
     summary::Summary,
 };
 use crate::{
+    fakes::github::{Conclusion, GitHub, JobState},
     model::elapsed,
-    sandbox::github::{Conclusion, GitHub, JobState},
 };
 
 /// Past this many untold happenings, new ones are dropped. The summary does not depend on them.

@@ -18,7 +18,7 @@ use super::{
     narrator::{Tone, Voice},
     stage::{NAMESPACE, Stage, condition},
 };
-use crate::sandbox::{
+use crate::fakes::{
     cluster::{Cluster, Resource, Write},
     github::GitHub,
 };

@@ -9,18 +9,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::door::Door;
 use crate::{
-    cli::controller::Controller,
+    clock::Clock,
     cluster,
     console::Console,
-    github::{Credentials, Transport},
-    model::Clock,
-    pool, replica,
-    sandbox::{
+    controller::{Controller, Options, leader_election},
+    crd,
+    fakes::{
         cluster::{Cluster, Resource},
         github::{Delay, GitHub, Hook, Server},
         node::Node,
     },
-    scaler::Options,
+    github::{Credentials, Transport},
     webhook::Listener,
 };
 
@@ -77,7 +76,7 @@ impl Stage {
         };
         let controller = Controller::new(
             options,
-            replica::Options::alone(),
+            leader_election::Options::alone(),
             cluster::Cluster::new(cluster.client(NAMESPACE)),
             Transport::without_proxy(None)?,
             Credentials::fixed(&[("default", &files)]),
@@ -112,7 +111,7 @@ pub fn condition(object: &Value, kind: &str) -> Option<bool> {
 }
 
 async fn declare_pools(cluster: &Cluster, github: &str) -> kube::Result<()> {
-    let resource = pool::api_resource();
+    let resource = crd::api_resource();
     let pools = Api::<DynamicObject>::default_namespaced_with(cluster.client(NAMESPACE), &resource);
     for (name, most) in POOLS {
         let url = format!("{github}/{ORGANISATION}");

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::stage::Stage;
-use crate::sandbox::cluster::{CLIENT, Resource, Verb};
+use crate::fakes::cluster::{CLIENT, Resource, Verb};
 
 pub struct Summary {
     /// Those that were queued, or those that were asked for if that is more.
@@ -85,7 +85,7 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
-    use crate::{cli::demo::stage::NAMESPACE, sandbox::github::Job};
+    use crate::{cli::demo::stage::NAMESPACE, fakes::github::Job};
 
     async fn verdict_after(mishap: impl AsyncFnOnce(&Stage)) -> String {
         let (stage, _ports) = Stage::build(&Default::default()).await.unwrap();

@@ -9,7 +9,7 @@ use super::{
     narrator::{Tone, Voice},
     stage::ORGANISATION,
 };
-use crate::sandbox::github::{GitHub, Job};
+use crate::fakes::github::{GitHub, Job};
 
 /// A repository, and its workflow's jobs with the pool that each runs on.
 const WORKFLOWS: [(&str, &[(&str, &str)]); 5] = [

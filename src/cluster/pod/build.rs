@@ -16,8 +16,8 @@ use super::{
     hooks, network,
 };
 use crate::{
+    crd::{ContainerMode, JIT_VARIABLE, Pool, RUNNER_CONTAINER},
     model::{ClaimName, RecordId, RunnerName},
-    pool::{ContainerMode, JIT_VARIABLE, Pool, RUNNER_CONTAINER},
 };
 
 pub const STOCK_IMAGE: &str = "ghcr.io/actions/actions-runner:latest";

@@ -6,7 +6,7 @@ use super::{
     edit::{add_mount, add_named, add_variable, fill, prepend},
     network,
 };
-use crate::pool::{
+use crate::crd::{
     Dind, Pool,
     names::{COPY_EXTERNALS, DAEMON, DOCKER_DATA, EXTERNALS, SOCKET, WORK},
 };

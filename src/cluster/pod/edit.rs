@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::pool::names::Mount;
+use crate::crd::names::Mount;
 
 pub fn fill(field: &mut Value, default: Value) {
     if is_unset(field) {

@@ -8,8 +8,8 @@ use kube::ResourceExt;
 
 use super::{BUSY_LABEL, RECORD_LABEL, REVISION_ANNOTATION, RUNNER_ID_ANNOTATION, usage::usage};
 use crate::{
+    crd::RUNNER_CONTAINER,
     model::{Exit, PodFacts, PodStage, RecordId, RunnerId, Snag, text::plain},
-    pool::RUNNER_CONTAINER,
 };
 
 const IMAGE_REASONS: &[&str] = &[

@@ -6,7 +6,7 @@ use super::{
     BUSY_LABEL, Owner, Protection,
     edit::{add_mount, add_named, add_variable, named},
 };
-use crate::pool::{
+use crate::crd::{
     Hooks, Pool,
     names::{HOOK_TEMPLATE_VARIABLE, JOB_POD_TEMPLATE, WORK},
 };

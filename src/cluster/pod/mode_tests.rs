@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::pool::{
+use crate::crd::{
     Pool,
     testing::{example, pool},
 };

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::edit::{add_named, add_variable, add_volume_mount};
-use crate::pool::{CaBundle, Pool, ProxyServer, names::CA_VOLUME};
+use crate::crd::{CaBundle, Pool, ProxyServer, names::CA_VOLUME};
 
 /// The daemon trusts every file in this directory, with no command to run first.
 const DAEMON_CA_PATH: &str = "/etc/ssl/certs/startline-ca-bundle.pem";

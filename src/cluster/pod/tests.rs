@@ -3,11 +3,11 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    model::{Exit, JobId, JobNote, PodFacts, PodStage, Repository, RunId, RunnerId, Snag},
-    pool::{
+    crd::{
         Pool,
         testing::{example, pool},
     },
+    model::{Exit, JobId, JobNote, PodFacts, PodStage, Repository, RunId, RunnerId, Snag},
 };
 
 const NAME: &str = "linux-b7kq2xd-m4zt9wc5h";

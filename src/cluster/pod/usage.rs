@@ -9,7 +9,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 
 use super::patch::noted_job;
-use crate::{model::PodUsage, pool::RUNNER_CONTAINER};
+use crate::{crd::RUNNER_CONTAINER, model::PodUsage};
 
 type Amounts = BTreeMap<String, u64>;
 

@@ -11,7 +11,7 @@ use crate::{
         elapsed,
         text::{count, span},
     },
-    webhook::replay::shown,
+    tools::replay::shown,
 };
 
 /// GitHub gives up on a job after a day, so an older failure is history.

@@ -10,7 +10,7 @@ mod hook;
 mod host;
 mod scale_set;
 #[cfg(test)]
-#[cfg(feature = "sandbox")]
+#[cfg(feature = "fakes")]
 mod tests;
 
 use std::{
@@ -28,12 +28,13 @@ use super::{
     webhook::{Inlet, Ping, Source},
 };
 use crate::{
+    clock::Clock,
     github::{
         Credentials, Error, GitHub,
         app::{App, AppProbe},
         probe::{Probe, Token},
     },
-    model::{Clock, CredentialName, Scope, text::span},
+    model::{CredentialName, Scope, text::span},
 };
 
 pub const DEADLINE: Duration = Duration::from_secs(40);

@@ -4,10 +4,10 @@ use http::StatusCode;
 
 use super::*;
 use crate::{
+    crd::testing,
     doctor::tests::{assert_fails, assert_sound, assert_warns},
+    fakes::github::{AppKey, Effect, Fault, Group, Hook, Operation},
     github::tests::{Rig, TOKEN, URL, pass},
-    pool::testing,
-    sandbox::github::{AppKey, Effect, Fault, Group, Hook, Operation},
 };
 
 const APP: &str = "7";

@@ -5,9 +5,9 @@ use tempfile::{TempDir, tempdir};
 
 use super::pass;
 use crate::{
+    fakes::github::AppKey,
     github::{Credentials, credential::Identity},
     model::{Reason, Scope},
-    sandbox::github::AppKey,
 };
 
 fn write(dir: &Path, path: &str, content: impl AsRef<[u8]>) {

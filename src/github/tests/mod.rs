@@ -1,9 +1,9 @@
 //! The client against the stand-in, and the rig that the pollers' tests share.
 
-mod budget;
 mod credentials;
 mod messages;
 mod network;
+mod rate_limit;
 mod runners;
 mod tokens;
 
@@ -22,8 +22,9 @@ use tokio::task::JoinSet;
 
 use super::{Credentials, GitHub, ScopeClient, Transport};
 use crate::{
-    model::{Clock, RunnerName, ScaleSetId},
-    sandbox::github::{self as stand_in, AppKey, Operation},
+    clock::Clock,
+    fakes::github::{self as stand_in, AppKey, Operation},
+    model::{RunnerName, ScaleSetId},
 };
 
 pub const URL: &str = "https://github.test";

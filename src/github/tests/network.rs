@@ -10,9 +10,10 @@ use tokio::{net::TcpListener, process::Command, task::JoinSet};
 
 use super::{TOKEN, name};
 use crate::{
+    clock::Clock,
+    fakes::github::{self as stand_in, Server, Tls},
     github::{Credentials, GitHub, ScopeClient, Transport},
-    model::{Clock, JobId, Reason, Repository, ScaleSetId},
-    sandbox::github::{self as stand_in, Server, Tls},
+    model::{JobId, Reason, Repository, ScaleSetId},
 };
 
 const CHILD_URL: &str = "STARTLINE_TEST_GITHUB_URL";

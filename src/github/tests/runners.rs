@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::{Rig, name, pass};
 use crate::{
+    fakes::github::{Effect, Fault, Job, Operation},
     model::{JobId, JobState, Removal, Repository, RunnerId},
-    sandbox::github::{Effect, Fault, Job, Operation},
 };
 
 /// Returns the job's id. Its runner is `name(0)`.

@@ -4,8 +4,8 @@ use futures::future::join_all;
 
 use super::{Rig, TOKEN, URL, name, pass};
 use crate::{
+    fakes::github::{AppKey, Delay, Effect, Fault, Operation},
     model::{Reason, ScaleSetId},
-    sandbox::github::{AppKey, Delay, Effect, Fault, Operation},
 };
 
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,7 @@
 //! Two installations that serve one label at one GitHub.
 
 use serde_json::json;
-use startline::sandbox::github::Hook;
+use startline::fakes::github::Hook;
 use tokio::time::Instant;
 
 use super::traffic::Stream;

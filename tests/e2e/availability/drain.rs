@@ -1,7 +1,7 @@
 //! `startline drain`, and deleting a pool.
 
 use serde_json::json;
-use startline::sandbox::github::JobState;
+use startline::fakes::github::JobState;
 use tokio::time::Instant;
 
 use super::{assert_says, command, installation, records, replica, run, seconds, start_ready, stop};

@@ -19,7 +19,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ListParams;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use startline::sandbox::node::Fate;
+use startline::fakes::node::Fate;
 use tokio::io::AsyncWriteExt;
 
 use crate::harness::{Account, Background, ControlPlane, Namespace, startline, until};

@@ -5,7 +5,7 @@ use std::process::Command;
 use reqwest::StatusCode;
 use rustix::process::Signal;
 use serde_json::json;
-use startline::sandbox::github::Operation;
+use startline::fakes::github::Operation;
 use tokio::time::{Instant, sleep};
 
 use super::traffic::{Peak, Service, Stream, deliver};

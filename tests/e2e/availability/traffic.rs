@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use kube::runtime::watcher::{Config, Event, watcher};
 use reqwest::StatusCode;
 use serde_json::json;
-use startline::sandbox::github::{GitHub, Hook};
+use startline::fakes::github::{GitHub, Hook};
 
 use crate::harness::{Background, until};
 use crate::installation::{Installation, Serve, WEBHOOK_SECRET, job};

@@ -1,7 +1,7 @@
 //! `--credentials`, over real sockets and with no cluster: the files, the proxy and the CA.
 
-use startline::sandbox::Clock;
-use startline::sandbox::github::{AppKey, GitHub, Operation};
+use startline::fakes::Clock;
+use startline::fakes::github::{AppKey, GitHub, Operation};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::networking::v1::Ingress;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use serde_json::{Value, json};
-use startline::sandbox::github::{Hook, Operation};
+use startline::fakes::github::{Hook, Operation};
 
 use super::{Report, callers_rules, create_secret, deploy, doctor, doctor_as, labels, make_pods_ready, published};
 use crate::console::kubelet;

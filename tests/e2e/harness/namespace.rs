@@ -12,7 +12,7 @@ use kube::{Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use startline::sandbox::node::{Node, SERVES_LABEL};
+use startline::fakes::node::{Node, SERVES_LABEL};
 
 use super::{Account, object, until};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use startline::sandbox::node::Node;
+use startline::fakes::node::Node;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 

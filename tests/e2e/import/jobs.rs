@@ -9,7 +9,7 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use regex::Regex;
 use serde_json::{Value, json};
-use startline::sandbox::github::{Group, Job};
+use startline::fakes::github::{Group, Job};
 
 use super::{fixtures, import_folder, sorted_entries};
 use crate::harness::ControlPlane;

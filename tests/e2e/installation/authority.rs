@@ -1,7 +1,7 @@
 //! A private certificate authority, as a company with its own GitHub has.
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use startline::sandbox::github::Tls;
+use startline::fakes::github::Tls;
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 

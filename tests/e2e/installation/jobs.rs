@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
 use kube::api::ListParams;
-use startline::sandbox::github::{Conclusion, Job, JobState};
+use startline::fakes::github::{Conclusion, Job, JobState};
 
 use super::Installation;
 use crate::harness::{eventually, until};

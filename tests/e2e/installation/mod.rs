@@ -27,9 +27,9 @@ pub use jobs::job;
 pub use kubectl::kubectl;
 use serde_json::Value;
 pub use serve::Serve;
-use startline::sandbox::Clock;
-use startline::sandbox::github::{AppKey, GitHub, Hook, Server};
-use startline::sandbox::node::{Fate, Node};
+use startline::fakes::Clock;
+use startline::fakes::github::{AppKey, GitHub, Hook, Server};
+use startline::fakes::node::{Fate, Node};
 use tempfile::TempDir;
 
 use crate::harness::{Account, Background, ControlPlane, Namespace, startline};

@@ -7,8 +7,8 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams};
 use serde_json::json;
-use startline::sandbox::github::{BackEnd, Effect, Fault, Group, Job, Operation};
-use startline::sandbox::node::Fate;
+use startline::fakes::github::{BackEnd, Effect, Fault, Group, Job, Operation};
+use startline::fakes::node::Fate;
 
 use crate::harness::until;
 use crate::installation::{Installation, Login, Setup, job};

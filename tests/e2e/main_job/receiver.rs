@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde_json::json;
 use sha2::Sha256;
-use startline::sandbox::github::{Effect, Fault};
+use startline::fakes::github::{Effect, Fault};
 
 use crate::harness::until;
 use crate::installation::{Authority, Installation, Serve, Setup, WEBHOOK_SECRET, fixture, job};

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::ListParams;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use startline::sandbox::github::{AppKey, Effect, Fault, Operation};
+use startline::fakes::github::{AppKey, Effect, Fault, Operation};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;

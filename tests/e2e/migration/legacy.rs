@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use startline::sandbox::github::{GitHub, Job};
+use startline::fakes::github::{GitHub, Job};
 
 use crate::harness::{Background, until};
 use crate::installation::Installation;

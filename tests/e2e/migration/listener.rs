@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use reqwest::{Client, Method, RequestBuilder};
 use serde_json::{Value, json};
-use startline::sandbox::github::GitHub;
+use startline::fakes::github::GitHub;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 

@@ -1,6 +1,6 @@
 //! The orders that the guide warns of.
 
-use startline::sandbox::github::{Fate, JobState, Operation};
+use startline::fakes::github::{Fate, JobState, Operation};
 
 use super::{Rehearsal, arc};
 use crate::harness::until;

@@ -11,7 +11,7 @@ mod switch;
 use std::path::Path;
 
 use serde_json::json;
-use startline::sandbox::github::ScaleSetStatus;
+use startline::fakes::github::ScaleSetStatus;
 use tokio::process::Command;
 
 use crate::harness::{Background, ControlPlane, tools, until};

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ListParams;
-use startline::sandbox::github::Operation;
+use startline::fakes::github::Operation;
 
 use super::Rehearsal;
 use crate::availability::traffic::Stream;

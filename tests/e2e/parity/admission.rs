@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::api::{Api, DeleteParams, Patch, PatchParams, PostParams};
 use serde_json::json;
-use startline::sandbox::cluster::Refusal;
+use startline::fakes::cluster::Refusal;
 
 use super::world::{Backend, World, pod, refusal};
 use crate::harness::{eventually, object, until};

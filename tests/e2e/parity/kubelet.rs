@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::DeleteParams;
 use serde_json::json;
-use startline::sandbox::node::{Fate, Mishap, Outcome};
+use startline::fakes::node::{Fate, Mishap, Outcome};
 
 use super::world::{World, condition, pod};
 use crate::harness::{eventually, until};

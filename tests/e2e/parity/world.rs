@@ -13,9 +13,9 @@ use kube::{Client, Resource};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use startline::sandbox::Clock;
-use startline::sandbox::cluster::Cluster;
-use startline::sandbox::node::Node;
+use startline::fakes::Clock;
+use startline::fakes::cluster::Cluster;
+use startline::fakes::node::Node;
 
 use crate::harness::{Background, ControlPlane, Namespace, eventually, object, until};
 

@@ -1,7 +1,7 @@
 //! Runners that cannot run, each reported by its own reason.
 
 use serde_json::{Value, json};
-use startline::sandbox::github::Fate;
+use startline::fakes::github::Fate;
 
 use super::on_node;
 use super::runners::{BUSYBOX_IMAGE, DIND_IMAGE, queue, remove_pool, template_running};

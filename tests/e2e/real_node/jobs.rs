@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use rustix::process::Signal;
 use serde_json::json;
-use startline::sandbox::github::Delay;
+use startline::fakes::github::Delay;
 
 use super::on_node;
 use super::runners::{output_of, queue, runner_of, template, template_running};

@@ -25,7 +25,7 @@ use std::panic::{catch_unwind, resume_unwind};
 use std::sync::{OnceLock, PoisonError, RwLock};
 
 use launcher::RealNode;
-use startline::sandbox::node::SERVES_LABEL;
+use startline::fakes::node::SERVES_LABEL;
 
 use crate::harness::ControlPlane;
 use crate::installation::{Installation, Setup};

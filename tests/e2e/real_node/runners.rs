@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
-use startline::sandbox::github::Job;
+use startline::fakes::github::Job;
 
 use super::NODE_NAME;
 use crate::harness::{eventually, until};

@@ -11,9 +11,9 @@ use kube::ResourceExt;
 use kube::api::{Api, DeleteParams, PostParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
-use startline::sandbox::Clock;
-use startline::sandbox::cluster::Cluster;
-use startline::sandbox::node::{Fate, Mishap, Node, Outcome};
+use startline::fakes::Clock;
+use startline::fakes::cluster::Cluster;
+use startline::fakes::node::{Fate, Mishap, Node, Outcome};
 use tokio::time::{Instant, sleep};
 
 use super::enter;

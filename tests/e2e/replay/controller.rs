@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use serde_json::json;
-use startline::sandbox::github::Hook;
-use startline::sandbox::smee::{Smee, reserialise};
+use startline::fakes::github::Hook;
+use startline::fakes::smee::{Smee, reserialise};
 
 use super::{SECRET, outcome, replay, smee::post};
 use crate::harness::{Process, startline, tools, until};

@@ -1,6 +1,6 @@
 use reqwest::StatusCode;
 use rustix::process::Signal;
-use startline::sandbox::smee::{Smee, reserialise};
+use startline::fakes::smee::{Smee, reserialise};
 
 use super::{Inbox, SECRET, closed_port, outcome, replay, signature};
 use crate::harness::{Process, tools, until};

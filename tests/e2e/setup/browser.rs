@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kube::Api;
 use serde_json::{Value, json};
-use startline::sandbox::github::{Effect, Fault, Hook, Job, Operation};
+use startline::fakes::github::{Effect, Fault, Hook, Job, Operation};
 use tokio::net::TcpListener;
 
 use super::desk::{Desk, address, secret};

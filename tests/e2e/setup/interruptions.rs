@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{ResourceQuota, Secret};
 use kube::api::{DeleteParams, PostParams};
 use rustix::process::Signal;
 use serde_json::json;
-use startline::sandbox::github::{Effect, Fault, Operation};
+use startline::fakes::github::{Effect, Fault, Operation};
 
 use super::desk::{Desk, secret};
 use super::visitor::{come_back, confirm};

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
-use startline::sandbox::github::{Effect, Fault, Operation};
+use startline::fakes::github::{Effect, Fault, Operation};
 
 use super::desk::{Desk, address, secret};
 use super::visitor::{client, come_back, confirm};

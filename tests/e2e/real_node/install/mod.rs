@@ -9,7 +9,7 @@ mod world;
 use reqwest::StatusCode;
 use reqwest::redirect::Policy;
 use serde_json::{Value, json};
-use startline::sandbox::github::{AppKey, Conclusion, Hook, Job, JobState};
+use startline::fakes::github::{AppKey, Conclusion, Hook, Job, JobState};
 use world::{WEBHOOK_URL, World};
 
 use super::launcher::{RealNode, is_available};

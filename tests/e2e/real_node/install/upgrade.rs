@@ -9,7 +9,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
-use startline::sandbox::github::{Conclusion, JobState, Operation};
+use startline::fakes::github::{Conclusion, JobState, Operation};
 
 use super::world::World;
 use super::{finish, guide, hold_jobs, until_jobs_are};

@@ -6,8 +6,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use axum_server::tls_rustls::RustlsConfig;
 use serde_json::{Value, json};
-use startline::sandbox::Clock;
-use startline::sandbox::github::GitHub;
+use startline::fakes::Clock;
+use startline::fakes::github::GitHub;
 
 use super::guide::{self, CLONE, Terminal};
 use crate::harness::{Background, Process};

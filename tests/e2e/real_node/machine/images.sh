@@ -7,7 +7,7 @@
 #   localhost/dind:1     a Docker daemon, which like `docker:dind` runs its arguments.
 set -euo pipefail
 
-runner_script=${BASH_SOURCE[0]%/tests/*}/src/sandbox/github/runner.sh
+runner_script=${BASH_SOURCE[0]%/tests/*}/src/fakes/github/runner.sh
 case $(uname -m) in
   aarch64) architecture=arm64 ;;
   *) architecture=amd64 ;;

@@ -1,0 +1,152 @@
+//! A pool's record: a ConfigMap that owns the pool's pods and holds what clean-up and a successor need.
+//!
+//! It has no owner, so it outlives a deleted pool until the last job has finished, and no finalizer,
+//! so nothing can hang on it.
+
+use std::{collections::BTreeMap, fmt};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::{
+    Cluster,
+    call::{Error, call, found},
+    pod::{POOL_LABEL, RECORD_LABEL},
+};
+use crate::{
+    crd::Binding,
+    model::{
+        AssignmentKey, CredentialName, JobId, PoolKey, Reason, RecordId, ScaleSetId, Scope, SessionId, Trouble,
+        text::plain,
+    },
+};
+
+/// Raised only for a change that an older build must not overwrite. New fields take a default and keep it.
+const VERSION: u32 = 1;
+/// Holds the namespace of the writer's Lease, so that `cleanup` can tell whether a controller still serves the pool.
+pub(super) const CONTROLLER_KEY: &str = "controller";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RecordKey {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl RecordKey {
+    /// The same for a pool that is deleted and made again for the same scale set, which so takes its runners back.
+    pub fn of(pool: &PoolKey, binding: &Binding) -> Self {
+        let scale_set = binding.scale_set_name.as_deref().unwrap_or_default();
+        let identity = format!("{}\n{}\n{scale_set}", binding.scope, binding.runner_group).to_lowercase();
+        let digest = hex::encode(&Sha256::digest(identity)[..4]);
+        Self { namespace: pool.namespace.to_string(), name: format!("startline-{}-{digest}", pool.name) }
+    }
+}
+
+impl fmt::Display for RecordKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub id: RecordId,
+    pub pool: String,
+    pub url: Scope,
+    pub credentials: CredentialName,
+    pub runner_group: String,
+    pub scale_set_name: String,
+    /// Set once we have held its session. Until then the scale set is not ours to delete.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scale_set_id: Option<ScaleSetId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<SessionId>,
+    /// Jobs that webhooks showed beyond GitHub's count, by `OWNER/REPO`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub jobs: BTreeMap<String, Vec<JobId>>,
+    /// Assignments that GitHub announced and left out of its count.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub assignments: Vec<AssignmentKey>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredRecord {
+    pub key: RecordKey,
+    pub uid: String,
+    pub record: Record,
+}
+
+impl Record {
+    fn data(&self, controller: &str) -> BTreeMap<String, String> {
+        let data = [
+            ("version", VERSION.to_string()),
+            ("record", json!(self).to_string()),
+            (CONTROLLER_KEY, controller.into()),
+        ];
+        data.map(|(key, value)| (key.into(), value)).into()
+    }
+}
+
+impl StoredRecord {
+    pub(super) fn read(object: ConfigMap) -> Result<Self, Trouble> {
+        let ObjectMeta { namespace, name, uid, .. } = object.metadata;
+        let key = RecordKey { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() };
+        let data = object.data.unwrap_or_default();
+        let field = |name: &str| data.get(name).map_or("", String::as_str);
+        if let Some(version) = field("version").trim().parse::<u32>().ok().filter(|version| *version > VERSION) {
+            return Err(Trouble::new(
+                Reason::InvalidPool,
+                format!(
+                    "the pool's record {key} has version {version}, newer than the {VERSION} that this build knows; it is left untouched"
+                ),
+                "run the newer Startline that wrote it",
+            ));
+        }
+        match serde_json::from_str(field("record")) {
+            Ok(record) => Ok(Self { key, uid: uid.unwrap_or_default(), record }),
+            Err(error) => Err(Trouble::new(
+                Reason::InvalidPool,
+                format!("the pool's record {key} cannot be read: {}", plain(&error.to_string(), 200)),
+                "undo the edit to that ConfigMap; or delete it once no job is running, which deletes the pool's pods",
+            )),
+        }
+    }
+}
+
+impl Cluster {
+    /// Asks the API server and not a cache: pods given an owner that is gone would be collected mid-job.
+    pub async fn read_record(&self, key: &RecordKey) -> Result<Option<Result<StoredRecord, Trouble>>, Error> {
+        let api = self.api::<ConfigMap>(&key.namespace);
+        Ok(found(call(|| api.get(&key.name)).await)?.map(StoredRecord::read))
+    }
+
+    /// Gives the new record's uid.
+    pub async fn create_record(&self, key: &RecordKey, record: &Record) -> Result<String, Error> {
+        let labels = [(POOL_LABEL.into(), record.pool.clone()), (RECORD_LABEL.into(), record.id.to_string())];
+        let metadata =
+            ObjectMeta { name: Some(key.name.clone()), labels: Some(labels.into()), ..ObjectMeta::default() };
+        let object = ConfigMap { metadata, data: Some(record.data(self.own_namespace())), ..ConfigMap::default() };
+        let (api, params) = (self.api::<ConfigMap>(&key.namespace), PostParams::default());
+        call(|| api.create(&params, &object)).await.map(|created| created.metadata.uid.unwrap_or_default())
+    }
+
+    /// Gives the record's uid, or `None` if someone has deleted it.
+    pub async fn update_record(&self, key: &RecordKey, record: &Record) -> Result<Option<String>, Error> {
+        let (api, params) = (self.api::<ConfigMap>(&key.namespace), PatchParams::default());
+        let patch = Patch::Merge(json!({ "data": record.data(self.own_namespace()) }));
+        let patched = found(call(|| api.patch_metadata(&key.name, &params, &patch)).await)?;
+        Ok(patched.and_then(|patched| patched.metadata.uid))
+    }
+
+    /// Kubernetes deletes any pod that it still owns. With a `version`, it is refused if anyone has written since.
+    pub async fn delete_record(&self, key: &RecordKey, uid: &str, version: Option<&str>) -> Result<(), Error> {
+        let preconditions = Some(Preconditions { uid: Some(uid.into()), resource_version: version.map(Into::into) });
+        let (api, params) =
+            (self.api::<ConfigMap>(&key.namespace), DeleteParams { preconditions, ..DeleteParams::default() });
+        found(call(|| api.delete(&key.name, &params)).await).map(drop)
+    }
+}

@@ -1,0 +1,123 @@
+//! What GitHub's container hooks make for a runner: job pods, Secrets and Jobs.
+//!
+//! The hooks label each with the runner's name, and give it no owner. They clean up only if the runner lives to say so.
+
+use std::fmt::Debug;
+
+use futures::Stream;
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{Pod, Secret},
+};
+use kube::{
+    Resource,
+    api::{DeleteParams, ListParams, ObjectMeta, PropagationPolicy},
+    core::{NamespaceResourceScope, PartialObjectMeta},
+    runtime::watcher,
+};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::{
+    Cluster, Watched,
+    call::{Error, call, found},
+    pod::{self, Protection},
+    runners::only_if,
+    watch::watch,
+};
+use crate::{
+    clock::Clock,
+    model::{JobNote, Offspring, OffspringKind},
+};
+
+const RUNNER_LABEL: &str = "runner-pod";
+/// On a job pod that we have marked.
+const RUNNER_ANNOTATION: &str = "startline.dev/runner";
+
+impl Cluster {
+    /// Those of other controllers' runners too.
+    pub fn watch_job_pods(&self, namespace: &str, clock: Clock) -> impl Stream<Item = Watched<Offspring>> + use<> {
+        let (api, config) = (self.api::<PartialObjectMeta<Pod>>(namespace), watcher::Config::default());
+        watch(api, config.labels(RUNNER_LABEL), clock, "job pods", |pod| offspring(OffspringKind::Pod, &pod.metadata))
+    }
+
+    pub async fn list_all_offspring(&self, namespace: &str) -> Result<Vec<Offspring>, Error> {
+        let mut listed = self.list_offspring::<Pod>(namespace, OffspringKind::Pod).await?;
+        listed.extend(self.list_secrets_and_jobs(namespace).await?);
+        Ok(listed)
+    }
+
+    pub async fn list_secrets_and_jobs(&self, namespace: &str) -> Result<Vec<Offspring>, Error> {
+        let mut listed = self.list_offspring::<Secret>(namespace, OffspringKind::Secret).await?;
+        listed.extend(self.list_offspring::<Job>(namespace, OffspringKind::Job).await?);
+        Ok(listed)
+    }
+
+    /// Protects a job pod as its runner is, says whose job it runs, and makes the runner's pod its owner.
+    pub async fn mark_job_pod(
+        &self,
+        namespace: &str,
+        job_pod: &Offspring,
+        runner_uid: &str,
+        job: &JobNote,
+    ) -> Result<(), Error> {
+        let Some(metadata) = self.pod_metadata(namespace, &job_pod.name).await? else { return Ok(()) };
+        let annotations = metadata.annotations.unwrap_or_default();
+        let mut patch = pod::busy_patch(&Protection::unless(|key| annotations.contains_key(key)), None, job);
+        patch["metadata"]["annotations"][RUNNER_ANNOTATION] = json!(job_pod.runner);
+        if metadata.owner_references.unwrap_or_default().is_empty() {
+            patch["metadata"]["ownerReferences"] = json!([pod::controller("Pod", &job_pod.runner, runner_uid)]);
+        }
+        self.patch_pod(namespace, &job_pod.name, &patch).await
+    }
+
+    pub async fn delete_offspring(&self, namespace: &str, object: &Offspring) -> Result<(), Error> {
+        match object.kind {
+            OffspringKind::Pod => self.delete_with_dependents::<Pod>(namespace, object).await,
+            OffspringKind::Secret => self.delete_with_dependents::<Secret>(namespace, object).await,
+            OffspringKind::Job => self.delete_with_dependents::<Job>(namespace, object).await,
+        }
+    }
+
+    /// One kind that we may not list does not hold up the other.
+    async fn list_offspring<K>(&self, namespace: &str, kind: OffspringKind) -> Result<Vec<Offspring>, Error>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned,
+    {
+        let (api, params) = (self.api::<K>(namespace), ListParams::default().labels(RUNNER_LABEL));
+        match call(|| api.list_metadata(&params)).await {
+            Ok(listed) => Ok(listed.iter().filter_map(|object| offspring(kind, &object.metadata)).collect()),
+            Err(error) if error.is_passing() => Err(error),
+            Err(error) => {
+                tracing::debug!(%error, "cannot look for what container hooks have left");
+                Ok(Vec::new())
+            }
+        }
+    }
+
+    /// Left to itself, a deleted Job keeps its pods.
+    async fn delete_with_dependents<K>(&self, namespace: &str, object: &Offspring) -> Result<(), Error>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned,
+    {
+        let api = self.api::<K>(namespace);
+        let propagation_policy = Some(PropagationPolicy::Background);
+        let params = DeleteParams { propagation_policy, ..only_if(Some(&object.uid)) };
+        match found(call(|| api.delete(&object.name, &params)).await) {
+            Err(other_object) if other_object.code() == Some(409) => Ok(()),
+            result => result.map(drop),
+        }
+    }
+}
+
+fn offspring(kind: OffspringKind, metadata: &ObjectMeta) -> Option<Offspring> {
+    let is_marked =
+        metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(RUNNER_ANNOTATION));
+    Some(Offspring {
+        kind,
+        name: metadata.name.as_deref()?.into(),
+        uid: metadata.uid.as_deref()?.into(),
+        runner: metadata.labels.as_ref()?.get(RUNNER_LABEL)?.as_str().into(),
+        unmarked: kind == OffspringKind::Pod && !is_marked,
+    })
+}

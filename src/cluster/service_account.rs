@@ -1,0 +1,75 @@
+//! The service account that GitHub's container hooks run under in the Kubernetes modes.
+
+use std::fmt::Debug;
+
+use k8s_openapi::api::{
+    core::v1::ServiceAccount,
+    rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject},
+};
+use kube::{
+    Resource, ResourceExt,
+    api::{ObjectMeta, PostParams},
+    core::NamespaceResourceScope,
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{
+    Cluster,
+    call::{Error, call, found},
+    pod::{self, Owner},
+};
+use crate::crd::Hooks;
+
+impl Cluster {
+    /// Makes whichever of the account, its Role and their binding is missing. They go with the pool's record.
+    pub async fn provide_account(&self, namespace: &str, owner: &Owner, hooks: &Hooks) -> Result<(), Error> {
+        let name = pod::account_name(owner, hooks);
+        let metadata = || ObjectMeta {
+            name: Some(name.clone()),
+            owner_references: Some(vec![owner.reference()]),
+            ..ObjectMeta::default()
+        };
+        let account = Subject {
+            kind: "ServiceAccount".into(),
+            name: name.clone(),
+            namespace: Some(namespace.to_owned()),
+            api_group: None,
+        };
+        let role_ref =
+            RoleRef { api_group: "rbac.authorization.k8s.io".into(), kind: "Role".into(), name: name.clone() };
+        self.provide(namespace, Role { metadata: metadata(), rules: Some(rules(hooks)) }).await?;
+        self.provide(namespace, RoleBinding { metadata: metadata(), role_ref, subjects: Some(vec![account]) }).await?;
+        self.provide(namespace, ServiceAccount { metadata: metadata(), ..ServiceAccount::default() }).await
+    }
+
+    async fn provide<K>(&self, namespace: &str, object: K) -> Result<(), Error>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
+    {
+        let (api, name, params) = (self.api::<K>(namespace), object.name_any(), PostParams::default());
+        if found(call(|| api.get_metadata(&name)).await)?.is_none() {
+            call(|| api.create(&params, &object)).await?;
+        }
+        Ok(())
+    }
+}
+
+/// What the hooks check for before they start, and no more.
+fn rules(hooks: &Hooks) -> Vec<PolicyRule> {
+    const MANAGE: &[&str] = &["get", "list", "create", "delete"];
+    let rule = |group: &str, resource: &str, verbs: &[&str]| PolicyRule {
+        api_groups: Some(vec![group.to_owned()]),
+        resources: Some(vec![resource.to_owned()]),
+        verbs: verbs.iter().map(|verb| (*verb).to_owned()).collect(),
+        ..PolicyRule::default()
+    };
+    let mut rules = vec![
+        rule("", "pods", MANAGE),
+        rule("", "pods/exec", &["get", "create"]),
+        rule("", "pods/log", &["get", "list", "watch"]),
+        rule("", "secrets", MANAGE),
+    ];
+    // The hooks that share a volume run each container action as a Job.
+    rules.extend(hooks.shares_volume.then(|| rule("batch", "jobs", MANAGE)));
+    rules
+}

@@ -1,0 +1,127 @@
+//! Writes each pool's snapshot to its status: a new reason at once, and new counts every few seconds at most.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+use super::Context;
+use crate::{
+    crd::Status,
+    model::{Counts, PoolKey, Reason, Snapshot, elapsed},
+};
+
+/// Counts change with every job. Writing each change would double the load on the API server.
+const COUNTS_PAUSE: Duration = Duration::from_secs(2);
+/// A restart should not make a working pool's condition flicker.
+const UNKNOWN_GRACE: Duration = Duration::from_secs(10);
+const ROUND_PAUSE: Duration = Duration::from_millis(200);
+const WRITES_AT_ONCE: usize = 4;
+
+struct Written {
+    uid: Arc<str>,
+    /// `None` until we have read what an earlier process wrote.
+    status: Option<Status>,
+    at: Timestamp,
+    failed: bool,
+}
+
+pub(super) async fn keep_written(context: &Context) {
+    let mut written = BTreeMap::<PoolKey, Written>::new();
+    loop {
+        let (snapshots, now) = (context.snapshots.all(), context.clock.now());
+        written.retain(|pool, written| snapshots.get(pool).is_some_and(|snapshot| snapshot.uid == written.uid));
+        for (pool, snapshot) in &snapshots {
+            let unread = || Written { uid: snapshot.uid.clone(), status: None, at: now, failed: false };
+            written.entry(pool.clone()).or_insert_with(unread);
+        }
+        let writes: Vec<_> = snapshots
+            .iter()
+            .zip(written.values_mut())
+            .map(|((pool, snapshot), written)| write(context, pool, snapshot, written))
+            .collect();
+        let all_current = stream::iter(writes)
+            .buffer_unordered(WRITES_AT_ONCE)
+            .fold(true, |all, current| async move { all && current })
+            .await;
+        tokio::time::sleep(ROUND_PAUSE).await;
+        if all_current {
+            context.snapshots.changed().await;
+        }
+    }
+}
+
+/// Whether the status is up to date afterwards.
+async fn write(context: &Context, pool: &PoolKey, snapshot: &Snapshot, written: &mut Written) -> bool {
+    let waited = elapsed(written.at, context.clock.now());
+    let is_unknown = snapshot.trouble.as_ref().is_some_and(|trouble| trouble.reason == Reason::Unknown);
+    if (is_unknown && waited < UNKNOWN_GRACE) || (written.failed && waited < COUNTS_PAUSE) {
+        return false;
+    }
+    let attempt = async {
+        let before = match &written.status {
+            Some(status) => status,
+            None => written.status.insert(context.cluster.read_status(pool).await?),
+        };
+        let status = status(snapshot, before, context.clock.wall());
+        let reason =
+            |status: &Status| (status.observed_generation, status.conditions.first().map(|ready| ready.reason.clone()));
+        let is_news = reason(&status) != reason(before);
+        if status == *before || (!is_news && waited < COUNTS_PAUSE) {
+            return Ok(status == *before);
+        }
+        context.cluster.write_status(pool, &status).await?;
+        match &snapshot.trouble {
+            _ if !is_news => {}
+            Some(trouble) => tracing::warn!(%pool, reason = %trouble.reason, "the pool is not ready: {trouble}"),
+            None => tracing::info!(%pool, "the pool is ready"),
+        }
+        (written.status, written.at) = (Some(status), context.clock.now());
+        Ok(true)
+    };
+    let result: Result<bool, crate::cluster::Error> = attempt.await;
+    if let Err(error) = &result {
+        if !written.failed {
+            tracing::warn!(%pool, %error, "cannot write the pool's status; trying again");
+        }
+        written.at = context.clock.now();
+    }
+    written.failed = result.is_err();
+    result.unwrap_or(false)
+}
+
+fn status(snapshot: &Snapshot, before: &Status, now: Timestamp) -> Status {
+    let (ready, reason, message) = match &snapshot.trouble {
+        None => ("True", Reason::Ready, "the pool is taking jobs".to_owned()),
+        Some(trouble) if trouble.reason == Reason::Unknown => ("Unknown", trouble.reason, trouble.to_string()),
+        Some(trouble) => ("False", trouble.reason, trouble.to_string()),
+    };
+    let unchanged = before.conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status == ready);
+    let Counts { waiting, starting, idle, busy } = snapshot.counts;
+    // `drain --wait` waits on this, and a drained pool runs only the jobs that are already assigned to it.
+    let waiting = if reason == Reason::PoolDrained { snapshot.views.scale_set } else { waiting };
+    let ready = Condition {
+        type_: "Ready".into(),
+        status: ready.into(),
+        reason: reason.to_string(),
+        message,
+        observed_generation: Some(snapshot.generation),
+        last_transition_time: unchanged.map_or(Time(now), |condition| condition.last_transition_time.clone()),
+    };
+    let conditions = std::iter::once(ready).chain(warning(snapshot, before, now)).collect();
+    Status { observed_generation: snapshot.generation, waiting, starting, idle, busy, conditions }
+}
+
+/// Present only while there is something to say. The first warning gives the reason.
+fn warning(snapshot: &Snapshot, before: &Status, now: Timestamp) -> Option<Condition> {
+    let standing = before.conditions.iter().find(|condition| condition.type_ == "Warning");
+    Some(Condition {
+        type_: "Warning".into(),
+        status: "True".into(),
+        reason: snapshot.warnings.first()?.reason.to_string(),
+        message: snapshot.warnings.iter().map(ToString::to_string).collect::<Vec<_>>().join(". Also, "),
+        observed_generation: Some(snapshot.generation),
+        last_transition_time: standing.map_or(Time(now), |condition| condition.last_transition_time.clone()),
+    })
+}

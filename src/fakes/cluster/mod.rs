@@ -1,0 +1,172 @@
+//! An in-memory Kubernetes API server, which a real `kube::Client` talks to without a socket.
+//!
+//! ```text
+//! request ─▶ routes ─▶ write, pods ─▶ rules, admission ─▶ store ─▶ history ─▶ watch
+//! ```
+//!
+//! `tests/e2e/parity` runs the same cases against this and a real API server. Every namespace exists, everyone may do
+//! everything, and garbage is collected at once. There are no schemas, finalizers or server-side apply.
+
+mod admission;
+mod failure;
+mod pods;
+mod resource;
+mod routes;
+mod rules;
+mod selector;
+mod store;
+#[cfg(test)]
+mod tests;
+mod watch;
+mod write;
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use axum::Router;
+use serde_json::Value;
+
+pub use admission::Refusal;
+pub use resource::Resource;
+use store::{Key, Store};
+
+use crate::clock::Clock;
+
+/// Who made a write, as [`Cluster::acting_as`] named them.
+pub type Actor = &'static str;
+
+/// Whoever uses the handle that [`Cluster::new`] returned.
+pub const CLIENT: Actor = "client";
+/// The stand-in node, also where it plays the scheduler or the node controller.
+pub const NODE: Actor = "node";
+pub const GARBAGE_COLLECTOR: Actor = "garbage-collector";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verb {
+    Create,
+    Update,
+    Patch,
+    Delete,
+}
+
+/// A write that was accepted. Dry runs are not writes.
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub actor: Actor,
+    pub verb: Verb,
+    pub resource: Resource,
+    pub before: Option<Arc<Value>>,
+    /// A pod outlives its `Delete` until its node has stopped it.
+    pub after: Option<Arc<Value>>,
+}
+
+type Observer = Arc<dyn Fn(&Write) + Send + Sync>;
+
+/// A handle on one cluster. Its clones share the cluster.
+#[derive(Clone)]
+pub struct Cluster {
+    store: Arc<Mutex<Store>>,
+    actor: Actor,
+}
+
+/// A client that calls `router` in process, such as [`Cluster::router`] wrapped in a layer that loses answers.
+pub fn client_for(router: Router, namespace: &str) -> kube::Client {
+    kube::Client::new(router, namespace)
+}
+
+impl Cluster {
+    pub fn new(clock: Clock) -> Self {
+        Self { store: Arc::new(Mutex::new(Store::new(clock))), actor: CLIENT }
+    }
+
+    /// A handle whose clients' writes are observed and counted under another name.
+    pub fn acting_as(&self, actor: Actor) -> Self {
+        Self { store: self.store.clone(), actor }
+    }
+
+    pub fn clock(&self) -> Clock {
+        self.with(|store| store.clock)
+    }
+
+    pub fn router(&self) -> Router {
+        Router::new().fallback(routes::serve).with_state(self.clone())
+    }
+
+    pub fn client(&self, namespace: &str) -> kube::Client {
+        client_for(self.router(), namespace)
+    }
+
+    /// Calls `observer` for each write, before the writer gets its answer. It may read the cluster.
+    pub fn observe(&self, observer: impl Fn(&Write) + Send + Sync + 'static) {
+        self.with(|store| Arc::make_mut(&mut store.observers).push(Arc::new(observer)));
+    }
+
+    /// How many writes `actor` has made.
+    pub fn writes_by(&self, actor: Actor) -> u64 {
+        self.with(|store| store.counts.iter().filter(|((by, ..), _)| *by == actor).map(|(_, count)| count).sum())
+    }
+
+    pub fn writes(&self, actor: Actor, verb: Verb, resource: Resource) -> u64 {
+        self.with(|store| store.counts.get(&(actor, verb, resource)).copied().unwrap_or_default())
+    }
+
+    /// Nodes have the empty namespace.
+    pub fn get(&self, resource: Resource, namespace: &str, name: &str) -> Option<Arc<Value>> {
+        self.with(|store| store.find(&Key::new(resource, namespace, name)).map(|object| object.value.clone()))
+    }
+
+    /// Every namespace's objects, ordered by namespace and name.
+    pub fn list(&self, resource: Resource) -> Vec<Arc<Value>> {
+        self.with(|store| store.scan(resource, "").map(|object| object.value.clone()).collect())
+    }
+
+    pub fn count(&self, resource: Resource) -> usize {
+        self.with(|store| store.table(resource).objects.len())
+    }
+
+    /// Acts as a ResourceQuota named `pods` on the number of pods.
+    pub fn set_pod_quota(&self, namespace: &str, limit: Option<usize>) {
+        self.with(|store| store.set_pod_quota(namespace, limit));
+    }
+
+    /// Refuses every new pod in the namespace, until called with `None`.
+    pub fn refuse_pods(&self, namespace: &str, refusal: Option<Refusal>) {
+        self.with(|store| match refusal {
+            Some(refusal) => store.refusals.insert(namespace.into(), refusal),
+            None => store.refusals.remove(namespace),
+        });
+    }
+
+    /// Shows each change to watchers this much later. The node is spared, so the pods run ahead of what others see.
+    pub fn set_watch_lag(&self, lag: Duration) {
+        self.with(|store| {
+            store.watch_lag = lag;
+            store.wake_all_watches();
+        });
+    }
+
+    /// Ends every open watch, as a restarting API server does.
+    pub fn drop_watches(&self) {
+        self.with(|store| {
+            store.watch_epoch += 1;
+            store.wake_all_watches();
+        });
+    }
+
+    /// Makes every resource version so far too old to resume from. With [`Self::drop_watches`] it forces a new list.
+    pub fn compact(&self) {
+        self.with(Store::compact);
+    }
+
+    /// Observers run once the lock is free.
+    fn with<T>(&self, action: impl FnOnce(&mut Store) -> T) -> T {
+        let mut store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        let result = action(&mut store);
+        if !store.unobserved.is_empty() {
+            let (writes, observers) = (std::mem::take(&mut store.unobserved), store.observers.clone());
+            drop(store);
+            writes.iter().for_each(|write| observers.iter().for_each(|observer| observer(write)));
+        }
+        result
+    }
+}

@@ -1,0 +1,73 @@
+//! Which permission, or which scope of a classic token, each REST call needs.
+
+use super::answer::{Answer, Outcome};
+use super::apps::suspended;
+use super::call::Call;
+use super::rest::not_found;
+use crate::fakes::github::Operation;
+use crate::fakes::github::scope::Scope;
+use crate::fakes::github::world::{Grant, Token, World, allows};
+
+fn reads_jobs(operation: Operation) -> bool {
+    matches!(operation, Operation::GetJob | Operation::ListRunJobs)
+}
+
+impl World {
+    /// What a token may not see is a 404. What it may see and not touch is a 403.
+    pub(super) fn admit(&self, token: &str, call: &Call, scope: &Scope) -> Outcome<()> {
+        let token = self.credentials.tokens.get(token).filter(|_| !self.is_user(scope)).ok_or_else(not_found)?;
+        let open_to_all = reads_jobs(call.operation) && self.public_repositories.contains(scope);
+        match &token.grant {
+            Grant::Installation(id, minted) => {
+                let installation = self.credentials.installations.get(id).ok_or_else(not_found)?;
+                let refusal = || Answer::error(403, "Resource not accessible by integration");
+                let name = match scope {
+                    _ if installation.suspended_at.is_some() => return Err(suspended()),
+                    Scope::Enterprise(_) => return Err(refusal()),
+                    _ if !installation.reaches(scope) => return Err(not_found()),
+                    Scope::Organisation(_) => "organization_self_hosted_runners",
+                    Scope::Repository(..) if reads_jobs(call.operation) => "actions",
+                    Scope::Repository(..) => "administration",
+                };
+                let level = if call.head.method == "GET" { "read" } else { "write" };
+                // A token gains nothing that was granted after it was minted.
+                let granted = [minted, &installation.permissions].iter().all(|held| allows(held, name, level));
+                if granted || open_to_all {
+                    return Ok(());
+                }
+                Err(refusal().header("x-accepted-github-permissions", format!("{name}={level}")))
+            }
+            _ if open_to_all => Ok(()),
+            _ => admit_classic(token, scope),
+        }
+    }
+
+    /// Adds what GitHub tells the bearer of a personal token about it.
+    pub(super) fn describe_token(&self, token: &str, mut answer: Answer) -> Answer {
+        let Some(token) = self.credentials.tokens.get(token) else { return answer };
+        if let Some(scopes) = &token.classic_scopes {
+            answer = answer.header("x-oauth-scopes", scopes.join(", "));
+        }
+        match token.chosen_expiry() {
+            Some(at) => answer.header("github-authentication-token-expiration", at.strftime("%F %T UTC")),
+            None => answer,
+        }
+    }
+}
+
+fn admit_classic(token: &Token, scope: &Scope) -> Outcome<()> {
+    let Some(held) = &token.classic_scopes else { return Ok(()) };
+    let accepted: &[&str] = match scope {
+        Scope::Enterprise(_) => &["admin:enterprise", "manage_runners:enterprise"],
+        Scope::Organisation(_) => &["admin:org", "manage_runners:org"],
+        Scope::Repository(..) => &["repo"],
+    };
+    if held.iter().any(|held| accepted.contains(&held.as_str())) {
+        return Ok(());
+    }
+    let refusal = match scope {
+        Scope::Repository(..) => not_found(),
+        _ => Answer::error(403, "Must have admin rights."),
+    };
+    Err(refusal.header("x-accepted-oauth-scopes", accepted.join(", ")))
+}

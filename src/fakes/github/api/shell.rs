@@ -1,0 +1,46 @@
+//! The route by which a shell script in a real container is a runner. GitHub has no such thing.
+//!
+//! Each step is a `POST` of the runner's configuration, answered with `idle`, `busy`, `retry`, `outdated` or `exit`.
+
+use std::time::Duration;
+
+use axum::extract::{Path, State};
+use http::StatusCode;
+
+use crate::fakes::github::world::{Connection, Ending, Timer, World};
+use crate::fakes::github::{Fate, GitHub};
+use crate::model::later;
+
+/// A script that is silent for this long counts as killed.
+const SILENCE: Duration = Duration::from_secs(15);
+
+pub async fn step(
+    State(github): State<GitHub>,
+    Path(step): Path<String>,
+    config: String,
+) -> Result<&'static str, StatusCode> {
+    let world = &mut *github.world();
+    let Some((id, _)) = World::read_config(config.trim()) else { return Ok("exit") };
+    match step.as_str() {
+        "connect" if world.next_fates.front() == Some(&Fate::Outdated) => {
+            world.next_fates.pop_front();
+            return Ok("outdated");
+        }
+        "connect" => match world.connect(id, None, true) {
+            Connection::Unreachable => return Ok("retry"),
+            connection => {
+                world.use_config(config.trim());
+                if !matches!(connection, Connection::Made) {
+                    return Ok("exit");
+                }
+            }
+        },
+        "heartbeat" => {}
+        "finish" => _ = world.runners.all.get(&id).and_then(|runner| runner.job).map(|job| world.complete(job)),
+        "stop" => world.disconnect(id, Ending::Killed),
+        _ => return Err(StatusCode::NOT_FOUND),
+    }
+    let Some(runner) = world.runners.all.get_mut(&id).filter(|runner| runner.online) else { return Ok("exit") };
+    world.timers.set(&mut runner.timer, later(world.now, SILENCE), Timer::RunnerFallsSilent(id));
+    Ok(if runner.job.is_some() { "busy" } else { "idle" })
+}

@@ -1,0 +1,272 @@
+//! A job's life, from its creation to its end.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use super::events::Action;
+use super::messages::Item;
+use super::routing::Needs;
+use super::timers::Slot;
+use super::{Instruction, Timer, World};
+use crate::fakes::github::scope::Scope;
+use crate::fakes::github::{Conclusion, Job, JobState, JobStatus};
+use crate::model::later;
+
+/// Real ids outgrew 32 bits long ago.
+const FIRST_JOB: u64 = 50_000_000_000;
+const FIRST_RUN: u64 = 17_000_000_000;
+const FINISHED_KEPT: usize = 20_000;
+const LONGEST_WAIT: Duration = Duration::from_hours(24);
+
+pub struct Record {
+    pub spec: Job,
+    pub status: JobStatus,
+    pub needs: Needs,
+    /// Its names in messages, which have nothing to do with its id.
+    pub uuid: String,
+    pub request_id: u64,
+    pub offered_to: Vec<u64>,
+    pub scale_set: Option<u64>,
+    pub runner: Option<u64>,
+    pub runner_group: Option<u64>,
+    /// Ends the current state.
+    pub timer: Slot,
+    expiry: Slot,
+}
+
+#[derive(Default)]
+pub struct Jobs {
+    pub all: BTreeMap<u64, Record>,
+    pub unfinished: BTreeSet<u64>,
+    /// Queued jobs that no scale set has been assigned.
+    pub backlog: BTreeMap<Needs, BTreeSet<u64>>,
+    by_run: BTreeSet<(u64, u64)>,
+    finished: VecDeque<u64>,
+    created: u64,
+}
+
+impl Jobs {
+    pub fn of_run(&self, run: u64) -> impl Iterator<Item = &Record> {
+        self.by_run.range((run, 0)..=(run, u64::MAX)).filter_map(|(_, id)| self.all.get(id))
+    }
+
+    fn state(&self, id: u64) -> Option<JobState> {
+        self.all.get(&id).map(|job| job.status.state)
+    }
+
+    fn retire(&mut self, id: u64) {
+        self.unfinished.remove(&id);
+        self.finished.push_back(id);
+        if self.finished.len() > FINISHED_KEPT
+            && let Some(old) = self.finished.pop_front().and_then(|old| self.all.remove(&old))
+        {
+            self.by_run.remove(&(old.status.run_id, old.status.id));
+        }
+    }
+}
+
+impl World {
+    pub fn create_job(&mut self, spec: Job) -> u64 {
+        let (gated, skipped) = (spec.gated, spec.conclusion == Conclusion::Skipped);
+        let id = self.insert_job(spec);
+        self.ledger.jobs_created += 1;
+        if skipped {
+            self.end(id, Conclusion::Skipped);
+        } else if gated {
+            self.tell(format_args!("job {id} awaits approval"));
+            self.announce(id, Action::Queued);
+            self.announce(id, Action::Waiting);
+        } else {
+            self.approve(id);
+        }
+        id
+    }
+
+    fn insert_job(&mut self, spec: Job) -> u64 {
+        self.jobs.created += 1;
+        let serial = self.jobs.created;
+        let (id, run_id) = (FIRST_JOB + serial, spec.run_id.unwrap_or(FIRST_RUN + serial));
+        let repository = Scope::of(&spec.repository);
+        let needs = Needs {
+            public: self.public_repositories.contains(&repository),
+            repository,
+            labels: spec.labels.clone(),
+            group: spec.group.clone(),
+        };
+        let status = JobStatus {
+            id,
+            run_id,
+            repository: spec.repository.clone(),
+            labels: spec.labels.clone(),
+            state: JobState::AwaitingApproval,
+            created_at: self.now,
+            queued_at: None,
+            assigned_at: None,
+            assignments: 0,
+            started_at: None,
+            finished_at: None,
+            scale_set: None,
+            runner: None,
+            reported_by_webhook: None,
+            reported_by_scale_set: None,
+        };
+        let record = Record {
+            spec,
+            status,
+            needs,
+            uuid: self.uuid(),
+            request_id: serial,
+            offered_to: Vec::new(),
+            scale_set: None,
+            runner: None,
+            runner_group: None,
+            timer: Slot::default(),
+            expiry: Slot::default(),
+        };
+        self.jobs.all.insert(id, record);
+        self.jobs.unfinished.insert(id);
+        self.jobs.by_run.insert((run_id, id));
+        id
+    }
+
+    pub fn job_of_request(request_id: u64) -> u64 {
+        FIRST_JOB.saturating_add(request_id)
+    }
+
+    pub fn approve(&mut self, id: u64) -> bool {
+        let Some(job) = self.jobs.all.get_mut(&id).filter(|job| job.status.state == JobState::AwaitingApproval) else {
+            return false;
+        };
+        job.status.state = JobState::Queued;
+        job.status.queued_at = Some(self.now);
+        self.timers.set(&mut job.expiry, later(self.now, LONGEST_WAIT), Timer::JobExpires(id));
+
+        let Job { name, repository, labels, hosted, .. } = &self.jobs.all[&id].spec;
+        let hosted = *hosted;
+        self.tell(format_args!("job {id} ({name} in {repository}) is queued for {labels:?}"));
+        self.announce(id, Action::Queued);
+        if hosted {
+            self.start(id, None);
+        } else {
+            self.route(id);
+        }
+        true
+    }
+
+    /// With no runner, one of GitHub's own takes it.
+    pub(super) fn start(&mut self, id: u64, runner: Option<u64>) {
+        self.leave_backlog(id);
+        let Some(job) = self.jobs.all.get_mut(&id) else { return };
+        job.status.state = JobState::Running;
+        job.status.started_at = Some(self.now);
+        self.ledger.jobs_started += 1;
+        self.timers.cancel(&mut job.expiry);
+        self.timers.cancel(&mut job.timer);
+        if let Some(duration) = job.spec.duration {
+            self.timers.set(&mut job.timer, later(self.now, duration), Timer::JobCompletes(id));
+        }
+
+        let name = match runner.and_then(|runner| self.runners.all.get_mut(&runner)) {
+            Some(runner) => {
+                runner.job = Some(id);
+                runner.instruct(Instruction::Work(job.spec.duration));
+                (job.runner, job.runner_group) = (Some(runner.id), Some(runner.group));
+                runner.name.clone()
+            }
+            None => format!("GitHub Actions {}", job.request_id),
+        };
+        job.status.runner = Some(name.clone());
+        if let Some(set) = job.scale_set.and_then(|set| self.scale_sets.get_mut(&set)) {
+            set.waiting.remove(&id);
+            set.unannounced.remove(&id);
+            set.running += 1;
+            let set = set.id;
+            self.post(set, Item::Started(id));
+        }
+        self.tell(format_args!("job {id} started on {name}"));
+        self.announce(id, Action::InProgress);
+    }
+
+    pub fn complete(&mut self, id: u64) -> bool {
+        let Some(job) = self.jobs.all.get(&id).filter(|job| job.status.state == JobState::Running) else {
+            return false;
+        };
+        if job.runner.and_then(|runner| self.runners.all.get(&runner)).is_some_and(|runner| !runner.online) {
+            return false;
+        }
+        let check_run = self.switches.oddities.extra_check_run.then(|| job.spec.clone().in_run(job.status.run_id));
+        self.ledger.jobs_completed += 1;
+        self.end(id, job.spec.conclusion);
+        if let Some(spec) = check_run {
+            let id = self.insert_job(spec.named("test report"));
+            self.end(id, Conclusion::Success);
+        }
+        true
+    }
+
+    pub fn cancel(&mut self, id: u64) -> bool {
+        let unfinished = self.jobs.unfinished.contains(&id);
+        if unfinished {
+            self.ledger.jobs_cancelled += 1;
+            self.end(id, Conclusion::Cancelled);
+        }
+        unfinished
+    }
+
+    pub(super) fn expire(&mut self, id: u64) {
+        self.end(id, Conclusion::Cancelled);
+    }
+
+    /// Its runner has been silent for too long.
+    pub(super) fn give_up(&mut self, id: u64) {
+        self.end(id, Conclusion::Failure);
+    }
+
+    fn end(&mut self, id: u64, conclusion: Conclusion) {
+        self.leave_backlog(id);
+        let Some(job) = self.jobs.all.get_mut(&id) else { return };
+        let was_running = job.status.state == JobState::Running;
+        job.status.state = JobState::Finished(conclusion);
+        job.status.finished_at = Some(self.now);
+        self.timers.cancel(&mut job.timer);
+        self.timers.cancel(&mut job.expiry);
+        let (scale_set, runner) = (job.scale_set, job.runner);
+
+        self.tell(format_args!("job {id} ended: {}", conclusion.in_rest()));
+        self.announce(id, Action::Completed);
+        if let Some(runner) = runner {
+            self.remove(runner);
+        }
+        if let Some(set) = scale_set.and_then(|set| self.scale_sets.get_mut(&set)) {
+            set.running -= usize::from(was_running);
+            set.waiting.remove(&id);
+            set.unannounced.remove(&id);
+            let set = set.id;
+            self.post(set, Item::Completed(id, conclusion));
+            self.fill(set);
+        }
+        self.jobs.retire(id);
+    }
+
+    pub fn rerun(&mut self, id: u64) -> Option<u64> {
+        let Some(JobState::Finished(_)) = self.jobs.state(id) else { return None };
+        let job = self.jobs.all.get(&id)?;
+        let run = job.status.run_id;
+        let latest = self.jobs.of_run(run).map(|job| job.spec.attempt).max()?;
+        let next_attempt = |job: &Record| Job { attempt: latest + 1, ..job.spec.clone().in_run(run) };
+        let carried_over: Vec<_> = (self.jobs.of_run(run))
+            .filter(|other| other.status.id != id && other.spec.attempt == latest)
+            .filter_map(|other| match other.status.state {
+                JobState::Finished(conclusion) => Some((next_attempt(other), conclusion)),
+                _ => None,
+            })
+            .collect();
+
+        let again = self.create_job(next_attempt(job));
+        for (spec, conclusion) in carried_over {
+            let id = self.insert_job(spec);
+            self.end(id, conclusion);
+        }
+        Some(again)
+    }
+}

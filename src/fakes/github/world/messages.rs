@@ -1,0 +1,219 @@
+//! A scale set's message queue, and the statistics that travel with it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{ScaleSet, World};
+use crate::fakes::github::{BackEnd, Conclusion, Switches};
+use crate::model::later;
+
+const FIRST_MESSAGE: u64 = 100_000_001;
+const BATCH: usize = 50;
+/// Beyond these, the oldest are forgotten.
+const ITEMS_KEPT: usize = 100_000;
+const MESSAGES_KEPT: usize = 2000;
+
+#[derive(Clone, Copy)]
+pub enum Item {
+    Available(u64),
+    Assigned(u64),
+    Started(u64),
+    Completed(u64, Conclusion),
+    /// Brings about a message, and adds nothing to its body.
+    Recount,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Statistics {
+    total_available_jobs: usize,
+    total_acquired_jobs: usize,
+    total_assigned_jobs: usize,
+    total_running_jobs: usize,
+    total_registered_runners: usize,
+    total_busy_runners: usize,
+    total_idle_runners: usize,
+}
+
+struct Pending {
+    item: Item,
+    text: Option<String>,
+    due: Timestamp,
+    statistics: Statistics,
+}
+
+struct Message {
+    kind: &'static str,
+    body: String,
+    statistics: Statistics,
+    reports: Vec<u64>,
+}
+
+#[derive(Default)]
+pub struct Mailbox {
+    pending: VecDeque<Pending>,
+    unacknowledged: BTreeMap<u64, Message>,
+    sealed: u64,
+}
+
+impl Mailbox {
+    fn seal(&mut self, message: Message) -> u64 {
+        let id = FIRST_MESSAGE + self.sealed;
+        self.sealed += 1;
+        self.unacknowledged.insert(id, message);
+        if self.unacknowledged.len() > MESSAGES_KEPT {
+            self.unacknowledged.pop_first();
+        }
+        id
+    }
+
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.pending.front().map(|pending| pending.due)
+    }
+}
+
+impl ScaleSet {
+    pub fn statistics(&self, switches: &Switches) -> Statistics {
+        Statistics {
+            total_available_jobs: self.offered.len(),
+            total_acquired_jobs: 0,
+            total_assigned_jobs: self.waiting.len() - self.unannounced.len() + self.running + switches.phantom_jobs,
+            total_running_jobs: self.running,
+            total_registered_runners: self.runners.len(),
+            total_busy_runners: self.running,
+            total_idle_runners: self.idle.len(),
+        }
+    }
+}
+
+impl World {
+    pub(super) fn post(&mut self, id: u64, item: Item) {
+        let text = self.item_json(id, item).map(|item| item.to_string());
+        let due = later(self.now, self.switches.message_delay.draw(&mut self.random));
+        let Some(set) = self.scale_sets.get_mut(&id) else { return };
+        let statistics = set.statistics(&self.switches);
+        set.mailbox.pending.push_back(Pending { item, text, due, statistics });
+        if set.mailbox.pending.len() > ITEMS_KEPT {
+            set.mailbox.pending.pop_front();
+        }
+        set.news.notify_waiters();
+    }
+
+    pub fn post_unknown_item(&mut self, id: u64) {
+        self.post(id, Item::Unknown);
+    }
+
+    pub fn post_unknown_message(&mut self, id: u64) {
+        let Some(set) = self.scale_sets.get_mut(&id) else { return };
+        let statistics = set.statistics(&self.switches);
+        set.mailbox.seal(Message { kind: "RunnerScaleSetNotice", body: "{}".into(), statistics, reports: Vec::new() });
+    }
+
+    /// The first message after `last` that has not been acknowledged, with the jobs that it reports.
+    pub fn next_message(&mut self, id: u64, last: u64) -> Option<(Value, Vec<u64>)> {
+        let mailbox = &self.scale_sets.get(&id)?.mailbox;
+        let replayed = mailbox.unacknowledged.range(last.saturating_add(1)..).next().map(|(id, _)| *id);
+        let message_id = replayed.or_else(|| self.seal_batch(id)).filter(|id| *id > last)?;
+        let set = self.scale_sets.get(&id)?;
+        let message = set.mailbox.unacknowledged.get(&message_id)?;
+        let recounted = replayed.is_some() && !self.switches.stale_statistics_on_replay;
+        let envelope = json!({
+            "messageId": message_id,
+            "messageType": message.kind,
+            "statistics": if recounted { set.statistics(&self.switches) } else { message.statistics },
+            "body": message.body,
+        });
+        Some((envelope, message.reports.clone()))
+    }
+
+    fn seal_batch(&mut self, id: u64) -> Option<u64> {
+        let set = self.scale_sets.get_mut(&id).filter(|_| !self.switches.hold_messages)?;
+        let due = || set.mailbox.pending.pop_front_if(|pending| pending.due <= self.now);
+        let batch: Vec<Pending> = std::iter::from_fn(due).take(BATCH).collect();
+        let newest = batch.last()?;
+
+        // A late message must not give away, in its count, what later ones will say.
+        let lagging = set.mailbox.next_due().is_some_and(|due| due > self.now);
+        let mut statistics = if lagging { newest.statistics } else { set.statistics(&self.switches) };
+        let assigns = batch.iter().any(|pending| matches!(pending.item, Item::Assigned(_)));
+        if assigns && self.random.f64() < self.switches.zero_beside_assignment {
+            statistics = Statistics { total_assigned_jobs: 0, total_running_jobs: 0, ..statistics };
+        }
+        let texts: Vec<&str> = batch.iter().filter_map(|pending| pending.text.as_deref()).collect();
+        let reports = batch.iter().filter_map(|pending| match pending.item {
+            Item::Available(job) | Item::Assigned(job) => Some(job),
+            _ => None,
+        });
+        Some(set.mailbox.seal(Message {
+            kind: "RunnerScaleSetJobMessages",
+            body: if texts.is_empty() { String::new() } else { format!("[{}]", texts.join(",")) },
+            statistics,
+            reports: reports.collect(),
+        }))
+    }
+
+    pub fn acknowledge(&mut self, id: u64, message: u64) -> bool {
+        let kept = self.chance(self.switches.replays);
+        let Some(messages) = self.scale_sets.get_mut(&id).map(|set| &mut set.mailbox.unacknowledged) else {
+            return false;
+        };
+        if kept { messages.contains_key(&message) } else { messages.remove(&message).is_some() }
+    }
+
+    pub fn offer_json(&self, set: u64, job: u64) -> Option<Value> {
+        self.item_json(set, Item::Available(job))
+    }
+
+    fn item_json(&self, set: u64, item: Item) -> Option<Value> {
+        let (kind, id) = match item {
+            Item::Available(job) => ("JobAvailable", job),
+            Item::Assigned(job) => ("JobAssigned", job),
+            Item::Started(job) => ("JobStarted", job),
+            Item::Completed(job, _) => ("JobCompleted", job),
+            Item::Recount => return None,
+            Item::Unknown => return Some(json!({"messageType": "JobReconsidered", "reasons": [{"code": 1}]})),
+        };
+        let job = self.jobs.all.get(&id)?;
+        let (owner, repository) = job.spec.owner_and_name();
+        let time =
+            |time: Option<Timestamp>| time.map_or_else(|| "0001-01-01T00:00:00Z".into(), |time| time.to_string());
+        let mut json = json!({
+            "messageType": kind,
+            "runnerRequestId": 0,
+            "workflowRunId": job.status.run_id,
+            "ownerName": owner,
+            "repositoryName": repository,
+            "jobWorkflowRef": format!("{owner}/{repository}/.github/workflows/ci.yml@refs/heads/main"),
+            "jobDisplayName": job.spec.name,
+            "eventName": "push",
+            "requestLabels": job.spec.labels,
+            "queueTime": time(job.status.queued_at),
+            "scaleSetAssignTime": time(job.status.assigned_at),
+            "runnerAssignTime": time(job.status.started_at),
+            "finishTime": time(matches!(item, Item::Completed(..)).then_some(self.now)),
+        });
+        match self.switches.back_end {
+            BackEnd::Direct => json["jobId"] = json!(job.uuid),
+            BackEnd::Acquire => json["runnerRequestId"] = json!(job.request_id),
+        }
+        if let Item::Available(_) = item {
+            json["acquireJobUrl"] = json!(self.scale_set_url(set, "acquirejobs"));
+        }
+        if let Item::Started(_) | Item::Completed(..) = item {
+            json["runnerId"] = json!(job.runner.unwrap_or(0));
+            json["runnerName"] = json!(job.status.runner.as_deref().unwrap_or(""));
+        }
+        if let Item::Completed(_, conclusion) = item {
+            json["result"] = json!(conclusion.in_messages());
+        }
+        Some(json)
+    }
+
+    pub fn scale_set_url(&self, set: u64, action: &str) -> String {
+        format!("{}/rest/_apis/runtime/runnerscalesets/{set}/{action}?api-version=6.0-preview", self.url)
+    }
+}

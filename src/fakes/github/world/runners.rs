@@ -1,0 +1,260 @@
+//! Registrations, and the processes that connect to them.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::timers::Slot;
+use super::{Timer, World, fingerprint};
+use crate::fakes::github::ledger::enter;
+use crate::fakes::github::scope::Scope;
+use crate::fakes::github::{Group, KilledJob, RunnerStatus};
+use crate::model::later;
+
+const OFFLINE_LIFE: Duration = Duration::from_hours(24);
+
+pub enum Instruction {
+    /// The job's length, unless it is held.
+    Work(Option<Duration>),
+    Exit,
+}
+
+pub enum Connection {
+    Made,
+    Unreachable,
+    NotRegistered,
+    Conflict,
+}
+
+#[derive(Clone, Copy)]
+pub enum Ending {
+    /// By its own fate.
+    Died,
+    /// From outside.
+    Killed,
+}
+
+pub struct Runner {
+    pub id: u64,
+    pub name: String,
+    pub scope: Scope,
+    pub group: u64,
+    pub scale_set: Option<u64>,
+    pub labels: Vec<String>,
+    pub created: Timestamp,
+    pub online: bool,
+    pub has_connected: bool,
+    pub job: Option<u64>,
+    pub timer: Slot,
+    process: Option<mpsc::Sender<Instruction>>,
+}
+
+impl Runner {
+    pub(super) fn instruct(&self, instruction: Instruction) {
+        if let Some(process) = &self.process {
+            // A process that has gone needs no instructions.
+            let _ = process.try_send(instruction);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Runners {
+    pub all: BTreeMap<u64, Runner>,
+    pub idle_plain: BTreeSet<u64>,
+    by_scope: BTreeMap<Scope, Registry>,
+    names_seen: Seen,
+    configs_seen: Seen,
+}
+
+#[derive(Default)]
+struct Registry {
+    ids: BTreeSet<u64>,
+    names: BTreeMap<String, u64>,
+}
+
+impl Runners {
+    /// Oldest first, or only the one called `name`.
+    pub fn of(&self, scope: &Scope, name: Option<&str>) -> Vec<&Runner> {
+        let Some(registry) = self.by_scope.get(scope) else { return Vec::new() };
+        match name {
+            Some(name) => registry.names.get(name).and_then(|id| self.all.get(id)).into_iter().collect(),
+            None => registry.ids.iter().filter_map(|id| self.all.get(id)).collect(),
+        }
+    }
+
+    pub fn get(&self, scope: &Scope, id: u64) -> Option<&Runner> {
+        self.all.get(&id).filter(|runner| runner.scope == *scope)
+    }
+}
+
+/// Remembers at least the last 400,000 values.
+#[derive(Default)]
+struct Seen {
+    recent: HashSet<u64>,
+    older: HashSet<u64>,
+}
+
+impl Seen {
+    fn repeats(&mut self, value: u64) -> bool {
+        if self.recent.len() >= 400_000 {
+            self.older = std::mem::take(&mut self.recent);
+        }
+        !self.recent.insert(value) || self.older.contains(&value)
+    }
+}
+
+impl World {
+    /// Returns the runner's id and configuration, unless the name is taken.
+    pub fn register(
+        &mut self,
+        scope: Scope,
+        name: &str,
+        scale_set: Option<u64>,
+        labels: Vec<String>,
+    ) -> Option<(u64, String)> {
+        if !self.runners.of(&scope, Some(name)).is_empty() {
+            return None;
+        }
+        let id = self.next_id();
+        let registry = self.runners.by_scope.entry(scope.clone()).or_default();
+        registry.ids.insert(id);
+        registry.names.insert(name.into(), id);
+        self.ledger.registrations_made += 1;
+        if self.runners.names_seen.repeats(fingerprint(name)) {
+            enter(&mut self.ledger.names_registered_twice, name.into());
+        }
+        let mut group = Group::DEFAULT_ID;
+        if let Some(set) = scale_set.and_then(|set| self.scale_sets.get_mut(&set)) {
+            set.runners.insert(id);
+            group = set.group;
+        }
+        let runner = Runner {
+            id,
+            name: name.into(),
+            scope,
+            group,
+            scale_set,
+            labels,
+            created: self.now,
+            online: false,
+            has_connected: false,
+            job: None,
+            timer: self.timers.add(later(self.now, OFFLINE_LIFE), Timer::RunnerExpires(id)),
+            process: None,
+        };
+        self.runners.all.insert(id, runner);
+        self.tell(format_args!("runner {name} is registered"));
+
+        let files = json!({
+            ".runner": BASE64.encode(json!({"AgentId": id, "AgentName": name}).to_string()),
+            ".credentials": BASE64.encode(r#"{"Scheme":"OAuth"}"#),
+            ".credentials_rsaparams": BASE64.encode(self.random.u128(..).to_le_bytes()),
+        });
+        Some((id, BASE64.encode(files.to_string())))
+    }
+
+    /// The id and name of the runner that a configuration was made for.
+    pub fn read_config(config: &str) -> Option<(u64, String)> {
+        let read = |text: &str| serde_json::from_slice::<Value>(&BASE64.decode(text).ok()?).ok();
+        let runner = read(read(config)?[".runner"].as_str()?)?;
+        Some((runner["AgentId"].as_u64()?, runner["AgentName"].as_str()?.into()))
+    }
+
+    /// A process starts with this configuration.
+    pub fn use_config(&mut self, config: &str) -> Option<u64> {
+        let (id, name) = Self::read_config(config)?;
+        if self.runners.configs_seen.repeats(id) {
+            enter(&mut self.ledger.configs_used_twice, name);
+        }
+        Some(id)
+    }
+
+    pub fn connect(&mut self, id: u64, process: Option<mpsc::Sender<Instruction>>, takes_jobs: bool) -> Connection {
+        if self.switches.outage {
+            return Connection::Unreachable;
+        }
+        let Some(runner) = self.runners.all.get_mut(&id) else { return Connection::NotRegistered };
+        if runner.has_connected {
+            return Connection::Conflict;
+        }
+        (runner.online, runner.has_connected, runner.process) = (true, true, process);
+        self.timers.cancel(&mut runner.timer);
+        self.tell(format_args!("runner {} is online", self.runners.all[&id].name));
+        if takes_jobs {
+            self.employ(id);
+        }
+        Connection::Made
+    }
+
+    pub fn disconnect(&mut self, id: u64, ending: Ending) {
+        self.stop_idling(id);
+        let Some(runner) = self.runners.all.get_mut(&id).filter(|runner| runner.online) else { return };
+        (runner.online, runner.process) = (false, None);
+        self.timers.set(&mut runner.timer, later(self.now, OFFLINE_LIFE), Timer::RunnerExpires(id));
+        let name = runner.name.clone();
+        let Some(job) = runner.job.and_then(|job| self.jobs.all.get_mut(&job)) else {
+            return self.tell(format_args!("runner {name} is offline"));
+        };
+        let id = job.status.id;
+        self.timers.set(&mut job.timer, later(self.now, self.switches.dead_runner_hold), Timer::JobIsGivenUp(id));
+        match ending {
+            Ending::Died => {
+                self.tell(format_args!("runner {name} died in job {id}"));
+                self.ledger.jobs_lost += 1;
+            }
+            Ending::Killed => {
+                self.tell(format_args!("runner {name} was killed in job {id}"));
+                enter(&mut self.ledger.killed_jobs, KilledJob { job: id, runner: name, at: self.now });
+            }
+        }
+    }
+
+    fn stop_idling(&mut self, id: u64) {
+        self.runners.idle_plain.remove(&id);
+        if let Some(set) = self.runners.all.get(&id).and_then(|runner| self.scale_sets.get_mut(&runner.scale_set?)) {
+            set.idle.remove(&id);
+        }
+    }
+
+    /// Removes a registration, whereupon its process exits.
+    pub fn remove(&mut self, id: u64) {
+        self.stop_idling(id);
+        let Some(mut runner) = self.runners.all.remove(&id) else { return };
+        runner.instruct(Instruction::Exit);
+        self.timers.cancel(&mut runner.timer);
+        if let Some(registry) = self.runners.by_scope.get_mut(&runner.scope) {
+            registry.ids.remove(&id);
+            registry.names.remove(&runner.name);
+        }
+        if let Some(set) = runner.scale_set.and_then(|set| self.scale_sets.get_mut(&set)) {
+            set.runners.remove(&id);
+        }
+        self.tell(format_args!("runner {} is no longer registered", runner.name));
+    }
+
+    pub fn remove_unnoticed(&mut self, id: u64) {
+        if let Some(runner) = self.runners.all.get_mut(&id) {
+            runner.process = None;
+        }
+        self.remove(id);
+    }
+
+    pub fn runner_named(&self, name: &str) -> Option<&Runner> {
+        self.runners.by_scope.values().find_map(|registry| self.runners.all.get(registry.names.get(name)?))
+    }
+
+    pub fn runner_status(&self, runner: &Runner) -> RunnerStatus {
+        RunnerStatus {
+            id: runner.id,
+            name: runner.name.clone(),
+            scale_set: runner.scale_set.and_then(|set| Some(self.scale_sets.get(&set)?.name.clone())),
+            online: runner.online,
+            job: runner.job,
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Scale sets, their sessions and their polls.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::Notify;
+
+use super::messages::{Mailbox, Statistics};
+use super::timers::Slot;
+use super::{Timer, World};
+use crate::fakes::github::ScaleSetStatus;
+use crate::fakes::github::scope::Scope;
+use crate::model::later;
+
+const UNUSED_LIFE: Duration = Duration::from_hours(7 * 24);
+
+pub struct ScaleSet {
+    pub id: u64,
+    pub name: String,
+    pub scope: Scope,
+    pub group: u64,
+    pub labels: Vec<String>,
+    pub disable_update: bool,
+    pub created: Timestamp,
+
+    pub session: Option<Session>,
+    pub capacity: Option<usize>,
+    pub mailbox: Mailbox,
+    /// Wakes held polls.
+    pub news: Arc<Notify>,
+    pub stale_statistics: Statistics,
+    /// Ends the session if there is one, and otherwise the scale set.
+    timer: Slot,
+
+    pub offered: BTreeSet<u64>,
+    pub waiting: BTreeSet<u64>,
+    /// The waiting jobs that no message or count has shown.
+    pub unannounced: BTreeSet<u64>,
+    pub running: usize,
+    pub runners: BTreeSet<u64>,
+    pub idle: BTreeSet<u64>,
+}
+
+pub struct Session {
+    pub id: String,
+    pub owner: String,
+    pub admin_token: String,
+    /// The latest poll, and when its hold ends.
+    poll: Option<(u64, Timestamp)>,
+}
+
+impl ScaleSet {
+    pub fn is_polling(&self, now: Timestamp) -> bool {
+        self.session.as_ref().and_then(|session| session.poll).is_some_and(|(_, until)| now < until)
+    }
+
+    pub fn has_session(&self, id: &str) -> bool {
+        self.session.as_ref().is_some_and(|session| session.id == id)
+    }
+}
+
+impl World {
+    pub fn create_scale_set(&mut self, scope: Scope, name: &str, group: u64, labels: Vec<String>) -> u64 {
+        let id = self.next_id();
+        let set = ScaleSet {
+            id,
+            name: name.into(),
+            scope,
+            group,
+            labels: self.labels_kept(name, labels),
+            disable_update: false,
+            created: self.now,
+            session: None,
+            capacity: None,
+            mailbox: Mailbox::default(),
+            news: Arc::default(),
+            stale_statistics: Statistics::default(),
+            timer: self.timers.add(later(self.now, UNUSED_LIFE), Timer::ScaleSetExpires(id)),
+            offered: BTreeSet::new(),
+            waiting: BTreeSet::new(),
+            unannounced: BTreeSet::new(),
+            running: 0,
+            runners: BTreeSet::new(),
+            idle: BTreeSet::new(),
+        };
+        self.tell(format_args!("scale set {name} is created with labels {:?}", set.labels));
+        self.scale_sets.insert(id, set);
+        id
+    }
+
+    pub fn labels_kept(&self, name: &str, labels: Vec<String>) -> Vec<String> {
+        if labels.is_empty() || self.switches.drop_extra_labels { vec![name.into()] } else { labels }
+    }
+
+    /// Refused while one of its runners has a job. Its online runners stay registered, and get nothing.
+    pub fn delete_scale_set(&mut self, id: u64) -> bool {
+        if self.scale_sets.get(&id).is_some_and(|set| set.running > 0) {
+            return false;
+        }
+        let Some(mut set) = self.scale_sets.remove(&id) else { return false };
+        self.tell(format_args!("scale set {} is deleted", set.name));
+        self.timers.cancel(&mut set.timer);
+        set.news.notify_waiters();
+        for runner in set.runners {
+            if self.runners.all.get(&runner).is_some_and(|runner| !runner.online) {
+                self.remove(runner);
+            }
+        }
+        for job in set.waiting {
+            self.unassign(job);
+            if !self.switches.deletion_strands_jobs {
+                self.route(job);
+            }
+        }
+        true
+    }
+
+    /// Refused if there is one. With no admin token it belongs to an outsider, and never expires.
+    pub fn open_session(&mut self, id: u64, owner: &str, admin_token: &str) -> bool {
+        let session = Session { id: self.uuid(), owner: owner.into(), admin_token: admin_token.into(), poll: None };
+        let Some(set) = self.scale_sets.get_mut(&id).filter(|set| set.session.is_none()) else { return false };
+        set.session = Some(session);
+        set.stale_statistics = set.statistics(&self.switches);
+        self.timers.cancel(&mut set.timer);
+        if !admin_token.is_empty() {
+            self.timers.set(&mut set.timer, later(self.now, self.switches.orphan_expiry), Timer::SessionExpires(id));
+        }
+        self.tell(format_args!("{owner} opened the session of scale set {}", self.scale_sets[&id].name));
+        true
+    }
+
+    pub fn close_session(&mut self, id: u64, how: &str) -> bool {
+        let Some(set) = self.scale_sets.get_mut(&id).filter(|set| set.session.is_some()) else { return false };
+        set.session = None;
+        set.news.notify_waiters();
+        self.timers.set(&mut set.timer, later(self.now, UNUSED_LIFE), Timer::ScaleSetExpires(id));
+        self.tell(format_args!("the session of scale set {} {how}", self.scale_sets[&id].name));
+        true
+    }
+
+    /// Returns the poll's id and the end of its hold.
+    pub fn begin_poll(&mut self, id: u64, capacity: usize) -> Option<(u64, Timestamp)> {
+        let poll = (self.random.u64(..), self.after(self.switches.poll_hold));
+        let set = self.scale_sets.get_mut(&id)?;
+        set.session.as_mut()?.poll = Some(poll);
+        self.timers.cancel(&mut set.timer);
+        if set.capacity.replace(capacity) != Some(capacity) {
+            self.tell(format_args!("scale set {} advertises a capacity of {capacity}", self.scale_sets[&id].name));
+        }
+        self.fill(id);
+        Some(poll)
+    }
+
+    pub fn end_poll(&mut self, id: u64, poll: u64, abandoned: bool) {
+        let Some(set) = self.scale_sets.get_mut(&id) else { return };
+        let Some(session) = set.session.as_mut().filter(|session| session.poll.is_some_and(|(id, _)| id == poll))
+        else {
+            return;
+        };
+        if !(abandoned && self.switches.abandoned_polls_linger) {
+            session.poll = None;
+        }
+        self.timers.set(&mut set.timer, later(self.now, self.switches.orphan_expiry), Timer::SessionExpires(id));
+    }
+
+    pub fn scale_set_named(&self, name: &str) -> Option<u64> {
+        self.scale_sets.values().find(|set| set.name == name).map(|set| set.id)
+    }
+
+    pub fn scale_set_status(&self, set: &ScaleSet) -> ScaleSetStatus {
+        ScaleSetStatus {
+            id: set.id,
+            name: set.name.clone(),
+            scope: set.scope.path(),
+            group: self.group_name(set.group).into(),
+            labels: set.labels.clone(),
+            capacity: set.capacity,
+            session_owner: set.session.as_ref().map(|session| session.owner.clone()),
+            polling: set.is_polling(self.now),
+            waiting_jobs: set.waiting.len(),
+            running_jobs: set.running,
+            runners: set.runners.len(),
+        }
+    }
+}

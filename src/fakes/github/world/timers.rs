@@ -1,0 +1,70 @@
+//! What will happen unless something else does first.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::Notify;
+
+use crate::fakes::github::hooks::Delivery;
+use crate::model::elapsed;
+
+pub enum Timer {
+    Deliver(Delivery),
+    TokenExpires(String),
+    JobCompletes(u64),
+    JobExpires(u64),
+    JobIsGivenUp(u64),
+    AssignmentLapses(u64),
+    RunnerFallsSilent(u64),
+    RunnerExpires(u64),
+    SessionExpires(u64),
+    ScaleSetExpires(u64),
+}
+
+/// Holds at most one pending timer, so that its owner can replace or cancel it.
+#[derive(Default)]
+pub struct Slot(Option<(Timestamp, u64)>);
+
+#[derive(Default)]
+pub struct Timers {
+    pending: BTreeMap<(Timestamp, u64), Timer>,
+    added: u64,
+    alarm: Arc<Notify>,
+}
+
+impl Timers {
+    pub fn add(&mut self, at: Timestamp, timer: Timer) -> Slot {
+        if self.pending.first_key_value().is_none_or(|((next, _), _)| at < *next) {
+            self.alarm.notify_one();
+        }
+        self.added += 1;
+        self.pending.insert((at, self.added), timer);
+        Slot(Some((at, self.added)))
+    }
+
+    pub fn set(&mut self, slot: &mut Slot, at: Timestamp, timer: Timer) {
+        self.cancel(slot);
+        *slot = self.add(at, timer);
+    }
+
+    pub fn cancel(&mut self, slot: &mut Slot) {
+        if let Some(key) = slot.0.take() {
+            self.pending.remove(&key);
+        }
+    }
+
+    pub fn pop_due(&mut self, now: Timestamp) -> Option<Timer> {
+        self.pending.first_entry().filter(|next| next.key().0 <= now).map(|next| next.remove())
+    }
+
+    pub fn time_to_next(&self, now: Timestamp) -> Option<Duration> {
+        self.pending.first_key_value().map(|((next, _), _)| elapsed(now, *next))
+    }
+
+    /// Rings when a timer is added ahead of all others.
+    pub fn alarm(&self) -> Arc<Notify> {
+        self.alarm.clone()
+    }
+}

@@ -1,0 +1,8 @@
+//! Stand-ins for GitHub and Kubernetes, for the demo and the tests. Not a stable interface.
+
+pub mod cluster;
+pub mod github;
+pub mod node;
+pub mod smee;
+
+pub use crate::clock::Clock;

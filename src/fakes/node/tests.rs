@@ -1,0 +1,216 @@
+//! Timelines, which only a paused clock can check. `tests/e2e/parity` checks the statuses against a real API server.
+
+use std::sync::{Mutex, Weak};
+use std::time::Duration;
+
+use futures::FutureExt;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::*;
+use crate::fakes::cluster::Resource;
+
+/// Every workload takes 100 s and exits 0.
+struct Bench {
+    cluster: Cluster,
+    node: Node,
+    pods: Api<Pod>,
+    /// Each change in a pod's [`summary`], with the second at which it came.
+    timeline: Arc<Mutex<Vec<(u64, String)>>>,
+    /// The node holds one reference, and each workload another.
+    workloads: Weak<()>,
+    _running: JoinSet<()>,
+}
+
+fn summary(pod: &Value) -> String {
+    let conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+    let notable = conditions.filter_map(|it| match (it["type"].as_str()?, it["status"].as_str()?) {
+        ("Ready", "True") => Some("Ready"),
+        ("PodScheduled" | "DisruptionTarget", _) => it["reason"].as_str(),
+        _ => None,
+    });
+    let state = &pod["status"]["containerStatuses"][0]["state"];
+    let reason = state["waiting"]["reason"].as_str().or(state["terminated"]["reason"].as_str());
+    let terminating = pod["metadata"]["deletionTimestamp"].as_str().map(|_| "Terminating");
+    let words = pod["status"]["phase"].as_str().into_iter().chain(reason).chain(notable).chain(terminating);
+    words.collect::<Vec<_>>().join(" ")
+}
+
+impl Bench {
+    fn new(fate: impl Into<Fate>) -> Self {
+        let cluster = Cluster::new(Clock::starting_at(jiff::Timestamp::UNIX_EPOCH));
+        let token = Arc::new(());
+        let workloads = Arc::downgrade(&token);
+        let node = Node::in_memory(&cluster, move |_| {
+            let token = token.clone();
+            sleep(secs(100)).map(move |()| drop(token)).map(|()| 0).boxed()
+        });
+        node.set_fate(fate);
+        let timeline = Arc::new(Mutex::new(Vec::new()));
+        let (kept, start) = (timeline.clone(), Instant::now());
+        cluster.observe(move |write| {
+            let [before, after] =
+                [&write.before, &write.after].map(|pod| pod.as_deref().map_or("gone".into(), summary));
+            if write.resource == Resource::Pods && before != after {
+                kept.lock().unwrap().push((start.elapsed().as_secs(), after));
+            }
+        });
+        let (mut running, driven) = (JoinSet::new(), node.clone());
+        running.spawn(async move { driven.run().await });
+        Self {
+            pods: Api::default_namespaced(cluster.client("runners")),
+            cluster,
+            node,
+            timeline,
+            workloads,
+            _running: running,
+        }
+    }
+
+    /// The observer runs before the node can, so the node learns of these writes only by listing anew.
+    fn hide_our_writes_from_watches(&self) {
+        let cluster = self.cluster.clone();
+        self.cluster.observe(move |write| {
+            if write.actor == cluster::CLIENT {
+                cluster.drop_watches();
+                cluster.compact();
+            }
+        });
+    }
+
+    fn workloads(&self) -> usize {
+        self.workloads.strong_count() - 1
+    }
+
+    async fn running(fate: impl Into<Fate>) -> Self {
+        let bench = Self::new(fate);
+        bench.create_secret().await;
+        bench.create_pod("a").await;
+        sleep(secs(10)).await;
+        bench
+    }
+
+    async fn create_pod(&self, name: &str) {
+        let source = json!({"secretKeyRef": {"name": "config", "key": "key"}});
+        let env = json!([{"name": "ACTIONS_RUNNER_INPUT_JITCONFIG", "valueFrom": source}]);
+        let pod =
+            json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "runner", "image": "a", "env": env}]}});
+        self.pods.create(&PostParams::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
+    }
+
+    async fn create_secret(&self) {
+        let secret =
+            serde_json::from_value(json!({"metadata": {"name": "config"}, "stringData": {"key": "x"}})).unwrap();
+        let secrets = Api::<Secret>::default_namespaced(self.cluster.client("runners"));
+        secrets.create(&PostParams::default(), &secret).await.unwrap();
+    }
+
+    /// What happened from second `since` until all is quiet.
+    async fn story(&self, since: u64) -> Vec<String> {
+        sleep(secs(1000)).await;
+        let timeline = self.timeline.lock().unwrap();
+        timeline.iter().filter(|(at, _)| *at >= since).map(|(at, what)| format!("{at} {what}")).collect()
+    }
+}
+
+fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_secret_costs_a_resync_unless_the_pod_is_patched() {
+    for (patched, running) in [(false, "13 Running Ready"), (true, "3 Running Ready")] {
+        let bench = Bench::new(Fate::default());
+        bench.create_pod("a").await;
+        sleep(secs(3)).await;
+        bench.create_secret().await;
+        if patched {
+            let wake = Patch::Merge(json!({"metadata": {"annotations": {"wake": "1"}}}));
+            bench.pods.patch("a", &PatchParams::default(), &wake).await.unwrap();
+        }
+        assert_eq!(bench.story(1).await[..2], ["1 Pending CreateContainerConfigError", running]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_nodes_pod_looks_well_then_unready_then_terminating_until_the_node_is_removed() {
+    let bench = Bench::running(Fate::default()).await;
+    bench.node.lose().await;
+    let stuck = ["60 Running", "360 Running DeletionByTaintManager", "360 Running DeletionByTaintManager Terminating"];
+    assert_eq!(bench.story(2).await, stuck);
+    bench.node.remove_lost().await;
+    assert_eq!(bench.story(361).await, ["1070 Failed DeletionByPodGC Terminating", "1070 gone"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_fate_keeps_to_its_times() {
+    let struck = |after, mishap| Fate::from(Outcome::Interrupted(secs(after), mishap));
+    let slow = Fate { schedule_delay: secs(120), start_delay: secs(30), ..Fate::default() };
+    for (fate, end) in [
+        (slow, &["120 Pending ContainerCreating", "150 Running Ready", "250 Succeeded Completed"][..]),
+        (Fate { injected_sidecar: true, ..Fate::default() }, &["101 Running Completed"]),
+        (Outcome::ImagePullFails.into(), &["1 Pending ErrImagePull", "13 Pending ImagePullBackOff"]),
+        (struck(5, Mishap::ChildOomKill), &["101 Succeeded OOMKilled"]),
+        (struck(500, Mishap::OomKill), &["101 Succeeded Completed"]),
+        (struck(5, Mishap::Eviction), &["6 Succeeded Completed EvictionByEvictionAPI Terminating", "6 gone"]),
+        (struck(5, Mishap::NodePressure), &["6 Failed Error TerminationByKubelet"]),
+        (struck(5, Mishap::NodeLoss), &["356 Running DeletionByTaintManager Terminating"]),
+    ] {
+        let story = Bench::running(fate).await.story(0).await;
+        assert_eq!(story[story.len() - end.len()..], *end, "{fate:?}: {story:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_runner_that_ignores_the_signal_is_stopped_when_its_grace_ends() {
+    let bench = Bench::running(Fate { stop_delay: secs(999), stop_code: 137, ..Fate::default() }).await;
+    bench.pods.delete("a", &DeleteParams::default()).await.unwrap();
+    assert_eq!(bench.story(2).await, ["10 Running Ready Terminating", "40 Failed Error Terminating", "40 gone"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn listing_anew_restarts_no_workload_and_misses_no_pod() {
+    let bench = Bench::running(Fate::default()).await;
+    bench.hide_our_writes_from_watches();
+    bench.create_pod("b").await;
+    assert_eq!(bench.story(11).await, ["11 Running Ready", "101 Succeeded Completed", "111 Succeeded Completed"]);
+}
+
+#[test]
+fn the_same_seed_gives_the_same_writes_in_the_same_order() {
+    let writes = |seed| {
+        fastrand::seed(seed);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        runtime.block_on(async {
+            let bench = Bench::new(Fate::default());
+            let writes = Arc::new(Mutex::new(Vec::new()));
+            let kept = writes.clone();
+            bench.cluster.observe(move |write| kept.lock().unwrap().push(write.after.clone()));
+            bench.node.choose_fates(|_| Outcome::Interrupted(secs(fastrand::u64(..3)), Mishap::Eviction).into());
+            bench.node.set_room(false).await;
+            bench.create_secret().await;
+            for number in 0..50 {
+                bench.create_pod(&number.to_string()).await;
+            }
+            bench.node.set_room(true).await;
+            sleep(secs(10)).await;
+            assert_eq!(bench.cluster.count(Resource::Pods), 0);
+            std::mem::take(&mut *writes.lock().unwrap())
+        })
+    };
+    assert!(writes(1) == writes(1));
+    assert!(writes(1) != writes(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_went_while_the_watch_was_down_loses_its_workload() {
+    let bench = Bench::running(Fate::default()).await;
+    assert_eq!(bench.workloads(), 1);
+    bench.hide_our_writes_from_watches();
+    bench.pods.delete("a", &DeleteParams::default().grace_period(0)).await.unwrap();
+    sleep(secs(1)).await;
+    assert_eq!(bench.workloads(), 0);
+}

@@ -1,0 +1,17 @@
+//! The pollers that make up for lost webhooks: each pool's scale-set session, and each scope's audit of runners.
+
+mod audit;
+mod backlog;
+mod backoff;
+mod labels;
+mod poll;
+mod reporter;
+mod session;
+#[cfg(test)]
+#[cfg(feature = "fakes")]
+mod tests;
+mod wish;
+
+pub use audit::{Audits, Subscription};
+pub use session::{ORPHAN_LIFE, hold_session};
+pub use wish::{Claim, Ended, Ending, Wish};

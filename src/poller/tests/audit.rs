@@ -1,0 +1,84 @@
+use futures::FutureExt;
+
+use super::*;
+use crate::{
+    fakes::github::{Effect, Fault, Operation},
+    github::tests::{URL, name},
+    poller::{Audits, Subscription},
+};
+
+fn start(rig: &Rig) -> (Audits, JoinSet<()>) {
+    let audits = Audits::new(rig.github.clone(), rig.clock, Duration::from_secs(30));
+    let (running, mut task) = (audits.clone(), JoinSet::new());
+    task.spawn(async move { running.run().await });
+    (audits, task)
+}
+
+fn subscribe(audits: &Audits, scope: &str, record: &str) -> Subscription {
+    audits.subscribe(&"default".into(), &format!("{URL}/{scope}").parse().unwrap(), &record.into())
+}
+
+#[tokio::test(start_paused = true)]
+async fn pools_share_one_listing_and_each_sees_only_its_own_runners_in_the_latest() {
+    let rig = Rig::new();
+    for runner in [&*name(0), "linux-zzzzzzz-000000000", "build-01"] {
+        rig.hub.add_plain_runner("acme", runner, &["x"]);
+    }
+    let ((audits, _task), began) = (start(&rig), rig.clock.now());
+    let (mut ours, mut empty) = (subscribe(&audits, "acme", "bcdfghj"), subscribe(&audits, "acme", "kkkkkkk"));
+
+    let listing = ours.next().await;
+    assert_eq!((listing.asked, listing.runners.len(), &listing.runners[0].name), (began, 1, &name(0)));
+    pass(95).await;
+    let listing = empty.next().await;
+    assert_eq!((listing.asked.duration_since(began).as_secs(), listing.runners), (90, vec![]));
+    assert_eq!((empty.next().now_or_never(), rig.calls(Operation::FindAgents)), (None, 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn hurrying_brings_listings_five_seconds_apart_and_unsubscribing_ends_them() {
+    let rig = Rig::new();
+    let (audits, _task) = start(&rig);
+    let subscription = subscribe(&audits, "acme", "bcdfghj");
+    for _ in 0..22 {
+        subscription.hurry();
+        pass(1).await;
+    }
+    assert_eq!(rig.calls(Operation::FindAgents), 5);
+
+    drop(subscription);
+    pass(300).await;
+    assert_eq!(rig.calls(Operation::FindAgents), 5);
+    timeout(Duration::from_secs(1), subscribe(&audits, "acme", "bcdfghj").next()).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scope_that_hangs_sends_nothing_and_delays_no_other() {
+    let rig = Rig::new();
+    rig.hub.inject(Fault::on(Operation::FindAgents, Effect::Hang).times(1));
+    let (audits, _task) = start(&rig);
+    let mut stuck = subscribe(&audits, "acme", "bcdfghj");
+    pass(1).await;
+
+    timeout(Duration::from_secs(1), subscribe(&audits, "other", "bcdfghj").next()).await.unwrap();
+    timeout(Duration::from_secs(28), stuck.next()).await.unwrap_err();
+    timeout(Duration::from_secs(2), stuck.next()).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn fifty_idle_pools_make_under_300_rest_calls_an_hour_even_when_rest_lists_the_runners() {
+    let rig = Rig::with_app();
+    rig.hub.install_app("7", "acme");
+    rig.hub.inject(Fault::on(Operation::FindAgents, Effect::Status(404)));
+    let (audits, _task) = start(&rig);
+    let pool = |number| {
+        let claim = Claim { scale_set_name: format!("pool-{number}"), ..claim() };
+        (Pool::spawn(&rig, claim, 1000), subscribe(&audits, "acme", &format!("{number:07}")))
+    };
+    let _pools: Vec<_> = (0..50).map(pool).collect();
+    pass(3600).await;
+
+    let ledger = rig.hub.ledger();
+    assert!((120..300).contains(&ledger.rest_calls()), "{:?}", ledger.calls);
+    assert_eq!((ledger.open_sessions, ledger.calls_to(Operation::CreateSession)), (50, 50));
+}

@@ -1,0 +1,242 @@
+//! Taking a session, standing by, labels, and the two endings.
+
+use std::time::Duration;
+
+use axum::response::IntoResponse;
+use secrecy::ExposeSecret;
+
+use super::*;
+use crate::{
+    fakes::github::{Delay, Effect, Fault, Group, Operation, SessionLoss},
+    github::tests::name,
+    model::{ScaleSetId, SessionId},
+};
+
+/// Leaves an orphaned session, and returns a claim that knows its id.
+async fn crash(rig: &Rig) -> Claim {
+    let SessionEvent::Opened { scale_set, session, .. } = Pool::start(rig).await.heard().remove(0) else {
+        panic!("the first event is the opening")
+    };
+    Claim { predecessor: Some((scale_set, session)), ..claim() }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_pool_creates_its_scale_set_without_self_update_and_closes_its_session_at_the_end() {
+    let rig = Rig::new();
+    let stored = Some((ScaleSetId(999), SessionId::from("long-gone")));
+    let mut pool = Pool::claiming(&rig, Claim { predecessor: stored, ..claim() }).await;
+
+    assert!(
+        matches!(&pool.heard()[..], [SessionEvent::Opened { .. }, SessionEvent::LabelsDropped(none)] if none.is_empty())
+    );
+    let status = scale_set(&rig);
+    assert_eq!((status.labels.len(), status.capacity, status.session_owner.as_deref()), (2, Some(10), Some("us")));
+    let created = rig.hub.take_requests().into_iter().find(|call| call.operation == Operation::CreateScaleSet).unwrap();
+    assert!(String::from_utf8_lossy(&created.body).contains(r#""disableUpdate":true"#));
+    assert_eq!(rig.calls(Operation::UpdateScaleSet), 0);
+
+    assert_eq!(pool.end(Ending::CloseSession, 1).await, Some(Ended::SessionReleased));
+    assert_eq!(scale_set(&rig).session_owner, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn losing_the_race_to_create_the_scale_set_is_no_trouble() {
+    let rig = Rig::new();
+    let (hub, mut raced) = (rig.hub.clone(), false);
+    rig.script(move |request| {
+        if request.method() == "POST"
+            && request.uri().path().ends_with("scalesets")
+            && !std::mem::replace(&mut raced, true)
+        {
+            hub.add_scale_set("acme", "linux", &["linux"]);
+        }
+        None
+    });
+    let mut pool = Pool::spawn(&rig, claim(), 100);
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    assert_eq!((pool.story(), rig.hub.scale_sets().len()), (vec!["Opened".into()], 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_runner_group_is_an_invalid_pool_until_it_is_created() {
+    let rig = Rig::new();
+    let mut pool = Pool::claiming(&rig, Claim { runner_group: "R&D Linux".into(), ..claim() }).await;
+    assert_eq!(pool.story(), ["InvalidPool"]);
+
+    rig.hub.set_group(Group::named("R&D Linux"));
+    pass(11).await;
+    assert_eq!(pool.story(), ["Opened", "Resumed"]);
+    assert_eq!(scale_set(&rig).group, "R&D Linux");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_taken_session_means_standby_that_touches_nothing_and_then_takeover() {
+    let rig = Rig::new();
+    rig.hub.add_scale_set("acme", "linux", &["linux", "theirs"]);
+    rig.hub.occupy_session("linux", "them");
+    let mut pool = Pool::start(&rig).await;
+    pass(3600).await;
+    assert_eq!(pool.story(), ["Standby"]);
+    assert_eq!(rig.calls(Operation::UpdateScaleSet) + rig.calls(Operation::DeleteSession), 0);
+
+    rig.hub.drop_session("linux");
+    pass(6).await;
+    assert_eq!(pool.story(), ["Opened"]);
+    assert!(scale_set(&rig).labels.iter().any(|label| label.eq_ignore_ascii_case("x64")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_successor_deletes_its_predecessors_session_or_waits_it_out() {
+    for (may_delete, wait, story) in [(true, 0, &["Opened"][..]), (false, 100, &["Standby", "Opened"])] {
+        let rig = Rig::new();
+        rig.hub.switch(|switches| switches.successor_may_delete_session = may_delete);
+        let claim = crash(&rig).await;
+        rig.hub.revoke_derived_tokens();
+        let mut pool = Pool::claiming(&rig, claim).await;
+        pass(wait).await;
+        assert_eq!(pool.story(), story);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_session_or_scale_set_is_replaced_without_a_fuss() {
+    for loss in [SessionLoss::Expired, SessionLoss::Dropped, SessionLoss::EmptyAnswer] {
+        for (whole_scale_set, plain_text) in [(false, false), (false, true), (true, false)] {
+            let rig = Rig::new();
+            rig.hub.switch(|switches| (switches.session_loss, switches.plain_text_errors) = (loss, plain_text));
+            let mut pool = Pool::start(&rig).await;
+            assert!(if whole_scale_set { rig.hub.delete_scale_set("linux") } else { rig.hub.drop_session("linux") });
+            queue(&rig, "build");
+            pass(55).await;
+            assert_eq!(pool.story(), ["Opened", "Opened", "build"], "{loss:?} {whole_scale_set}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_that_github_calls_gone_but_keeps_is_deleted_before_the_next_is_opened() {
+    let rig = Rig::new();
+    rig.hub.inject(Fault::on(Operation::Poll, Effect::Status(404)).times(1));
+    let mut pool = Pool::start(&rig).await;
+    pass(2).await;
+    assert_eq!(pool.story(), ["Opened", "Opened"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn label_edits_are_written_and_those_that_github_drops_or_refuses_are_reported() {
+    let rig = Rig::new();
+    let mut pool = Pool::start(&rig).await;
+    let mut add = async |label: &str| {
+        pool.heard();
+        pool.wish.send_modify(|wish| wish.labels.push(label.into()));
+        queue(&rig, "job");
+        pass(5).await;
+        let mut story = pool.story();
+        story.sort();
+        story
+    };
+    assert_eq!(add("gpu").await, ["job"]);
+    assert_eq!(scale_set(&rig).labels.len(), 3);
+
+    rig.hub.switch(|switches| switches.patch_changes_labels = false);
+    assert_eq!(add("a").await, ["Dropped a", "job"]);
+    rig.hub.inject(Fault::on(Operation::UpdateScaleSet, Effect::Status(400)).times(1));
+    assert_eq!(add("b").await, ["Dropped a", "Dropped b", "job"]);
+    rig.hub.inject(Fault::on(Operation::UpdateScaleSet, Effect::Status(500)));
+    assert_eq!(add("c").await, ["Dropped a", "Dropped b", "Dropped c", "job"]);
+
+    rig.hub.clear_faults();
+    rig.hub.switch(|switches| switches.patch_changes_labels = true);
+    pass(31).await;
+    assert!(pool.heard().contains(&SessionEvent::LabelsDropped(vec![])));
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_while_the_session_is_being_opened_leaves_none_behind() {
+    let rig = Rig::new();
+    let scale_set = rig.add_scale_set();
+    rig.hub.switch(|switches| switches.latency = Delay::of(Duration::from_secs(1)));
+    let mut pool = Pool::spawn(&rig, claim(), 100);
+    while rig.calls(Operation::CreateSession) == 0 {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+    }
+    assert_eq!(pool.end(Ending::CloseSession, 6).await, Some(Ended::SessionReleased));
+    assert_eq!(rig.calls(Operation::DeleteSession), 1);
+    rig.client.open_session(scale_set, "next").await.ok().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_waits_neither_for_a_silent_github_nor_for_a_pool_that_has_stopped_listening() {
+    let rig = Rig::new();
+    let mut pool = Pool::spawn(&rig, claim(), 1);
+    queue(&rig, "build");
+    pass(5).await;
+    assert_eq!(rig.calls(Operation::Acknowledge), 0, "nobody has heard the message");
+
+    rig.hub.inject(Fault::everywhere(Effect::Hang));
+    assert_eq!(pool.end(Ending::CloseSession, 6).await, Some(Ended::SessionClosed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn deleting_the_scale_set_outlasts_a_running_job_and_a_lost_answer() {
+    let mut rig = Rig::new();
+    let mut pool = Pool::start(&rig).await;
+    let runner = rig.client.register(ScaleSetId(scale_set(&rig).id), &name(0)).await.unwrap();
+    let job = queue(&rig, "build");
+    rig.start_runner(runner.config.expose_secret()).await;
+    pass(5).await;
+    assert_eq!(pool.end(Ending::DeleteScaleSet, 300).await, None);
+
+    rig.hub.inject(Fault::on(Operation::DeleteScaleSet, Effect::AnswerLost).times(1));
+    rig.hub.finish(job);
+    assert_eq!(pool.end(Ending::DeleteScaleSet, 30).await, Some(Ended::ScaleSetDeleted));
+    assert_eq!(rig.hub.scale_sets(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_that_keeps_failing_gives_way_to_closing() {
+    let rig = Rig::new();
+    let mut pool = Pool::start(&rig).await;
+    rig.script(|request| {
+        let is_deletion = request.method() == "DELETE" && !request.uri().path().contains("sessions");
+        is_deletion.then(|| http::StatusCode::NOT_FOUND.into_response())
+    });
+    assert_eq!(pool.end(Ending::DeleteScaleSet, 60).await, None);
+    assert_eq!(pool.end(Ending::CloseSession, 1).await, Some(Ended::SessionReleased));
+    assert_eq!(scale_set(&rig).session_owner, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scale_set_whose_session_another_holds_is_not_deleted() {
+    let rig = Rig::new();
+    let mut former_holder = Pool::start(&rig).await;
+    rig.hub.inject(Fault::on(Operation::DeleteScaleSet, Effect::Status(500)).times(1));
+    assert_eq!(former_holder.end(Ending::DeleteScaleSet, 0).await, None);
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    assert!(rig.hub.drop_session("linux") && rig.hub.occupy_session("linux", "them"));
+
+    assert_eq!(Pool::start(&rig).await.end(Ending::DeleteScaleSet, 1).await, Some(Ended::HeldByAnother));
+    assert_eq!(former_holder.end(Ending::DeleteScaleSet, 120).await, None, "the session might be its own orphan");
+    assert_eq!(former_holder.end(Ending::DeleteScaleSet, 20).await, Some(Ended::HeldByAnother));
+    assert_eq!(scale_set(&rig).session_owner.as_deref(), Some("them"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_successor_waits_out_an_orphan_to_delete_the_scale_set() {
+    let rig = Rig::new();
+    rig.hub.switch(|switches| switches.successor_may_delete_session = false);
+    let claim = Claim { create: false, ..crash(&rig).await };
+    rig.hub.revoke_derived_tokens();
+    assert_eq!(Pool::claiming(&rig, claim).await.end(Ending::DeleteScaleSet, 120).await, Some(Ended::ScaleSetDeleted));
+    assert_eq!(rig.hub.scale_sets(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_is_only_cleaning_up_creates_no_scale_set() {
+    let rig = Rig::new();
+    let mut pool = Pool::claiming(&rig, Claim { create: false, ..claim() }).await;
+    pass(60).await;
+    assert_eq!(pool.story(), ["InvalidPool"]);
+    assert_eq!(pool.end(Ending::DeleteScaleSet, 1).await, Some(Ended::ScaleSetDeleted));
+    assert_eq!(rig.calls(Operation::CreateScaleSet), 0);
+}

@@ -1,0 +1,166 @@
+//! A legacy image registers itself with a token, copies the runner to `/runner` and works in `/runner/_work`.
+//! Startline's runners come configured, start with `run.sh`, and work in `/home/runner/_work`.
+
+use serde_json::json;
+
+use super::template::rename_volume;
+use crate::{
+    crd::names::WORK,
+    tools::import::{
+        Problem,
+        draft::Draft,
+        pod::{self, STOCK_COMMAND, STOCK_IMAGE},
+        report::Verdict::{Changed, Unneeded, Unsupported},
+        yaml::Node,
+    },
+};
+
+const HOME_VOLUME: &str = "runner";
+const OFFICIAL: &[&str] = &["summerwind/actions-runner", "actions-runner-controller/actions-runner"];
+/// Only the legacy images' scripts read these.
+const SCRIPT_VARIABLES: &str = "RUNNER_TOKEN RUNNER_FEATURE_FLAG_EPHEMERAL RUNNER_FEATURE_FLAG_ONCE RUNNER_EPHEMERAL \
+                                RUNNER_GRACEFUL_STOP_TIMEOUT STARTUP_DELAY_IN_SECONDS DISABLE_WAIT_FOR_DOCKER \
+                                WAIT_FOR_DOCKER_SECONDS DISABLE_RUNNER_UPDATE DOCKER_ENABLED DOCKERD_IN_RUNNER \
+                                ARC_DOCKER_MTU_PROPAGATION";
+const HOOKS: &str = "/etc/arc/hooks";
+const TOOL_CACHE: &str = "/opt/hostedtoolcache";
+
+pub fn convert(draft: &mut Draft, settings: &mut Node, template: &mut Node) -> Result<(), Problem> {
+    let image = draft.text(settings, "image")?;
+    let is_windows = draft.has_label("windows");
+    pod::edit_runner(template, |runner| start(draft, runner, image, is_windows));
+    pod::adapt(draft, template);
+    let directory = draft.text(settings, "workDir")?;
+    if !is_windows {
+        move_work(draft, template, &directory);
+        check_layout(draft, template);
+    }
+    for key in ["volumeSizeLimit", "volumeStorageMedium", "dockerVarRunVolumeSizeLimit"] {
+        let note = "It shaped a volume that only legacy images need. To shape the work directory, add a volume `work`.";
+        draft.ledger.leave(&settings.take(key), Unneeded, note);
+    }
+    let mut mounts =
+        pod::containers(template).chain([&draft.spec["containerMode"]]).map(|container| &container["volumeMounts"]);
+    let is_implied =
+        mounts.any(|mounts| mounts.named(HOME_VOLUME).is_some()) && draft.spec["caches"].named(HOME_VOLUME).is_none();
+    drop(mounts);
+    if is_implied {
+        pod::add_named(template.at("spec").at("volumes"), json!({ "name": HOME_VOLUME, "emptyDir": {} }));
+        draft.ledger.remark(
+            "volume runner",
+            Changed,
+            "A container mounts it, so it stays, but the runner is no longer in it.",
+        );
+    }
+    Ok(())
+}
+
+fn start(draft: &mut Draft, runner: &mut Node, mut image: Node, is_windows: bool) {
+    if image.is_empty() {
+        image = runner.take("image");
+    } else {
+        draft.ledger.leave(&runner.take("image"), Unneeded, "The spec's own `image` won over it.");
+    }
+    if image.is_empty() || OFFICIAL.iter().any(|name| image.text().contains(name)) {
+        let note = format!(
+            "ARC's legacy image cannot start without a registration token, so it is replaced by {STOCK_IMAGE}. That \
+             has fewer tools: if jobs need more, build on it."
+        );
+        draft.ledger.note_or_remark(&image, "image", Changed, note);
+        image.rewrite(STOCK_IMAGE);
+    } else if !pod::is_stock_image(image.text()) {
+        let layout = format!(
+            "Rebuild it FROM {STOCK_IMAGE}, or give it that layout: {STOCK_COMMAND}, /home/runner/externals and \
+             Docker's client in group 123."
+        );
+        let fix = if is_windows { "Give it a command that starts run.cmd." } else { &layout };
+        draft.ledger.note(
+            &image,
+            Unsupported,
+            format!("An image made for legacy ARC waits for a token that no longer comes. {fix}"),
+        );
+    }
+    runner.put("image", image);
+    if runner.has("command") || runner.has("args") {
+        for own in [&runner["command"], &runner["args"]] {
+            draft.ledger.leave(
+                own,
+                Unsupported,
+                format!("It must now end by running {STOCK_COMMAND}, with no config.sh."),
+            );
+        }
+    } else {
+        runner.put("command", json!([if is_windows { "run.cmd" } else { STOCK_COMMAND }]));
+    }
+    if !runner.has("imagePullPolicy") {
+        runner.put("imagePullPolicy", "Always");
+    }
+    let is_scripts = |variable: &Node| SCRIPT_VARIABLES.split(' ').any(|name| name == variable["name"].text());
+    for variable in runner.at("env").take_items(is_scripts) {
+        draft.ledger.note(&variable, Unneeded, "Only the legacy image's start script read it.");
+    }
+}
+
+fn move_work(draft: &mut Draft, template: &mut Node, directory: &Node) {
+    let old = if directory.is_empty() { "/runner/_work" } else { directory.text().trim_end_matches('/') };
+    let note =
+        format!("Jobs now work in {}, not {old}. Mounts under it have moved, but not paths in scripts.", WORK.path);
+    match old == WORK.path {
+        true => draft.ledger.note(directory, Unneeded, "It is the stock runner's."),
+        false => draft.ledger.note_or_remark(directory, "workDir", Changed, note),
+    }
+    // The mode shares the work directory under this name.
+    let own = pod::volume_at(pod::runner(template), old).filter(|name| *name != WORK.volume).map(str::to_owned);
+    if let Some(own) = own.filter(|_| draft.spec["containerMode"].has("type")) {
+        rename_volume(draft, template, &own, WORK.volume);
+    }
+    if old == WORK.path {
+        return;
+    }
+    for container in pod::containers_mut(template).chain([draft.spec.at("containerMode")]) {
+        for mount in container.at("volumeMounts").items_mut() {
+            let is_peer = |rest: &&str| rest.is_empty() || rest.starts_with('/');
+            if let Some(path) =
+                pod::mount_path(mount).strip_prefix(old).filter(is_peer).map(|rest| format!("{}{rest}", WORK.path))
+            {
+                draft.ledger.note(&mount["mountPath"], Changed, format!("It moves to {path}."));
+                mount.at("mountPath").rewrite(path);
+            }
+        }
+    }
+}
+
+/// Settings that relied on what a legacy image provides.
+fn check_layout(draft: &mut Draft, template: &mut Node) {
+    let runner = pod::runner(template);
+    let users = [&runner["securityContext"]["runAsUser"], &template["spec"]["securityContext"]["runAsUser"]];
+    if let Some(user) = users.into_iter().find(|user| !user.is_null())
+        && user.integer() != Some(1001)
+    {
+        draft.ledger.note(
+            user,
+            Unsupported,
+            "The stock runner writes to /home/runner, which is user 1001's. Run it as that user.",
+        );
+    }
+    let hook =
+        "Only legacy images run the hooks there. Name your script in ACTIONS_RUNNER_HOOK_JOB_STARTED or _COMPLETED.";
+    for mount in runner["volumeMounts"].items() {
+        if pod::mount_path(mount) == "/home/runner" {
+            draft.ledger.note(mount, Unsupported, "It now hides the runner itself. Mount it deeper, or elsewhere.");
+        } else if pod::mount_path(mount).starts_with(HOOKS) {
+            draft.ledger.note(mount, Unsupported, hook);
+        }
+    }
+    for variable in runner["env"].items().iter().filter(|variable| variable["value"].text().starts_with(HOOKS)) {
+        draft.ledger.note(variable, Unsupported, hook);
+    }
+    if pod::volume_at(runner, TOOL_CACHE).is_some() && runner["env"].named("RUNNER_TOOL_CACHE").is_none() {
+        pod::edit_runner(template, |runner| pod::add_variable(runner, "RUNNER_TOOL_CACHE", TOOL_CACHE));
+        draft.ledger.remark(
+            "RUNNER_TOOL_CACHE",
+            Changed,
+            "It is set as in legacy images, so that the volume there is used.",
+        );
+    }
+}

@@ -1,0 +1,238 @@
+//! Builds trees from the parser's events. Helm and kubectl read YAML 1.1, where `on` is true and `0755` is octal.
+
+use std::{borrow::Cow, collections::BTreeMap, sync::LazyLock};
+
+use regex::Regex;
+use serde_json::Value;
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, StructureStyle};
+
+use super::{Data, Node, Origin};
+use crate::tools::import::{Problem, secrets::pattern};
+
+/// Stands for a `{{ … }}` without quotes, which YAML takes for a map. It is an obstacle only if a pool needs it.
+pub const TEMPLATE: &str = "{{ … }}";
+/// What is to become a GitHub credential need not be YAML yet. The second group keeps the count of lines.
+static UNFILLED_CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"(github_[a-z_]+:) +(?:[|>][-+]? *(\r?\n))? *(?:\{\{.*\}\}|\$\{.*\)\}(?mR:$))",
+        r"|(github_[a-z_]+:) +\$\{[^{}\n]*\}"
+    ))
+});
+const MOST_LEVELS: usize = 100;
+const MOST_NODES: usize = 500_000;
+const MOST_BYTES: usize = 64 << 20;
+
+/// One budget covers every file, every alias, and all YAML inside strings.
+#[derive(Default)]
+pub struct Reader {
+    spent: Size,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Size {
+    nodes: usize,
+    bytes: usize,
+    levels: usize,
+}
+
+/// A list or a map whose end has not come yet.
+struct Open {
+    node: Node,
+    anchor: usize,
+    is_flow: bool,
+    key: Option<Node>,
+}
+
+impl Reader {
+    /// The documents that are not empty. `start` is the origin of the line before the text's first.
+    pub fn read(&mut self, text: &str, start: &Origin) -> Result<Vec<Node>, Problem> {
+        self.read_as_it_is(text, start).or_else(|problem| {
+            match UNFILLED_CREDENTIAL.replace_all(text, "${1}${3} '$${SECRET}'${2}") {
+                Cow::Borrowed(_) => Err(problem),
+                Cow::Owned(mended) => self.read_as_it_is(&mended, start),
+            }
+        })
+    }
+
+    fn read_as_it_is(&mut self, text: &str, start: &Origin) -> Result<Vec<Node>, Problem> {
+        let at = |line: usize| Origin {
+            file: start.file.clone(),
+            line: start.line + line,
+            is_from_secret: start.is_from_secret,
+            ..Origin::default()
+        };
+        // Files that were joined with `cat` have a byte order mark each.
+        let text = text.replace("\n\u{feff}", "\n");
+        let (mut documents, mut open) = (Vec::new(), Vec::<Open>::new());
+        let mut anchors = BTreeMap::<usize, (Node, Size)>::new();
+        for event in Parser::new_from_str(text.trim_start_matches('\u{feff}')) {
+            let (event, span) = event.map_err(|error| explain(&error, &text, at))?;
+            let origin = at(span.start.line());
+            let level = |bytes| Size { nodes: 1, bytes, levels: 1 };
+            let is_list = matches!(event, Event::SequenceStart(..));
+            let (mut node, anchor) = match event {
+                Event::Scalar(text, style, anchor, tag) => {
+                    self.spend(level(text.len()), open.len(), &origin)?;
+                    let is_text = tag.map_or(style != ScalarStyle::Plain, |tag| tag.is_yaml_core_schema_tag("str"));
+                    (Node { data: if is_text { Data::Text(text.into()) } else { resolve(&text) }, origin }, anchor)
+                }
+                Event::SequenceStart(style, anchor, _) | Event::MappingStart(style, anchor, _) => {
+                    self.spend(level(0), open.len(), &origin)?;
+                    let data = if is_list { Data::List(Vec::new()) } else { Data::Map(BTreeMap::new()) };
+                    let is_flow = style == StructureStyle::Flow;
+                    open.push(Open { node: Node { data, origin }, anchor, is_flow, key: None });
+                    continue;
+                }
+                Event::SequenceEnd | Event::MappingEnd => match open.pop() {
+                    Some(closed) => (closed.node, closed.anchor),
+                    None => continue,
+                },
+                Event::Alias(anchor) => {
+                    let circular = || Problem::new(&origin, "this alias is inside its own anchor", "remove it");
+                    let (node, size) = anchors.get(&anchor).ok_or_else(circular)?;
+                    self.spend(*size, open.len(), &origin)?;
+                    (node.clone(), 0)
+                }
+                _ => continue,
+            };
+            if anchor != 0 {
+                let size = measure(&node);
+                self.spend(size, open.len(), &node.origin)?;
+                anchors.insert(anchor, (node.clone(), size));
+                node.origin.is_anchor = true;
+            }
+            match open.last_mut() {
+                Some(parent) => parent.add(node)?,
+                None if node.is_empty() => {}
+                None => documents.push(node),
+            }
+        }
+        Ok(documents)
+    }
+
+    /// The values in a string or a file, whose documents layer.
+    pub fn read_values(&mut self, text: &str, start: &Origin) -> Result<Node, Problem> {
+        let mut values = Node::default();
+        for document in self.read(text, start)? {
+            if !document.is_map() {
+                return Err(Problem::wrong_kind(&document, "this document", "a map of values"));
+            }
+            values.layer(document);
+        }
+        Ok(values)
+    }
+
+    fn spend(&mut self, size: Size, depth: usize, origin: &Origin) -> Result<(), Problem> {
+        self.spent.nodes += size.nodes;
+        self.spent.bytes += size.bytes;
+        let fix = "import only ARC's own objects or values, a few files at a time";
+        if depth + size.levels > MOST_LEVELS {
+            Err(Problem::new(origin, format!("the input is nested more than {MOST_LEVELS} levels deep"), fix))
+        } else if self.spent.nodes > MOST_NODES || self.spent.bytes > MOST_BYTES {
+            let limits = format!("{MOST_NODES} values or {} MiB", MOST_BYTES >> 20);
+            Err(Problem::new(origin, format!("with its aliases expanded, the input has more than {limits}"), fix))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Open {
+    fn add(&mut self, mut node: Node) -> Result<(), Problem> {
+        let fields = match &mut self.node.data {
+            Data::Map(fields) => fields,
+            Data::List(items) => {
+                items.push(node);
+                return Ok(());
+            }
+            _ => return Ok(()),
+        };
+        match self.key.take() {
+            None if node.is_map() && self.is_flow => self.node.data = Data::Text(TEMPLATE.into()),
+            None if node.text() == TEMPLATE => return Err(Problem::template(&node.origin, "this key")),
+            None if node.is_map() || node.is_list() => return Err(Problem::wrong_kind(&node, "this key", "a name")),
+            None => self.key = Some(node),
+            // Helm merges in place, so a merge replaces the keys above it. Of several maps the first wins.
+            Some(key) if key.text() == "<<" => {
+                let maps = if node.is_list() { node.into_items() } else { vec![node] };
+                if let Some(other) = maps.iter().find(|map| !map.is_map()) {
+                    return Err(Problem::wrong_kind(other, "what `<<` merges", "a map"));
+                }
+                let merged: BTreeMap<_, _> = maps.into_iter().rev().flat_map(Node::into_fields).collect();
+                for (name, mut field) in merged {
+                    field.origin.replaces = fields.get(&name).map(|earlier| earlier.origin.line);
+                    fields.insert(name, field);
+                }
+            }
+            Some(key) => {
+                let earlier = fields.get(key.text()).map(|earlier| earlier.origin.line);
+                // A merged key comes from above this map, and replacing it is the purpose of a merge.
+                node.origin.replaces = earlier.filter(|line| *line >= self.node.origin.line);
+                if !node.text().contains('\n') {
+                    node.origin.line = key.origin.line;
+                }
+                fields.insert(key.text().to_owned(), node);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn measure(node: &Node) -> Size {
+    let keys: usize = node.fields().map(|(key, _)| key.len()).sum();
+    node.children().map(measure).fold(Size { nodes: 1, bytes: node.text().len() + keys, levels: 1 }, |sum, child| {
+        Size {
+            nodes: sum.nodes + child.nodes,
+            bytes: sum.bytes + child.bytes,
+            levels: sum.levels.max(child.levels + 1),
+        }
+    })
+}
+
+/// What a scalar without quotes means.
+pub(super) fn resolve(text: &str) -> Data {
+    let value = match text {
+        "" | "~" | "null" | "Null" | "NULL" => return Data::Null,
+        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => Some(true.into()),
+        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => Some(false.into()),
+        _ if text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first)) => number(text),
+        _ => None,
+    };
+    value.map_or_else(|| Data::Text(text.to_owned()), |value| Data::Literal(value, text.to_owned()))
+}
+
+fn number(text: &str) -> Option<Value> {
+    let text = text.replace('_', "").to_ascii_lowercase();
+    let (sign, digits) = text.strip_prefix('-').map_or((1, text.strip_prefix('+').unwrap_or(&text)), |rest| (-1, rest));
+    let (radix, digits) = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8)]
+        .into_iter()
+        .find_map(|(prefix, radix)| Some((radix, digits.strip_prefix(prefix)?)))
+        .unwrap_or((10, digits));
+    if let Some(whole) = i64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['+', '-'])) {
+        return Some((sign * whole).into());
+    }
+    let real = text.parse::<f64>().ok().filter(|real| real.is_finite())?;
+    Some(if real.fract() == 0.0 && real.abs() < 1e15 { (real as i64).into() } else { real.into() })
+}
+
+/// Quotes no part of the text, which may hold a key.
+fn explain(error: &ScanError, text: &str, at: impl Fn(usize) -> Origin) -> Problem {
+    let line = error.marker().line();
+    let is_template = |line: &str| {
+        let line = line.trim_start();
+        !line.starts_with('#') && (line.starts_with('$') || ["{{", "{%", "%{"].iter().any(|mark| line.contains(mark)))
+    };
+    // The parser may notice a few lines late.
+    let near = text.lines().zip(1..=line + 1).skip(line.saturating_sub(4));
+    match near.filter(|(text, _)| is_template(text)).min_by_key(|(_, number)| number.abs_diff(line)) {
+        Some((_, number)) => Problem::template(&at(number), "this line"),
+        None if error.info().contains("recursion limit") => {
+            Problem::new(&at(line), format!("the input is nested more than {MOST_LEVELS} levels deep"), "flatten it")
+        }
+        None => Problem::new(
+            &at(line),
+            format!("this is not YAML or JSON ({})", error.info()),
+            "check the indentation and the quotes of this line and the one before it, and fill in any placeholder",
+        ),
+    }
+}

@@ -1,0 +1,161 @@
+//! Listens to a smee channel: a stream of server-sent events, one for each request that anyone posts to it.
+
+use std::{
+    fmt, io,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, stream::BoxStream};
+use http::header;
+use jiff::Timestamp;
+use reqwest::{Client, redirect::Policy};
+use sse_stream::{Sse, SseByteStream};
+use tokio::time::{sleep, timeout};
+use url::Url;
+
+use super::{
+    client::{cause, client_for, shown},
+    documents::Fields,
+    message::Message,
+    trouble,
+};
+use crate::{clock::Clock, model::Trouble};
+
+/// smee takes bodies of up to 1 MiB.
+pub(super) const LARGEST_FRAME: usize = 4 << 20;
+/// smee sends a keep-alive every 30 s.
+pub(super) const LONGEST_SILENCE: Duration = Duration::from_secs(75);
+const ANSWER_DEADLINE: Duration = Duration::from_secs(20);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// Short, because a channel keeps nothing for those who are away.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const EVENT_STREAM: &str = "text/event-stream";
+
+type Frames = BoxStream<'static, Result<Sse, String>>;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Heard {
+    Connected,
+    Lost(String),
+    Unusable(&'static str),
+    Delivery { at: Timestamp, message: Message },
+}
+
+pub struct Channel {
+    client: Client,
+    url: Url,
+    clock: Clock,
+    frames: Option<Frames>,
+    has_connected: bool,
+    /// Before the next attempt to connect.
+    pause: Duration,
+}
+
+impl Channel {
+    pub fn new(url: Url, ca_file: Option<&Path>, clock: Clock) -> Result<Self, Trouble> {
+        let client = client_for(&url, ca_file, within_the_relay)?;
+        Ok(Self { client, url, clock, frames: None, has_connected: false, pause: Duration::ZERO })
+    }
+
+    /// Connects as often as it takes. Fails only if the URL has never been a channel and plainly is none.
+    pub(super) async fn next(&mut self) -> Result<Heard, Trouble> {
+        loop {
+            let Some(frames) = &mut self.frames else { return self.connect().await };
+            let frame = match frames.next().await.unwrap_or_else(|| Err("the relay hung up".into())) {
+                Ok(frame) => frame,
+                Err(why) => {
+                    self.frames = None;
+                    return Ok(Heard::Lost(why));
+                }
+            };
+            // A relay that only greets us and hangs up is not working yet.
+            if frame.event.as_deref() != Some("ready") {
+                self.pause = FIRST_PAUSE;
+            }
+            if let (None | Some("message"), Some(data)) = (frame.event.as_deref(), frame.data) {
+                return Ok(read_frame(&data, self.clock.wall()));
+            }
+        }
+    }
+
+    async fn connect(&mut self) -> Result<Heard, Trouble> {
+        sleep(self.pause).await;
+        self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        let request = self.client.get(self.url.clone()).header(header::ACCEPT, EVENT_STREAM).send();
+        let response = match timeout(ANSWER_DEADLINE, request).await {
+            Ok(Ok(response)) => response,
+            Ok(Err(error)) => return Ok(Heard::Lost(cause(&error))),
+            Err(_) => return Ok(Heard::Lost("no answer in time".into())),
+        };
+        let (status, kind) = (response.status(), response.headers().get(header::CONTENT_TYPE));
+        if !status.is_success() || !kind.is_some_and(|kind| kind.as_bytes().starts_with(EVENT_STREAM.as_bytes())) {
+            let why = format!("it answered {status} and no stream of events");
+            if self.has_connected || matches!(status.as_u16(), 408 | 429 | 500..) {
+                return Ok(Heard::Lost(why));
+            }
+            let fix = "give --smee the channel's whole URL, such as https://smee.io/AbCd1234";
+            return Err(trouble(format!("{self} is no smee channel: {why}"), fix));
+        }
+        // `/new` leads to another channel each time, so stay with this one.
+        self.url.set_path(response.url().path());
+        self.has_connected = true;
+        self.frames = Some(frames(response.bytes_stream().map(|chunk| chunk.map_err(|error| cause(&error)))));
+        Ok(Heard::Connected)
+    }
+}
+
+impl fmt::Display for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&shown(&self.url))
+    }
+}
+
+fn within_the_relay() -> Policy {
+    Policy::custom(|attempt| match attempt.previous() {
+        [first] if first.origin() == attempt.url().origin() => attempt.follow(),
+        _ => attempt.stop(),
+    })
+}
+
+/// Ends with an error at a frame that is too large, or a silence that is too long. The parser has no limits of its own.
+pub(super) fn frames(chunks: impl Stream<Item = Result<Bytes, String>> + Send + 'static) -> Frames {
+    let since_last_frame = Arc::new(AtomicUsize::new(0));
+    let bounded = futures::stream::unfold((chunks.boxed(), since_last_frame.clone()), |(mut chunks, held)| async {
+        let chunk = if held.load(Ordering::Relaxed) > LARGEST_FRAME {
+            Err("a message is larger than 4 MiB".into())
+        } else {
+            let silent = |_| Some(Err(format!("nothing came for {} s", LONGEST_SILENCE.as_secs())));
+            timeout(LONGEST_SILENCE, chunks.next()).await.unwrap_or_else(silent)?
+        };
+        held.fetch_add(chunk.as_ref().map_or(0, Bytes::len), Ordering::Relaxed);
+        Some((chunk.map_err(io::Error::other), (chunks, held)))
+    });
+    let frames = SseByteStream::new(bounded).map(move |frame| {
+        since_last_frame.store(0, Ordering::Relaxed);
+        frame.map_err(|error| match error {
+            sse_stream::Error::Body(cause) => cause.to_string(),
+            other => other.to_string(),
+        })
+    });
+    frames.boxed()
+}
+
+/// The data is an object: the request's headers, beside `body` and `timestamp`.
+pub(super) fn read_frame(data: &str, now: Timestamp) -> Heard {
+    let Some(fields) = Fields::of(data) else { return Heard::Unusable("it is not a JSON object") };
+    if fields.value("content-type").is_some_and(|kind: String| kind.contains("x-www-form-urlencoded")) {
+        return Heard::Unusable("a form's signature does not survive smee; set the hook's content type to JSON");
+    }
+    // The text as it stands. Parsed and written again, it might no longer be what GitHub signed.
+    let Some(body) = fields.text("body").filter(|body| body.starts_with('{')) else {
+        return Heard::Unusable("its body is missing or is not a JSON object");
+    };
+    let at = fields.value("timestamp").and_then(|at| Timestamp::from_millisecond(at).ok()).unwrap_or(now);
+    Heard::Delivery { at, message: Message::new(fields.strings(), body.into()) }
+}

@@ -1,0 +1,86 @@
+//! Our client's part: step for step, what `tests/conformance/referee_test.go` does.
+
+use secrecy::ExposeSecret;
+
+use super::{APP, Stage, TOKEN};
+use crate::fakes::github::{AppKey, BackEnd};
+use crate::github::{Credentials, GitHub, Polled, Registration, ScopeClient, Transport};
+use crate::{
+    clock::Clock,
+    model::{Change, Removal, RunnerName},
+};
+
+const CAPACITY: usize = 3;
+
+impl Stage {
+    pub(super) async fn play_ours(&self) {
+        let client = self.client();
+        let labels = ["linux", "x64", "large"].map(String::from);
+
+        let group = client.runner_group(self.setting.group).await.unwrap();
+        assert_eq!(client.find_scale_set(group, "linux").await.unwrap(), None);
+        let set = client.create_scale_set(group, "linux", &labels[..2]).await.unwrap().id;
+        assert_eq!(client.find_scale_set(group, "linux").await.unwrap().unwrap().id, set);
+        client.write_labels(set, &labels).await.unwrap();
+        assert_eq!(client.scale_set(set).await.unwrap().labels, labels);
+
+        let session = client.open_session(set, "referee").await.unwrap();
+        assert!(client.open_session(set, "referee").await.is_err_and(|error| error.is_session_taken()));
+
+        let mut last = None;
+        let mut receive = async || {
+            let Polled::Message(message) = session.poll(last, CAPACITY).await.unwrap() else {
+                panic!("the poll brought no message")
+            };
+            session.acknowledge(message.id).await.unwrap();
+            last = Some(message.id);
+            message
+        };
+        if self.setting.back_end == BackEnd::Acquire {
+            session.acquire(&receive().await.offers).await.unwrap();
+        }
+        assert_eq!(receive().await.batch.changes[0].1, Change::Assigned);
+
+        let (worker, spare) = (RunnerName::from("worker"), RunnerName::from("spare"));
+        let registration = client.register(set, &worker).await.unwrap();
+        client.register(set, &spare).await.unwrap();
+        client.register(set, &worker).await.unwrap_err();
+        assert_eq!(client.deregister(&spare, None).await.unwrap(), Removal::Removed);
+        assert_eq!(client.deregister(&spare, None).await.unwrap(), Removal::Gone);
+
+        let (id, runner) = (Some(registration.id), Some((worker.clone(), Some(registration.id))));
+        assert_eq!(self.play_runner("connect", &registration).await, "busy");
+        assert_eq!(receive().await.batch.changes[0].1, Change::Started(runner.clone()));
+        assert_eq!(client.deregister(&worker, id).await.unwrap(), Removal::Busy);
+
+        assert_eq!(self.play_runner("finish", &registration).await, "exit");
+        assert_eq!(receive().await.batch.changes[0].1, Change::Ended(runner));
+        assert_eq!(client.deregister(&worker, id).await.unwrap(), Removal::Gone);
+        assert!(matches!(session.poll(last, CAPACITY).await.unwrap(), Polled::Quiet));
+
+        client.delete_session(set, &session.id).await.unwrap();
+        client.delete_scale_set(set).await.unwrap();
+        assert_eq!(client.find_scale_set(group, "linux").await.unwrap(), None);
+    }
+
+    fn client(&self) -> ScopeClient {
+        let url = self.github.url();
+        let mut files = vec![("github_url", url.as_str())];
+        if self.setting.as_app {
+            files.push(("github_app_id", APP));
+            files.push(("github_app_installation_id", &self.installation));
+            files.push(("github_app_private_key", &AppKey::shared().pkcs1));
+        } else {
+            files.push(("github_token", TOKEN));
+        }
+        let credentials = Credentials::fixed(&[("default", &files)]);
+        let github = GitHub::new(Transport::without_proxy(None).unwrap(), credentials, Clock::system());
+        github.scope(&"default".into(), &format!("{url}/{}", self.setting.scope).parse().unwrap())
+    }
+
+    async fn play_runner(&self, step: &str, registration: &Registration) -> String {
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let request = client.post(format!("{}/_sandbox/runner/{step}", self.github.url()));
+        request.body(registration.config.expose_secret().to_owned()).send().await.unwrap().text().await.unwrap()
+    }
+}

@@ -1,0 +1,6 @@
+//! Tests that span modules.
+
+mod conformance;
+mod generated;
+mod names;
+mod simulation;

@@ -1,0 +1,107 @@
+//! What stays the same through an episode: the kind of GitHub, the credential and the pools.
+
+use fastrand::Rng;
+use serde_json::json;
+
+use crate::{
+    fakes::github::{
+        AfterLastAssignment, AppKey, BackEnd, BusyMessage, Delay, Freshness, Group, Oddities, Order, SessionLoss,
+        Switches,
+    },
+    verification::simulation::{World, mins, secs, site::WEBHOOK_SECRET},
+};
+
+pub struct Climate {
+    pub pools: Vec<&'static str>,
+    /// The `runs-on` lists that some pool serves.
+    pub labels: Vec<&'static [&'static str]>,
+    pub replicas: usize,
+}
+
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+pub async fn draw(seed: u64, rng: &mut Rng) -> (World, Climate) {
+    let url = pick(rng, &["https://github.com", "https://acme.ghe.com", "https://git.example"]);
+    let clusters: &[_] = if rng.u8(..5) == 0 { &[Some("east"), Some("west")] } else { &[None] };
+    let world = World::of(seed, url, clusters);
+    let overlapping = rng.u8(..3) == 0;
+    let mut switches = switches(rng, clusters.len() == 1 && !overlapping);
+    switches.deletes_absent_runners = !seed.is_multiple_of(4);
+    // Never `Stranded`: no controller can reach a job that GitHub offers to nobody.
+    if seed.is_multiple_of(3) {
+        switches.after_last_assignment = AfterLastAssignment::Cancelled;
+    }
+    world.trace.note("climate", format!("{switches:?}"));
+    world.github.switch(|own| *own = switches);
+    world.github.set_group(Group::named("Default").only(&["acme/web", "acme/api"]));
+
+    if rng.bool() {
+        let key = AppKey::shared();
+        world.github.add_app_key("7", key);
+        world.github.install_app("7", "acme");
+        let files = [
+            ("github_app_id", "7"),
+            ("github_app_private_key", &key.pkcs1),
+            ("github_url", url),
+            ("webhook_secret", WEBHOOK_SECRET),
+        ];
+        world.sites.iter().for_each(|site| site.credentials.replace(&[("default", &files)]));
+    }
+    let pools: &[(_, &[&str])] =
+        if overlapping { &[("linux", &["x64"]), ("big", &["x64", "gpu"])] } else { &[("linux", &[])] };
+    for site in &world.sites {
+        for (name, labels) in pools {
+            let (min, max, idle) =
+                (pick(rng, &[0, 0, 1, 3]), pick(rng, &[5, 15, 40, 100]), pick(rng, &["5s", "30s", "2m"]));
+            let spec = json!({ "labels": labels, "minRunners": min, "maxRunners": max, "idleTimeout": idle, "startTimeout": "10m" });
+            site.create_pool(name, spec).await;
+        }
+    }
+    let labels: Vec<&[&str]> = if overlapping { vec![&["linux"], &["x64"], &["GPU", "x64"]] } else { vec![&["linux"]] };
+    (world, Climate { pools: pools.iter().map(|(name, _)| *name).collect(), labels, replicas: rng.usize(1..=2) })
+}
+
+fn switches(rng: &mut Rng, one_label_suffices: bool) -> Switches {
+    let orders = [Order::Oldest, Order::Newest, Order::Random];
+    let mut rarely = || rng.u8(..6) == 0;
+    let oddities = Oddities {
+        gated_job_looks_queued: rarely(),
+        runner_on_queued: rarely(),
+        no_runner_on_in_progress: rarely(),
+        no_labels_on_queued: rarely() && rarely(),
+        no_labels_on_completed: rarely(),
+        extra_check_run: rarely(),
+        old_payloads: rarely(),
+    };
+    Switches {
+        webhooks: rng.u8(..8) > 0,
+        form_encoding: rng.u8(..4) == 0,
+        oddities,
+        rate_limit: pick(rng, &[None, Some(5_000), Some(15_000)]),
+        rate_limit_status: pick(rng, &[403, 429]),
+        busy_message: pick(rng, &[BusyMessage::Current, BusyMessage::Of2022]),
+        installation_token_life: pick(rng, &[mins(5), mins(60)]),
+        admin_token_life: pick(rng, &[mins(3), mins(15)]),
+        queue_token_life: pick(rng, &[mins(2), mins(50)]),
+        job_order: pick(rng, &orders),
+        scale_set_order: pick(rng, &orders),
+        plain_runners_win: rng.bool(),
+        back_end: pick(rng, &[BackEnd::Direct, BackEnd::Direct, BackEnd::Acquire]),
+        decorated_urls: rng.bool(),
+        byte_order_mark: rng.bool(),
+        plain_text_errors: rng.u8(..4) == 0,
+        drop_extra_labels: one_label_suffices && rng.bool(),
+        numeric_runner_status: rng.u8(..4) == 0,
+        poll_hold: pick(rng, &[secs(50), secs(88)]),
+        abandoned_polls_linger: rng.bool(),
+        replays: pick(rng, &[0.0, 0.0, 0.02]),
+        successor_may_delete_session: rng.bool(),
+        session_loss: pick(rng, &[SessionLoss::Expired, SessionLoss::Dropped, SessionLoss::EmptyAnswer]),
+        statistics_on_get: pick(rng, &[Freshness::Current, Freshness::Stale, Freshness::Absent]),
+        stale_statistics_on_replay: rng.bool(),
+        boot_time: Delay::between(secs(0), secs(pick(rng, &[0, 3, 10]))),
+        ..Switches::default()
+    }
+}
