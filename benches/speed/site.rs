@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use startline::fakes::Clock;
 use startline::fakes::cluster::Cluster;
 use startline::fakes::github::{GitHub, ScaleSetStatus, Server};
-use startline::fakes::node::{Fate, Node};
+use startline::fakes::node::{Node, PodBehavior};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 
@@ -93,7 +93,7 @@ impl Site {
 
     /// How long a pod takes from being bound until its container starts.
     pub fn set_start_delay(&self, start_delay: Duration) {
-        self.node.set_fate(Fate { start_delay, ..Fate::default() });
+        self.node.set_pod_behavior(PodBehavior { start_delay, ..PodBehavior::default() });
     }
 
     /// Where runners register.

@@ -10,7 +10,7 @@ use crate::{
     clock::Clock,
     cluster::Cluster,
     github::{Credentials, GitHub, Transport},
-    model::{Reason, Scope, Trouble, text::count},
+    model::{Diagnostic, Reason, Scope, text::count},
     tools::cleanup::{Search, Unrecorded, survey},
 };
 
@@ -109,8 +109,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::FAILURE)
 }
 
-async fn read_secrets(cluster: &Cluster, namespace: &str, secrets: &[String]) -> Result<Credentials, Trouble> {
-    let unusable = |message: &str, fix| Trouble::new(Reason::CredentialsRejected, message, fix);
+async fn read_secrets(cluster: &Cluster, namespace: &str, secrets: &[String]) -> Result<Credentials, Diagnostic> {
+    let unusable = |message: &str, fix| Diagnostic::new(Reason::CredentialsRejected, message, fix);
     if secrets.is_empty() {
         return Err(unusable("there is no credential to ask GitHub with", "pass --credentials or --secret"));
     }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     console::{USUAL_PORT, report::Status},
-    model::Trouble,
+    model::Diagnostic,
 };
 
 const MOST_CONNECTIONS: usize = 64;
@@ -49,8 +49,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             biased;
             () = signals.next() => return Ok(ExitCode::SUCCESS),
             Some(relayed) = relays.next() => {
-                if let Err(trouble) = relayed && complained.is_none_or(|at| at.elapsed() >= COMPLAINT_PAUSE) {
-                    eprintln!("{trouble}");
+                if let Err(diagnostic) = relayed && complained.is_none_or(|at| at.elapsed() >= COMPLAINT_PAUSE) {
+                    eprintln!("{diagnostic}");
                     complained = Some(Instant::now());
                 }
             }
@@ -73,7 +73,7 @@ async fn listen(port: Option<u16>) -> anyhow::Result<TcpListener> {
 }
 
 /// Passes bytes untouched, so the console still sees, and checks, the browser's own `Host`.
-async fn relay(remote: &Remote, browser: TcpStream) -> Result<(), Trouble> {
+async fn relay(remote: &Remote, browser: TcpStream) -> Result<(), Diagnostic> {
     let Connection { stream, tunnel: _tunnel, .. } = remote.connect().await?;
     let ((mut from_browser, mut to_browser), (mut from_pod, mut to_pod)) =
         (browser.into_split(), tokio::io::split(stream));

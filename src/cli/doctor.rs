@@ -11,7 +11,7 @@ use super::{
 use crate::{
     crd::parse_duration,
     doctor::{self, Check, EXAMINATION_DEADLINE, Report, Section, Sender, Status, Visit},
-    model::{Scope, Trouble, text::count},
+    model::{Diagnostic, Scope, text::count},
 };
 
 const ANSWER_DEADLINE: Duration = EXAMINATION_DEADLINE.saturating_add(Duration::from_secs(5));
@@ -73,7 +73,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let report = loop {
         let report = match &args.credentials {
             Some(folder) => doctor::inspect_folder(folder, &args.url, &sender).await,
-            None => visit(&args.remote, &sender).await.unwrap_or_else(|trouble| doctor::no_cluster(&trouble)),
+            None => visit(&args.remote, &sender).await.unwrap_or_else(|diagnostic| doctor::no_cluster(&diagnostic)),
         };
         let has_time = started.elapsed() < args.wait.unwrap_or_default();
         let Some(failure) = report.checks.iter().find(|check| check.failed() && has_time) else { break report };
@@ -90,7 +90,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if report.status == Status::Fail { Ok(ExitCode::FAILURE) } else { printed.map(|()| ExitCode::SUCCESS) }
 }
 
-async fn visit(args: &remote::Args, sender: &Sender) -> Result<Report, Trouble> {
+async fn visit(args: &remote::Args, sender: &Sender) -> Result<Report, Diagnostic> {
     let (installation, remote) = (args.installation().await?, args.remote().await?);
     let visit =
         Visit { installation: installation.as_ref(), forwards: matches!(remote, Remote::Leader { .. }), sender };

@@ -14,8 +14,8 @@ use super::kube;
 use crate::{
     cluster::{Cluster, Error, ListedPod},
     crd::is_drained,
-    model::{PodStage, PoolKey, Reason, RunnerName, Trouble, text::count},
-    poller::ORPHAN_LIFE,
+    model::{Diagnostic, PodStage, PoolKey, Reason, RunnerName, text::count},
+    poller::ORPHAN_SESSION_TTL,
 };
 
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
@@ -65,7 +65,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn choose(pools: &[DynamicObject], namespace: &str, name: Option<&str>) -> Result<BTreeSet<String>, Trouble> {
+fn choose(pools: &[DynamicObject], namespace: &str, name: Option<&str>) -> Result<BTreeSet<String>, Diagnostic> {
     let names: BTreeSet<_> = pools.iter().map(ResourceExt::name_any).collect();
     let (message, fix) = match name {
         _ if names.is_empty() => (
@@ -79,7 +79,7 @@ fn choose(pools: &[DynamicObject], namespace: &str, name: Option<&str>) -> Resul
             format!("name one of: {}", Vec::from_iter(names).join(", ")),
         ),
     };
-    Err(Trouble::new(Reason::Unknown, message, fix))
+    Err(Diagnostic::new(Reason::Unknown, message, fix))
 }
 
 /// Every runner is waited for, since one that is not marked busy may have just taken a job.
@@ -92,7 +92,7 @@ async fn wait(cluster: &Cluster, namespace: &str, names: &BTreeSet<String>) -> a
             Ok((pools, runners)) => {
                 if let Some(pool) = pools.iter().find(|pool| !is_drained(pool)) {
                     let message = format!("someone has undone the drain of {}", pool.name_any());
-                    return Err(Trouble::new(Reason::Unknown, message, "drain it again").into());
+                    return Err(Diagnostic::new(Reason::Unknown, message, "drain it again").into());
                 }
                 let confirmed = pools.iter().all(has_confirmed);
                 if !confirmed && !warned && started.elapsed() >= CONFIRMATION_PATIENCE {
@@ -110,7 +110,7 @@ async fn wait(cluster: &Cluster, namespace: &str, names: &BTreeSet<String>) -> a
                     writeln!(io::stdout(), "another process holds a session; waiting in case it has died")?;
                 }
                 standby_since = stands_by.then(|| standby_since.unwrap_or_else(Instant::now));
-                let in_doubt = standby_since.is_some_and(|since| since.elapsed() < ORPHAN_LIFE);
+                let in_doubt = standby_since.is_some_and(|since| since.elapsed() < ORPHAN_SESSION_TTL);
                 let is_quiet = runners.is_empty() && assigned == 0 && !in_doubt && (confirmed || warned);
                 quiet_since = is_quiet.then(|| quiet_since.unwrap_or_else(Instant::now));
                 (shown, last_error) = (runners, None);

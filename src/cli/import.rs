@@ -82,7 +82,7 @@ fn read(path: &Path, room: &mut usize) -> anyhow::Result<Input> {
         MOST_BYTES >> 20
     );
     *room -= content.len();
-    Ok(Input { name, text: decode(&content) })
+    Ok(Input { name, text: decode(&content).into() })
 }
 
 fn namespace(name: &str) -> Result<String, &'static str> {

@@ -1,6 +1,6 @@
 //! The flags that say which installation a command is about.
 
-use crate::{cluster::Cluster, model::Trouble};
+use crate::{cluster::Cluster, model::Diagnostic};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -16,7 +16,7 @@ pub(super) struct Args {
 
 impl Args {
     /// Gives the cluster and the namespace. Nothing is sent yet.
-    pub async fn connect(&self) -> Result<(Cluster, String), Trouble> {
+    pub async fn connect(&self) -> Result<(Cluster, String), Diagnostic> {
         let cluster = Cluster::connect(self.context.as_deref()).await?;
         let namespace = self.namespace.clone().unwrap_or_else(|| cluster.own_namespace().into());
         Ok((cluster, namespace))

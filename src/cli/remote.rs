@@ -18,7 +18,7 @@ use super::kube;
 use crate::{
     cluster::{Cluster, Tunnel},
     console::{USUAL_PORT, is_loopback},
-    model::{Reason, Trouble},
+    model::{Diagnostic, Reason},
 };
 
 /// The controller may itself wait 13 s for GitHub.
@@ -73,7 +73,7 @@ pub(super) struct Connection {
 }
 
 impl Args {
-    pub async fn remote(&self) -> Result<Remote, Trouble> {
+    pub async fn remote(&self) -> Result<Remote, Diagnostic> {
         match &self.console {
             Some(url) => Ok(Remote::At(url.clone())),
             None => self.pod.remote().await,
@@ -81,7 +81,7 @@ impl Args {
     }
 
     /// The cluster and the namespace, unless --console alone says where the controller is.
-    pub async fn installation(&self) -> Result<Option<(Cluster, String)>, Trouble> {
+    pub async fn installation(&self) -> Result<Option<(Cluster, String)>, Diagnostic> {
         let kube = &self.pod.kube;
         if self.console.is_some() && kube.namespace.is_none() && kube.context.is_none() {
             return Ok(None);
@@ -91,7 +91,7 @@ impl Args {
 }
 
 impl PodArgs {
-    pub async fn remote(&self) -> Result<Remote, Trouble> {
+    pub async fn remote(&self) -> Result<Remote, Diagnostic> {
         let (cluster, namespace) = self.kube.connect().await?;
         Ok(Remote::Leader { cluster, namespace, port: self.console_port })
     }
@@ -99,18 +99,18 @@ impl PodArgs {
 
 impl Remote {
     /// Looks for the leader each time, so that a long watch follows a failover.
-    pub async fn connect(&self) -> Result<Connection, Trouble> {
+    pub async fn connect(&self) -> Result<Connection, Diagnostic> {
         match self {
             Self::At(url) => direct(url).await,
             Self::Leader { cluster, namespace, port } => forwarded(cluster, namespace, *port).await,
         }
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Trouble> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Diagnostic> {
         self.get_within(ANSWER_DEADLINE, path).await
     }
 
-    pub async fn get_within<T: DeserializeOwned>(&self, deadline: Duration, path: &str) -> Result<T, Trouble> {
+    pub async fn get_within<T: DeserializeOwned>(&self, deadline: Duration, path: &str) -> Result<T, Diagnostic> {
         let Connection { stream, place, tunnel } = self.connect().await?;
         let host = match self {
             Self::At(url) => url.authority(),
@@ -125,7 +125,7 @@ impl Remote {
             Err(_) => return Err(unreachable(&place, format!("no answer in {} s", deadline.as_secs()))),
         };
         let foreign = || {
-            trouble(
+            diagnostic(
                 format!("{place} answered {}, but not as Startline's console does", response.status()),
                 "use the port of --console-listen, 8081 by default, and the same version of startline as the controller",
             )
@@ -133,12 +133,12 @@ impl Remote {
         if response.status() == StatusCode::OK {
             return serde_json::from_slice(response.body()).map_err(|_| foreign());
         }
-        let refusal = serde_json::from_slice::<Trouble>(response.body());
-        Err(refusal.map_or_else(|_| foreign(), |said| Trouble::new(said.reason, said.message, said.fix)))
+        let refusal = serde_json::from_slice::<Diagnostic>(response.body());
+        Err(refusal.map_or_else(|_| foreign(), |said| Diagnostic::new(said.reason, said.message, said.fix)))
     }
 }
 
-async fn direct(url: &Url) -> Result<Connection, Trouble> {
+async fn direct(url: &Url) -> Result<Connection, Diagnostic> {
     let place = url.origin().ascii_serialization();
     let address = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80));
     match timeout(CONNECT_DEADLINE, TcpStream::connect(address)).await {
@@ -148,16 +148,16 @@ async fn direct(url: &Url) -> Result<Connection, Trouble> {
     }
 }
 
-async fn forwarded(cluster: &Cluster, namespace: &str, port: u16) -> Result<Connection, Trouble> {
+async fn forwarded(cluster: &Cluster, namespace: &str, port: u16) -> Result<Connection, Diagnostic> {
     let leader = cluster.leader(namespace).await.map_err(|error| {
         let fix = match error.code() {
             Some(403) => format!("ask for `get` on leases and `get` and `create` on pods/portforward in {namespace}"),
             _ => "check that `kubectl get leases` works from here, or give --console".to_owned(),
         };
-        trouble(format!("cannot find the controller in the namespace {namespace}: {error}"), fix)
+        diagnostic(format!("cannot find the controller in the namespace {namespace}: {error}"), fix)
     })?;
     let leader = leader.filter(|leader| !leader.pod.is_empty()).ok_or_else(|| {
-        trouble(
+        diagnostic(
             format!("no controller holds the Lease in the namespace {namespace}"),
             "name the controller's namespace with -n, and check that its pods are running",
         )
@@ -169,7 +169,7 @@ async fn forwarded(cluster: &Cluster, namespace: &str, port: u16) -> Result<Conn
             Some(404) => "wait for a new leader; if the controller runs outside the cluster, give --console".to_owned(),
             _ => "check that the pod is running, and that `kubectl port-forward` works from here".to_owned(),
         };
-        trouble(format!("cannot forward {place}: {error}"), fix)
+        diagnostic(format!("cannot forward {place}: {error}"), fix)
     })?;
     Ok(Connection { stream: Box::new(stream), place, tunnel: Some(tunnel) })
 }
@@ -194,13 +194,13 @@ async fn exchange(stream: Box<dyn Stream>, host: &str, path: &str) -> anyhow::Re
     }
 }
 
-fn unreachable(place: &str, cause: impl std::fmt::Display) -> Trouble {
-    trouble(
+fn unreachable(place: &str, cause: impl std::fmt::Display) -> Diagnostic {
+    diagnostic(
         format!("cannot reach the controller at {place}: {cause}"),
         "check that it is running, and that this is the address of its --console-listen",
     )
 }
 
-fn trouble(message: impl AsRef<str>, fix: impl AsRef<str>) -> Trouble {
-    Trouble::new(Reason::Unknown, message, fix)
+fn diagnostic(message: impl AsRef<str>, fix: impl AsRef<str>) -> Diagnostic {
+    Diagnostic::new(Reason::Unknown, message, fix)
 }

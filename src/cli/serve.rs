@@ -14,11 +14,11 @@ use crate::{
     cluster::{Cluster, LONGEST_LEASE},
     controller::{
         Controller, Options,
-        leader_election::{self, Courier},
+        leader_election::{self, LeaderForwarder},
     },
     crd::{check_cluster_name, parse_duration},
     github::{Credentials, Transport},
-    model::{Reason, Trouble},
+    model::{Diagnostic, Reason},
     webhook::{Listener, Tls},
 };
 
@@ -153,7 +153,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         pod: pod.clone(),
         address,
         lease_duration: args.lease_duration,
-        courier: Courier::network()?,
+        courier: LeaderForwarder::network()?,
     };
     let options = Options {
         namespaces: namespaces.into_iter().collect(),
@@ -211,16 +211,16 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 /// A namespace that has been deleted must not keep the others from being served.
 async fn check(cluster: &Cluster, namespaces: &BTreeSet<String>) -> anyhow::Result<()> {
     let checks = futures::future::join_all(namespaces.iter().map(|namespace| cluster.check(namespace))).await;
-    let troubles: Vec<_> = checks.into_iter().filter_map(Result::err).collect();
-    match troubles.first() {
-        Some(trouble) if troubles.len() == namespaces.len() => return Err(trouble.clone().into()),
-        _ => troubles.iter().for_each(|trouble| tracing::error!("{trouble}")),
+    let diagnostics: Vec<_> = checks.into_iter().filter_map(Result::err).collect();
+    match diagnostics.first() {
+        Some(diagnostic) if diagnostics.len() == namespaces.len() => return Err(diagnostic.clone().into()),
+        _ => diagnostics.iter().for_each(|diagnostic| tracing::error!("{diagnostic}")),
     }
     let own = cluster.own_namespace();
     match cluster.read_lease(own).await {
         Err(error) if error.code() == Some(403) => {
             let fix = format!("let the controller get, list, watch, create and update Leases in the namespace {own}");
-            Err(Trouble::new(Reason::Unknown, error.to_string(), fix).into())
+            Err(Diagnostic::new(Reason::Unknown, error.to_string(), fix).into())
         }
         _ => Ok(()),
     }

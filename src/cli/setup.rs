@@ -15,7 +15,7 @@ use crate::{
     cluster::Cluster,
     console::is_loopback,
     github::{Transport, manifest::Manifest},
-    model::{Scope, Trouble},
+    model::{Diagnostic, Scope},
     tools::setup::{Destination, NAMESPACE, SECRET, Setup},
 };
 
@@ -75,9 +75,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let destination = match args.credentials {
         Some(dir) => Destination::Folder(dir),
         None => {
-            let cluster = Cluster::connect(args.context.as_deref()).await.map_err(|trouble| Trouble {
+            let cluster = Cluster::connect(args.context.as_deref()).await.map_err(|diagnostic| Diagnostic {
                 fix: "point KUBECONFIG at a working kubeconfig, or write a folder with --credentials".into(),
-                ..trouble
+                ..diagnostic
             })?;
             Destination::Secret { cluster, namespace: args.namespace, name: args.secret }
         }

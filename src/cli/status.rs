@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     console::report::{PoolStatus, Status},
-    model::{Reason, Trouble, text::span},
+    model::{Diagnostic, Reason, text::span},
 };
 
 const PATH: &str = "/api/status";
@@ -44,12 +44,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 /// Outlasts a restart or a failover of the controller.
 async fn watch(remote: &Remote, first: Status, output: Output) -> anyhow::Result<()> {
     let (palette, redraws) = (Palette::of_stdout(), screen::is_capable_terminal());
-    let (mut latest, mut shown) = (Ok::<_, Trouble>(first), None);
+    let (mut latest, mut shown) = (Ok::<_, Diagnostic>(first), None);
     loop {
         let news = match (&latest, output) {
             (Ok(Status { pools, .. }), Output::Json) => serde_json::to_string(pools)?,
             (Ok(Status { pools, .. }), Output::Text) => render(pools, palette),
-            (Err(trouble), _) => format!("trying again: {trouble}"),
+            (Err(diagnostic), _) => format!("trying again: {diagnostic}"),
         };
         if shown.as_ref() != Some(&news) {
             match (&latest, output) {
@@ -95,7 +95,8 @@ fn render(pools: &[PoolStatus], palette: Palette) -> String {
     for pool in pools {
         let verdict = Some(&pool.verdict).filter(|it| !matches!(it.reason, Reason::Ready | Reason::RunnerStarting));
         let warnings = pool.warnings.iter().map(|warning| ("warning: ", warning));
-        for (kind, Trouble { message, fix, .. }) in verdict.map(|verdict| ("", verdict)).into_iter().chain(warnings) {
+        for (kind, Diagnostic { message, fix, .. }) in verdict.map(|verdict| ("", verdict)).into_iter().chain(warnings)
+        {
             let (name, message, fix) = (safe(&pool.pool), safe(message), safe(fix));
             lines.push(format!("\n{name}: {kind}{message}\n  {} {fix}", palette.faint("Fix:")));
         }
@@ -123,7 +124,7 @@ mod tests {
     #[test]
     fn a_pool_in_trouble_gets_its_cause_and_fix_under_the_table() {
         let mut pools = [pool("gpu", "PodRefused", Some(200)), pool("linux-large", "Ready", None)];
-        pools[1].warnings.push(Trouble::new(Reason::RunnerOutdated, "the runner is old", "use a newer image"));
+        pools[1].warnings.push(Diagnostic::new(Reason::RunnerOutdated, "the runner is old", "use a newer image"));
         insta::assert_snapshot!(render(&pools, Palette { coloured: false }), @r"
         POOL         WAITING  STARTING   IDLE   BUSY    MAX    OLDEST  READY  REASON
         gpu               12         0      1     40    100    3m 20s  no     PodRefused

@@ -11,7 +11,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::Clock;
-use crate::model::{elapsed, later};
+use crate::model::{Monotonic, elapsed, later};
 
 /// Open until a deadline that each renewal of the Lease moves. It starts shut, and its clones are one fence.
 ///
@@ -25,7 +25,7 @@ pub struct Fence {
 /// By both clocks: the steady one stands still while the machine is suspended, and the calendar can be set back.
 #[derive(Clone, Copy)]
 pub struct Deadline {
-    steady: Timestamp,
+    steady: Monotonic,
     wall: Timestamp,
 }
 

@@ -1,14 +1,14 @@
-//! Reading the time.
+//! Reads the time, for code that does I/O. Pure code takes the time as an argument instead.
 
 mod fence;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp, Unit};
 use tokio::time::Instant;
 
 pub use self::fence::{Deadline, Fence};
-use crate::model::later;
+use crate::model::{Calendar, Monotonic, later};
 
-/// The time, for code at the edges. Pure code takes `now` as an argument.
+/// Copies of one clock share their origin, so their [`Monotonic`] times can be compared.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     epoch: Timestamp,
@@ -27,13 +27,21 @@ impl Clock {
         Self { epoch, started: Instant::now(), follows_system: false }
     }
 
-    /// Never steps, so setting the machine's clock fires no timeout.
-    pub fn now(&self) -> Timestamp {
-        later(self.epoch, self.started.elapsed())
+    /// For timeouts. Setting the machine's clock does not move it.
+    pub fn now(&self) -> Monotonic {
+        later(Monotonic::ZERO, self.started.elapsed())
     }
 
-    /// The calendar's time, for what other machines compare with theirs.
+    /// The calendar time, for what other machines compare with their own clocks.
     pub fn wall(&self) -> Timestamp {
-        if self.follows_system { Timestamp::now() } else { self.now() }
+        if self.follows_system { Timestamp::now() } else { later(self.epoch, self.started.elapsed()) }
+    }
+
+    /// Follows changes to the machine's clock, but only in whole seconds. Otherwise the moment between reading
+    /// the two clocks would make one time convert differently on each call.
+    pub fn calendar(&self) -> Calendar {
+        let drift = self.wall().duration_since(later(self.epoch, self.started.elapsed()));
+        let drift = drift.round(Unit::Second).unwrap_or(SignedDuration::ZERO);
+        Calendar { epoch: self.epoch.checked_add(drift).unwrap_or(self.epoch) }
     }
 }

@@ -38,7 +38,7 @@ impl Error {
     }
 
     /// Whether the same call may well work in a moment.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         self.may_have_happened() || matches!(self.code(), Some(409 | 429))
     }
 

@@ -14,12 +14,12 @@ use sha2::{Digest, Sha256};
 use super::{
     Cluster,
     call::{Error, call, found},
-    pod::{POOL_LABEL, RECORD_LABEL},
+    pod::{POOL_ID_LABEL, POOL_LABEL},
 };
 use crate::{
     crd::Binding,
     model::{
-        AssignmentKey, CredentialName, JobId, PoolKey, Reason, RecordId, ScaleSetId, Scope, SessionId, Trouble,
+        AssignmentKey, CredentialName, Diagnostic, JobId, PoolId, PoolKey, Reason, ScaleSetId, Scope, SessionId,
         text::plain,
     },
 };
@@ -30,12 +30,12 @@ const VERSION: u32 = 1;
 pub(super) const CONTROLLER_KEY: &str = "controller";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RecordKey {
+pub struct CheckpointKey {
     pub namespace: String,
     pub name: String,
 }
 
-impl RecordKey {
+impl CheckpointKey {
     /// The same for a pool that is deleted and made again for the same scale set, which so takes its runners back.
     pub fn of(pool: &PoolKey, binding: &Binding) -> Self {
         let scale_set = binding.scale_set_name.as_deref().unwrap_or_default();
@@ -45,7 +45,7 @@ impl RecordKey {
     }
 }
 
-impl fmt::Display for RecordKey {
+impl fmt::Display for CheckpointKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
     }
@@ -53,8 +53,8 @@ impl fmt::Display for RecordKey {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
-    pub id: RecordId,
+pub struct PoolCheckpoint {
+    pub id: PoolId,
     pub pool: String,
     pub url: Scope,
     pub credentials: CredentialName,
@@ -74,13 +74,13 @@ pub struct Record {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct StoredRecord {
-    pub key: RecordKey,
+pub struct StoredCheckpoint {
+    pub key: CheckpointKey,
     pub uid: String,
-    pub record: Record,
+    pub record: PoolCheckpoint,
 }
 
-impl Record {
+impl PoolCheckpoint {
     fn data(&self, controller: &str) -> BTreeMap<String, String> {
         let data = [
             ("version", VERSION.to_string()),
@@ -91,14 +91,14 @@ impl Record {
     }
 }
 
-impl StoredRecord {
-    pub(super) fn read(object: ConfigMap) -> Result<Self, Trouble> {
+impl StoredCheckpoint {
+    pub(super) fn read(object: ConfigMap) -> Result<Self, Diagnostic> {
         let ObjectMeta { namespace, name, uid, .. } = object.metadata;
-        let key = RecordKey { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() };
+        let key = CheckpointKey { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() };
         let data = object.data.unwrap_or_default();
         let field = |name: &str| data.get(name).map_or("", String::as_str);
         if let Some(version) = field("version").trim().parse::<u32>().ok().filter(|version| *version > VERSION) {
-            return Err(Trouble::new(
+            return Err(Diagnostic::new(
                 Reason::InvalidPool,
                 format!(
                     "the pool's record {key} has version {version}, newer than the {VERSION} that this build knows; it is left untouched"
@@ -108,7 +108,7 @@ impl StoredRecord {
         }
         match serde_json::from_str(field("record")) {
             Ok(record) => Ok(Self { key, uid: uid.unwrap_or_default(), record }),
-            Err(error) => Err(Trouble::new(
+            Err(error) => Err(Diagnostic::new(
                 Reason::InvalidPool,
                 format!("the pool's record {key} cannot be read: {}", plain(&error.to_string(), 200)),
                 "undo the edit to that ConfigMap; or delete it once no job is running, which deletes the pool's pods",
@@ -119,14 +119,17 @@ impl StoredRecord {
 
 impl Cluster {
     /// Asks the API server and not a cache: pods given an owner that is gone would be collected mid-job.
-    pub async fn read_record(&self, key: &RecordKey) -> Result<Option<Result<StoredRecord, Trouble>>, Error> {
+    pub async fn read_checkpoint(
+        &self,
+        key: &CheckpointKey,
+    ) -> Result<Option<Result<StoredCheckpoint, Diagnostic>>, Error> {
         let api = self.api::<ConfigMap>(&key.namespace);
-        Ok(found(call(|| api.get(&key.name)).await)?.map(StoredRecord::read))
+        Ok(found(call(|| api.get(&key.name)).await)?.map(StoredCheckpoint::read))
     }
 
     /// Gives the new record's uid.
-    pub async fn create_record(&self, key: &RecordKey, record: &Record) -> Result<String, Error> {
-        let labels = [(POOL_LABEL.into(), record.pool.clone()), (RECORD_LABEL.into(), record.id.to_string())];
+    pub async fn create_checkpoint(&self, key: &CheckpointKey, record: &PoolCheckpoint) -> Result<String, Error> {
+        let labels = [(POOL_LABEL.into(), record.pool.clone()), (POOL_ID_LABEL.into(), record.id.to_string())];
         let metadata =
             ObjectMeta { name: Some(key.name.clone()), labels: Some(labels.into()), ..ObjectMeta::default() };
         let object = ConfigMap { metadata, data: Some(record.data(self.own_namespace())), ..ConfigMap::default() };
@@ -135,7 +138,11 @@ impl Cluster {
     }
 
     /// Gives the record's uid, or `None` if someone has deleted it.
-    pub async fn update_record(&self, key: &RecordKey, record: &Record) -> Result<Option<String>, Error> {
+    pub async fn update_checkpoint(
+        &self,
+        key: &CheckpointKey,
+        record: &PoolCheckpoint,
+    ) -> Result<Option<String>, Error> {
         let (api, params) = (self.api::<ConfigMap>(&key.namespace), PatchParams::default());
         let patch = Patch::Merge(json!({ "data": record.data(self.own_namespace()) }));
         let patched = found(call(|| api.patch_metadata(&key.name, &params, &patch)).await)?;
@@ -143,7 +150,7 @@ impl Cluster {
     }
 
     /// Kubernetes deletes any pod that it still owns. With a `version`, it is refused if anyone has written since.
-    pub async fn delete_record(&self, key: &RecordKey, uid: &str, version: Option<&str>) -> Result<(), Error> {
+    pub async fn delete_checkpoint(&self, key: &CheckpointKey, uid: &str, version: Option<&str>) -> Result<(), Error> {
         let preconditions = Some(Preconditions { uid: Some(uid.into()), resource_version: version.map(Into::into) });
         let (api, params) =
             (self.api::<ConfigMap>(&key.namespace), DeleteParams { preconditions, ..DeleteParams::default() });

@@ -11,23 +11,26 @@ use super::{
     Cluster,
     call::{Error, call},
 };
-use crate::model::{Reason, Trouble};
+use crate::model::{Diagnostic, Reason};
 
 impl Cluster {
     /// From the kubeconfig, or else the pod's service account. Nothing is sent yet.
-    pub async fn connect(context: Option<&str>) -> Result<Self, Trouble> {
+    pub async fn connect(context: Option<&str>) -> Result<Self, Diagnostic> {
         let mut config = config(context).await?;
         // kube would repeat a create whose answer was lost, and a duplicate uses up quota.
         config.default_retry = false;
         let url = config.cluster_url.clone();
         let address = url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).map(Into::into);
         Client::try_from(config).map(|client| Self { address, ..Self::new(client) }).map_err(|error| {
-            trouble(format!("cannot make a client for {url}: {error}"), "check the kubeconfig's certificates and user")
+            diagnostic(
+                format!("cannot make a client for {url}: {error}"),
+                "check the kubeconfig's certificates and user",
+            )
         })
     }
 
     /// Fails with one message if the cluster is out of reach, lacks the definition, or hides what we watch.
-    pub async fn check(&self, namespace: &str) -> Result<(), Trouble> {
+    pub async fn check(&self, namespace: &str) -> Result<(), Diagnostic> {
         let one = ListParams::default().limit(1);
         let (pools, pods, records) =
             (self.pools(namespace), self.api::<Pod>(namespace), self.api::<ConfigMap>(namespace));
@@ -38,18 +41,18 @@ impl Cluster {
         };
         let at = self.address.as_ref().map(|address| format!(" at {address}")).unwrap_or_default();
         listed.await.map(drop).map_err(|error: Error| match error.code() {
-            Some(404) => trouble(
+            Some(404) => diagnostic(
                 "the RunnerPool definition is not installed in the cluster",
                 "run `startline crd | kubectl apply -f -`",
             ),
-            Some(401) => trouble(
+            Some(401) => diagnostic(
                 "the Kubernetes cluster rejects our credentials",
                 "log in again, or renew the kubeconfig's token",
             ),
             Some(403) => {
-                trouble(error.to_string(), format!("grant the controller its Role in the namespace {namespace}"))
+                diagnostic(error.to_string(), format!("grant the controller its Role in the namespace {namespace}"))
             }
-            _ => trouble(
+            _ => diagnostic(
                 format!("cannot reach the Kubernetes cluster{at}: {error}"),
                 "check the kubeconfig's server address, and that `kubectl get runnerpools` works from here",
             ),
@@ -57,9 +60,9 @@ impl Cluster {
     }
 }
 
-async fn config(context: Option<&str>) -> Result<Config, Trouble> {
+async fn config(context: Option<&str>) -> Result<Config, Diagnostic> {
     let fix = "point KUBECONFIG at a working kubeconfig, or run in a pod with a service account";
-    let unusable = |error| trouble(format!("cannot use the kubeconfig: {error}"), fix);
+    let unusable = |error| diagnostic(format!("cannot use the kubeconfig: {error}"), fix);
     let mut kubeconfig = match Kubeconfig::read() {
         Ok(kubeconfig) => kubeconfig,
         Err(error) if context.is_some() || std::env::var_os("KUBECONFIG").is_some() => return Err(unusable(error)),
@@ -77,6 +80,6 @@ async fn config(context: Option<&str>) -> Result<Config, Trouble> {
     Ok(config)
 }
 
-fn trouble(message: impl AsRef<str>, fix: impl AsRef<str>) -> Trouble {
-    Trouble::new(Reason::Unknown, message, fix)
+fn diagnostic(message: impl AsRef<str>, fix: impl AsRef<str>) -> Diagnostic {
+    Diagnostic::new(Reason::Unknown, message, fix)
 }

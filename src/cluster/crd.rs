@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     crd,
-    model::{Reason, Trouble},
+    model::{Diagnostic, Reason},
 };
 
 const NAME: &str = "runnerpools.startline.dev";
@@ -26,10 +26,10 @@ pub enum Applied {
 
 impl Cluster {
     /// Never goes back to an older definition, since the API server drops stored fields that a definition lacks.
-    pub async fn apply_definition(&self) -> Result<Applied, Trouble> {
+    pub async fn apply_definition(&self) -> Result<Applied, Diagnostic> {
         let api = Api::<CustomResourceDefinition>::all(self.client.clone());
         let ours: Value = serde_saphyr::from_str(&crd::definition_yaml())
-            .map_err(|error| Trouble::new(Reason::Unknown, error.to_string(), "build startline again"))?;
+            .map_err(|error| Diagnostic::new(Reason::Unknown, error.to_string(), "build startline again"))?;
         let installed = found(call(|| api.get(NAME)).await).map_err(|error| error.for_user("read the definition"))?;
         if let Some(field) = installed.and_then(|installed| first_addition(&json!(installed), &ours)) {
             return Ok(Applied::KeptNewer(field));

@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     clock::Clock,
-    model::{JobNote, Offspring, OffspringKind},
+    model::{HookResource, HookResourceKind, JobRef},
 };
 
 const RUNNER_LABEL: &str = "runner-pod";
@@ -36,20 +36,22 @@ const RUNNER_ANNOTATION: &str = "startline.dev/runner";
 
 impl Cluster {
     /// Those of other controllers' runners too.
-    pub fn watch_job_pods(&self, namespace: &str, clock: Clock) -> impl Stream<Item = Watched<Offspring>> + use<> {
+    pub fn watch_job_pods(&self, namespace: &str, clock: Clock) -> impl Stream<Item = Watched<HookResource>> + use<> {
         let (api, config) = (self.api::<PartialObjectMeta<Pod>>(namespace), watcher::Config::default());
-        watch(api, config.labels(RUNNER_LABEL), clock, "job pods", |pod| offspring(OffspringKind::Pod, &pod.metadata))
+        watch(api, config.labels(RUNNER_LABEL), clock, "job pods", |pod| {
+            offspring(HookResourceKind::Pod, &pod.metadata)
+        })
     }
 
-    pub async fn list_all_offspring(&self, namespace: &str) -> Result<Vec<Offspring>, Error> {
-        let mut listed = self.list_offspring::<Pod>(namespace, OffspringKind::Pod).await?;
+    pub async fn list_all_hook_resources(&self, namespace: &str) -> Result<Vec<HookResource>, Error> {
+        let mut listed = self.list_hook_resources::<Pod>(namespace, HookResourceKind::Pod).await?;
         listed.extend(self.list_secrets_and_jobs(namespace).await?);
         Ok(listed)
     }
 
-    pub async fn list_secrets_and_jobs(&self, namespace: &str) -> Result<Vec<Offspring>, Error> {
-        let mut listed = self.list_offspring::<Secret>(namespace, OffspringKind::Secret).await?;
-        listed.extend(self.list_offspring::<Job>(namespace, OffspringKind::Job).await?);
+    pub async fn list_secrets_and_jobs(&self, namespace: &str) -> Result<Vec<HookResource>, Error> {
+        let mut listed = self.list_hook_resources::<Secret>(namespace, HookResourceKind::Secret).await?;
+        listed.extend(self.list_hook_resources::<Job>(namespace, HookResourceKind::Job).await?);
         Ok(listed)
     }
 
@@ -57,9 +59,9 @@ impl Cluster {
     pub async fn mark_job_pod(
         &self,
         namespace: &str,
-        job_pod: &Offspring,
+        job_pod: &HookResource,
         runner_uid: &str,
-        job: &JobNote,
+        job: &JobRef,
     ) -> Result<(), Error> {
         let Some(metadata) = self.pod_metadata(namespace, &job_pod.name).await? else { return Ok(()) };
         let annotations = metadata.annotations.unwrap_or_default();
@@ -71,23 +73,23 @@ impl Cluster {
         self.patch_pod(namespace, &job_pod.name, &patch).await
     }
 
-    pub async fn delete_offspring(&self, namespace: &str, object: &Offspring) -> Result<(), Error> {
+    pub async fn delete_hook_resource(&self, namespace: &str, object: &HookResource) -> Result<(), Error> {
         match object.kind {
-            OffspringKind::Pod => self.delete_with_dependents::<Pod>(namespace, object).await,
-            OffspringKind::Secret => self.delete_with_dependents::<Secret>(namespace, object).await,
-            OffspringKind::Job => self.delete_with_dependents::<Job>(namespace, object).await,
+            HookResourceKind::Pod => self.delete_with_dependents::<Pod>(namespace, object).await,
+            HookResourceKind::Secret => self.delete_with_dependents::<Secret>(namespace, object).await,
+            HookResourceKind::Job => self.delete_with_dependents::<Job>(namespace, object).await,
         }
     }
 
     /// One kind that we may not list does not hold up the other.
-    async fn list_offspring<K>(&self, namespace: &str, kind: OffspringKind) -> Result<Vec<Offspring>, Error>
+    async fn list_hook_resources<K>(&self, namespace: &str, kind: HookResourceKind) -> Result<Vec<HookResource>, Error>
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned,
     {
         let (api, params) = (self.api::<K>(namespace), ListParams::default().labels(RUNNER_LABEL));
         match call(|| api.list_metadata(&params)).await {
             Ok(listed) => Ok(listed.iter().filter_map(|object| offspring(kind, &object.metadata)).collect()),
-            Err(error) if error.is_passing() => Err(error),
+            Err(error) if error.is_transient() => Err(error),
             Err(error) => {
                 tracing::debug!(%error, "cannot look for what container hooks have left");
                 Ok(Vec::new())
@@ -96,7 +98,7 @@ impl Cluster {
     }
 
     /// Left to itself, a deleted Job keeps its pods.
-    async fn delete_with_dependents<K>(&self, namespace: &str, object: &Offspring) -> Result<(), Error>
+    async fn delete_with_dependents<K>(&self, namespace: &str, object: &HookResource) -> Result<(), Error>
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned,
     {
@@ -110,14 +112,14 @@ impl Cluster {
     }
 }
 
-fn offspring(kind: OffspringKind, metadata: &ObjectMeta) -> Option<Offspring> {
+fn offspring(kind: HookResourceKind, metadata: &ObjectMeta) -> Option<HookResource> {
     let is_marked =
         metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(RUNNER_ANNOTATION));
-    Some(Offspring {
+    Some(HookResource {
         kind,
         name: metadata.name.as_deref()?.into(),
         uid: metadata.uid.as_deref()?.into(),
         runner: metadata.labels.as_ref()?.get(RUNNER_LABEL)?.as_str().into(),
-        unmarked: kind == OffspringKind::Pod && !is_marked,
+        unmarked: kind == HookResourceKind::Pod && !is_marked,
     })
 }

@@ -14,32 +14,32 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{
-    Cluster, RecordKey, StoredRecord,
+    CheckpointKey, Cluster, StoredCheckpoint,
     call::{Error, call, found},
     checkpoint::CONTROLLER_KEY,
-    pod::{self, POOL_LABEL, RECORD_LABEL},
+    pod::{self, POOL_ID_LABEL, POOL_LABEL},
 };
 use crate::{
     crd::DRAIN_ANNOTATION,
-    model::{PodFacts, PoolKey, Reason, RecordId, Trouble, text::plain},
+    model::{Diagnostic, PodFacts, PoolId, PoolKey, Reason, text::plain},
 };
 
 const PAGE: u32 = 250;
 
 pub struct ListedPod {
     pub pool: String,
-    pub record: RecordId,
+    pub record: PoolId,
     pub facts: PodFacts,
     /// Its job, in words, once it is marked busy.
     pub job: Option<String>,
 }
 
-pub struct ListedRecord {
-    pub key: RecordKey,
+pub struct ListedCheckpoint {
+    pub key: CheckpointKey,
     /// The namespace of the Lease of the controller that last wrote it.
     pub controller: Option<String>,
     pub version: Option<String>,
-    pub stored: Result<StoredRecord, Trouble>,
+    pub stored: Result<StoredCheckpoint, Diagnostic>,
 }
 
 impl Cluster {
@@ -56,21 +56,21 @@ impl Cluster {
             let job = facts.marked_busy.then(|| plain(&job, 200));
             Some(ListedPod { pool: object.labels().get(POOL_LABEL)?.clone(), record, facts, job })
         };
-        list(self.api(namespace), ListParams::default().labels(RECORD_LABEL), read).await
+        list(self.api(namespace), ListParams::default().labels(POOL_ID_LABEL), read).await
     }
 
-    pub async fn list_records(&self, namespace: &str) -> Result<Vec<ListedRecord>, Error> {
+    pub async fn list_checkpoints(&self, namespace: &str) -> Result<Vec<ListedCheckpoint>, Error> {
         let read = |object: ConfigMap| {
-            let key = RecordKey { namespace: namespace.into(), name: object.name_any() };
+            let key = CheckpointKey { namespace: namespace.into(), name: object.name_any() };
             let controller = object.data.as_ref().and_then(|data| data.get(CONTROLLER_KEY)).cloned();
-            Some(ListedRecord {
+            Some(ListedCheckpoint {
                 key,
                 controller,
                 version: object.resource_version(),
-                stored: StoredRecord::read(object),
+                stored: StoredCheckpoint::read(object),
             })
         };
-        list(self.api(namespace), ListParams::default().labels(RECORD_LABEL), read).await
+        list(self.api(namespace), ListParams::default().labels(POOL_ID_LABEL), read).await
     }
 
     /// The namespaces with records that a controller in `namespace` wrote.
@@ -79,7 +79,7 @@ impl Cluster {
             (record.data.as_ref()?.get(CONTROLLER_KEY)? == namespace).then_some(record.metadata.namespace?)
         };
         let everywhere = Api::all(self.client.clone());
-        list(everywhere, ListParams::default().labels(RECORD_LABEL), read).await.map(BTreeSet::from_iter)
+        list(everywhere, ListParams::default().labels(POOL_ID_LABEL), read).await.map(BTreeSet::from_iter)
     }
 
     /// Its keys and their contents.
@@ -99,13 +99,13 @@ impl Cluster {
 
 impl Error {
     /// For a person who ran a command. `doing` completes "cannot …".
-    pub fn for_user(&self, doing: &str) -> Trouble {
+    pub fn for_user(&self, doing: &str) -> Diagnostic {
         let fix = match self.code() {
             Some(401) => "log in again, or renew the kubeconfig's token",
             Some(403) => "use a --context whose user may do that",
             _ => "check --context, and that `kubectl get runnerpools` works from here",
         };
-        Trouble::new(Reason::Unknown, format!("cannot {doing}: {self}"), fix)
+        Diagnostic::new(Reason::Unknown, format!("cannot {doing}: {self}"), fix)
     }
 }
 

@@ -21,12 +21,12 @@ mod service_account;
 mod watch;
 
 pub use call::Error;
-pub use checkpoint::{Record, RecordKey, StoredRecord};
+pub use checkpoint::{CheckpointKey, PoolCheckpoint, StoredCheckpoint};
 pub use crd::Applied;
 pub use events::PoolEvent;
 pub use forward::Tunnel;
 pub use inspect::{Reference, Right, Who};
-pub use inventory::{ListedPod, ListedRecord};
+pub use inventory::{ListedCheckpoint, ListedPod};
 pub use lease::{LONGEST_LEASE, Leader, Lease};
 pub use watch::Watched;
 

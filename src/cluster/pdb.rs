@@ -28,7 +28,7 @@ const MIN_AVAILABLE: i32 = 1_000_000;
 impl Cluster {
     /// A namespace has one budget, since a pod under two cannot be evicted at all. Each pool's record is one of its
     /// owners, so it goes with the last.
-    pub async fn provide_budget(&self, namespace: &str, owner: &Owner) -> Result<(), Error> {
+    pub async fn ensure_pdb(&self, namespace: &str, owner: &Owner) -> Result<(), Error> {
         let api = self.api::<PodDisruptionBudget>(namespace);
         let reference = OwnerReference { controller: None, ..owner.reference() };
         let Some(budget) = found(call(|| api.get_metadata(NAME)).await)? else {

@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 use super::{
     Cluster,
     call::{Error, call, found},
-    pod::{Owner, POOL_LABEL, RECORD_LABEL},
+    pod::{Owner, POOL_ID_LABEL, POOL_LABEL},
 };
 use crate::{
     crd::{Cache, parse_duration},
-    model::{ClaimFacts, ClaimName, PoolKey, RecordId, Return, RunnerName, SetAside, text::plain},
+    model::{PoolId, PoolKey, PvcFacts, PvcName, PvcRelease, Quarantine, RunnerName, text::plain},
 };
 
 const CACHE_LABEL: &str = "startline.dev/cache";
@@ -34,32 +34,32 @@ const VOLUME_FAILURES: &[&str] = &["FailedAttachVolume", "FailedMount", "FailedM
 const PAST_VOLUMES: &[&str] = &["Pulling", "Pulled", "Created", "Started"];
 
 /// Each change gives the claim as it then is, or `None` if it is gone.
-type Changed = Result<Option<ClaimFacts>, Error>;
+type Changed = Result<Option<PvcFacts>, Error>;
 
 impl Cluster {
-    pub async fn list_claims(&self, namespace: &str, record: &RecordId) -> Result<Vec<ClaimFacts>, Error> {
-        let params = ListParams::default().labels(&format!("{RECORD_LABEL}={record},{CACHE_LABEL}"));
+    pub async fn list_pvcs(&self, namespace: &str, record: &PoolId) -> Result<Vec<PvcFacts>, Error> {
+        let params = ListParams::default().labels(&format!("{POOL_ID_LABEL}={record},{CACHE_LABEL}"));
         let api = self.claims(namespace);
         Ok(call(|| api.list(&params)).await?.iter().filter_map(facts).collect())
     }
 
     /// Makes a claim that is lent from the start. It goes with the pool's record.
-    pub async fn create_claim(
+    pub async fn create_pvc(
         &self,
         (pool, owner): (&PoolKey, &Owner),
         cache: &Cache,
-        name: &ClaimName,
-        borrower: &RunnerName,
+        name: &PvcName,
+        assigned_to: &RunnerName,
         now: Timestamp,
     ) -> Changed {
-        let mut annotations = loan(cache, borrower, now);
+        let mut annotations = loan(cache, assigned_to, now);
         annotations[REVISION] = json!(cache.revision);
         let claim = json!({
             "apiVersion": "v1",
             "kind": "PersistentVolumeClaim",
             "metadata": {
                 "name": name,
-                "labels": { POOL_LABEL: pool.name, RECORD_LABEL: owner.id, CACHE_LABEL: cache.name },
+                "labels": { POOL_LABEL: pool.name, POOL_ID_LABEL: owner.id, CACHE_LABEL: cache.name },
                 "annotations": annotations,
                 "ownerReferences": [owner.reference()],
             },
@@ -75,32 +75,32 @@ impl Cluster {
     }
 
     /// A claim that someone else has borrowed stays theirs.
-    pub async fn lend_claim(
+    pub async fn assign_pvc(
         &self,
         namespace: &str,
         cache: &Cache,
-        name: &ClaimName,
-        borrower: &RunnerName,
+        name: &PvcName,
+        assigned_to: &RunnerName,
         now: Timestamp,
     ) -> Changed {
-        let mut annotations = loan(cache, borrower, now);
+        let mut annotations = loan(cache, assigned_to, now);
         (annotations[SET_ASIDE_AT], annotations[SET_ASIDE_BECAUSE]) = (Value::Null, Value::Null);
         self.annotate_if_lent_to(namespace, name, None, annotations).await
     }
 
-    pub async fn return_claim(&self, namespace: &str, name: &ClaimName, ended: &Return) -> Changed {
+    pub async fn release_pvc(&self, namespace: &str, name: &PvcName, ended: &PvcRelease) -> Changed {
         let mut annotations = json!({ BORROWER: null });
-        if let Some(used) = ended.used {
-            annotations[USED_AT] = json!(used);
+        if let Some(used_at) = ended.used_at {
+            annotations[USED_AT] = json!(used_at);
         }
-        if let Some(SetAside { at, why }) = &ended.set_aside {
+        if let Some(Quarantine { at, why }) = &ended.quarantine {
             (annotations[SET_ASIDE_AT], annotations[SET_ASIDE_BECAUSE]) = (json!(at), json!(why));
         }
-        self.annotate_if_lent_to(namespace, name, Some(&ended.borrower), annotations).await
+        self.annotate_if_lent_to(namespace, name, Some(&ended.assigned_to), annotations).await
     }
 
     /// Spares a claim that has been lent or used since it was `expired`.
-    pub async fn delete_claim(&self, namespace: &str, expired: &ClaimFacts) -> Changed {
+    pub async fn delete_pvc(&self, namespace: &str, expired: &PvcFacts) -> Changed {
         let Some((claim, version)) = self.read_claim(namespace, &expired.name).await? else { return Ok(None) };
         if claim != *expired {
             return Ok(Some(claim));
@@ -126,12 +126,12 @@ impl Cluster {
     async fn annotate_if_lent_to(
         &self,
         namespace: &str,
-        name: &ClaimName,
-        borrower: Option<&RunnerName>,
+        name: &PvcName,
+        assigned_to: Option<&RunnerName>,
         annotations: Value,
     ) -> Changed {
         let Some((claim, version)) = self.read_claim(namespace, name).await? else { return Ok(None) };
-        if claim.borrower.as_ref() != borrower {
+        if claim.assigned_to.as_ref() != assigned_to {
             return Ok(Some(claim));
         }
         let patch = Patch::Merge(json!({ "metadata": { "resourceVersion": version, "annotations": annotations } }));
@@ -139,7 +139,7 @@ impl Cluster {
         Ok(found(call(|| api.patch(name, &params, &patch)).await)?.as_ref().and_then(facts))
     }
 
-    async fn read_claim(&self, namespace: &str, name: &str) -> Result<Option<(ClaimFacts, Option<String>)>, Error> {
+    async fn read_claim(&self, namespace: &str, name: &str) -> Result<Option<(PvcFacts, Option<String>)>, Error> {
         let api = self.claims(namespace);
         Ok(found(call(|| api.get(name)).await)?.and_then(|claim| Some((facts(&claim)?, claim.resource_version()))))
     }
@@ -149,18 +149,18 @@ impl Cluster {
     }
 }
 
-fn loan(cache: &Cache, borrower: &RunnerName, now: Timestamp) -> Value {
-    json!({ BORROWER: borrower, LENT_AT: now, KEEP_FOR: format!("{}s", cache.keep_for.as_secs()) })
+fn loan(cache: &Cache, assigned_to: &RunnerName, now: Timestamp) -> Value {
+    json!({ BORROWER: assigned_to, LENT_AT: now, KEEP_FOR: format!("{}s", cache.keep_for.as_secs()) })
 }
 
-fn facts(claim: &PersistentVolumeClaim) -> Option<ClaimFacts> {
+fn facts(claim: &PersistentVolumeClaim) -> Option<PvcFacts> {
     if claim.metadata.deletion_timestamp.is_some() {
         return None;
     }
     let text = |key: &str| claim.annotations().get(key).map(String::as_str);
     let time = |key: &str| text(key)?.parse::<Timestamp>().ok();
     let why = || plain(text(SET_ASIDE_BECAUSE).unwrap_or_default(), 500).into();
-    Some(ClaimFacts {
+    Some(PvcFacts {
         name: claim.metadata.name.as_deref()?.into(),
         cache: claim.labels().get(CACHE_LABEL)?.as_str().into(),
         revision: text(REVISION).unwrap_or_default().into(),
@@ -171,9 +171,9 @@ fn facts(claim: &PersistentVolumeClaim) -> Option<ClaimFacts> {
             .and_then(|spec| spec.volume_name.as_deref())
             .filter(|name| !name.is_empty())
             .map(Into::into),
-        borrower: text(BORROWER).map(Into::into),
-        lent: time(LENT_AT).or(claim.creation_timestamp().map(|created| created.0))?,
-        used: time(USED_AT),
-        set_aside: time(SET_ASIDE_AT).map(|at| SetAside { at, why: why() }),
+        assigned_to: text(BORROWER).map(Into::into),
+        assigned_at: time(LENT_AT).or(claim.creation_timestamp().map(|created| created.0))?,
+        used_at: time(USED_AT),
+        quarantine: time(SET_ASIDE_AT).map(|at| Quarantine { at, why: why() }),
     })
 }

@@ -4,21 +4,21 @@
 use super::Error;
 use crate::{
     crd::Pool,
-    model::{Reason, Trouble},
+    model::{Diagnostic, Reason},
 };
 
 impl Error {
-    pub fn for_pod(&self, pool: &Pool) -> Trouble {
+    pub fn for_pod(&self, pool: &Pool) -> Diagnostic {
         pool.template.explain_refusal(&self.to_string()).unwrap_or_else(|| {
             if !matches!(self.code(), Some(400 | 422)) || self.is_by_policy() {
                 return refusal("pod", self);
             }
             let message = format!("spec.template makes an invalid pod: {self}");
-            Trouble::new(Reason::InvalidPool, message, "mend the field that it names")
+            Diagnostic::new(Reason::InvalidPool, message, "mend the field that it names")
         })
     }
 
-    pub fn for_secret(&self) -> Trouble {
+    pub fn for_secret(&self) -> Diagnostic {
         refusal("Secret", self)
     }
 
@@ -28,7 +28,7 @@ impl Error {
     }
 }
 
-fn refusal(what: &str, error: &Error) -> Trouble {
+fn refusal(what: &str, error: &Error) -> Diagnostic {
     let message = error.to_string();
     let says = |words: &str| message.contains(words);
     let fix = if says("exceeded quota") {
@@ -46,5 +46,5 @@ fn refusal(what: &str, error: &Error) -> Trouble {
     } else {
         "check the health of the API server and its admission webhooks; the pool keeps trying"
     };
-    Trouble::new(Reason::PodRefused, format!("a runner's {what} was not created: {message}"), fix)
+    Diagnostic::new(Reason::PodRefused, format!("a runner's {what} was not created: {message}"), fix)
 }

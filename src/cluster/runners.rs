@@ -27,7 +27,7 @@ impl Cluster {
     }
 
     /// Gets the API server's verdict on a pod, and creates nothing.
-    pub async fn try_pod(&self, namespace: &str, pod: &Value) -> Result<(), Error> {
+    pub async fn dry_run_pod(&self, namespace: &str, pod: &Value) -> Result<(), Error> {
         self.post_pod(namespace, pod, "&dryRun=All").await.map(drop)
     }
 

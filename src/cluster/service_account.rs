@@ -22,7 +22,7 @@ use crate::crd::Hooks;
 
 impl Cluster {
     /// Makes whichever of the account, its Role and their binding is missing. They go with the pool's record.
-    pub async fn provide_account(&self, namespace: &str, owner: &Owner, hooks: &Hooks) -> Result<(), Error> {
+    pub async fn ensure_service_account(&self, namespace: &str, owner: &Owner, hooks: &Hooks) -> Result<(), Error> {
         let name = pod::account_name(owner, hooks);
         let metadata = || ObjectMeta {
             name: Some(name.clone()),

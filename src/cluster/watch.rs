@@ -3,7 +3,6 @@
 use std::{fmt::Debug, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Resource, ResourceExt,
@@ -13,13 +12,13 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 use super::{
-    Cluster, RecordKey,
+    CheckpointKey, Cluster,
     call::Error,
-    pod::{self, LeanPod, RECORD_LABEL},
+    pod::{self, LeanPod, POOL_ID_LABEL},
 };
 use crate::{
     clock::Clock,
-    model::{PodFacts, RecordId},
+    model::{Monotonic, PodFacts, PoolId},
 };
 
 /// A connection that has gone silent is noticed this soon, plus five seconds.
@@ -32,7 +31,7 @@ const PAGE: u32 = 250;
 pub enum Watched<T> {
     /// Everything, at the start and after a gap. Whatever is missing was deleted unseen.
     Listed {
-        asked: Timestamp,
+        asked: Monotonic,
         items: Vec<T>,
     },
     Changed(T),
@@ -44,24 +43,20 @@ impl Cluster {
         watch(self.pools(namespace), watcher::Config::default(), clock, "RunnerPools", Some)
     }
 
-    pub fn watch_pods(
-        &self,
-        namespace: &str,
-        clock: Clock,
-    ) -> impl Stream<Item = Watched<(RecordId, PodFacts)>> + use<> {
-        let ours = watcher::Config::default().labels(RECORD_LABEL);
+    pub fn watch_pods(&self, namespace: &str, clock: Clock) -> impl Stream<Item = Watched<(PoolId, PodFacts)>> + use<> {
+        let ours = watcher::Config::default().labels(POOL_ID_LABEL);
         watch(self.api::<LeanPod>(namespace), ours, clock, "pods", |object| pod::facts(&object.into()))
     }
 
     /// Each record's name and uid.
-    pub fn watch_records(
+    pub fn watch_checkpoints(
         &self,
         namespace: &str,
         clock: Clock,
-    ) -> impl Stream<Item = Watched<(RecordKey, String)>> + use<> {
-        let ours = watcher::Config::default().labels(RECORD_LABEL);
+    ) -> impl Stream<Item = Watched<(CheckpointKey, String)>> + use<> {
+        let ours = watcher::Config::default().labels(POOL_ID_LABEL);
         watch(self.api::<ConfigMap>(namespace), ours, clock, "pool records", |object| {
-            Some((RecordKey { namespace: object.namespace()?, name: object.name_any() }, object.uid()?))
+            Some((CheckpointKey { namespace: object.namespace()?, name: object.name_any() }, object.uid()?))
         })
     }
 }

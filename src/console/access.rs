@@ -69,7 +69,7 @@ impl Console {
 
     /// Whether GitHub was asked. Without an answer, nothing is denied.
     pub(super) async fn check_access(&self, pool: &Pool, repository: &Repository, older_than: Duration) -> bool {
-        let (question, asked) = ((pool.key.clone(), repository.clone()), self.sources.clock.now());
+        let (question, asked) = ((pool.key.clone(), repository.clone()), self.sources.clock.wall());
         let Some((terms, github)) = pool.terms().zip(self.client(pool)) else { return false };
         if !self.access.is_due(&question, older_than, asked) {
             return false;

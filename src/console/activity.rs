@@ -10,7 +10,7 @@ use super::{
     report::{JobCard, Status},
     why::{Pool, Subject, Survey},
 };
-use crate::model::{JobFilter, JobId, JobNote, KnownJob, Labels, RunnerName, RunnerState, Trouble, elapsed};
+use crate::model::{Diagnostic, JobFilter, JobId, JobRef, KnownJob, Labels, RunnerName, RunnerState, elapsed};
 
 const PAGE: usize = 100;
 /// Jobs for GitHub's own runners match no pool either, and leave the queue within seconds.
@@ -45,7 +45,7 @@ struct WaitingJob {
     pool: Option<String>,
     since: Timestamp,
     #[serde(flatten)]
-    verdict: Trouble,
+    verdict: Diagnostic,
 }
 
 #[derive(Serialize)]
@@ -116,19 +116,19 @@ fn jobs(survey: &Survey, pools: &[&Pool], unmatched: Vec<KnownJob>, search: &str
 fn runners(survey: &Survey, pools: &[&Pool], search: &str) -> Page<Runner> {
     let all = pools.iter().flat_map(|pool| {
         let detail = &pool.snapshot.detail;
-        detail.runners.iter().map(move |runner| (*pool, runner, detail.stints.get(&runner.name)))
+        detail.runners.iter().map(move |runner| (*pool, runner, detail.executions.get(&runner.name)))
     });
-    let found = all.filter(|(_, runner, stint)| {
-        runner.name.contains(search) || stint.is_some_and(|stint| mentions(&stint.job, search))
+    let found = all.filter(|(_, runner, execution)| {
+        runner.name.contains(search) || execution.is_some_and(|execution| mentions(&execution.job, search))
     });
     let in_need_first = page(found.collect(), |(_, runner, _)| (runner.snag.is_none(), runner.state, runner.since));
-    in_need_first.map(|(pool, runner, stint)| Runner {
+    in_need_first.map(|(pool, runner, execution)| Runner {
         name: runner.name.clone(),
         pool: pool.name.clone(),
         state: runner.state,
         since: runner.since,
         snag: runner.snag.clone(),
-        job: stint.map(|stint| survey.card(Some(pool), &stint.job, &Labels::default())),
+        job: execution.map(|execution| survey.card(Some(pool), &execution.job, &Labels::default())),
     })
 }
 
@@ -144,7 +144,7 @@ fn repairs(pools: &[&Pool]) -> Page<Repair> {
     })
 }
 
-fn mentions(job: &JobNote, search: &str) -> bool {
+fn mentions(job: &JobRef, search: &str) -> bool {
     let has = |text: &str| text.to_lowercase().contains(search);
     search.is_empty()
         || job.name.as_deref().is_some_and(has)

@@ -15,7 +15,7 @@ use super::{
     activity::{self, Filter},
     guard::guard,
 };
-use crate::model::{Reason, Trouble};
+use crate::model::{Diagnostic, Reason};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const FILES: &[(&str, &str, &str)] = &[
@@ -59,7 +59,7 @@ async fn only_as_leader(State(console): State<Console>, request: Request, next: 
     if (console.sources.leads)() {
         return next.run(request).await;
     }
-    unavailable(Trouble::new(
+    unavailable(Diagnostic::new(
         Reason::Standby,
         "this replica is not the leader, so it knows of no jobs",
         "leave out --console, or run `startline dashboard`: both find the leader",
@@ -73,11 +73,11 @@ async fn only_with_knowledge(State(console): State<Console>, request: Request, n
         return next.run(request).await;
     }
     let message = "the controller is still listing pools and pods";
-    unavailable(Trouble::new(Reason::Unknown, message, "wait a few seconds, or read its log"))
+    unavailable(Diagnostic::new(Reason::Unknown, message, "wait a few seconds, or read its log"))
 }
 
-fn unavailable(trouble: Trouble) -> Response {
-    (StatusCode::SERVICE_UNAVAILABLE, Json(trouble)).into_response()
+fn unavailable(diagnostic: Diagnostic) -> Response {
+    (StatusCode::SERVICE_UNAVAILABLE, Json(diagnostic)).into_response()
 }
 
 async fn doctor(State(console): State<Console>) -> Response {
@@ -88,7 +88,7 @@ async fn doctor(State(console): State<Console>) -> Response {
 async fn why(State(console): State<Console>, Query(asked): Query<Asked>) -> Response {
     match asked.job.parse::<Question>() {
         Ok(question) => Json(console.why(&question).await).into_response(),
-        Err(trouble) => (StatusCode::BAD_REQUEST, Json(trouble)).into_response(),
+        Err(diagnostic) => (StatusCode::BAD_REQUEST, Json(diagnostic)).into_response(),
     }
 }
 

@@ -10,7 +10,7 @@ use axum::{
 };
 use http::{HeaderValue, StatusCode, header, uri::Authority};
 
-use crate::model::{Reason, Trouble};
+use crate::model::{Diagnostic, Reason};
 
 const HEADERS: [(&str, &str); 5] = [
     (
@@ -26,7 +26,7 @@ const HEADERS: [(&str, &str); 5] = [
 
 pub(super) async fn guard(request: Request, next: Next) -> Response {
     let mut response = match refusal(&request) {
-        Some(trouble) => (StatusCode::FORBIDDEN, Json(trouble)).into_response(),
+        Some(diagnostic) => (StatusCode::FORBIDDEN, Json(diagnostic)).into_response(),
         None => next.run(request).await,
     };
     for (name, value) in HEADERS {
@@ -35,12 +35,12 @@ pub(super) async fn guard(request: Request, next: Next) -> Response {
     response
 }
 
-fn refusal(request: &Request) -> Option<Trouble> {
+fn refusal(request: &Request) -> Option<Diagnostic> {
     let header = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     // A site that points its own name at 127.0.0.1 still sends that name.
     let host = header(header::HOST.as_str()).unwrap_or_default();
     if host.contains('@') || !host.parse::<Authority>().is_ok_and(|authority| is_loopback(authority.host())) {
-        return Some(Trouble::new(
+        return Some(Diagnostic::new(
             Reason::Unknown,
             "the console answers only to a loopback Host, such as localhost or 127.0.0.1",
             "reach it with `startline dashboard` or `kubectl port-forward`",
@@ -50,7 +50,7 @@ fn refusal(request: &Request) -> Option<Trouble> {
         || header("origin").is_some_and(|origin| origin.split_once("://").is_none_or(|(_, from)| from != host));
     // A link from elsewhere may open the page, which holds no data of its own.
     (is_foreign && request.uri().path() != "/").then(|| {
-        Trouble::new(Reason::Unknown, "the console does not answer other sites", "open it in a tab of its own")
+        Diagnostic::new(Reason::Unknown, "the console does not answer other sites", "open it in a tab of its own")
     })
 }
 

@@ -34,7 +34,7 @@ impl History {
     pub async fn keep(&self, sources: &Sources) {
         loop {
             tokio::time::sleep(PERIOD).await;
-            let (snapshots, now) = (sources.snapshots.all(), sources.clock.now());
+            let (snapshots, now) = (sources.snapshots.all(), sources.clock.wall());
             let mut pools = lock(&self.0);
             let mut before = std::mem::take(&mut *pools);
             for (key, snapshot) in snapshots {

@@ -12,7 +12,9 @@ use super::{
 };
 use crate::{
     github::{self, ScopeClient},
-    model::{JobEvent, JobFilter, JobId, JobState, KnownJob, Reason, Repository, RunId, ScopeKind, Trouble, elapsed},
+    model::{
+        Diagnostic, JobEvent, JobFilter, JobId, JobState, KnownJob, Reason, Repository, RunId, ScopeKind, elapsed,
+    },
 };
 
 /// For a job that only GitHub can tell us of.
@@ -38,7 +40,7 @@ impl Console {
         };
         let subjects = match found {
             Ok(subjects) => subjects,
-            Err(trouble) => return trouble.into(),
+            Err(diagnostic) => return diagnostic.into(),
         };
         let answer = self.answer(&subjects);
         if self.looks_into_access(&survey, &answer).await { self.answer(&subjects) } else { answer }
@@ -50,12 +52,12 @@ impl Console {
             || subjects.iter().filter_map(|subject| if let Subject::Job(known) = subject { Some(known) } else { None });
         let runners: BTreeSet<_> = jobs().filter_map(|known| known.runner.as_ref()).collect();
         let run = jobs().next().map(|known| known.job.run);
-        let stints = self
+        let executions = self
             .sources
             .snapshots
-            .stints(|stint| (run.is_some() && stint.job.run == run) || runners.contains(&stint.runner));
+            .executions(|execution| (run.is_some() && execution.job.run == run) || runners.contains(&execution.runner));
         let survey = self.survey();
-        let mut answers: Vec<_> = subjects.iter().map(|subject| survey.why(subject, &stints)).collect();
+        let mut answers: Vec<_> = subjects.iter().map(|subject| survey.why(subject, &executions)).collect();
         answers.sort_by_key(|answer| match answer.verdict.reason {
             Reason::Completed => 4,
             Reason::Running => 3,
@@ -66,7 +68,7 @@ impl Console {
         let mut answers = answers.into_iter();
         let Some(first) = answers.next() else {
             let fix = "see the run's page: it may await approval, or its workflow file may be invalid";
-            return Trouble::new(Reason::Unknown, "GitHub lists no job in this run", fix).into();
+            return Diagnostic::new(Reason::Unknown, "GitHub lists no job in this run", fix).into();
         };
         let sibling = |answer: Explanation| Some(Sibling { job: answer.job?, reason: answer.verdict.reason });
         Explanation { others: answers.filter_map(sibling).take(SIBLINGS_SHOWN).collect(), ..first }
@@ -93,7 +95,7 @@ impl Console {
             && timeout(SHORT_PATIENCE, self.check_access(pool, &repository, ACCESS_FRESH)).await == Ok(true)
     }
 
-    async fn find_job(&self, survey: &Survey, place: &Place, id: JobId) -> Result<Subject, Trouble> {
+    async fn find_job(&self, survey: &Survey, place: &Place, id: JobId) -> Result<Subject, Diagnostic> {
         let remembered = self.remembered(JobFilter::Id(id), Some(&place.repository)).pop();
         let known = match remembered {
             Some(known) => self.confirm(survey, place, known).await,
@@ -125,7 +127,7 @@ impl Console {
         }
     }
 
-    async fn find_run(&self, survey: &Survey, place: &Place, run: RunId) -> Result<Vec<Subject>, Trouble> {
+    async fn find_run(&self, survey: &Survey, place: &Place, run: RunId) -> Result<Vec<Subject>, Diagnostic> {
         let mut remembered = self.remembered(JobFilter::Run(run), Some(&place.repository));
         let patience = if remembered.is_empty() { PATIENCE } else { SHORT_PATIENCE };
         match self
@@ -141,13 +143,13 @@ impl Console {
                 });
                 Ok(merged.map(|known| Subject::Job(Box::new(known))).collect())
             }
-            Err(trouble) => Some(self.run_from_memory(survey, run, Some(&place.repository)))
+            Err(diagnostic) => Some(self.run_from_memory(survey, run, Some(&place.repository)))
                 .filter(|jobs| !jobs.is_empty())
-                .ok_or(trouble),
+                .ok_or(diagnostic),
         }
     }
 
-    async fn find_id(&self, survey: &Survey, id: u64) -> Result<Vec<Subject>, Trouble> {
+    async fn find_id(&self, survey: &Survey, id: u64) -> Result<Vec<Subject>, Diagnostic> {
         let place = |repository: &Repository| Place { host: String::new(), repository: repository.clone() };
         if let Some(known) = self.remembered(JobFilter::Id(JobId(id)), None).pop() {
             let known = self.confirm(survey, &place(&known.job.repository), known).await;
@@ -166,7 +168,7 @@ impl Console {
             None
         };
         timeout(PATIENCE, search).await.ok().flatten().ok_or_else(|| {
-            Trouble::new(
+            Diagnostic::new(
                 Reason::Unknown,
                 format!(
                     "Startline has not heard of a job or a run {id}, and GitHub finds a job only by its repository"
@@ -192,7 +194,7 @@ impl Console {
             let of_run = pool.line.iter().filter(|waiter| waiter.job.run == Some(run));
             of_run.map(|waiter| Subject::Assigned(pool.key.clone(), waiter.clone()))
         });
-        let taken = self.sources.snapshots.stints(|stint| stint.job.run == Some(run));
+        let taken = self.sources.snapshots.executions(|execution| execution.job.run == Some(run));
         assigned.chain(taken.into_iter().map(Subject::Taken)).collect()
     }
 
@@ -204,8 +206,8 @@ impl Console {
             ScopeKind::Repository { owner, name } => Repository::parse(&format!("{owner}/{name}")),
             _ => None,
         });
-        let stints = self.sources.snapshots.stints(|_| true);
-        let recent = stints.iter().rev().filter_map(|stint| stint.job.repository.clone());
+        let executions = self.sources.snapshots.executions(|_| true);
+        let recent = executions.iter().rev().filter_map(|execution| execution.job.repository.clone());
         let mut seen = BTreeSet::new();
         waiting
             .chain(served)
@@ -223,7 +225,7 @@ impl Console {
         noun: &str,
         patience: Duration,
         call: impl Fn(ScopeClient) -> F,
-    ) -> Result<T, Trouble>
+    ) -> Result<T, Diagnostic>
     where
         F: Future<Output = Result<T, github::Error>>,
     {
@@ -249,8 +251,8 @@ impl Console {
                 format!("GitHub shows it no such {noun} in {}", place.repository),
                 "check the URL, and that the credential may read the repository's Actions".to_owned(),
             ),
-            _ if let Some(trouble) = common_trouble(&pools) => return Err(trouble),
-            (Ok(None), Some(error)) => (error.trouble().message, error.trouble().fix),
+            _ if let Some(diagnostic) = common_trouble(&pools) => return Err(diagnostic),
+            (Ok(None), Some(error)) => (error.diagnostic().message, error.diagnostic().fix),
             (Ok(None), None) => (
                 format!("no pool serves {}, so it cannot ask GitHub", place.repository),
                 "check the URL, or create a pool whose github.url covers the repository".to_owned(),
@@ -259,7 +261,7 @@ impl Console {
                 ("GitHub did not answer in time".to_owned(), "ask again, and see GitHub's status page".to_owned())
             }
         };
-        Err(Trouble::new(Reason::Unknown, format!("Startline has not heard of this {noun}, and {why_not}"), fix))
+        Err(Diagnostic::new(Reason::Unknown, format!("Startline has not heard of this {noun}, and {why_not}"), fix))
     }
 
     pub(super) fn client(&self, pool: &Pool) -> Option<ScopeClient> {
@@ -277,12 +279,12 @@ fn serving<'a>(survey: &'a Survey, Place { host, repository }: &Place) -> Vec<&'
 }
 
 /// When every pool that could run the job is cut off from GitHub in the same way, which pool it is for is no matter.
-fn common_trouble(pools: &[&Pool]) -> Option<Trouble> {
-    let first = pools.first()?.snapshot.trouble.as_ref()?;
+fn common_trouble(pools: &[&Pool]) -> Option<Diagnostic> {
+    let first = pools.first()?.snapshot.diagnostic.as_ref()?;
     let is_cut_off =
         matches!(first.reason, Reason::CredentialsRejected | Reason::GitHubUnreachable | Reason::RateLimited);
     let is_shared =
-        pools.iter().all(|pool| pool.snapshot.trouble.as_ref().is_some_and(|own| own.reason == first.reason));
+        pools.iter().all(|pool| pool.snapshot.diagnostic.as_ref().is_some_and(|own| own.reason == first.reason));
     (is_cut_off && is_shared).then(|| first.clone())
 }
 

@@ -73,7 +73,7 @@ fn jobs(sheet: &mut Sheet, pool: &Pool, now: Timestamp) {
         *since = waiter.since.min(*since);
     }
     if oldest.is_empty() {
-        oldest.insert(snapshot.trouble.as_ref().map_or(Reason::Ready, |trouble| trouble.reason), now);
+        oldest.insert(snapshot.diagnostic.as_ref().map_or(Reason::Ready, |diagnostic| diagnostic.reason), now);
     }
     for (reason, since) in oldest {
         let help = "Age of the oldest job that waits for this reason, or 0 under the pool's own reason if none waits";
@@ -101,9 +101,9 @@ fn jobs(sheet: &mut Sheet, pool: &Pool, now: Timestamp) {
 
 fn runners(sheet: &mut Sheet, pool: &Pool) {
     let (name, snapshot, counts) = (("pool", pool.name.as_str()), &pool.snapshot, pool.snapshot.counts);
-    let reason = snapshot.trouble.as_ref().map_or(Reason::Ready, |trouble| trouble.reason).to_string();
+    let reason = snapshot.diagnostic.as_ref().map_or(Reason::Ready, |diagnostic| diagnostic.reason).to_string();
     let help = "Whether the pool is ready, under the reason of its condition";
-    sheet.gauge("pool_ready", help, &[name, ("reason", &reason)], snapshot.trouble.is_none().into());
+    sheet.gauge("pool_ready", help, &[name, ("reason", &reason)], snapshot.diagnostic.is_none().into());
     sheet.gauge("pool_warnings", "Things amiss that do not stop jobs", &[name], snapshot.warnings.len() as f64);
     for (state, count) in [("starting", counts.starting), ("idle", counts.idle), ("busy", counts.busy)] {
         sheet.gauge("runners", "Live runners", &[name, ("state", state)], count as f64);

@@ -73,7 +73,7 @@ impl Console {
 
     fn survey(&self) -> Survey {
         let Sources { snapshots, jobs, clock, several_namespaces, .. } = &*self.sources;
-        let now = clock.now();
+        let now = clock.wall();
         Survey::new(snapshots.all(), jobs(JobFilter::Counted), self.access.denials(now), *several_namespaces, now)
     }
 }

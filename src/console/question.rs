@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use url::Url;
 
-use crate::model::{JobId, Reason, Repository, RunId, Trouble, text::plain};
+use crate::model::{Diagnostic, JobId, Reason, Repository, RunId, text::plain};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Question {
@@ -22,14 +22,14 @@ pub struct Place {
 }
 
 impl FromStr for Question {
-    type Err = Trouble;
+    type Err = Diagnostic;
 
-    fn from_str(text: &str) -> Result<Self, Trouble> {
+    fn from_str(text: &str) -> Result<Self, Diagnostic> {
         let text = text.trim().trim_start_matches('<').trim_end_matches('>');
         number(text).map(Self::Id).or_else(|| from_url(text)).ok_or_else(|| {
             // What stands before an `@` or after a `?` may be a secret.
             let shown = text.rsplit('@').next().and_then(|rest| rest.split('?').next()).unwrap_or_default();
-            Trouble::new(
+            Diagnostic::new(
                 Reason::Unknown,
                 format!("\"{}\" is not the URL of a job or a run, nor a job's id", plain(shown, 120)),
                 "open the job in GitHub and copy its address, such as https://github.com/OWNER/REPO/actions/runs/1/job/2",

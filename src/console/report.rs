@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Counts, JobId, Labels, Reason, RunId, RunnerName, Trouble, Views};
+use crate::model::{Counts, Diagnostic, JobId, Labels, Reason, RunId, RunnerName, SourceCounts};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -24,17 +24,17 @@ pub struct PoolStatus {
     pub ready: bool,
     /// Why it is not ready, or else why its oldest job waits, or else `Ready`.
     #[serde(flatten)]
-    pub verdict: Trouble,
+    pub verdict: Diagnostic,
     /// What is amiss besides, and does not stop jobs.
     #[serde(default)]
-    pub warnings: Vec<Trouble>,
+    pub warnings: Vec<Diagnostic>,
     #[serde(flatten)]
     pub counts: Counts,
     pub oldest_wait_seconds: Option<u64>,
     pub min_runners: Option<usize>,
     pub max_runners: Option<usize>,
     pub labels: Labels,
-    pub views: Views,
+    pub views: SourceCounts,
     pub expects_webhooks: bool,
     pub last_poll: Option<Timestamp>,
 }
@@ -55,7 +55,7 @@ pub struct JobCard {
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
     #[serde(flatten)]
-    pub verdict: Trouble,
+    pub verdict: Diagnostic,
     pub job: Option<JobCard>,
     pub pool: Option<String>,
     pub runner: Option<RunnerName>,
@@ -86,8 +86,8 @@ pub struct Sibling {
     pub reason: Reason,
 }
 
-impl From<Trouble> for Explanation {
-    fn from(verdict: Trouble) -> Self {
+impl From<Diagnostic> for Explanation {
+    fn from(verdict: Diagnostic) -> Self {
         let (timeline, others) = Default::default();
         Self { verdict, job: None, pool: None, runner: None, ahead: None, first_reported_by: None, timeline, others }
     }

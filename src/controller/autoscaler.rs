@@ -25,7 +25,7 @@ use crate::{
     cluster::Cluster,
     github::{Credentials, GitHub},
     model::Snapshots,
-    poller::Audits,
+    poller::RunnerResync,
 };
 
 /// With more in flight, a burst gains only what it takes from the API server's other clients.
@@ -53,7 +53,7 @@ pub(super) struct Context {
     pub github: GitHub,
     pub credentials: Credentials,
     pub clock: Clock,
-    pub audits: Audits,
+    pub audits: RunnerResync,
     pub jobs: Arc<Jobs>,
     pub snapshots: Snapshots,
     pub launch_writes: Semaphore,
@@ -66,7 +66,7 @@ pub(super) struct Context {
 impl Scaler {
     pub fn new(options: Options, cluster: Cluster, github: GitHub, credentials: Credentials, clock: Clock) -> Self {
         Self(Arc::new(Context {
-            audits: Audits::new(github.clone(), clock, options.repair_interval),
+            audits: RunnerResync::new(github.clone(), clock, options.repair_interval),
             options,
             cluster,
             github,

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::Context;
 use crate::{
     cluster::PoolEvent,
-    model::{PoolKey, Reason, RepairKind, Snapshot, Trouble, earlier, elapsed, later},
+    model::{Diagnostic, PoolKey, Reason, RepairKind, Snapshot, earlier, elapsed, later},
 };
 
 const ROUND: Duration = Duration::from_secs(1);
@@ -86,7 +86,7 @@ impl Story {
         self.change(snapshot, now).into_iter().chain(warnings).chain(repairs).collect()
     }
 
-    fn warning(&self, warning: &Trouble, now: Timestamp) -> Option<(Topic, PoolEvent)> {
+    fn warning(&self, warning: &Diagnostic, now: Timestamp) -> Option<(Topic, PoolEvent)> {
         let topic = Topic::Warning(warning.reason);
         let is_due = self.told.get(&topic).is_none_or(|told| elapsed(told.last, now) >= REMINDER);
         is_due.then(|| (topic, self.once_more(topic, warning.reason, warning.to_string(), now)))
@@ -99,7 +99,7 @@ impl Story {
     }
 
     fn change(&self, snapshot: &Snapshot, now: Timestamp) -> Option<(Topic, PoolEvent)> {
-        let reason = snapshot.trouble.as_ref().map_or(Reason::Ready, |trouble| trouble.reason);
+        let reason = snapshot.diagnostic.as_ref().map_or(Reason::Ready, |diagnostic| diagnostic.reason);
         let topic = Topic::Condition(reason);
         let told = self.told.get(&topic);
         let is_fading = reason != Reason::Ready && told.is_some_and(|told| elapsed(told.last, now) >= REMINDER);
@@ -107,7 +107,7 @@ impl Story {
         let may_speak = earlier(self.paid, CHANGE_PACE * CHANGE_BURST) <= now;
         // `Unknown` is the moment before the session opens.
         (is_news && may_speak && reason != Reason::Unknown).then(|| {
-            let message = snapshot.trouble.as_ref().map_or("the pool is taking jobs".into(), ToString::to_string);
+            let message = snapshot.diagnostic.as_ref().map_or("the pool is taking jobs".into(), ToString::to_string);
             (topic, self.once_more(topic, reason, message, now))
         })
     }

@@ -12,7 +12,7 @@ use crate::{
     },
     crd::Pool,
     github::{self, ScopeClient},
-    model::{JobEvent, JobNote, Reason, Removal, RunnerId, RunnerName, ScaleSetId, elapsed, later},
+    model::{JobEvent, JobRef, Reason, Removal, RunnerId, RunnerName, ScaleSetId, elapsed, later},
     scaling::{
         demand::{JobCheck, NoAnswer},
         plan::{Action, Ending, Loan, Outcome},
@@ -55,7 +55,7 @@ impl Executor {
                 }
                 // The pool logs its trouble once. Here it would come with every launch of a burst.
                 Err(failure) => {
-                    tracing::debug!(runner = %name, error = failure.trouble.message, "a launch failed");
+                    tracing::debug!(runner = %name, error = failure.diagnostic.message, "a launch failed");
                     Outcome::LaunchFailed(*failure)
                 }
             },
@@ -95,17 +95,17 @@ impl Executor {
     pub async fn check(&self, check: JobCheck) {
         let answer = match &self.github {
             Some(github) => self.ask(github, &check).await.map_err(|error| {
-                let (job, repository, trouble) = (check.id.0, &check.repository, error.trouble());
-                tracing::warn!(job, %repository, "cannot check a job, so it counts as waiting: {trouble}");
-                let is_refused = error.is_not_found() || trouble.reason == Reason::CredentialsRejected;
+                let (job, repository, diagnostic) = (check.id.0, &check.repository, error.diagnostic());
+                tracing::warn!(job, %repository, "cannot check a job, so it counts as waiting: {diagnostic}");
+                let is_refused = error.is_not_found() || diagnostic.reason == Reason::CredentialsRejected;
                 if is_refused { NoAnswer::Refused } else { NoAnswer::Failed }
             }),
             None => Err(NoAnswer::Failed),
         };
-        self.context.jobs.with(|board| board.checked(&check, answer, self.context.clock.now()));
+        self.context.jobs.with(|board| board.checked(&check, answer, self.context.clock.wall()));
     }
 
-    async fn mark_busy(&self, name: &RunnerName, id: Option<RunnerId>, job: &JobNote) -> Result<(), cluster::Error> {
+    async fn mark_busy(&self, name: &RunnerName, id: Option<RunnerId>, job: &JobRef) -> Result<(), cluster::Error> {
         let (cluster, namespace) = (&self.context.cluster, &*self.namespace);
         // The pod keeps the annotations of the template that it was built from, and an edit may have come since.
         let protection = match self.pool.as_ref().filter(|_| !self.outdated.contains(name)) {
@@ -134,7 +134,7 @@ impl Executor {
         let _turn = self.github_turns.acquire().await;
         let found = self.github.as_ref()?.find_runner(name).await;
         let unanswered =
-            |error: &github::Error| tracing::warn!(runner = %name, "cannot look a runner up: {}", error.trouble());
+            |error: &github::Error| tracing::warn!(runner = %name, "cannot look a runner up: {}", error.diagnostic());
         found.inspect_err(unanswered).ok().map(|id| id.is_some())
     }
 
@@ -146,7 +146,7 @@ impl Executor {
                 Some(answer)
             }
             Err(error) => {
-                tracing::warn!(runner = %name, %why, "cannot deregister a runner; trying again: {}", error.trouble());
+                tracing::warn!(runner = %name, %why, "cannot deregister a runner; trying again: {}", error.diagnostic());
                 None
             }
         }

@@ -6,21 +6,21 @@ use tokio::sync::watch;
 
 use crate::{
     cluster::Watched,
-    model::{Offspring, RecordId},
+    model::{HookResource, PoolId},
 };
 
 /// By uid.
-pub(super) type JobPods = BTreeMap<Arc<str>, Offspring>;
+pub(super) type JobPods = BTreeMap<Arc<str>, HookResource>;
 
 #[derive(Default)]
-pub(super) struct Sorter(BTreeMap<(Arc<str>, RecordId), watch::Sender<JobPods>>);
+pub(super) struct Sorter(BTreeMap<(Arc<str>, PoolId), watch::Sender<JobPods>>);
 
 impl Sorter {
-    pub fn subscribe(&mut self, namespace: &Arc<str>, record: RecordId) -> watch::Receiver<JobPods> {
+    pub fn subscribe(&mut self, namespace: &Arc<str>, record: PoolId) -> watch::Receiver<JobPods> {
         self.0.entry((namespace.clone(), record)).or_default().subscribe()
     }
 
-    pub fn observe(&mut self, namespace: &Arc<str>, watched: Watched<Offspring>) {
+    pub fn observe(&mut self, namespace: &Arc<str>, watched: Watched<HookResource>) {
         match watched {
             Watched::Changed(pod) => self.change(namespace, pod, true),
             Watched::Deleted(pod) => self.change(namespace, pod, false),
@@ -34,7 +34,7 @@ impl Sorter {
         self.0.retain(|_, pods| !pods.is_closed() || !pods.borrow().is_empty());
     }
 
-    fn change(&mut self, namespace: &Arc<str>, pod: Offspring, exists: bool) {
+    fn change(&mut self, namespace: &Arc<str>, pod: HookResource, exists: bool) {
         let Some(record) = pod.runner.record() else { return };
         self.0.entry((namespace.clone(), record)).or_default().send_if_modified(|pods| match exists {
             true => pods.insert(pod.uid.clone(), pod.clone()) != Some(pod),

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use crate::{
     clock::Clock,
-    model::{Delivery, JobFilter, JobId, KnownJob, RecordId, Repository},
+    model::{Delivery, JobFilter, JobId, KnownJob, PoolId, Repository},
     scaling::demand::{Board, BoardFull},
     webhook::{Signed, Sink, Unavailable},
 };
@@ -23,9 +23,9 @@ pub struct Jobs {
 #[derive(Default)]
 struct Shared {
     board: Board,
-    bells: BTreeMap<RecordId, Arc<Notify>>,
+    bells: BTreeMap<PoolId, Arc<Notify>>,
     /// What waited when the last term ended. A leader that the API server was cut off from could not record it.
-    carried: BTreeMap<RecordId, Vec<(Repository, JobId)>>,
+    carried: BTreeMap<PoolId, Vec<(Repository, JobId)>>,
 }
 
 impl Jobs {
@@ -49,13 +49,13 @@ impl Jobs {
         self.lock().board.known(filter)
     }
 
-    pub(super) fn join(&self, record: &RecordId) -> Arc<Notify> {
+    pub(super) fn join(&self, record: &PoolId) -> Arc<Notify> {
         self.lock().bells.entry(record.clone()).or_default().clone()
     }
 
-    pub(super) fn leave(&self, record: &RecordId) {
+    pub(super) fn leave(&self, record: &PoolId) {
         self.lock().bells.remove(record);
-        self.with(|board| board.close(record, self.clock.now()));
+        self.with(|board| board.close(record, self.clock.wall()));
     }
 
     /// Keeps only what a record would: which jobs to ask GitHub about.
@@ -70,8 +70,8 @@ impl Jobs {
     }
 
     /// Gives a pool's lane the jobs that it had in this process's last term.
-    pub(super) fn resume(&self, record: &RecordId) {
-        let (carried, now) = (self.lock().carried.remove(record).unwrap_or_default(), self.clock.now());
+    pub(super) fn resume(&self, record: &PoolId) {
+        let (carried, now) = (self.lock().carried.remove(record).unwrap_or_default(), self.clock.wall());
         self.with(|board| carried.into_iter().for_each(|(repository, id)| board.restore(record, repository, id, now)));
     }
 
@@ -82,7 +82,7 @@ impl Jobs {
 
 impl Sink for Jobs {
     fn accept<'a>(&'a self, delivery: Delivery, _: &'a Signed) -> BoxFuture<'a, Result<(), Unavailable>> {
-        let accepted = self.with(|board| board.deliver(delivery, self.clock.now()));
+        let accepted = self.with(|board| board.deliver(delivery, self.clock.wall()));
         Box::pin(future::ready(accepted.map_err(|BoardFull| Unavailable("too many jobs are waiting"))))
     }
 }

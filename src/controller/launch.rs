@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{borrow::Borrowed, execute::Executor};
 use crate::{
     cluster::{self, pod},
-    model::{Reason, RunnerName, Trouble, later},
+    model::{Diagnostic, Reason, RunnerName, later},
     scaling::plan::{LaunchFailure, Loan, Outcome, Stage},
 };
 
@@ -26,28 +26,34 @@ impl Executor {
         loans: &[Loan],
         borrowed: &mut Borrowed,
     ) -> Result<Outcome, Box<LaunchFailure>> {
-        let failure = |stage, trouble| LaunchFailure {
+        let failure = |stage, diagnostic| LaunchFailure {
             stage,
-            trouble,
+            diagnostic,
             retry_at: None,
             pod: false,
             registration: false,
             secret: false,
         };
-        let refused = |stage, trouble, error: &cluster::Error| LaunchFailure {
-            retry_at: error.retry_after().map(|wait| later(self.context.clock.now(), wait)),
-            ..failure(stage, trouble)
+        let refused = |stage, diagnostic, error: &cluster::Error| LaunchFailure {
+            retry_at: error.retry_after().map(|wait| later(self.context.clock.wall(), wait)),
+            ..failure(stage, diagnostic)
         };
         let (Some(pool), Some(owner), Some(scale_set), Some(github)) =
             (&self.pool, &self.owner, self.scale_set, &self.github)
         else {
-            return Err(
-                failure(Stage::Pod, Trouble::new(Reason::Unknown, "the pool is not ready to launch", "wait")).into()
-            );
+            return Err(failure(
+                Stage::Pod,
+                Diagnostic::new(Reason::Unknown, "the pool is not ready to launch", "wait"),
+            )
+            .into());
         };
         // A pod that cannot be registered would only buy a node.
-        if let Some((until, trouble)) = github.paused() {
-            return Err(LaunchFailure { retry_at: Some(until), ..failure(Stage::Credential, trouble) }.into());
+        if let Some((until, diagnostic)) = github.paused() {
+            return Err(LaunchFailure {
+                retry_at: Some(self.context.clock.calendar().timestamp(until)),
+                ..failure(Stage::Credential, diagnostic)
+            }
+            .into());
         }
 
         let (claims, news) = self.borrow((pool, owner), name, loans).await;
@@ -62,10 +68,10 @@ impl Executor {
         })?;
 
         let registration = github.register(scale_set, name).await.map_err(|error| LaunchFailure {
-            retry_at: error.retry_at(),
+            retry_at: error.retry_at().map(|at| self.context.clock.calendar().timestamp(at)),
             pod: true,
             registration: error.may_have_happened(),
-            ..failure(Stage::Credential, error.trouble())
+            ..failure(Stage::Credential, error.diagnostic())
         })?;
 
         let secret = pod::secret(&self.namespace, name, &uid, &registration.config);

@@ -10,10 +10,10 @@ use tracing::Instrument;
 
 use super::{Context, joined};
 use crate::{
-    cluster::Record,
+    cluster::PoolCheckpoint,
     github::ScopeClient,
     model::{CredentialName, SessionEvent},
-    poller::{self, Claim, Ended, Ending, Subscription, Wish},
+    poller::{self, DesiredSession, ScaleSetRef, SessionEnd, SessionOutcome, Subscription},
     scaling::plan::Event,
 };
 
@@ -33,19 +33,20 @@ struct Access {
     credentials: CredentialName,
     client: ScopeClient,
     audit: Subscription,
+    clock: crate::clock::Clock,
 }
 
 struct Session {
     credentials: CredentialName,
     creates: bool,
-    wish: watch::Sender<Wish>,
+    wish: watch::Sender<DesiredSession>,
     events: mpsc::Receiver<SessionEvent>,
-    poller: JoinSet<Ended>,
+    poller: JoinSet<SessionOutcome>,
 }
 
 pub(super) enum Heard {
     Event(Event),
-    Ended(Ended),
+    Ended(SessionOutcome),
 }
 
 impl Link {
@@ -54,7 +55,7 @@ impl Link {
     }
 
     /// Holds the session as wished, opening it if need be. A poller that no longer fits is closed first.
-    pub fn hold(&mut self, context: &Context, record: &Record, create: bool, wish: Wish) {
+    pub fn hold(&mut self, context: &Context, record: &PoolCheckpoint, create: bool, wish: DesiredSession) {
         let Some(session) = &self.session else {
             let open =
                 |client: &ScopeClient| Session::open(context, client.clone(), record, create, self.released, wish);
@@ -71,17 +72,20 @@ impl Link {
 
     pub fn close(&self) {
         if let Some(session) = &self.session {
-            session.wish.send_if_modified(|wish| wish.end.replace(Ending::CloseSession) != Some(Ending::CloseSession));
+            session
+                .wish
+                .send_if_modified(|wish| wish.end.replace(SessionEnd::CloseSession) != Some(SessionEnd::CloseSession));
         }
     }
 
     /// Takes up the record's credential, or lets go of it.
-    pub fn connect(&mut self, context: &Context, record: &Record, permitted: bool) {
+    pub fn connect(&mut self, context: &Context, record: &PoolCheckpoint, permitted: bool) {
         self.access.take_if(|access| !permitted || access.credentials != record.credentials);
         if permitted && self.access.is_none() {
             self.access = Some(Access {
                 credentials: record.credentials.clone(),
                 client: context.github.scope(&record.credentials, &record.url),
+                clock: context.clock,
                 audit: context.audits.subscribe(&record.credentials, &record.url, &record.id),
             });
         }
@@ -93,7 +97,7 @@ impl Link {
 
     pub fn hurry_audit(&self) {
         if let Some(access) = &self.access {
-            access.audit.hurry();
+            access.audit.trigger();
         }
     }
 
@@ -106,12 +110,13 @@ impl Link {
                 return Heard::Event(Event::Session(event));
             }
             let ended = running.poller.join_next().await.and_then(joined);
-            (*session, *released) = (None, ended == Some(Ended::SessionReleased));
-            Heard::Ended(ended.unwrap_or(Ended::SessionClosed))
+            (*session, *released) = (None, ended == Some(SessionOutcome::SessionReleased));
+            Heard::Ended(ended.unwrap_or(SessionOutcome::SessionClosed))
         };
         let from_audit = async {
             let Some(access) = access else { return pending().await };
-            Heard::Event(Event::Audit(access.audit.next().await))
+            let list = access.audit.next().await;
+            Heard::Event(Event::Audit(access.clock.calendar().timestamp(list.asked), list))
         };
         tokio::select! {
             biased;
@@ -122,8 +127,15 @@ impl Link {
 }
 
 impl Session {
-    fn open(context: &Context, client: ScopeClient, record: &Record, create: bool, released: bool, wish: Wish) -> Self {
-        let claim = Claim {
+    fn open(
+        context: &Context,
+        client: ScopeClient,
+        record: &PoolCheckpoint,
+        create: bool,
+        released: bool,
+        wish: DesiredSession,
+    ) -> Self {
+        let claim = ScaleSetRef {
             runner_group: record.runner_group.clone(),
             scale_set_name: record.scale_set_name.clone(),
             owner: context.options.identity.clone(),

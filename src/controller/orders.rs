@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 
 use crate::{
-    cluster::{Record, RecordKey},
+    cluster::{CheckpointKey, PoolCheckpoint},
     crd::{Binding, Pool},
-    model::{PoolKey, Reason, RecordId, Scope, Snapshot, Trouble},
+    model::{Diagnostic, PoolId, PoolKey, Reason, Scope, Snapshot},
 };
 
 /// A RunnerPool as it stands in the cluster, valid or not.
@@ -18,8 +18,8 @@ pub(super) struct Declared {
     pub uid: Arc<str>,
     pub generation: i64,
     pub created: Timestamp,
-    pub binding: Result<Binding, Trouble>,
-    pub pool: Result<Arc<Pool>, Trouble>,
+    pub binding: Result<Binding, Diagnostic>,
+    pub pool: Result<Arc<Pool>, Diagnostic>,
 }
 
 impl Declared {
@@ -34,15 +34,15 @@ impl Declared {
         }
     }
 
-    pub fn record_key(&self) -> Option<RecordKey> {
-        self.binding.as_ref().ok().map(|binding| RecordKey::of(&self.key, binding))
+    pub fn record_key(&self) -> Option<CheckpointKey> {
+        self.binding.as_ref().ok().map(|binding| CheckpointKey::of(&self.key, binding))
     }
 
     /// The record to create if there is none. An invalid pool gets none, so it claims nothing.
-    pub fn first_record(&self, cluster: Option<&str>) -> Result<Record, Trouble> {
+    pub fn first_record(&self, cluster: Option<&str>) -> Result<PoolCheckpoint, Diagnostic> {
         let binding = &self.pool.as_ref().map_err(Clone::clone)?.github;
-        Ok(Record {
-            id: RecordId::for_pool_uid(&self.uid),
+        Ok(PoolCheckpoint {
+            id: PoolId::for_pool_uid(&self.uid),
             pool: self.key.name.to_string(),
             url: binding.scope.clone(),
             credentials: binding.credentials.clone(),
@@ -56,8 +56,13 @@ impl Declared {
     }
 
     /// For a pool that has no loop.
-    pub fn stalled(&self, trouble: Trouble) -> Snapshot {
-        Snapshot { uid: self.uid.clone(), generation: self.generation, trouble: Some(trouble), ..Snapshot::default() }
+    pub fn stalled(&self, diagnostic: Diagnostic) -> Snapshot {
+        Snapshot {
+            uid: self.uid.clone(),
+            generation: self.generation,
+            diagnostic: Some(diagnostic),
+            ..Snapshot::default()
+        }
     }
 }
 
@@ -68,7 +73,7 @@ pub(super) struct Orders {
     /// `None` once the pool has been deleted.
     pub declared: Option<Arc<Declared>>,
     /// The pool may not use its credential, so it makes no call to GitHub.
-    pub barred: Option<Trouble>,
+    pub barred: Option<Diagnostic>,
     /// The scale set belongs to this other pool.
     pub rival: Option<PoolKey>,
 }
@@ -79,10 +84,10 @@ impl Orders {
     }
 
     /// Why a pool that exists may launch nothing.
-    pub fn obstacle(&self, scale_set: &str) -> Option<Trouble> {
+    pub fn obstacle(&self, scale_set: &str) -> Option<Diagnostic> {
         let invalid = self.declared.as_ref()?.pool.as_ref().err();
         invalid.or(self.barred.as_ref()).cloned().or_else(|| {
-            Some(Trouble::new(
+            Some(Diagnostic::new(
                 Reason::PoolConflict,
                 format!("the older pool {} already uses the scale set {scale_set:?}", self.rival.as_ref()?),
                 "delete one of them, or create this one again with another name or spec.github.scaleSetName",
@@ -94,7 +99,7 @@ impl Orders {
 /// Names a scale set. GitHub ignores letter case in both names.
 pub(super) type Claim = (Scope, String, String);
 
-pub(super) fn claim(record: &Record) -> Claim {
+pub(super) fn claim(record: &PoolCheckpoint) -> Claim {
     (record.url.clone(), record.runner_group.to_lowercase(), record.scale_set_name.to_lowercase())
 }
 

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    cluster::{self, Cluster, Record, RecordKey, StoredRecord, pod::Owner},
-    model::{AssignmentKey, JobId, Reason, Repository, Trouble, elapsed, later},
+    cluster::{self, CheckpointKey, Cluster, PoolCheckpoint, StoredCheckpoint, pod::Owner},
+    model::{AssignmentKey, Diagnostic, JobId, Reason, Repository, elapsed, later},
 };
 
 /// The views are often a moment apart. With the pause below, a job is stored within five seconds.
@@ -21,36 +21,40 @@ const MOST_ASSIGNMENTS: usize = 2_000;
 /// Reads the record, or creates it as `first`. `None` if it does not exist and is not wanted.
 pub(super) async fn open(
     cluster: &Cluster,
-    key: &RecordKey,
-    first: Option<Record>,
-) -> Result<Option<StoredRecord>, Trouble> {
-    match (cluster.read_record(key).await.map_err(|error| unwritable(key, &error))?, first) {
+    key: &CheckpointKey,
+    first: Option<PoolCheckpoint>,
+) -> Result<Option<StoredCheckpoint>, Diagnostic> {
+    match (cluster.read_checkpoint(key).await.map_err(|error| unwritable(key, &error))?, first) {
         (Some(stored), _) => stored.map(Some),
         (None, None) => Ok(None),
         (None, Some(record)) => {
-            let uid = cluster.create_record(key, &record).await.map_err(|error| unwritable(key, &error))?;
-            Ok(Some(StoredRecord { key: key.clone(), uid, record }))
+            let uid = cluster.create_checkpoint(key, &record).await.map_err(|error| unwritable(key, &error))?;
+            Ok(Some(StoredCheckpoint { key: key.clone(), uid, record }))
         }
     }
 }
 
-fn unwritable(key: &RecordKey, error: &cluster::Error) -> Trouble {
-    Trouble::new(
+fn unwritable(key: &CheckpointKey, error: &cluster::Error) -> Diagnostic {
+    Diagnostic::new(
         Reason::PodRefused,
         format!("cannot keep the pool's record {key}, which owns its pods: {error}"),
         "check the controller's rights on ConfigMaps, and the namespace's quota",
     )
 }
 
-pub(super) fn duplicate(key: &RecordKey) -> Trouble {
-    Trouble::new(Reason::PoolConflict, format!("the record {key} is a copy of another pool's"), "delete that ConfigMap")
+pub(super) fn duplicate(key: &CheckpointKey) -> Diagnostic {
+    Diagnostic::new(
+        Reason::PoolConflict,
+        format!("the record {key} is a copy of another pool's"),
+        "delete that ConfigMap",
+    )
 }
 
 pub(super) struct Keeper {
-    pub key: RecordKey,
+    pub key: CheckpointKey,
     /// As it should be.
-    pub record: Record,
-    stored: Record,
+    pub record: PoolCheckpoint,
+    stored: PoolCheckpoint,
     /// `None` while it may have been deleted.
     uid: Option<String>,
     /// Since when it has lacked a job that a successor would need.
@@ -58,14 +62,14 @@ pub(super) struct Keeper {
     written: Option<Timestamp>,
     writing: bool,
     not_before: Option<Timestamp>,
-    trouble: Option<Trouble>,
+    diagnostic: Option<Diagnostic>,
 }
 
 /// What was written, and the record's uid if it exists.
-pub(super) type Written = (Record, Result<Option<String>, cluster::Error>);
+pub(super) type Written = (PoolCheckpoint, Result<Option<String>, cluster::Error>);
 
 impl Keeper {
-    pub fn new(StoredRecord { key, uid, record }: StoredRecord) -> Self {
+    pub fn new(StoredCheckpoint { key, uid, record }: StoredCheckpoint) -> Self {
         let (stored, uid) = (record.clone(), Some(uid));
         Self {
             key,
@@ -76,16 +80,20 @@ impl Keeper {
             written: None,
             writing: false,
             not_before: None,
-            trouble: None,
+            diagnostic: None,
         }
     }
 
-    pub fn owner(&self) -> Result<Owner, Trouble> {
+    pub fn owner(&self) -> Result<Owner, Diagnostic> {
         let owner = self.uid.clone().map(|uid| Owner { name: self.key.name.clone(), uid, id: self.record.id.clone() });
         let checking = || {
-            Trouble::new(Reason::Unknown, "the pool's record was deleted and is being made again", "wait a few seconds")
+            Diagnostic::new(
+                Reason::Unknown,
+                "the pool's record was deleted and is being made again",
+                "wait a few seconds",
+            )
         };
-        owner.ok_or_else(|| self.trouble.clone().unwrap_or_else(checking))
+        owner.ok_or_else(|| self.diagnostic.clone().unwrap_or_else(checking))
     }
 
     pub fn doubt(&mut self) {
@@ -144,13 +152,13 @@ impl Keeper {
     pub fn wrote(&mut self, (record, result): Written, now: Timestamp) {
         self.writing = false;
         match result {
-            Ok(uid) => (self.stored, self.uid, self.trouble, self.lacking_since) = (record, uid, None, None),
+            Ok(uid) => (self.stored, self.uid, self.diagnostic, self.lacking_since) = (record, uid, None, None),
             Err(error) => {
-                let trouble = unwritable(&self.key, &error);
-                if self.trouble.as_ref() != Some(&trouble) {
-                    tracing::warn!("{trouble}");
+                let diagnostic = unwritable(&self.key, &error);
+                if self.diagnostic.as_ref() != Some(&diagnostic) {
+                    tracing::warn!("{diagnostic}");
                 }
-                (self.trouble, self.not_before) = (Some(trouble), Some(later(now, PAUSE)));
+                (self.diagnostic, self.not_before) = (Some(diagnostic), Some(later(now, PAUSE)));
             }
         }
     }
@@ -169,15 +177,15 @@ impl Keeper {
 
     pub async fn delete(&self, cluster: &Cluster) -> Result<(), cluster::Error> {
         match &self.uid {
-            Some(uid) => cluster.delete_record(&self.key, uid, None).await,
+            Some(uid) => cluster.delete_checkpoint(&self.key, uid, None).await,
             None => Ok(()),
         }
     }
 }
 
-async fn write(cluster: Cluster, key: RecordKey, record: Record, recreate: bool) -> Written {
-    let result = match cluster.update_record(&key, &record).await {
-        Ok(None) if recreate => cluster.create_record(&key, &record).await.map(Some),
+async fn write(cluster: Cluster, key: CheckpointKey, record: PoolCheckpoint, recreate: bool) -> Written {
+    let result = match cluster.update_checkpoint(&key, &record).await {
+        Ok(None) if recreate => cluster.create_checkpoint(&key, &record).await.map(Some),
         result => result,
     };
     (record, result)

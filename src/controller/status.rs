@@ -30,7 +30,7 @@ struct Written {
 pub(super) async fn keep_written(context: &Context) {
     let mut written = BTreeMap::<PoolKey, Written>::new();
     loop {
-        let (snapshots, now) = (context.snapshots.all(), context.clock.now());
+        let (snapshots, now) = (context.snapshots.all(), context.clock.wall());
         written.retain(|pool, written| snapshots.get(pool).is_some_and(|snapshot| snapshot.uid == written.uid));
         for (pool, snapshot) in &snapshots {
             let unread = || Written { uid: snapshot.uid.clone(), status: None, at: now, failed: false };
@@ -54,8 +54,8 @@ pub(super) async fn keep_written(context: &Context) {
 
 /// Whether the status is up to date afterwards.
 async fn write(context: &Context, pool: &PoolKey, snapshot: &Snapshot, written: &mut Written) -> bool {
-    let waited = elapsed(written.at, context.clock.now());
-    let is_unknown = snapshot.trouble.as_ref().is_some_and(|trouble| trouble.reason == Reason::Unknown);
+    let waited = elapsed(written.at, context.clock.wall());
+    let is_unknown = snapshot.diagnostic.as_ref().is_some_and(|diagnostic| diagnostic.reason == Reason::Unknown);
     if (is_unknown && waited < UNKNOWN_GRACE) || (written.failed && waited < COUNTS_PAUSE) {
         return false;
     }
@@ -72,12 +72,14 @@ async fn write(context: &Context, pool: &PoolKey, snapshot: &Snapshot, written: 
             return Ok(status == *before);
         }
         context.cluster.write_status(pool, &status).await?;
-        match &snapshot.trouble {
+        match &snapshot.diagnostic {
             _ if !is_news => {}
-            Some(trouble) => tracing::warn!(%pool, reason = %trouble.reason, "the pool is not ready: {trouble}"),
+            Some(diagnostic) => {
+                tracing::warn!(%pool, reason = %diagnostic.reason, "the pool is not ready: {diagnostic}")
+            }
             None => tracing::info!(%pool, "the pool is ready"),
         }
-        (written.status, written.at) = (Some(status), context.clock.now());
+        (written.status, written.at) = (Some(status), context.clock.wall());
         Ok(true)
     };
     let result: Result<bool, crate::cluster::Error> = attempt.await;
@@ -85,17 +87,19 @@ async fn write(context: &Context, pool: &PoolKey, snapshot: &Snapshot, written: 
         if !written.failed {
             tracing::warn!(%pool, %error, "cannot write the pool's status; trying again");
         }
-        written.at = context.clock.now();
+        written.at = context.clock.wall();
     }
     written.failed = result.is_err();
     result.unwrap_or(false)
 }
 
 fn status(snapshot: &Snapshot, before: &Status, now: Timestamp) -> Status {
-    let (ready, reason, message) = match &snapshot.trouble {
+    let (ready, reason, message) = match &snapshot.diagnostic {
         None => ("True", Reason::Ready, "the pool is taking jobs".to_owned()),
-        Some(trouble) if trouble.reason == Reason::Unknown => ("Unknown", trouble.reason, trouble.to_string()),
-        Some(trouble) => ("False", trouble.reason, trouble.to_string()),
+        Some(diagnostic) if diagnostic.reason == Reason::Unknown => {
+            ("Unknown", diagnostic.reason, diagnostic.to_string())
+        }
+        Some(diagnostic) => ("False", diagnostic.reason, diagnostic.to_string()),
     };
     let unchanged = before.conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status == ready);
     let Counts { waiting, starting, idle, busy } = snapshot.counts;

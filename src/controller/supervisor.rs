@@ -24,8 +24,8 @@ use super::{
     record,
 };
 use crate::{
-    cluster::{RecordKey, StoredRecord, Watched},
-    model::{CredentialName, Offspring, PodFacts, PoolKey, RecordId, RunnerName, Scope, Trouble},
+    cluster::{CheckpointKey, StoredCheckpoint, Watched},
+    model::{CredentialName, Diagnostic, HookResource, PodFacts, PoolId, PoolKey, RunnerName, Scope},
     scaling::plan::Event,
 };
 
@@ -39,24 +39,24 @@ const WATCHES: usize = 4;
 
 enum Seen {
     Pools(Box<Watched<DynamicObject>>),
-    Records(Watched<(RecordKey, String)>),
-    Pods(Watched<(RecordId, PodFacts)>),
-    JobPods(Watched<Offspring>),
+    Records(Watched<(CheckpointKey, String)>),
+    Pods(Watched<(PoolId, PodFacts)>),
+    JobPods(Watched<HookResource>),
 }
 
 enum Done {
-    Opened(RecordKey, Result<Option<Box<StoredRecord>>, Trouble>),
-    Ended(RecordKey),
+    Opened(CheckpointKey, Result<Option<Box<StoredCheckpoint>>, Diagnostic>),
+    Ended(CheckpointKey),
 }
 
 enum Slot {
     Opening,
-    Stalled { trouble: Trouble, until: Instant },
+    Stalled { diagnostic: Diagnostic, until: Instant },
     Running(Box<Running>),
 }
 
 struct Running {
-    id: RecordId,
+    id: PoolId,
     pool: PoolKey,
     claim: Claim,
     credentials: CredentialName,
@@ -64,17 +64,17 @@ struct Running {
 }
 
 /// Pods go by namespace too, so that a label copied into another namespace reaches no loop.
-type Home = (Arc<str>, RecordId);
+type Home = (Arc<str>, PoolId);
 
 struct Supervisor<'a> {
     context: &'a Arc<Context>,
     stop: CancellationToken,
     pools: BTreeMap<PoolKey, Arc<Declared>>,
-    records: BTreeSet<RecordKey>,
+    records: BTreeSet<CheckpointKey>,
     /// Pods whose loop has not started yet. A running loop keeps its own.
     unclaimed: BTreeMap<Home, BTreeMap<RunnerName, PodFacts>>,
     job_pods: Sorter,
-    slots: BTreeMap<RecordKey, Slot>,
+    slots: BTreeMap<CheckpointKey, Slot>,
     inboxes: BTreeMap<Home, mpsc::Sender<Notice>>,
     tasks: JoinSet<Done>,
 }
@@ -84,7 +84,7 @@ pub(super) async fn run(context: &Arc<Context>, stop: CancellationToken) {
     let mut watches = stream::select_all(context.options.namespaces.iter().flat_map(|namespace| {
         let watches: [_; WATCHES] = [
             cluster.watch_pools(namespace, clock).map(|watched| Seen::Pools(Box::new(watched))).boxed(),
-            cluster.watch_records(namespace, clock).map(Seen::Records).boxed(),
+            cluster.watch_checkpoints(namespace, clock).map(Seen::Records).boxed(),
             cluster.watch_pods(namespace, clock).map(Seen::Pods).boxed(),
             cluster.watch_job_pods(namespace, clock).map(Seen::JobPods).boxed(),
         ];
@@ -152,7 +152,7 @@ impl Supervisor<'_> {
         let own_namespace = self.context.cluster.own_namespace();
         let read = |object: &DynamicObject| {
             let mut declared = Declared::read(object);
-            declared.pool = declared.pool.and_then(|pool| pool.check_apart_from(own_namespace).map(|()| pool));
+            declared.pool = declared.pool.and_then(|pool| pool.check_outside_namespace(own_namespace).map(|()| pool));
             (declared.key.clone(), Arc::new(declared))
         };
         match watched {
@@ -170,8 +170,8 @@ impl Supervisor<'_> {
         }
     }
 
-    async fn records_changed(&mut self, namespace: Arc<str>, watched: Watched<(RecordKey, String)>) -> bool {
-        let gone: Vec<RecordKey> = match watched {
+    async fn records_changed(&mut self, namespace: Arc<str>, watched: Watched<(CheckpointKey, String)>) -> bool {
+        let gone: Vec<CheckpointKey> = match watched {
             Watched::Changed((key, _)) => return self.records.insert(key),
             Watched::Deleted((key, _)) => vec![key],
             Watched::Listed { items, .. } => {
@@ -191,7 +191,7 @@ impl Supervisor<'_> {
         true
     }
 
-    async fn pods_changed(&mut self, namespace: Arc<str>, watched: Watched<(RecordId, PodFacts)>) {
+    async fn pods_changed(&mut self, namespace: Arc<str>, watched: Watched<(PoolId, PodFacts)>) {
         match watched {
             Watched::Changed((record, facts)) => {
                 let home = (namespace, record);
@@ -215,7 +215,11 @@ impl Supervisor<'_> {
                 }
                 for home in self.inboxes.keys().filter(|(own, _)| *own == namespace) {
                     let pods = self.unclaimed.remove(home).unwrap_or_default().into_values().collect();
-                    self.tell(home, Notice::Seen(Event::Pods { asked, pods })).await;
+                    self.tell(
+                        home,
+                        Notice::Seen(Event::Pods { asked: self.context.clock.calendar().timestamp(asked), pods }),
+                    )
+                    .await;
                 }
             }
         }
@@ -231,7 +235,7 @@ impl Supervisor<'_> {
     fn finished(&mut self, done: Option<Done>) -> bool {
         match done {
             Some(Done::Opened(_, Ok(Some(stored)))) => self.start(*stored),
-            Some(Done::Opened(key, Err(trouble))) => self.stall(key, trouble),
+            Some(Done::Opened(key, Err(diagnostic))) => self.stall(key, diagnostic),
             Some(Done::Opened(key, Ok(None)) | Done::Ended(key)) => {
                 self.records.remove(&key);
                 if let Some(Slot::Running(running)) = self.slots.remove(&key) {
@@ -243,14 +247,14 @@ impl Supervisor<'_> {
         true
     }
 
-    fn stall(&mut self, key: RecordKey, trouble: Trouble) {
+    fn stall(&mut self, key: CheckpointKey, diagnostic: Diagnostic) {
         if !self.pools.values().any(|pool| pool.record_key().as_ref() == Some(&key)) {
-            tracing::warn!(record = %key, "cannot clean up after a deleted pool: {trouble}");
+            tracing::warn!(record = %key, "cannot clean up after a deleted pool: {diagnostic}");
         }
-        self.slots.insert(key, Slot::Stalled { trouble, until: Instant::now() + REOPEN_PAUSE });
+        self.slots.insert(key, Slot::Stalled { diagnostic, until: Instant::now() + REOPEN_PAUSE });
     }
 
-    fn start(&mut self, stored: StoredRecord) {
+    fn start(&mut self, stored: StoredCheckpoint) {
         let (key, id) = (stored.key.clone(), stored.record.id.clone());
         if self.inboxes.keys().any(|(_, taken)| *taken == id) {
             return self.stall(key.clone(), record::duplicate(&key));
@@ -284,10 +288,10 @@ impl Supervisor<'_> {
         self.context.snapshots.retain(|pool| self.pools.contains_key(pool));
         for pool in self.pools.values() {
             match &pool.binding {
-                Ok(binding) => drop(wanted.insert(RecordKey::of(&pool.key, binding), Some(pool.clone()))),
+                Ok(binding) => drop(wanted.insert(CheckpointKey::of(&pool.key, binding), Some(pool.clone()))),
                 Err(_)
                     if self.slots.values().any(|slot| matches!(slot, Slot::Running(own) if own.pool == pool.key)) => {}
-                Err(trouble) => self.context.snapshots.publish(&pool.key, pool.stalled(trouble.clone())),
+                Err(diagnostic) => self.context.snapshots.publish(&pool.key, pool.stalled(diagnostic.clone())),
             }
         }
         self.slots.retain(|key, slot| !matches!(slot, Slot::Stalled { .. }) || wanted.contains_key(key));
@@ -297,19 +301,19 @@ impl Supervisor<'_> {
         self.give_orders(&wanted);
     }
 
-    fn open(&mut self, key: &RecordKey, pool: Option<&Declared>) {
+    fn open(&mut self, key: &CheckpointKey, pool: Option<&Declared>) {
         let context = self.context;
         let first = match self.slots.get(key) {
             Some(Slot::Opening | Slot::Running(_)) => return,
-            Some(Slot::Stalled { trouble, until }) if Instant::now() < *until => {
+            Some(Slot::Stalled { diagnostic, until }) if Instant::now() < *until => {
                 return pool
                     .into_iter()
-                    .for_each(|pool| context.snapshots.publish(&pool.key, pool.stalled(trouble.clone())));
+                    .for_each(|pool| context.snapshots.publish(&pool.key, pool.stalled(diagnostic.clone())));
             }
             Some(Slot::Stalled { .. }) | None => pool.map(|pool| pool.first_record(context.options.cluster.as_deref())),
         };
-        if let (Some(pool), Some(Err(trouble)), false) = (pool, &first, self.records.contains(key)) {
-            return context.snapshots.publish(&pool.key, pool.stalled(trouble.clone()));
+        if let (Some(pool), Some(Err(diagnostic)), false) = (pool, &first, self.records.contains(key)) {
+            return context.snapshots.publish(&pool.key, pool.stalled(diagnostic.clone()));
         }
         self.slots.insert(key.clone(), Slot::Opening);
         let (cluster, key) = (context.cluster.clone(), key.clone());
@@ -319,9 +323,9 @@ impl Supervisor<'_> {
         });
     }
 
-    fn give_orders(&mut self, wanted: &BTreeMap<RecordKey, Option<Arc<Declared>>>) {
+    fn give_orders(&mut self, wanted: &BTreeMap<CheckpointKey, Option<Arc<Declared>>>) {
         let context = self.context;
-        let permit = |key: &RecordKey, credentials: &CredentialName, scope: &Scope| {
+        let permit = |key: &CheckpointKey, credentials: &CredentialName, scope: &Scope| {
             context.credentials.permit(credentials, scope, &key.namespace, context.options.namespaces.len() > 1)
         };
         // A pool whose record cannot be opened keeps its claim.

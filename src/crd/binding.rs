@@ -1,7 +1,7 @@
 use kube::api::DynamicObject;
 
 use super::fields::{Fields, invalid, is_dns_label, is_tidy};
-use crate::model::{CredentialName, Scope, Trouble, text::plain};
+use crate::model::{CredentialName, Diagnostic, Scope, text::plain};
 
 pub(super) const FIELDS: &[&str] = &["url", "credentials", "runnerGroup", "scaleSetName"];
 
@@ -22,7 +22,7 @@ pub struct Binding {
 
 impl Binding {
     /// Reads `spec.github` alone, so that the runners of a pool with a bad edit can still be tended.
-    pub fn read(object: &DynamicObject) -> Result<Self, Trouble> {
+    pub fn read(object: &DynamicObject) -> Result<Self, Diagnostic> {
         let github = Fields::of("spec.github", &object.data["spec"]["github"])?;
         github.allow_only(FIELDS)?;
 
@@ -48,7 +48,7 @@ impl Binding {
     }
 
     /// The name as written, or else `POOL`, or `POOL-CLUSTER` in a named cluster.
-    pub fn scale_set_name(&self, pool: &str, cluster: Option<&str>) -> Result<String, Trouble> {
+    pub fn scale_set_name(&self, pool: &str, cluster: Option<&str>) -> Result<String, Diagnostic> {
         let name = match (&self.scale_set_name, cluster) {
             (Some(written), _) => written.clone(),
             (None, Some(cluster)) => format!("{pool}-{cluster}"),
@@ -65,7 +65,7 @@ impl Binding {
 }
 
 /// Checks the value of `--cluster`, which becomes part of every scale set's name.
-pub fn check_cluster_name(name: &str) -> Result<(), Trouble> {
+pub fn check_cluster_name(name: &str) -> Result<(), Diagnostic> {
     if is_dns_label(name) && name.len() <= CLUSTER_NAME_LIMIT {
         return Ok(());
     }
@@ -77,7 +77,7 @@ pub fn check_cluster_name(name: &str) -> Result<(), Trouble> {
     ))
 }
 
-fn name<'a>(github: &Fields<'a>, key: &str, limit: usize) -> Result<Option<&'a str>, Trouble> {
+fn name<'a>(github: &Fields<'a>, key: &str, limit: usize) -> Result<Option<&'a str>, Diagnostic> {
     match github.text(key)? {
         Some(name) if !is_tidy(name, limit) => Err(invalid(
             format!("{} {}", github.path(key), untidy(limit)),

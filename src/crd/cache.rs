@@ -8,7 +8,7 @@ use super::{
     fields::{Fields, digest, invalid, is_dns_label, without_nulls},
     shape::{self, Kind},
 };
-use crate::model::Trouble;
+use crate::model::Diagnostic;
 
 pub(super) const FIELDS: &[&str] = &["name", "claim", "keepFor"];
 const MOST_CACHES: usize = 16;
@@ -26,7 +26,7 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub(super) fn read_all(spec: &Fields) -> Result<Vec<Self>, Trouble> {
+    pub(super) fn read_all(spec: &Fields) -> Result<Vec<Self>, Diagnostic> {
         let mut caches: Vec<Self> = Vec::new();
         for fields in spec.objects("caches", MOST_CACHES)? {
             let cache = Self::read(&fields)?;
@@ -41,7 +41,7 @@ impl Cache {
         Ok(caches)
     }
 
-    fn read(cache: &Fields) -> Result<Self, Trouble> {
+    fn read(cache: &Fields) -> Result<Self, Diagnostic> {
         cache.allow_only(FIELDS)?;
         let fix = "name the volume in at most 63 lower-case letters, digits and inner hyphens";
         let name = cache.required_text("name", fix)?;
@@ -59,7 +59,7 @@ impl Cache {
 }
 
 /// The spec of a claim that is made many times over, with what Kubernetes demands filled in.
-pub(super) fn claim_spec(parent: &Fields, key: &str) -> Result<Value, Trouble> {
+pub(super) fn claim_spec(parent: &Fields, key: &str) -> Result<Value, Diagnostic> {
     let path = parent.path(key);
     let mut claim = if parent.get(key).is_null() { json!({}) } else { without_nulls(parent.get(key)) };
     shape::check_strictly(&claim, &path, Kind::Claim)?;

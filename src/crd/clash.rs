@@ -7,11 +7,11 @@ use super::{
     fields::{invalid, items},
     names::{self, Mount},
 };
-use crate::model::{Trouble, text::plain};
+use crate::model::{Diagnostic, text::plain};
 
 const SPEC: &str = "spec.template.spec";
 
-pub(super) fn check(pool: &Pool) -> Result<(), Trouble> {
+pub(super) fn check(pool: &Pool) -> Result<(), Diagnostic> {
     if pool.container_mode.is_some() && pool.template.is_for_windows() {
         return Err(invalid("spec.containerMode is for Linux, and the template asks for Windows", "remove the mode"));
     }
@@ -26,7 +26,7 @@ pub(super) fn check(pool: &Pool) -> Result<(), Trouble> {
     check_caches(pool)
 }
 
-fn check_dind(pool: &Pool, daemon: &Value) -> Result<(), Trouble> {
+fn check_dind(pool: &Pool, daemon: &Value) -> Result<(), Diagnostic> {
     let is_ours = |container: &Value| container["name"] == names::DAEMON || container["name"] == names::COPY_EXTERNALS;
     if let Some((path, container)) = containers(pool).find(|(_, container)| is_ours(container)) {
         return Err(invalid(
@@ -44,7 +44,7 @@ fn check_dind(pool: &Pool, daemon: &Value) -> Result<(), Trouble> {
     check_paths("spec.containerMode", daemon, &mounts)
 }
 
-fn check_hooks(pool: &Pool, hooks: &Hooks) -> Result<(), Trouble> {
+fn check_hooks(pool: &Pool, hooks: &Hooks) -> Result<(), Diagnostic> {
     check_volume_is_free(pool, names::JOB_POD_TEMPLATE.volume, "the Kubernetes mode")?;
     check_runners_paths(pool, &[names::JOB_POD_TEMPLATE])?;
     let names_a_file = position(&pool.template.runner()["env"], names::HOOK_TEMPLATE_VARIABLE).is_some();
@@ -73,7 +73,7 @@ fn check_hooks(pool: &Pool, hooks: &Hooks) -> Result<(), Trouble> {
     }
 }
 
-fn check_caches(pool: &Pool) -> Result<(), Trouble> {
+fn check_caches(pool: &Pool) -> Result<(), Diagnostic> {
     let daemon = match &pool.container_mode {
         Some(ContainerMode::Dind(dind)) => Some(&dind.container),
         _ => None,
@@ -107,7 +107,7 @@ fn check_caches(pool: &Pool) -> Result<(), Trouble> {
     Ok(())
 }
 
-fn check_volume_is_free(pool: &Pool, name: &str, added_by: &str) -> Result<(), Trouble> {
+fn check_volume_is_free(pool: &Pool, name: &str, added_by: &str) -> Result<(), Diagnostic> {
     let in_template = position(volumes(pool), name).map(|index| format!("{SPEC}.volumes[{index}]"));
     let cache = pool.caches.iter().position(|cache| *cache.name == *name).map(|index| format!("spec.caches[{index}]"));
     match in_template.or(cache) {
@@ -119,12 +119,12 @@ fn check_volume_is_free(pool: &Pool, name: &str, added_by: &str) -> Result<(), T
     }
 }
 
-fn check_runners_paths(pool: &Pool, ours: &[Mount]) -> Result<(), Trouble> {
+fn check_runners_paths(pool: &Pool, ours: &[Mount]) -> Result<(), Diagnostic> {
     let runner = containers(pool).find(|(_, container)| container["name"] == RUNNER_CONTAINER);
     runner.map_or(Ok(()), |(path, runner)| check_paths(&path, runner, ours))
 }
 
-fn check_paths(path: &str, container: &Value, ours: &[Mount]) -> Result<(), Trouble> {
+fn check_paths(path: &str, container: &Value, ours: &[Mount]) -> Result<(), Diagnostic> {
     for (index, mount) in items(&container["volumeMounts"]).iter().enumerate() {
         let text = |key: &str| mount[key].as_str().unwrap_or_default();
         let (name, place) = (text("name"), text("mountPath").trim_end_matches('/'));

@@ -6,10 +6,10 @@ use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::parse_duration;
-use crate::model::{Reason, Trouble, text::plain};
+use crate::model::{Diagnostic, Reason, text::plain};
 
-pub fn invalid(message: impl AsRef<str>, fix: impl AsRef<str>) -> Trouble {
-    Trouble::new(Reason::InvalidPool, message, fix)
+pub fn invalid(message: impl AsRef<str>, fix: impl AsRef<str>) -> Diagnostic {
+    Diagnostic::new(Reason::InvalidPool, message, fix)
 }
 
 /// An object and its path. A field that is `null` counts as absent, as it does for Kubernetes.
@@ -19,7 +19,7 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    pub fn of(path: &str, value: &'a Value) -> Result<Self, Trouble> {
+    pub fn of(path: &str, value: &'a Value) -> Result<Self, Diagnostic> {
         match value {
             Value::Null | Value::Object(_) => Ok(Self { path: path.to_owned(), object: value.as_object() }),
             other => Err(wrong_type(path, other, "object")),
@@ -34,7 +34,7 @@ impl<'a> Fields<'a> {
         self.object.and_then(|object| object.get(key)).unwrap_or(&Value::Null)
     }
 
-    pub fn allow_only(&self, known: &[&str]) -> Result<(), Trouble> {
+    pub fn allow_only(&self, known: &[&str]) -> Result<(), Diagnostic> {
         let Some(key) = self.object.into_iter().flat_map(Map::keys).find(|key| !known.contains(&key.as_str())) else {
             return Ok(());
         };
@@ -45,7 +45,7 @@ impl<'a> Fields<'a> {
         Err(invalid(format!("{} is not a known field", self.path(key)), fix))
     }
 
-    pub fn text(&self, key: &str) -> Result<Option<&'a str>, Trouble> {
+    pub fn text(&self, key: &str) -> Result<Option<&'a str>, Diagnostic> {
         match self.get(key) {
             Value::Null => Ok(None),
             Value::String(text) => Ok(Some(text)),
@@ -54,17 +54,17 @@ impl<'a> Fields<'a> {
     }
 
     /// `fix` says what to write there.
-    pub fn required_text(&self, key: &str, fix: &str) -> Result<&'a str, Trouble> {
+    pub fn required_text(&self, key: &str, fix: &str) -> Result<&'a str, Diagnostic> {
         let text = self.text(key)?.filter(|text| !text.is_empty());
         text.ok_or_else(|| invalid(format!("{} is missing", self.path(key)), fix))
     }
 
     /// The object under `key`, if there is one.
-    pub fn object(&self, key: &str) -> Result<Option<Self>, Trouble> {
+    pub fn object(&self, key: &str) -> Result<Option<Self>, Diagnostic> {
         Ok(Some(Self::of(&self.path(key), self.get(key))?).filter(|fields| fields.object.is_some()))
     }
 
-    pub fn objects(&self, key: &str, most: usize) -> Result<Vec<Self>, Trouble> {
+    pub fn objects(&self, key: &str, most: usize) -> Result<Vec<Self>, Diagnostic> {
         let path = self.path(key);
         match self.get(key) {
             Value::Null => Ok(Vec::new()),
@@ -78,7 +78,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn texts(&self, key: &str) -> Result<Vec<&'a str>, Trouble> {
+    pub fn texts(&self, key: &str) -> Result<Vec<&'a str>, Diagnostic> {
         let text = |(index, item): (usize, &'a Value)| {
             item.as_str().ok_or_else(|| wrong_type(&format!("{}[{index}]", self.path(key)), item, "string"))
         };
@@ -89,7 +89,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn count(&self, key: &str, most: usize) -> Result<Option<usize>, Trouble> {
+    pub fn count(&self, key: &str, most: usize) -> Result<Option<usize>, Diagnostic> {
         match self.get(key) {
             Value::Null => Ok(None),
             Value::Number(number) => match number.as_u64().and_then(|count| usize::try_from(count).ok()) {
@@ -103,7 +103,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn duration(&self, key: &str) -> Result<Option<Duration>, Trouble> {
+    pub fn duration(&self, key: &str) -> Result<Option<Duration>, Diagnostic> {
         let text = match self.get(key) {
             Value::Null => return Ok(None),
             Value::String(text) => text.clone(),
@@ -116,7 +116,7 @@ impl<'a> Fields<'a> {
 }
 
 /// `wanted` is the name of a type in JSON Schema.
-pub fn wrong_type(path: &str, found: &Value, wanted: &str) -> Trouble {
+pub fn wrong_type(path: &str, found: &Value, wanted: &str) -> Diagnostic {
     let (wanted, fix) = match (wanted, found) {
         ("string", Value::Bool(_) | Value::Number(_)) => ("a string", "put the value in quotes"),
         ("string", _) => ("a string", "write a single value"),

@@ -8,7 +8,7 @@ use super::{
     shape::{self, Kind},
     template::check_no_own_keys,
 };
-use crate::model::{Trouble, text::plain};
+use crate::model::{Diagnostic, text::plain};
 
 const PATH: &str = "spec.containerMode";
 /// Each field, and the types that it belongs to.
@@ -58,7 +58,7 @@ pub struct Hooks {
 }
 
 impl ContainerMode {
-    pub(super) fn read(mode: &Fields) -> Result<Self, Trouble> {
+    pub(super) fn read(mode: &Fields) -> Result<Self, Diagnostic> {
         mode.allow_only(&FIELDS.iter().map(|(key, _)| *key).collect::<Vec<_>>())?;
         let choose = "set it to dind, kubernetes or kubernetes-novolume";
         let kind = mode.required_text("type", choose)?;
@@ -78,7 +78,7 @@ impl ContainerMode {
 }
 
 impl Dind {
-    fn read(mode: &Fields) -> Result<Self, Trouble> {
+    fn read(mode: &Fields) -> Result<Self, Diagnostic> {
         let written = ["image", "resources", "env", "volumeMounts"].map(|key| (key, mode.get(key).clone()));
         let container = without_nulls(&written.into_iter().collect());
         shape::check_strictly(&container, PATH, Kind::Container)?;
@@ -102,7 +102,7 @@ impl Dind {
 }
 
 impl Hooks {
-    fn read(mode: &Fields, shares_volume: bool) -> Result<Self, Trouble> {
+    fn read(mode: &Fields, shares_volume: bool) -> Result<Self, Diagnostic> {
         Ok(Self {
             shares_volume,
             work_claim: claim_spec(mode, "workVolumeClaim")?,
@@ -118,7 +118,7 @@ impl Hooks {
 }
 
 /// The hooks drop what they do not know without a word, so it is refused here.
-fn job_pod_template(mode: &Fields) -> Result<Option<Value>, Trouble> {
+fn job_pod_template(mode: &Fields) -> Result<Option<Value>, Diagnostic> {
     let Some(fields) = mode.object("jobPodTemplate")? else { return Ok(None) };
     let path = mode.path("jobPodTemplate");
     fields.allow_only(&["metadata", "spec"])?;

@@ -3,7 +3,7 @@
 use url::Url;
 
 use super::fields::{Fields, invalid, is_object_name};
-use crate::model::Trouble;
+use crate::model::Diagnostic;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Proxy {
@@ -29,7 +29,7 @@ pub struct CaBundle {
 }
 
 impl Proxy {
-    pub(super) fn read(proxy: &Fields) -> Result<Self, Trouble> {
+    pub(super) fn read(proxy: &Fields) -> Result<Self, Diagnostic> {
         proxy.allow_only(&["http", "https", "noProxy"])?;
         let server = |key| proxy.object(key)?.as_ref().map(ProxyServer::read).transpose();
         let no_proxy = proxy.texts("noProxy")?.into_iter().map(str::to_owned).collect();
@@ -39,7 +39,7 @@ impl Proxy {
 
 impl ProxyServer {
     /// No error quotes the URL, which may hold a password.
-    fn read(server: &Fields) -> Result<Self, Trouble> {
+    fn read(server: &Fields) -> Result<Self, Diagnostic> {
         server.allow_only(&["url", "credentialSecretRef"])?;
         let (path, fix) = (server.path("url"), "write it as http://HOST:PORT");
         let text = server.required_text("url", fix)?.trim();
@@ -60,7 +60,7 @@ impl ProxyServer {
 }
 
 impl CaBundle {
-    pub(super) fn read(bundle: &Fields) -> Result<Self, Trouble> {
+    pub(super) fn read(bundle: &Fields) -> Result<Self, Diagnostic> {
         bundle.allow_only(&["configMap", "key", "directory"])?;
         let config_map = bundle.required_text("configMap", "name the ConfigMap that holds the certificates")?;
         if !is_object_name(config_map) {
@@ -83,7 +83,7 @@ impl CaBundle {
     }
 }
 
-fn not_a_name(fields: &Fields, key: &str, kind: &str) -> Trouble {
+fn not_a_name(fields: &Fields, key: &str, kind: &str) -> Diagnostic {
     invalid(
         format!("{} cannot be a {kind}'s name", fields.path(key)),
         format!("name a {kind} in the pool's namespace, in lower-case letters, digits, dots and hyphens"),

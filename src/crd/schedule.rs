@@ -11,7 +11,7 @@ use jiff::{
 };
 
 use super::fields::{Fields, invalid, nearest};
-use crate::model::{Trouble, text::plain};
+use crate::model::{Diagnostic, text::plain};
 
 pub(super) const FIELDS: &[&str] = &["start", "end", "timeZone", "from", "until", "minRunners"];
 const MOST_SCHEDULES: usize = 50;
@@ -36,11 +36,11 @@ struct Window {
 }
 
 impl Schedule {
-    pub fn read_all(spec: &Fields, max_runners: usize) -> Result<Vec<Self>, Trouble> {
+    pub fn read_all(spec: &Fields, max_runners: usize) -> Result<Vec<Self>, Diagnostic> {
         spec.objects("schedules", MOST_SCHEDULES)?.iter().map(|fields| Self::read(fields, max_runners)).collect()
     }
 
-    fn read(schedule: &Fields, max_runners: usize) -> Result<Self, Trouble> {
+    fn read(schedule: &Fields, max_runners: usize) -> Result<Self, Diagnostic> {
         schedule.allow_only(FIELDS)?;
         let path = schedule.path("minRunners");
         let min_runners = match schedule.count("minRunners", usize::MAX)? {
@@ -74,7 +74,7 @@ impl Schedule {
 }
 
 impl Window {
-    fn read(schedule: &Fields) -> Result<Self, Trouble> {
+    fn read(schedule: &Fields) -> Result<Self, Diagnostic> {
         let (start, end) = (cron(schedule, "start")?, cron(schedule, "end")?);
         if start == end {
             return Err(invalid(
@@ -103,7 +103,7 @@ fn furthest_reading(zone: &TimeZone, now: Timestamp) -> DateTime {
     reading.date().at(reading.hour(), reading.minute(), 0, 0)
 }
 
-fn cron(schedule: &Fields, key: &str) -> Result<Cron, Trouble> {
+fn cron(schedule: &Fields, key: &str) -> Result<Cron, Diagnostic> {
     let fix = "write minute, hour, day of month, month and day of week, such as `0 8 * * 1-5`";
     let text = schedule.required_text(key, fix)?;
     let refuse = |why: &str| invalid(format!("{}: {:?} {why}", schedule.path(key), plain(text, 80)), fix);
@@ -118,7 +118,7 @@ fn cron(schedule: &Fields, key: &str) -> Result<Cron, Trouble> {
     Ok(line)
 }
 
-fn zone(schedule: &Fields) -> Result<TimeZone, Trouble> {
+fn zone(schedule: &Fields) -> Result<TimeZone, Diagnostic> {
     let Some(name) = schedule.text("timeZone")? else { return Ok(TimeZone::UTC) };
     TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
         let known: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
@@ -130,7 +130,7 @@ fn zone(schedule: &Fields) -> Result<TimeZone, Trouble> {
     })
 }
 
-fn time(schedule: &Fields, key: &str) -> Result<Option<Timestamp>, Trouble> {
+fn time(schedule: &Fields, key: &str) -> Result<Option<Timestamp>, Diagnostic> {
     let Some(text) = schedule.text(key)? else { return Ok(None) };
     text.parse().map(Some).map_err(|_| {
         invalid(

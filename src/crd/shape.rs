@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::{Map, Value};
 
 use super::fields::{invalid, nearest, wrong_type};
-use crate::model::{Trouble, text::plain};
+use crate::model::{Diagnostic, text::plain};
 
 static SCHEMA: LazyLock<Value> = LazyLock::new(|| schemars::schema_for!(PodTemplateSpec).to_value());
 
@@ -42,7 +42,7 @@ pub struct UnknownField {
 }
 
 impl UnknownField {
-    pub fn trouble(&self) -> Trouble {
+    pub fn diagnostic(&self) -> Diagnostic {
         let (noun, topic) = match self.kind {
             Kind::PodTemplate => ("pod", "pod"),
             Kind::Container => ("container", "pod.spec.containers"),
@@ -59,15 +59,15 @@ impl UnknownField {
 }
 
 /// Refuses values of the wrong type and plain slips of the pen, and returns the other unknown fields.
-pub fn check(value: &Value, path: &str, kind: Kind) -> Result<Vec<UnknownField>, Trouble> {
+pub fn check(value: &Value, path: &str, kind: Kind) -> Result<Vec<UnknownField>, Diagnostic> {
     let mut walk = Walk { kind, unknown: Vec::new() };
     walk.value(value, kind.schema(), path)?;
     Ok(walk.unknown)
 }
 
 /// Refuses every unknown field, for settings on which the API server gives no early verdict.
-pub fn check_strictly(value: &Value, path: &str, kind: Kind) -> Result<(), Trouble> {
-    check(value, path, kind)?.first().map_or(Ok(()), |field| Err(field.trouble()))
+pub fn check_strictly(value: &Value, path: &str, kind: Kind) -> Result<(), Diagnostic> {
+    check(value, path, kind)?.first().map_or(Ok(()), |field| Err(field.diagnostic()))
 }
 
 struct Walk {
@@ -77,7 +77,7 @@ struct Walk {
 
 impl Walk {
     /// Goes no deeper than the schema, which has no cycles.
-    fn value(&mut self, value: &Value, schema: &'static Value, path: &str) -> Result<(), Trouble> {
+    fn value(&mut self, value: &Value, schema: &'static Value, path: &str) -> Result<(), Diagnostic> {
         let mismatch = |wanted| wrong_type(path, value, wanted);
         if let Some(reference) = schema["$ref"].as_str() {
             if reference.ends_with(".Quantity") || reference.ends_with(".IntOrString") {
@@ -98,7 +98,7 @@ impl Walk {
         }
     }
 
-    fn fields(&mut self, fields: &Map<String, Value>, schema: &'static Value, path: &str) -> Result<(), Trouble> {
+    fn fields(&mut self, fields: &Map<String, Value>, schema: &'static Value, path: &str) -> Result<(), Diagnostic> {
         for (key, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
             let path = format!("{path}.{}", plain(key, 80));
             let Some(known) = schema["properties"].as_object() else {
@@ -113,7 +113,7 @@ impl Walk {
             let field = UnknownField { path, nearest: nearest.map(|(name, _)| name), kind: self.kind };
             // One slip from a known name is a typo, and is reported now rather than when a job needs a pod.
             if nearest.is_some_and(|(_, slips)| slips <= 1) {
-                return Err(field.trouble());
+                return Err(field.diagnostic());
             }
             self.unknown.push(field);
         }

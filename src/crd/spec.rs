@@ -9,7 +9,7 @@ use super::{
     fields::{Fields, digest, invalid, is_dns_label, is_tidy, without_nulls},
     schedule::Schedule,
 };
-use crate::model::{PoolKey, Trouble, text::plain};
+use crate::model::{Diagnostic, PoolKey, text::plain};
 
 /// With the value `true`, the pool takes no more jobs.
 pub const DRAIN_ANNOTATION: &str = "startline.dev/drain";
@@ -62,7 +62,7 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn read(object: &DynamicObject) -> Result<Self, Trouble> {
+    pub fn read(object: &DynamicObject) -> Result<Self, Diagnostic> {
         let name = object.metadata.name.as_deref().unwrap_or_default();
         if !is_dns_label(name) {
             return Err(invalid(
@@ -122,7 +122,7 @@ impl Pool {
     }
 
     /// The Kubernetes modes let jobs read their namespace's Secrets, which must not include the controller's.
-    pub fn check_apart_from(&self, controllers_namespace: &str) -> Result<(), Trouble> {
+    pub fn check_outside_namespace(&self, controllers_namespace: &str) -> Result<(), Diagnostic> {
         match self.hooks().filter(|_| *self.key.namespace == *controllers_namespace) {
             Some(hooks) => Err(invalid(
                 format!(
@@ -144,7 +144,7 @@ impl Pool {
     }
 }
 
-fn labels(spec: &Fields) -> Result<Vec<String>, Trouble> {
+fn labels(spec: &Fields) -> Result<Vec<String>, Diagnostic> {
     let labels = spec.texts("labels")?;
     if labels.len() > MOST_LABELS {
         return Err(invalid(format!("spec.labels has {} items", labels.len()), format!("keep at most {MOST_LABELS}")));

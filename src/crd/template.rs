@@ -8,7 +8,7 @@ use super::{
     fields::{Fields, invalid, items, without_nulls},
     shape::{self, Kind, UnknownField},
 };
-use crate::model::{Trouble, text::plain};
+use crate::model::{Diagnostic, text::plain};
 
 /// The container that runs the job.
 pub const RUNNER_CONTAINER: &str = "runner";
@@ -26,7 +26,7 @@ pub struct Template {
 }
 
 impl Template {
-    pub(super) fn read(written: &Value) -> Result<Self, Trouble> {
+    pub(super) fn read(written: &Value) -> Result<Self, Diagnostic> {
         Fields::of(PATH, written)?.allow_only(&["metadata", "spec"])?;
         let json = if written.is_null() { Value::Object(Map::new()) } else { without_nulls(written) };
         check_metadata(&json["metadata"])?;
@@ -47,7 +47,7 @@ impl Template {
         position_of_runner(containers).map_or(&Value::Null, |index| &containers[index])
     }
 
-    pub fn names_account(&self) -> bool {
+    pub fn names_service_account(&self) -> bool {
         // `serviceAccount` is the field's old name, which Kubernetes still reads.
         let is_named = |key: &&str| self.json["spec"][key].as_str().is_some_and(|name| !name.is_empty());
         ["serviceAccountName", "serviceAccount"].iter().any(is_named)
@@ -64,7 +64,7 @@ impl Template {
     }
 
     /// Names the field and the fix, if the API server's `message` refuses a pod for an unknown field of this template.
-    pub fn explain_refusal(&self, message: &str) -> Option<Trouble> {
+    pub fn explain_refusal(&self, message: &str) -> Option<Diagnostic> {
         let refused = message.split("unknown field \"").skip(1).filter_map(|rest| rest.split('"').next());
         let mut fields = refused.map(|path| {
             // Our own variables stand before the user's, so positions in lists may differ.
@@ -76,10 +76,10 @@ impl Template {
                 kind: Kind::PodTemplate,
             })
         });
-        fields.next().map(|field| field.trouble())
+        fields.next().map(|field| field.diagnostic())
     }
 
-    fn check_spec(&self) -> Result<(), Trouble> {
+    fn check_spec(&self) -> Result<(), Diagnostic> {
         let spec = &self.json["spec"];
         check_no_restart(spec, "spec.template.spec")?;
         if let Some(index) = position_of_runner(&spec["initContainers"]) {
@@ -117,7 +117,7 @@ impl Template {
     }
 }
 
-fn check_metadata(metadata: &Value) -> Result<(), Trouble> {
+fn check_metadata(metadata: &Value) -> Result<(), Diagnostic> {
     let fields = Fields::of("spec.template.metadata", metadata)?;
     for (key, why) in [
         ("name", "each pod needs a name that was never used"),
@@ -134,7 +134,7 @@ fn check_metadata(metadata: &Value) -> Result<(), Trouble> {
     check_no_own_keys(&fields)
 }
 
-pub(super) fn check_no_own_keys(fields: &Fields) -> Result<(), Trouble> {
+pub(super) fn check_no_own_keys(fields: &Fields) -> Result<(), Diagnostic> {
     for kind in ["labels", "annotations"] {
         let mut keys = fields.get(kind).as_object().into_iter().flat_map(Map::keys);
         if let Some(key) = keys.find(|key| key.starts_with(OWN_PREFIX)) {
@@ -152,7 +152,7 @@ pub(super) fn check_no_own_keys(fields: &Fields) -> Result<(), Trouble> {
 }
 
 /// Takes a pod's spec or a container: Kubernetes lets either ask for restarts.
-fn check_no_restart(settings: &Value, path: &str) -> Result<(), Trouble> {
+fn check_no_restart(settings: &Value, path: &str) -> Result<(), Diagnostic> {
     let key = if settings["restartPolicy"].as_str().is_some_and(|policy| policy != "Never") {
         "restartPolicy"
     } else if !items(&settings["restartPolicyRules"]).is_empty() {

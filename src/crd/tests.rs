@@ -11,9 +11,9 @@ use crate::model::{PoolKey, Reason};
 
 #[track_caller]
 fn assert_refused(spec: Value, expected: &str) {
-    let trouble = Pool::read(&object(spec)).unwrap_err();
-    assert_eq!(trouble.reason, Reason::InvalidPool);
-    assert!(trouble.to_string().contains(expected), "{trouble}");
+    let diagnostic = Pool::read(&object(spec)).unwrap_err();
+    assert_eq!(diagnostic.reason, Reason::InvalidPool);
+    assert!(diagnostic.to_string().contains(expected), "{diagnostic}");
 }
 
 fn runner(mut fields: Value) -> Value {
@@ -266,7 +266,7 @@ fn any_cron_line_is_either_usable_or_refused_by_name() {
             let spec = json!({ "schedules": [{ "start": start, "end": "1 1 * * *", "minRunners": 1 }] });
             match Pool::read(&object(spec)) {
                 Ok(pool) => assert!(pool.min_runners_at(jiff::Timestamp::UNIX_EPOCH) <= 1),
-                Err(trouble) => assert!(trouble.message.starts_with("spec.schedules[0].start"), "{trouble}"),
+                Err(diagnostic) => assert!(diagnostic.message.starts_with("spec.schedules[0].start"), "{diagnostic}"),
             }
         }
     }
@@ -303,7 +303,8 @@ fn a_clash_between_the_template_and_what_we_add_is_named_with_its_fix() {
 
 #[test]
 fn the_kubernetes_modes_are_refused_in_the_controllers_namespace_and_dind_is_not() {
-    let check = |kind: &str, own| pool(json!({ "containerMode": { "type": kind } })).check_apart_from(own).is_ok();
+    let check =
+        |kind: &str, own| pool(json!({ "containerMode": { "type": kind } })).check_outside_namespace(own).is_ok();
     assert!(check("kubernetes", "startline") && check("dind", "ci"));
     assert!(!check("kubernetes", "ci") && !check("kubernetes-novolume", "ci"));
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     cluster,
-    model::{Reason, Trouble, text::plain},
+    model::{Diagnostic, Reason, text::plain},
 };
 
 const TEXT_LIMIT: usize = 1000;
@@ -88,7 +88,7 @@ impl Id {
     }
 
     /// A wait that GitHub asks for says nothing against what was to be checked.
-    pub fn troubled(self, Trouble { reason, message, fix }: &Trouble) -> Check {
+    pub fn troubled(self, Diagnostic { reason, message, fix }: &Diagnostic) -> Check {
         match reason {
             Reason::RateLimited => self.warn(format!("not checked: {message}"), fix),
             _ => self.fail(message, fix),

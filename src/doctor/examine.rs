@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
@@ -17,7 +16,7 @@ use crate::{
     clock::Clock,
     cluster::{Cluster, Who},
     github::{Credentials, GitHub},
-    model::{Reason, Snapshots, elapsed, text::span},
+    model::{Monotonic, Reason, Snapshots, elapsed, text::span},
 };
 
 const CLUSTER_DEADLINE: Duration = Duration::from_secs(30);
@@ -30,7 +29,7 @@ pub struct Examiner {
     pub github: GitHub,
     pub credentials: Credentials,
     pub clock: Clock,
-    pub started: Timestamp,
+    pub started: Monotonic,
 }
 
 /// What the leader's console answers. It holds no secret.
@@ -69,9 +68,9 @@ impl Examiner {
             {
                 Ok(()) => permitted.push(declared),
                 // The credential's own line says that it is unusable.
-                Err(trouble) if trouble.reason != Reason::InvalidPool => {}
-                Err(trouble) => {
-                    let refused = POOL.troubled(&trouble).of(key);
+                Err(diagnostic) if diagnostic.reason != Reason::InvalidPool => {}
+                Err(diagnostic) => {
+                    let refused = POOL.troubled(&diagnostic).of(key);
                     let lines = checks.iter_mut().filter(|check| check.is(POOL) && check.subject == refused.subject);
                     lines.for_each(|check| *check = refused.clone());
                 }
@@ -85,7 +84,7 @@ impl Examiner {
         let snapshots = snapshots.all();
         for Declared { pool, .. } in &permitted {
             let (name, snapshot) = (pool.key.to_string(), snapshots.get(&pool.key).map(AsRef::as_ref));
-            let reason = snapshot.and_then(|snapshot| Some(snapshot.trouble.as_ref()?.reason));
+            let reason = snapshot.and_then(|snapshot| Some(snapshot.diagnostic.as_ref()?.reason));
             if matches!(reason, Some(Reason::PoolConflict | Reason::Standby)) {
                 // The labels are then those of whoever holds the scale set.
                 checks.retain(|check| !(check.is(LABELS) && check.subject.as_ref() == Some(&name)));

@@ -9,11 +9,11 @@ use super::{
 };
 use crate::{
     cluster::{
-        Cluster, Error, RecordKey, Reference, Who,
-        pod::{self, Loans, Owner},
+        CheckpointKey, Cluster, Error, Reference, Who,
+        pod::{self, CachePvcs, Owner},
     },
     crd::Pool,
-    model::{PoolKey, Reason, RecordId, RunnerName, Snapshot},
+    model::{PoolId, PoolKey, Reason, RunnerName, Snapshot},
 };
 
 /// A valid pool.
@@ -26,11 +26,11 @@ pub(super) struct Declared {
 pub(super) fn read<'a>(objects: impl Iterator<Item = &'a DynamicObject>, home: &str) -> (Vec<Pool>, Vec<Check>) {
     let (mut valid, mut checks) = (Vec::new(), Vec::new());
     for object in objects {
-        match Pool::read(object).and_then(|pool| pool.check_apart_from(home).map(|()| pool)) {
+        match Pool::read(object).and_then(|pool| pool.check_outside_namespace(home).map(|()| pool)) {
             Ok(pool) => valid.push(pool),
-            Err(trouble) => {
+            Err(diagnostic) => {
                 let key = PoolKey::new(&object.namespace().unwrap_or_default(), &object.name_any());
-                checks.push(POOL.troubled(&trouble).of(key));
+                checks.push(POOL.troubled(&diagnostic).of(key));
             }
         }
     }
@@ -44,38 +44,38 @@ pub(super) async fn try_out(
     pool: Pool,
     may_try: bool,
 ) -> (Vec<Check>, Option<Declared>) {
-    let key = RecordKey::of(&pool.key, &pool.github);
-    let stored = cluster.read_record(&key).await.ok().flatten().and_then(Result::ok);
+    let key = CheckpointKey::of(&pool.key, &pool.github);
+    let stored = cluster.read_checkpoint(&key).await.ok().flatten().and_then(Result::ok);
     let (owner, scale_set_name) = match stored {
         Some(stored) => {
             (Owner { name: key.name, uid: stored.uid, id: stored.record.id }, Ok(stored.record.scale_set_name))
         }
         // Nothing looks for a dry run's owner.
         None => (
-            Owner { name: key.name, uid: pool.uid.clone(), id: RecordId::for_pool_uid(&pool.uid) },
+            Owner { name: key.name, uid: pool.uid.clone(), id: PoolId::for_pool_uid(&pool.uid) },
             pool.github.scale_set_name(&pool.key.name, place.cluster_name),
         ),
     };
     let mut checks = vec![match &scale_set_name {
         Ok(_) => POOL.pass(format!("a valid pool for {}", pool.github.scope)),
-        Err(trouble) => POOL.troubled(trouble),
+        Err(diagnostic) => POOL.troubled(diagnostic),
     }];
     if may_try {
-        checks.extend(try_pod(cluster, &place.who, &pool, &owner).await);
+        checks.extend(dry_run_pod(cluster, &place.who, &pool, &owner).await);
     }
     let checks = checks.into_iter().map(|check| check.of(&pool.key)).collect();
     (checks, scale_set_name.ok().map(|scale_set_name| Declared { pool, scale_set_name }))
 }
 
-async fn try_pod(cluster: &Cluster, who: &Who, pool: &Pool, owner: &Owner) -> Vec<Check> {
+async fn dry_run_pod(cluster: &Cluster, who: &Who, pool: &Pool, owner: &Owner) -> Vec<Check> {
     let namespace = &*pool.key.namespace;
     let name = RunnerName::fresh(&pool.key.name, &owner.id, &mut fastrand::Rng::new());
-    let mut manifest = pod::build(pool, &name, owner, &Loans::new());
-    let mut verdict = cluster.try_pod(namespace, &manifest).await;
+    let mut manifest = pod::build(pool, &name, owner, &CachePvcs::new());
+    let mut verdict = cluster.dry_run_pod(namespace, &manifest).await;
     // The controller makes the hooks' account when it takes the pool up.
-    if verdict.as_ref().is_err_and(lacks_account) && pool.hooks().is_some() && !pool.template.names_account() {
+    if verdict.as_ref().is_err_and(lacks_account) && pool.hooks().is_some() && !pool.template.names_service_account() {
         manifest["spec"]["serviceAccountName"].take();
-        verdict = cluster.try_pod(namespace, &manifest).await;
+        verdict = cluster.dry_run_pod(namespace, &manifest).await;
     }
     let mut needed = references::of_pod(&manifest["spec"]);
     needed.remove(&Reference::Secret(name.to_string()));
@@ -94,12 +94,12 @@ fn judge_dry_run(who: &Who, pool: &Pool, verdict: Result<(), Error>) -> Check {
     if *who != Who::Myself && words.contains("cannot create resource") {
         return DRY_RUN.unanswered("create pods, which a dry run needs", &error);
     }
-    let trouble = error.for_pod(pool);
+    let diagnostic = error.for_pod(pool);
     // A quota that runners have filled is doing its job. One that no runner fits into is not.
     if is_merely_full(&words) {
-        return DRY_RUN.warn(format!("the namespace's quota has no room for another pod now: {words}"), trouble.fix);
+        return DRY_RUN.warn(format!("the namespace's quota has no room for another pod now: {words}"), diagnostic.fix);
     }
-    DRY_RUN.fail(format!("the API server refuses its pod: {words}"), trouble.fix)
+    DRY_RUN.fail(format!("the API server refuses its pod: {words}"), diagnostic.fix)
 }
 
 /// Reads `exceeded quota: NAME, requested: pods=1, used: pods=0, limited: pods=0`.
@@ -113,16 +113,16 @@ pub(super) fn judge_ready(snapshot: Option<&Snapshot>) -> Vec<Check> {
     let Some(snapshot) = snapshot else {
         return vec![READY.warn("the controller has not taken the pool up yet", "wait a few seconds, or read its log")];
     };
-    let state = snapshot.trouble.iter().map(|trouble| {
-        let message = format!("{}: {}", trouble.reason, trouble.message);
-        match trouble.reason {
+    let state = snapshot.diagnostic.iter().map(|diagnostic| {
+        let message = format!("{}: {}", diagnostic.reason, diagnostic.message);
+        match diagnostic.reason {
             Reason::PoolDrained | Reason::Standby | Reason::RateLimited | Reason::Unknown => {
-                READY.warn(message, &trouble.fix)
+                READY.warn(message, &diagnostic.fix)
             }
             // Both are usual at a peak.
-            Reason::Unschedulable => READY.warn(message, &trouble.fix),
-            Reason::PodRefused if is_merely_full(&trouble.message) => READY.warn(message, &trouble.fix),
-            _ => READY.fail(message, &trouble.fix),
+            Reason::Unschedulable => READY.warn(message, &diagnostic.fix),
+            Reason::PodRefused if is_merely_full(&diagnostic.message) => READY.warn(message, &diagnostic.fix),
+            _ => READY.fail(message, &diagnostic.fix),
         }
     });
     let warnings = snapshot.warnings.iter().map(|warning| READY.warn(&warning.message, &warning.fix));

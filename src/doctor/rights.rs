@@ -51,7 +51,7 @@ pub(super) fn needed(pools: Option<&[Pool]>, holds_lease: bool) -> Vec<(Purpose,
         Purpose::Pools => pools.is_some(),
         Purpose::Caches => any(|pool| !pool.caches.is_empty()),
         Purpose::HookLeftovers => any(|pool| pool.hooks().is_some()),
-        Purpose::HookAccount => any(|pool| pool.hooks().is_some() && !pool.template.names_account()),
+        Purpose::HookAccount => any(|pool| pool.hooks().is_some() && !pool.template.names_service_account()),
         Purpose::Leading => holds_lease,
     });
     rules

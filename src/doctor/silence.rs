@@ -3,7 +3,7 @@
 use super::check::{Check, DEPLOYMENT, LEADER};
 use crate::{
     cluster::{Cluster, Error, Right, Who},
-    model::Trouble,
+    model::Diagnostic,
 };
 
 const UNCHECKED: &str = "so GitHub and the webhook are not checked";
@@ -11,7 +11,7 @@ const UNCHECKED: &str = "so GitHub and the webhook are not checked";
 pub(super) struct Silence<'a> {
     pub namespace: &'a str,
     /// What came of asking.
-    pub trouble: Trouble,
+    pub diagnostic: Diagnostic,
     /// The pod that the Lease names.
     pub holder: Result<Option<String>, Error>,
     /// The Deployment's, if they are known.
@@ -42,14 +42,14 @@ impl Silence<'_> {
                 format!("ask for `get` and `create` on pods/portforward in {namespace}"),
             ),
             Err(error) if error.code() == Some(403) => {
-                LEADER.warn(format!("you may not read the Lease, {UNCHECKED}"), &self.trouble.fix)
+                LEADER.warn(format!("you may not read the Lease, {UNCHECKED}"), &self.diagnostic.fix)
             }
             Ok(Some(_)) | Err(_) => self.as_reported(),
         }
     }
 
     pub fn as_reported(&self) -> Check {
-        LEADER.fail(format!("{}, {UNCHECKED}", self.trouble.message), &self.trouble.fix)
+        LEADER.fail(format!("{}, {UNCHECKED}", self.diagnostic.message), &self.diagnostic.fix)
     }
 }
 

@@ -189,10 +189,10 @@ fn a_door_shut_to_this_machine_alone_only_warns() {
 
 #[test]
 fn a_peak_only_warns_and_a_quota_that_admits_no_pod_fails() {
-    use crate::model::{Reason, Snapshot, Trouble};
+    use crate::model::{Diagnostic, Reason, Snapshot};
     let judge = |reason, message: &str| {
-        let trouble = Some(Trouble::new(reason, message, "mend it"));
-        super::pools::judge_ready(Some(&Snapshot { trouble, ..Snapshot::default() }))
+        let diagnostic = Some(Diagnostic::new(reason, message, "mend it"));
+        super::pools::judge_ready(Some(&Snapshot { diagnostic, ..Snapshot::default() }))
     };
     let quota = |pods: u8| format!("exceeded quota: q, requested: pods=1, used: pods={pods}, limited: pods={pods}");
     assert_warns(&judge(Reason::Unschedulable, "no node"), "ready", &["no node"]);

@@ -16,7 +16,7 @@ use crate::{
     clock::Clock,
     cluster::Cluster,
     github::{Credentials, GitHub, Transport},
-    model::{Scope, Trouble},
+    model::{Diagnostic, Scope},
 };
 
 pub struct Visit<'a> {
@@ -29,11 +29,11 @@ pub struct Visit<'a> {
 
 impl Visit<'_> {
     /// `ask` gets the leader's findings. It is dropped if there is no point.
-    pub async fn make(&self, ask: impl Future<Output = Result<Findings, Trouble>>) -> Report {
+    pub async fn make(&self, ask: impl Future<Output = Result<Findings, Diagnostic>>) -> Report {
         let Some((cluster, namespace)) = self.installation else {
             return Report::new(match ask.await {
                 Ok(findings) => self.conclude(findings, None, Exposure::default()).await,
-                Err(trouble) => vec![LEADER.troubled(&trouble)],
+                Err(diagnostic) => vec![LEADER.troubled(&diagnostic)],
             });
         };
         let (version, deployments) = tokio::join!(cluster::version(cluster), cluster.controller_deployments(namespace));
@@ -44,12 +44,12 @@ impl Visit<'_> {
         let (answer, exposure, leader) =
             tokio::join!(ask, Exposure::observe(cluster, namespace), cluster.leader(namespace));
         let holder = leader.map(|leader| leader.map(|leader| leader.pod));
-        let trouble = match answer {
+        let diagnostic = match answer {
             Ok(findings) => {
                 checks.extend(self.conclude(findings, holder.ok().flatten(), exposure).await);
                 return Report::new(checks);
             }
-            Err(trouble) => trouble,
+            Err(diagnostic) => diagnostic,
         };
 
         checks.push(version);
@@ -62,7 +62,7 @@ impl Visit<'_> {
         if !is_explained {
             let is_absent = deployments.is_ok_and(|all| all.is_empty());
             let may_forward = may_forward(cluster, namespace).await;
-            let silence = Silence { namespace, trouble, holder, pods, is_absent, may_forward };
+            let silence = Silence { namespace, diagnostic, holder, pods, is_absent, may_forward };
             checks.push(if self.forwards { silence.judge() } else { silence.as_reported() });
         }
         checks.extend(exposure.checks);
@@ -99,8 +99,8 @@ pub(super) fn judge_version(theirs: &str) -> Check {
     VERSION.warn(format!("the controller is {theirs}, and this command is {ours}"), "upgrade the older of the two")
 }
 
-pub fn no_cluster(trouble: &Trouble) -> Report {
-    Report::new(vec![KUBERNETES.troubled(trouble)])
+pub fn no_cluster(diagnostic: &Diagnostic) -> Report {
+    Report::new(vec![KUBERNETES.troubled(diagnostic)])
 }
 
 /// Checks a credentials folder from this machine, with no cluster. `scopes` are where pools will register.
@@ -110,7 +110,7 @@ pub async fn inspect_folder(folder: &Path, scopes: &[Scope], sender: &Sender) ->
         (credentials, transport) => {
             let flaws = [(CREDENTIAL, credentials.err()), (CA, transport.err())];
             return Report::new(
-                flaws.iter().filter_map(|(id, trouble)| Some(id.troubled(trouble.as_ref()?))).collect(),
+                flaws.iter().filter_map(|(id, diagnostic)| Some(id.troubled(diagnostic.as_ref()?))).collect(),
             );
         }
     };
@@ -118,7 +118,7 @@ pub async fn inspect_folder(folder: &Path, scopes: &[Scope], sender: &Sender) ->
     for scope in scopes {
         match credentials.name_for(scope) {
             Ok(name) => planned.push((name, scope.clone())),
-            Err(trouble) => checks.push(CREDENTIAL.troubled(&trouble)),
+            Err(diagnostic) => checks.push(CREDENTIAL.troubled(&diagnostic)),
         }
     }
     let github = GitHub::new(transport, credentials.clone(), Clock::system());

@@ -96,7 +96,7 @@ impl Sender {
         // GitHub follows no redirect either.
         let client = match client_for(url, self.ca_file.as_deref(), Policy::none) {
             Ok(client) => client,
-            Err(trouble) => return PING.troubled(&trouble),
+            Err(diagnostic) => return PING.troubled(&diagnostic),
         };
         let request = (client.post(url.clone()).timeout(DEADLINE).body(ping.body.clone()))
             .header(header::CONTENT_TYPE, "application/json")

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     clock::Clock,
-    model::{CredentialName, Reason, Trouble, later, text::plain},
+    model::{CredentialName, Diagnostic, Reason, later, text::plain},
 };
 
 /// GitHub gives a request up after 10 s.
@@ -159,8 +159,8 @@ impl Account {
         let said = if said.is_empty() { said } else { format!(": {said}") };
         let evidence = format!("GitHub answered {}{said}{}", response.status, request_id(&response.headers));
         if outcome == Outcome::RateLimited {
-            let (until, trouble) = self.budget.note_limit(call.api, response, &evidence);
-            return Error::new(Kind::Failed, trouble).until(Some(until));
+            let (until, diagnostic) = self.budget.note_limit(call.api, response, &evidence);
+            return Error::new(Kind::Failed, diagnostic).until(Some(until));
         }
 
         let type_name = field("typeName").unwrap_or_default();
@@ -189,7 +189,7 @@ impl Account {
             _ => (Reason::GitHubUnreachable, RETRYING.to_owned()),
         };
         let retry_at = self.budget.retry_after(response).map(|wait| later(self.clock.now(), wait));
-        Error::new(kind, Trouble::new(reason, format!("cannot {}: {evidence}", call.purpose), fix)).until(retry_at)
+        Error::new(kind, Diagnostic::new(reason, format!("cannot {}: {evidence}", call.purpose), fix)).until(retry_at)
     }
 }
 
@@ -199,10 +199,10 @@ impl<'a> Auth<'a> {
         token
     }
 
-    fn header(self) -> Result<HeaderValue, Trouble> {
+    fn header(self) -> Result<HeaderValue, Diagnostic> {
         let scheme = if matches!(self, Self::Registration(_)) { "RemoteAuth" } else { "Bearer" };
         let mut value = HeaderValue::try_from(format!("{scheme} {}", self.token().expose_secret()))
-            .map_err(|_| Trouble::new(Reason::GitHubUnreachable, "a token holds control characters", RETRYING))?;
+            .map_err(|_| Diagnostic::new(Reason::GitHubUnreachable, "a token holds control characters", RETRYING))?;
         value.set_sensitive(true);
         Ok(value)
     }
@@ -232,7 +232,7 @@ impl Answer {
     pub fn flawed(&self, flaw: &str) -> Error {
         let message = format!("cannot {}: GitHub's answer {flaw}{}", self.purpose, self.request_id());
         warn!("{message}");
-        Error::new(Kind::Unreadable, Trouble::new(Reason::GitHubUnreachable, message, RETRYING))
+        Error::new(Kind::Unreadable, Diagnostic::new(Reason::GitHubUnreachable, message, RETRYING))
     }
 
     pub fn request_id(&self) -> String {
@@ -244,7 +244,7 @@ impl Answer {
 pub async fn take_turn(places: &Semaphore) -> Result<SemaphorePermit<'_>, Error> {
     let permit = tokio::time::timeout(DEADLINE, places.acquire()).await.ok().and_then(Result::ok);
     permit.ok_or_else(|| {
-        Trouble::new(Reason::GitHubUnreachable, "GitHub answers too slowly for the calls that wait", RETRYING).into()
+        Diagnostic::new(Reason::GitHubUnreachable, "GitHub answers too slowly for the calls that wait", RETRYING).into()
     })
 }
 
@@ -261,7 +261,7 @@ fn unanswered(call: &Call, failure: Failure) -> Error {
     };
     let host = call.request.url.origin().ascii_serialization();
     let message = format!("cannot {}: no answer from {host}: {cause}", call.purpose);
-    Error::new(kind, Trouble::new(Reason::GitHubUnreachable, message, fix))
+    Error::new(kind, Diagnostic::new(Reason::GitHubUnreachable, message, fix))
 }
 
 /// What GitHub's support asks for, as ` (request ID)`, or nothing.

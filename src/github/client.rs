@@ -6,7 +6,6 @@ use std::{
 };
 
 use http::Method;
-use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use url::Url;
 
@@ -19,7 +18,7 @@ use super::{
     token_chain::Service,
     versions::Retirements,
 };
-use crate::model::{GitHubUrl, Reason, Scope, ScopeKind, Trouble};
+use crate::model::{Diagnostic, GitHubUrl, Monotonic, Reason, Scope, ScopeKind};
 
 /// Under the credential's limits, so that one pool's burst leaves room for the others.
 const POOL_REGISTRATIONS: usize = 48;
@@ -56,7 +55,7 @@ impl ScopeClient {
     }
 
     /// GitHub has told us to wait, so a registration would fail until then (by [`crate::model::Clock::now`]).
-    pub fn paused(&self) -> Option<(Timestamp, Trouble)> {
+    pub fn paused(&self) -> Option<(Monotonic, Diagnostic)> {
         // Looking at the credential lifts a wait that belonged to the one it replaced.
         self.state.credential().ok()?;
         let budget = &self.state.account.budget;
@@ -121,7 +120,7 @@ impl ScopeState {
 
 pub(super) fn rest_call(host: &GitHubUrl, purpose: &'static str, method: Method, path: &str) -> Result<Call, Error> {
     let url = Url::parse(&format!("{}/{path}", host.rest_base())).map_err(|error| {
-        Trouble::new(Reason::InvalidPool, format!("{host} has no REST API: {error}"), "correct github.url")
+        Diagnostic::new(Reason::InvalidPool, format!("{host} has no REST API: {error}"), "correct github.url")
     })?;
     let call = Call::new(purpose, Api::Rest, method, url);
     Ok(call.header("accept", "application/vnd.github+json").header("x-github-api-version", "2022-11-28"))

@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::model::{GitHubUrl, Reason, Trouble, text::decode};
+use crate::model::{Diagnostic, GitHubUrl, Reason, text::decode};
 
 const TOKEN: &str = "github_token";
 pub const APP_ID: &str = "github_app_id";
@@ -78,7 +78,7 @@ pub struct App {
 
 impl Credential {
     /// `folder` is for messages, which quote no file: a secret may have been put in the wrong one.
-    pub fn parse(folder: &str, files: &Files) -> Result<Self, Trouble> {
+    pub fn parse(folder: &str, files: &Files) -> Result<Self, Diagnostic> {
         let url = files.get(URL).unwrap_or("https://github.com").parse().map_err(|_| {
             unusable(
                 format!("{folder}/{URL} does not hold the address of a GitHub host, organisation or repository"),
@@ -96,7 +96,7 @@ impl Credential {
 }
 
 impl Identity {
-    fn parse(folder: &str, files: &Files) -> Result<Self, Trouble> {
+    fn parse(folder: &str, files: &Files) -> Result<Self, Diagnostic> {
         let lacks = |file, fix| Err(unusable(format!("{folder}/{file} is missing or empty"), fix));
         match (files.filled(TOKEN), files.filled(APP_ID), files.filled(APP_KEY)) {
             (Some(_), Some(_), Some(_)) => Err(unusable(
@@ -120,7 +120,7 @@ impl Identity {
 }
 
 impl App {
-    pub fn parse(folder: &str, id: &str, key: &str, installation: Option<&str>) -> Result<Self, Trouble> {
+    pub fn parse(folder: &str, id: &str, key: &str, installation: Option<&str>) -> Result<Self, Diagnostic> {
         let number = |text: &str| text.parse::<u64>().ok().filter(|number| *number > 0);
         let is_client_id = id.starts_with("Iv") && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'.');
         if number(id).is_none() && !is_client_id {
@@ -152,7 +152,7 @@ impl App {
             })
     }
 
-    pub fn jwt(&self, wall: Timestamp) -> Result<SecretString, Trouble> {
+    pub fn jwt(&self, wall: Timestamp) -> Result<SecretString, Diagnostic> {
         // Both ends leave room for a clock that differs from GitHub's, which allows ten minutes.
         let issued = wall.as_second() - 60;
         let claims = json!({"iss": self.id, "iat": issued, "exp": issued + 9 * 60});
@@ -162,6 +162,6 @@ impl App {
     }
 }
 
-pub fn unusable(message: impl AsRef<str>, fix: impl AsRef<str>) -> Trouble {
-    Trouble::new(Reason::CredentialsRejected, message, fix)
+pub fn unusable(message: impl AsRef<str>, fix: impl AsRef<str>) -> Diagnostic {
+    Diagnostic::new(Reason::CredentialsRejected, message, fix)
 }

@@ -15,14 +15,14 @@ use super::{
     credential::{Credential, FILE_NAMES, Files, Fingerprint, unusable},
     lock,
 };
-use crate::model::{CredentialName, Reason, Scope, Trouble, WebhookSecret};
+use crate::model::{CredentialName, Diagnostic, Reason, Scope, WebhookSecret};
 
 const REREAD: Duration = Duration::from_secs(2);
 /// A folder that is being replaced may be away for a moment. One that stays away has been withdrawn.
 const READS_BEFORE_WITHDRAWN: u8 = 3;
 const FILE_LIMIT: u64 = 1 << 20;
 
-type Reading = BTreeMap<CredentialName, Result<Files, Trouble>>;
+type Reading = BTreeMap<CredentialName, Result<Files, Diagnostic>>;
 
 #[derive(Clone)]
 pub struct Credentials {
@@ -38,16 +38,16 @@ struct State {
 
 struct Folder {
     /// The last good value, if there ever was one.
-    credential: Result<Arc<Credential>, Trouble>,
+    credential: Result<Arc<Credential>, Diagnostic>,
     /// What is wrong with the files as they are now.
-    flaw: Option<Trouble>,
-    last_read: Result<Fingerprint, Trouble>,
+    flaw: Option<Diagnostic>,
+    last_read: Result<Fingerprint, Diagnostic>,
     missed_reads: u8,
 }
 
 impl Credentials {
     /// A broken folder stops the start only if it is the sole one or `default`. Otherwise its pools report it.
-    pub fn open(dir: &Path) -> Result<Self, Trouble> {
+    pub fn open(dir: &Path) -> Result<Self, Diagnostic> {
         let reading = read_dir(dir)?;
         if reading.is_empty() {
             let default = dir.join("default");
@@ -58,8 +58,9 @@ impl Credentials {
         }
         let mut state = State::default();
         let broken = state.absorb(dir, reading);
-        if let Some((_, trouble)) = broken.iter().find(|(name, _)| state.folders.len() == 1 || &**name == "default") {
-            return Err(trouble.clone());
+        if let Some((_, diagnostic)) = broken.iter().find(|(name, _)| state.folders.len() == 1 || &**name == "default")
+        {
+            return Err(diagnostic.clone());
         }
         log_broken(&broken);
         Ok(Self { dir: Some(dir.into()), state: Arc::new(Mutex::new(state)) })
@@ -85,11 +86,11 @@ impl Credentials {
             tokio::time::sleep(REREAD).await;
             let path = dir.clone();
             let Ok(reading) = tokio::task::spawn_blocking(move || read_dir(&path)).await else { continue };
-            let trouble = reading.map(|reading| log_broken(&lock(&self.state).absorb(dir, reading))).err();
-            if let Some(trouble) = trouble.as_ref().filter(|_| trouble != logged) {
-                warn!("keeping the credentials last read: {trouble}");
+            let diagnostic = reading.map(|reading| log_broken(&lock(&self.state).absorb(dir, reading))).err();
+            if let Some(diagnostic) = diagnostic.as_ref().filter(|_| diagnostic != logged) {
+                warn!("keeping the credentials last read: {diagnostic}");
             }
-            logged = trouble;
+            logged = diagnostic;
         }
     }
 
@@ -98,7 +99,7 @@ impl Credentials {
     }
 
     /// Every folder, with what is wrong with its files. One that has a flaw may still serve its last good value.
-    pub fn flaws(&self) -> Vec<(CredentialName, Option<Trouble>)> {
+    pub fn flaws(&self) -> Vec<(CredentialName, Option<Diagnostic>)> {
         lock(&self.state).folders.iter().map(|(name, folder)| (name.clone(), folder.flaw.clone())).collect()
     }
 
@@ -109,7 +110,7 @@ impl Credentials {
         scope: &Scope,
         namespace: &str,
         several_namespaces: bool,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), Diagnostic> {
         let message = match &self.covering(name, scope)?.namespaces {
             Some(allowed) if allowed.contains(namespace) => return Ok(()),
             None if !several_namespaces => return Ok(()),
@@ -119,11 +120,11 @@ impl Credentials {
         let fix = format!(
             "add the line {namespace} to the credential's file named namespaces, beside the others that use it"
         );
-        Err(Trouble::new(Reason::InvalidPool, message, fix))
+        Err(Diagnostic::new(Reason::InvalidPool, message, fix))
     }
 
     /// The credential whose `github_url` is closest to `scope`, and among equals `default`.
-    pub fn name_for(&self, scope: &Scope) -> Result<CredentialName, Trouble> {
+    pub fn name_for(&self, scope: &Scope) -> Result<CredentialName, Diagnostic> {
         let names: Vec<_> = lock(&self.state).folders.keys().cloned().collect();
         let closeness = |name: &CredentialName| {
             Some((self.covering(name, scope).ok()?.url.to_string().len(), &**name == "default"))
@@ -135,10 +136,10 @@ impl Credentials {
     }
 
     /// The credential as it is now, provided that its `github_url` covers `scope`.
-    pub(super) fn covering(&self, name: &CredentialName, scope: &Scope) -> Result<Arc<Credential>, Trouble> {
+    pub(super) fn covering(&self, name: &CredentialName, scope: &Scope) -> Result<Arc<Credential>, Diagnostic> {
         let credential = self.named(name)?;
         if !credential.url.covers(scope.url()) {
-            return Err(Trouble::new(
+            return Err(Diagnostic::new(
                 Reason::InvalidPool,
                 format!("the credential \"{name}\" is for {}, which does not include {scope}", credential.url),
                 "correct github.url, choose another credential, or change the credential's github_url file",
@@ -147,11 +148,11 @@ impl Credentials {
         Ok(credential)
     }
 
-    pub(super) fn named(&self, name: &CredentialName) -> Result<Arc<Credential>, Trouble> {
+    pub(super) fn named(&self, name: &CredentialName) -> Result<Arc<Credential>, Diagnostic> {
         let state = lock(&self.state);
         let Some(folder) = state.folders.get(name) else {
             let known: Vec<&str> = state.folders.keys().map(|name| &**name).collect();
-            return Err(Trouble::new(
+            return Err(Diagnostic::new(
                 Reason::InvalidPool,
                 format!("there is no credential named \"{name}\""),
                 format!(
@@ -189,7 +190,7 @@ impl Credentials {
 
 impl State {
     /// Takes in what changed, and returns the folders that broke with this reading.
-    fn absorb(&mut self, dir: &Path, reading: Reading) -> Vec<(CredentialName, Trouble)> {
+    fn absorb(&mut self, dir: &Path, reading: Reading) -> Vec<(CredentialName, Diagnostic)> {
         self.folders.retain(|name, folder| {
             folder.missed_reads = if reading.contains_key(name) { 0 } else { folder.missed_reads + 1 };
             if folder.missed_reads == READS_BEFORE_WITHDRAWN {
@@ -199,7 +200,7 @@ impl State {
         });
         let mut broken = Vec::new();
         for (name, files) in reading {
-            let last_read = files.as_ref().map(|files| files.fingerprint(&FILE_NAMES)).map_err(Trouble::clone);
+            let last_read = files.as_ref().map(|files| files.fingerprint(&FILE_NAMES)).map_err(Diagnostic::clone);
             let known = self.folders.get(&name);
             if known.is_some_and(|folder| folder.last_read == last_read) {
                 continue;
@@ -210,8 +211,8 @@ impl State {
             match &credential {
                 Ok(_) if known.is_some() => info!(credential = %name, "the credential changed"),
                 Ok(_) => {}
-                Err(trouble) => {
-                    broken.push((name.clone(), trouble.clone()));
+                Err(diagnostic) => {
+                    broken.push((name.clone(), diagnostic.clone()));
                     credential = known.and_then(|folder| folder.credential.clone().ok()).map_or(credential, Ok);
                 }
             }
@@ -229,13 +230,13 @@ impl Folder {
     }
 }
 
-fn log_broken(broken: &[(CredentialName, Trouble)]) {
-    for (name, trouble) in broken {
-        warn!(credential = %name, "the credential is unusable, and keeps its last good value if it had one: {trouble}");
+fn log_broken(broken: &[(CredentialName, Diagnostic)]) {
+    for (name, diagnostic) in broken {
+        warn!(credential = %name, "the credential is unusable, and keeps its last good value if it had one: {diagnostic}");
     }
 }
 
-fn read_dir(dir: &Path) -> Result<Reading, Trouble> {
+fn read_dir(dir: &Path) -> Result<Reading, Diagnostic> {
     let list = || fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<PathBuf>>>();
     let paths = list().map_err(|error| {
         unusable(
@@ -251,7 +252,7 @@ fn read_dir(dir: &Path) -> Result<Reading, Trouble> {
     Ok(folders.collect())
 }
 
-pub(super) fn read_folder(folder: &Path) -> Result<Files, Trouble> {
+pub(super) fn read_folder(folder: &Path) -> Result<Files, Diagnostic> {
     // Resolved once, so that all files come from one version of a folder that is swapped by its link.
     let resolved = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
     let mut files = Files::default();

@@ -3,16 +3,15 @@
 use std::fmt;
 
 use http::StatusCode;
-use jiff::Timestamp;
 
-use crate::model::{Reason, Trouble};
+use crate::model::{Diagnostic, Monotonic, Reason};
 
 #[derive(Clone, Debug)]
 pub struct Error {
-    trouble: Trouble,
+    diagnostic: Diagnostic,
     pub(super) kind: Kind,
     may_have_happened: bool,
-    retry_at: Option<Timestamp>,
+    retry_at: Option<Monotonic>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,17 +30,17 @@ pub(super) enum Kind {
 }
 
 impl Error {
-    pub(super) fn new(kind: Kind, trouble: Trouble) -> Self {
+    pub(super) fn new(kind: Kind, diagnostic: Diagnostic) -> Self {
         let may_have_happened = match kind {
-            Kind::TimedOut | Kind::Failed | Kind::Unreadable => trouble.reason != Reason::RateLimited,
+            Kind::TimedOut | Kind::Failed | Kind::Unreadable => diagnostic.reason != Reason::RateLimited,
             // The name is taken, perhaps by an earlier try.
             Kind::Refused(status) => status == StatusCode::CONFLICT,
             Kind::NotSent | Kind::RunnerBusy | Kind::SessionTaken | Kind::SessionGone => false,
         };
-        Self { trouble, kind, may_have_happened, retry_at: None }
+        Self { diagnostic, kind, may_have_happened, retry_at: None }
     }
 
-    pub(super) fn until(self, retry_at: Option<Timestamp>) -> Self {
+    pub(super) fn until(self, retry_at: Option<Monotonic>) -> Self {
         Self { retry_at, ..self }
     }
 
@@ -51,7 +50,7 @@ impl Error {
     }
 
     pub(super) fn explained(mut self, reason: Reason, fix: impl AsRef<str>) -> Self {
-        self.trouble = Trouble::new(reason, &self.trouble.message, fix);
+        self.diagnostic = Diagnostic::new(reason, &self.diagnostic.message, fix);
         self
     }
 
@@ -60,8 +59,8 @@ impl Error {
     }
 
     /// The cause, with GitHub's request id, and the fix.
-    pub fn trouble(&self) -> Trouble {
-        self.trouble.clone()
+    pub fn diagnostic(&self) -> Diagnostic {
+        self.diagnostic.clone()
     }
 
     /// Whether GitHub may have acted on the call although we saw no success.
@@ -70,7 +69,7 @@ impl Error {
     }
 
     /// When GitHub or the rate budget allows another try, by [`crate::model::Clock::now`].
-    pub fn retry_at(&self) -> Option<Timestamp> {
+    pub fn retry_at(&self) -> Option<Monotonic> {
         self.retry_at
     }
 
@@ -98,15 +97,15 @@ impl Error {
 }
 
 /// Trouble found before anything was sent.
-impl From<Trouble> for Error {
-    fn from(trouble: Trouble) -> Self {
-        Self::new(Kind::NotSent, trouble)
+impl From<Diagnostic> for Error {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self::new(Kind::NotSent, diagnostic)
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.trouble.fmt(f)
+        self.diagnostic.fmt(f)
     }
 }
 

@@ -17,7 +17,7 @@ use super::{
     rate_limit::{Priority, http_date},
     transport::{Failure, Request},
 };
-use crate::model::{CredentialName, GitHubUrl, ScopeKind, Trouble, text::plain};
+use crate::model::{CredentialName, Diagnostic, GitHubUrl, ScopeKind, text::plain};
 
 /// Like any repair, it leaves the quota's reserve to runners.
 const PROBE: Priority = Priority::Repair { burst: 120 };
@@ -63,7 +63,7 @@ pub struct GroupAccess {
 }
 
 impl GitHub {
-    pub fn probe(&self, name: &CredentialName) -> Result<Probe, Trouble> {
+    pub fn probe(&self, name: &CredentialName) -> Result<Probe, Diagnostic> {
         let (account, credential) = (self.account(name), self.0.credentials.named(name)?);
         account.budget.belongs_to(credential.fingerprint);
         Ok(Probe { account, credential })

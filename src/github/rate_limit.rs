@@ -8,7 +8,7 @@ use tracing::warn;
 use super::{Error, credential::Fingerprint, lock, transport::Response};
 use crate::{
     clock::Clock,
-    model::{CredentialName, Reason, Trouble, elapsed, later},
+    model::{CredentialName, Diagnostic, Monotonic, Reason, elapsed, later},
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -88,13 +88,13 @@ struct State {
     waits: BTreeMap<Api, Wait>,
     quota: Option<Quota>,
     /// When repair will have paid, at its pace, for the calls made so far.
-    repair_paid: Timestamp,
+    repair_paid: Monotonic,
     calls: BTreeMap<(Api, Outcome), u64>,
 }
 
 struct Wait {
-    until: Timestamp,
-    trouble: Trouble,
+    until: Monotonic,
+    diagnostic: Diagnostic,
     /// Waits in a row with no success between them.
     strikes: u32,
 }
@@ -103,11 +103,11 @@ struct Wait {
 struct Quota {
     limit: u32,
     remaining: u32,
-    reset: Timestamp,
+    reset: Monotonic,
 }
 
 impl State {
-    fn quota(&self, now: Timestamp) -> Option<Quota> {
+    fn quota(&self, now: Monotonic) -> Option<Quota> {
         self.quota.filter(|quota| now < quota.reset)
     }
 
@@ -132,14 +132,14 @@ impl Budget {
         }
     }
 
-    pub fn wait(&self, api: Api) -> Option<(Timestamp, Trouble)> {
+    pub fn wait(&self, api: Api) -> Option<(Monotonic, Diagnostic)> {
         let state = lock(&self.state);
         let wait = state.waits.get(&api).filter(|wait| self.clock.now() < wait.until)?;
-        Some((wait.until, wait.trouble.clone()))
+        Some((wait.until, wait.diagnostic.clone()))
     }
 
     pub fn honour_wait(&self, api: Api) -> Result<(), Error> {
-        self.wait(api).map_or(Ok(()), |(until, trouble)| Err(Error::from(trouble).until(Some(until))))
+        self.wait(api).map_or(Ok(()), |(until, diagnostic)| Err(Error::from(diagnostic).until(Some(until))))
     }
 
     /// Decides whether a call may be sent now, and charges it.
@@ -151,7 +151,7 @@ impl Budget {
         let (mut state, now) = (lock(&self.state), self.clock.now());
         let put_off = |why: &str, until| {
             let message = format!("checks with the credential \"{}\" are put off: {why}", self.credential);
-            Err(Error::from(Trouble::new(Reason::RateLimited, message, FIX)).until(Some(until)))
+            Err(Error::from(Diagnostic::new(Reason::RateLimited, message, FIX)).until(Some(until)))
         };
         if let Some(quota) = state.quota(now).filter(|quota| quota.remaining <= quota.limit / 10) {
             return put_off("the last tenth of its hourly quota is kept for starting runners", quota.reset);
@@ -172,7 +172,7 @@ impl Budget {
     /// A 304 costs no quota.
     pub fn refund_repair(&self) {
         let mut state = lock(&self.state);
-        state.repair_paid = state.repair_paid.checked_sub(state.repair_pace()).unwrap_or(state.repair_paid);
+        state.repair_paid = crate::model::earlier(state.repair_paid, state.repair_pace());
     }
 
     pub fn count(&self, api: Api, outcome: Outcome) {
@@ -200,12 +200,12 @@ impl Budget {
     }
 
     /// Starts the wait that a rate-limited answer asks for, and returns it.
-    pub fn note_limit(&self, api: Api, response: &Response, evidence: &str) -> (Timestamp, Trouble) {
+    pub fn note_limit(&self, api: Api, response: &Response, evidence: &str) -> (Monotonic, Diagnostic) {
         let reset = || is_spent(response).then(|| self.until_reset(response)).flatten();
         self.impose(api, self.retry_after(response).or_else(reset), evidence)
     }
 
-    fn impose(&self, api: Api, asked: Option<Duration>, evidence: &str) -> (Timestamp, Trouble) {
+    fn impose(&self, api: Api, asked: Option<Duration>, evidence: &str) -> (Monotonic, Diagnostic) {
         let (mut state, now) = (lock(&self.state), self.clock.now());
         let last = state.waits.get(&api);
         // Answers to calls that were already under way are the same strike.
@@ -216,12 +216,12 @@ impl Budget {
         let until = later(now, length).max(running.map_or(now, |wait| wait.until));
         let shown = later(self.clock.wall(), elapsed(now, until)).strftime("%H:%M:%S UTC");
         let message = format!("the credential \"{}\" is rate limited until {shown}: {evidence}", self.credential);
-        let trouble = Trouble::new(Reason::RateLimited, message, FIX);
+        let diagnostic = Diagnostic::new(Reason::RateLimited, message, FIX);
         if running.is_none() {
-            warn!(api = api.as_str(), "{trouble}");
+            warn!(api = api.as_str(), "{diagnostic}");
         }
-        state.waits.insert(api, Wait { until, trouble: trouble.clone(), strikes });
-        (until, trouble)
+        state.waits.insert(api, Wait { until, diagnostic: diagnostic.clone(), strikes });
+        (until, diagnostic)
     }
 
     pub fn retry_after(&self, response: &Response) -> Option<Duration> {

@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use http::{Method, StatusCode};
-use jiff::Timestamp;
 use secrecy::SecretString;
 use serde_json::{json, value::RawValue};
 use tracing::debug;
@@ -19,7 +18,7 @@ use super::{
     rate_limit::Priority,
     scale_sets::SCALE_SETS,
 };
-use crate::model::{ListedRunner, Removal, RunnerId, RunnerName, ScaleSetId, later};
+use crate::model::{ListedRunner, Monotonic, Removal, RunnerId, RunnerName, ScaleSetId, later};
 
 const AGENTS: &str = "_apis/distributedtask/pools/0/agents";
 /// The service does not page its list, and a group may hold 10,000 runners.
@@ -38,7 +37,7 @@ pub struct Registration {
 }
 
 pub(super) struct RestListing {
-    until: Timestamp,
+    until: Monotonic,
     pages: BTreeMap<usize, Arc<Page>>,
 }
 

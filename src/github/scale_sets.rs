@@ -9,7 +9,7 @@ use super::{
     client::service_call,
     json::{Object, read_list},
 };
-use crate::model::{Reason, ScaleSetId, Trouble};
+use crate::model::{Diagnostic, Reason, ScaleSetId};
 
 pub(super) const SCALE_SETS: &str = "_apis/runtime/runnerscalesets";
 
@@ -42,7 +42,7 @@ impl ScopeClient {
     /// As [`Self::find_runner_group`], for callers that need the group to exist.
     pub async fn runner_group(&self, name: &str) -> Result<GroupId, Error> {
         self.find_runner_group(name).await?.ok_or_else(|| {
-            Error::from(Trouble::new(
+            Error::from(Diagnostic::new(
                 Reason::InvalidPool,
                 format!("{} has no runner group named {name:?}", self.scope()),
                 "create it under Settings, Actions, Runner groups, or recreate the pool with another github.runnerGroup",

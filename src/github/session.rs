@@ -169,7 +169,7 @@ impl Session {
         let gone = |error| read_as(error, &[400, 404, 409, 410], Kind::SessionGone);
         let answer = state.send_admin(call).await.map_err(gone)?;
         if answer.response.body.trim().is_empty() {
-            return Err(Error::new(Kind::SessionGone, answer.unreadable().trouble()));
+            return Err(Error::new(Kind::SessionGone, answer.unreadable().diagnostic()));
         }
         *lock(&self.queue) = self.client.read_queue(&answer, service)?;
         Ok(())
@@ -201,7 +201,7 @@ impl Session {
 
 /// Errors without a `typeName` have only their status to go by.
 fn read_as(error: Error, statuses: &[u16], kind: Kind) -> Error {
-    if error.refused_with(statuses) { Error::new(kind, error.trouble()) } else { error }
+    if error.refused_with(statuses) { Error::new(kind, error.diagnostic()) } else { error }
 }
 
 /// It goes into URL paths and the pool's record.

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::{Error, credential::Fingerprint, lock};
 use crate::{
     clock::Clock,
-    model::{Reason, elapsed, later},
+    model::{Monotonic, Reason, elapsed, later},
 };
 
 const RENEW_EARLY: Duration = Duration::from_secs(60);
@@ -30,26 +30,26 @@ struct State<T> {
     token: Option<Token<T>>,
     failure: Option<Failure>,
     /// Until then a 401 is not blamed on the token.
-    trusted_until: Timestamp,
+    trusted_until: Monotonic,
 }
 
 struct Token<T> {
     value: Arc<T>,
     identity: Fingerprint,
-    renew_at: Timestamp,
-    expires: Timestamp,
+    renew_at: Monotonic,
+    expires: Monotonic,
 }
 
 struct Failure {
     error: Error,
     identity: Fingerprint,
     hold: Duration,
-    until: Timestamp,
+    until: Monotonic,
 }
 
 impl<T> TokenCache<T> {
     pub fn new(clock: Clock) -> Self {
-        let state = State { token: None, failure: None, trusted_until: Timestamp::MIN };
+        let state = State { token: None, failure: None, trusted_until: Monotonic::MIN };
         Self { clock, state: Mutex::new(state), renewing: tokio::sync::Mutex::new(()) }
     }
 
@@ -113,26 +113,26 @@ impl<T> TokenCache<T> {
         let (life, now, value) = (life.unwrap_or(ASSUMED_LIFE), self.clock.now(), Arc::new(value));
         let renew_at = later(now, life.saturating_sub(RENEW_EARLY).max(life / 2));
         let token = Token { value: value.clone(), identity, renew_at, expires: later(now, life) };
-        *lock(&self.state) = State { token: Some(token), failure: None, trusted_until: Timestamp::MIN };
+        *lock(&self.state) = State { token: Some(token), failure: None, trusted_until: Monotonic::MIN };
         value
     }
 
     fn note_failure(&self, identity: Fingerprint, error: Error) {
         let (mut state, now) = (lock(&self.state), self.clock.now());
-        let reason = error.trouble().reason;
+        let reason = error.diagnostic().reason;
         if reason == Reason::CredentialsRejected {
             // A bad replacement must show now, while someone is watching, and not when the old token expires.
             state.token.take_if(|token| token.identity != identity);
         }
         let last = state.failure.as_ref().filter(|failure| failure.identity == identity);
         let hold = last.map_or(FIRST_HOLD, |failure| (failure.hold * 2).min(LONGEST_HOLD));
-        let until = error.retry_at().unwrap_or(Timestamp::MAX).min(later(now, hold));
+        let until = error.retry_at().unwrap_or(Monotonic::MAX).min(later(now, hold));
         state.failure = Some(Failure { error, identity, hold, until });
     }
 }
 
 impl<T> State<T> {
-    fn usable(&self, now: Timestamp) -> Option<Arc<T>> {
+    fn usable(&self, now: Monotonic) -> Option<Arc<T>> {
         self.token.as_ref().filter(|token| now < token.expires).map(|token| token.value.clone())
     }
 }

@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::{
     clock::Fence,
-    model::{Reason, Trouble},
+    model::{Diagnostic, Reason},
 };
 
 const USER_AGENT: &str = concat!("startline/", env!("CARGO_PKG_VERSION"));
@@ -62,13 +62,13 @@ pub(super) enum Failure {
 
 impl Transport {
     /// Trusts the system's CAs and those in `ca_file`, and obeys `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
-    pub fn network(ca_file: Option<&Path>) -> Result<Self, Trouble> {
+    pub fn network(ca_file: Option<&Path>) -> Result<Self, Diagnostic> {
         Self::build(ca_file, |builder| builder)
     }
 
     /// For a GitHub stand-in on this machine, which a proxy could not reach.
     #[cfg(any(test, feature = "fakes"))]
-    pub fn without_proxy(ca_file: Option<&Path>) -> Result<Self, Trouble> {
+    pub fn without_proxy(ca_file: Option<&Path>) -> Result<Self, Diagnostic> {
         Self::build(ca_file, ClientBuilder::no_proxy)
     }
 
@@ -83,7 +83,7 @@ impl Transport {
         Self(self.0, Some(fence))
     }
 
-    fn build(ca_file: Option<&Path>, adjust: fn(ClientBuilder) -> ClientBuilder) -> Result<Self, Trouble> {
+    fn build(ca_file: Option<&Path>, adjust: fn(ClientBuilder) -> ClientBuilder) -> Result<Self, Diagnostic> {
         let builder = || {
             // Over HTTP/2, held polls would use up the one connection's streams, and all would share its fate.
             adjust(reqwest::Client::builder())
@@ -101,7 +101,7 @@ impl Transport {
         });
         client.map(|client| Self(Wire::Network(client), None)).map_err(|error| match ca_file {
             Some(path) => bad_ca_file(path, &causes(&error)),
-            None => Trouble::new(
+            None => Diagnostic::new(
                 Reason::GitHubUnreachable,
                 format!("cannot set up HTTPS: {}", causes(&error)),
                 "check the proxy variables and the system's CA certificates",
@@ -197,7 +197,7 @@ where
     Ok(Response { status: parts.status, headers: parts.headers, body, oversized: length > limit })
 }
 
-fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Trouble> {
+fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Diagnostic> {
     let pem = std::fs::read(path).map_err(|error| bad_ca_file(path, &error.to_string()))?;
     Certificate::from_pem_bundle(pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&pem))
         .ok()
@@ -205,8 +205,8 @@ fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Trouble> {
         .ok_or_else(|| bad_ca_file(path, "it holds no PEM certificate"))
 }
 
-fn bad_ca_file(path: &Path, cause: &str) -> Trouble {
-    Trouble::new(
+fn bad_ca_file(path: &Path, cause: &str) -> Diagnostic {
+    Diagnostic::new(
         Reason::GitHubUnreachable,
         format!("cannot use the CA file {}: {cause}", path.display()),
         "point --ca-file at a PEM file with the CA that signed GitHub's certificate",

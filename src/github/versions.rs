@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::sync::Mutex;
 
 use super::{Error, ScopeClient, rate_limit::Priority};
-use crate::model::elapsed;
+use crate::model::{Monotonic, elapsed};
 
 /// Dates are announced weeks ahead.
 const FRESH_FOR: Duration = Duration::from_hours(6);
@@ -15,7 +15,7 @@ const MOST_VERSIONS: usize = 100;
 
 /// When each version was asked about, and the answer. The lock is held over the call, so a scope's pools share one.
 #[derive(Default)]
-pub(super) struct Retirements(Mutex<BTreeMap<String, (Timestamp, Option<Timestamp>)>>);
+pub(super) struct Retirements(Mutex<BTreeMap<String, (Monotonic, Option<Timestamp>)>>);
 
 impl ScopeClient {
     /// From when runners of this version can no longer register or take jobs, if GitHub says.

@@ -5,14 +5,14 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Assignment, JobNote, KnownJob, PoolKey, Reason, Repair, RunnerName};
+use super::{Assignment, JobRef, KnownJob, PoolKey, Reason, Repair, RunnerName};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Detail {
     /// Those that hold a slot.
     pub runners: Vec<RunnerView>,
     /// Of runners that have a job, or had one a moment ago.
-    pub stints: BTreeMap<RunnerName, Arc<Stint>>,
+    pub executions: BTreeMap<RunnerName, Arc<JobExecution>>,
     /// Jobs that the scale set has announced and no runner has taken.
     pub assigned: Vec<Arc<Assigned>>,
     /// The latest, oldest first.
@@ -52,10 +52,10 @@ impl Assigned {
 
 /// One runner's work on its job. The runner's name is the only sure link between the two views.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stint {
+pub struct JobExecution {
     pub pool: PoolKey,
     pub runner: RunnerName,
-    pub job: JobNote,
+    pub job: JobRef,
     pub queued: Option<Timestamp>,
     /// When the scale set announced the job.
     pub assigned: Option<Timestamp>,

@@ -52,7 +52,7 @@ id!(
 );
 id!(
     /// Marks the runners of one pool record, so that a registration without a pod is known as ours.
-    RecordId(text)
+    PoolId(text)
 );
 id!(
     /// The name of a runner, its pod and its Secret: `POOL-RECORD-RANDOM`.
@@ -60,7 +60,7 @@ id!(
 );
 id!(
     /// A PersistentVolumeClaim that holds one copy of a cache.
-    ClaimName(text)
+    PvcName(text)
 );
 
 /// Container hooks cut longer pod names.
@@ -70,7 +70,7 @@ const RANDOM_LENGTH: usize = 9;
 /// Without vowels, so that no name spells a word.
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 
-impl RecordId {
+impl PoolId {
     /// The same for the same pool object, and different between installations.
     pub fn for_pool_uid(uid: &str) -> Self {
         let digest = Sha256::digest(uid);
@@ -80,23 +80,23 @@ impl RecordId {
 }
 
 impl RunnerName {
-    pub fn fresh(pool: &str, record: &RecordId, rng: &mut fastrand::Rng) -> Self {
+    pub fn fresh(pool: &str, record: &PoolId, rng: &mut fastrand::Rng) -> Self {
         let pool: String = pool.chars().take(NAME_LIMIT - RECORD_LENGTH - RANDOM_LENGTH - 2).collect();
         let random: String = (0..RANDOM_LENGTH).map(|_| letter(rng.usize(..ALPHABET.len()))).collect();
         Self(format!("{}-{record}-{random}", pool.trim_end_matches(['-', '.'])).into())
     }
 
     /// The record that this name points to, if it has the form of ours.
-    pub fn record(&self) -> Option<RecordId> {
+    pub fn record(&self) -> Option<PoolId> {
         let mut parts = self.0.rsplitn(3, '-');
         let (random, record, _pool) = (parts.next()?, parts.next()?, parts.next()?);
         (random.len() == RANDOM_LENGTH && record.len() == RECORD_LENGTH).then(|| record.into())
     }
 }
 
-impl ClaimName {
+impl PvcName {
     /// Unique, because it ends as the name of its first borrower does.
-    pub fn first_lent_to(runner: &RunnerName, pool: &str, cache: &str) -> Self {
+    pub fn for_first_user(runner: &RunnerName, pool: &str, cache: &str) -> Self {
         Self(format!("{pool}-{cache}-{}", runner.rsplit('-').next().unwrap_or_default()).into())
     }
 }
@@ -136,7 +136,7 @@ mod tests {
     #[test]
     fn a_name_fits_the_hooks_limit_and_leads_back_to_its_record() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let record = RecordId::for_pool_uid("0b5f2c1e");
+        let record = PoolId::for_pool_uid("0b5f2c1e");
         for length in 1..=63 {
             let pool: String = "ab-".chars().cycle().take(length).collect();
             let name = RunnerName::fresh(&pool, &record, &mut rng);

@@ -77,7 +77,7 @@ pub struct Job {
 
 /// What is known of the job that a runner took, from whichever view named it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct JobNote {
+pub struct JobRef {
     pub repository: Option<Repository>,
     /// Its name from a webhook, or its file from the scale set.
     pub workflow: Option<Arc<str>>,
@@ -86,7 +86,7 @@ pub struct JobNote {
     pub id: Option<JobId>,
 }
 
-impl From<&Job> for JobNote {
+impl From<&Job> for JobRef {
     fn from(job: &Job) -> Self {
         Self {
             repository: Some(job.repository.clone()),
@@ -98,7 +98,7 @@ impl From<&Job> for JobNote {
     }
 }
 
-impl From<&Assignment> for JobNote {
+impl From<&Assignment> for JobRef {
     fn from(job: &Assignment) -> Self {
         Self {
             repository: job.repository.clone(),

@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{ClaimName, JobNote, RunnerId, RunnerName};
+use super::{JobRef, PvcName, RunnerId, RunnerName};
 
 /// All that planning needs to know of a runner's pod. The pod itself is not kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,21 +26,21 @@ pub struct PodFacts {
     /// Its node has stopped reporting.
     pub unreachable: bool,
     /// The PersistentVolumeClaims that it names.
-    pub claims: Vec<ClaimName>,
+    pub claims: Vec<PvcName>,
     pub usage: Arc<PodUsage>,
 }
 
 /// How far the container `runner` has come. Sidecars and the pod's phase do not decide it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PodStage {
-    Pending(Option<Snag>),
+    Pending(Option<PendingReason>),
     Running,
     Exited(Exit),
 }
 
 /// What keeps a pod from starting, in Kubernetes' own words.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Snag {
+pub enum PendingReason {
     Unschedulable(Arc<str>),
     /// Any container's image cannot be had.
     Image(Arc<str>),
@@ -61,7 +61,7 @@ pub struct Exit {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodUsage {
     /// As the busy patch wrote it.
-    pub job: JobNote,
+    pub job: JobRef,
     /// What the scheduler reserves for it, in thousandths of each resource's unit.
     pub requests: BTreeMap<String, u64>,
     pub node: Option<String>,
@@ -72,8 +72,8 @@ pub struct PodUsage {
 
 /// Something that GitHub's container hooks made for a runner.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Offspring {
-    pub kind: OffspringKind,
+pub struct HookResource {
+    pub kind: HookResourceKind,
     pub name: Arc<str>,
     pub uid: Arc<str>,
     pub runner: RunnerName,
@@ -82,7 +82,7 @@ pub struct Offspring {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
-pub enum OffspringKind {
+pub enum HookResourceKind {
     Pod,
     Secret,
     Job,

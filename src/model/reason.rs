@@ -123,13 +123,13 @@ pub enum Reason {
 
 /// A reason with its evidence and the next step.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Trouble {
+pub struct Diagnostic {
     pub reason: Reason,
     pub message: String,
     pub fix: String,
 }
 
-impl Trouble {
+impl Diagnostic {
     /// Both texts may quote outsiders, so they are made short and plain here.
     pub fn new(reason: Reason, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
         let plain = |text: &str| super::text::plain(text, 1000);
@@ -137,13 +137,13 @@ impl Trouble {
     }
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}. Fix: {}", self.message.trim_end_matches('.'), self.fix)
     }
 }
 
-impl std::error::Error for Trouble {}
+impl std::error::Error for Diagnostic {}
 
 #[cfg(test)]
 mod tests {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Labels, Repository, RunId, RunnerId, RunnerName, ScaleSetId, SessionId, Trouble};
+use super::{Diagnostic, Labels, Monotonic, Repository, RunId, RunnerId, RunnerName, ScaleSetId, SessionId};
 
 /// GitHub's own count. It has been seen both too high and too low.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,14 +61,14 @@ pub enum SessionEvent {
     /// Someone else holds the session.
     Standby,
     /// Nothing is polling at the moment. The poller keeps trying.
-    Interrupted(Trouble),
+    Interrupted(Diagnostic),
 }
 
 /// The audit's list of one pool record's runners.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listing {
+pub struct RunnerList {
     /// When it was asked for. It says nothing of runners registered later.
-    pub asked: Timestamp,
+    pub asked: Monotonic,
     pub runners: Vec<ListedRunner>,
 }
 

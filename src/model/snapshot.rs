@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-use super::{CredentialName, Detail, Labels, PoolKey, RepairKind, Scope, Stint, Trouble, elapsed};
+use super::{CredentialName, Detail, Diagnostic, JobExecution, Labels, PoolKey, RepairKind, Scope, elapsed};
 
 /// About 10 MiB.
 const STINTS_KEPT: usize = 20_000;
@@ -27,7 +27,7 @@ pub struct Counts {
 /// How many waiting jobs each view reports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Views {
+pub struct SourceCounts {
     pub webhook: usize,
     pub scale_set: usize,
     /// Jobs that webhooks reported and a fresh runner did not get.
@@ -38,7 +38,7 @@ pub struct Views {
 
 /// Which jobs a pool takes, and how many.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct PoolConfig {
     pub scope: Scope,
     /// `None` while the pool may not use its credential.
     pub credential: Option<CredentialName>,
@@ -59,18 +59,18 @@ pub struct Snapshot {
     pub generation: i64,
     pub counts: Counts,
     /// Why the pool is not ready, if it is not.
-    pub trouble: Option<Trouble>,
+    pub diagnostic: Option<Diagnostic>,
     /// What is amiss besides, and does not stop jobs.
-    pub warnings: Vec<Trouble>,
+    pub warnings: Vec<Diagnostic>,
     pub last_poll: Option<Timestamp>,
     pub repairs: BTreeMap<RepairKind, u64>,
     /// `None` until the pool has been valid.
-    pub terms: Option<Terms>,
-    pub views: Views,
+    pub terms: Option<PoolConfig>,
+    pub views: SourceCounts,
     /// Since when the longest-waiting job has been the pool's demand.
     pub oldest: Option<Timestamp>,
     /// How many starting runners wait for a node, and the scheduler's words. The pool may still be ready.
-    pub unscheduled: Option<(usize, Trouble)>,
+    pub unscheduled: Option<(usize, Diagnostic)>,
     /// Up to a second older than the rest.
     pub detail: Arc<Detail>,
 }
@@ -80,7 +80,7 @@ pub struct Snapshots {
     pools: Arc<Mutex<BTreeMap<PoolKey, Arc<Snapshot>>>>,
     changed: Arc<Notify>,
     /// Of runners that are gone, in every pool, oldest first.
-    past: Arc<Mutex<VecDeque<Arc<Stint>>>>,
+    past: Arc<Mutex<VecDeque<Arc<JobExecution>>>>,
 }
 
 impl Snapshots {
@@ -106,21 +106,21 @@ impl Snapshots {
     }
 
     /// Keeps it for a day, or until newer ones need the room.
-    pub fn remember(&self, stint: Arc<Stint>, now: Timestamp) {
+    pub fn remember(&self, execution: Arc<JobExecution>, now: Timestamp) {
         let mut past = self.past.lock().unwrap_or_else(PoisonError::into_inner);
         if past.len() >= STINTS_KEPT {
             past.pop_front();
         }
         while past.pop_front_if(|old| elapsed(old.ended.unwrap_or(old.started), now) > STINT_LIFE).is_some() {}
-        past.push_back(stint);
+        past.push_back(execution);
     }
 
     /// Past and present, oldest first.
-    pub fn stints(&self, wanted: impl Fn(&Stint) -> bool) -> Vec<Arc<Stint>> {
+    pub fn executions(&self, wanted: impl Fn(&JobExecution) -> bool) -> Vec<Arc<JobExecution>> {
         let pools = self.all();
-        let present = pools.values().flat_map(|pool| pool.detail.stints.values());
+        let present = pools.values().flat_map(|pool| pool.detail.executions.values());
         let past = self.past.lock().unwrap_or_else(PoisonError::into_inner);
-        past.iter().chain(present).filter(|stint| wanted(stint)).cloned().collect()
+        past.iter().chain(present).filter(|execution| wanted(execution)).cloned().collect()
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<PoolKey, Arc<Snapshot>>> {
@@ -131,14 +131,14 @@ impl Snapshots {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{JobNote, later};
+    use crate::model::{JobRef, later};
 
     fn remember(snapshots: &Snapshots, hour: u64) {
         let now = later(Timestamp::UNIX_EPOCH, Duration::from_hours(hour));
-        let stint = Stint {
+        let execution = JobExecution {
             pool: PoolKey::new("ci", "linux"),
             runner: "runner".into(),
-            job: JobNote::default(),
+            job: JobRef::default(),
             queued: None,
             assigned: None,
             launched: now,
@@ -147,7 +147,7 @@ mod tests {
             ended: Some(now),
             death: None,
         };
-        snapshots.remember(Arc::new(stint), now);
+        snapshots.remember(Arc::new(execution), now);
     }
 
     #[test]
@@ -155,9 +155,9 @@ mod tests {
         let snapshots = Snapshots::default();
         for (hour, kept) in [(0, 1), (24, 2), (25, 2)] {
             remember(&snapshots, hour);
-            assert_eq!(snapshots.stints(|_| true).len(), kept);
+            assert_eq!(snapshots.executions(|_| true).len(), kept);
         }
         (0..STINTS_KEPT).for_each(|_| remember(&snapshots, 26));
-        assert_eq!(snapshots.stints(|_| true).len(), STINTS_KEPT);
+        assert_eq!(snapshots.executions(|_| true).len(), STINTS_KEPT);
     }
 }

@@ -1,4 +1,6 @@
-//! Text that outsiders wrote.
+//! Reading and showing text that came from outside.
+
+use std::borrow::Cow;
 
 /// At most `limit` characters on one line, with nothing that a terminal would act on.
 pub fn plain(text: &str, limit: usize) -> String {
@@ -16,16 +18,9 @@ pub fn plain(text: &str, limit: usize) -> String {
     kept
 }
 
-/// A file's text, without its byte order mark. Windows PowerShell redirects output as UTF-16.
-pub fn decode(content: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    match content {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    }
+/// Decodes a file or a body: UTF-8, or UTF-16 if its byte order mark says so, as PowerShell writes it.
+pub fn decode(content: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(content).0
 }
 
 /// `1 job`, `2 jobs`.

@@ -7,7 +7,6 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
-use jiff::Timestamp;
 use tokio::{
     sync::{Notify, watch},
     time::sleep,
@@ -17,7 +16,7 @@ use tracing::{debug, warn};
 use crate::{
     clock::Clock,
     github::GitHub,
-    model::{CredentialName, ListedRunner, Listing, Reason, RecordId, Scope},
+    model::{CredentialName, ListedRunner, Monotonic, PoolId, Reason, RunnerList, Scope},
 };
 
 const HURRIED_INTERVAL: Duration = Duration::from_secs(5);
@@ -25,7 +24,7 @@ const HURRIED_INTERVAL: Duration = Duration::from_secs(5);
 type Key = (CredentialName, Scope);
 
 #[derive(Clone)]
-pub struct Audits(Arc<Shared>);
+pub struct RunnerResync(Arc<Shared>);
 
 struct Shared {
     github: GitHub,
@@ -38,36 +37,36 @@ struct Shared {
 #[derive(Default)]
 struct Feed {
     latest: watch::Sender<Sorted>,
-    hurry: Notify,
+    trigger: Notify,
 }
 
 /// A scope's runners that may be ours, by the record that their names point to.
 #[derive(Default)]
 struct Sorted {
-    asked: Timestamp,
-    runners: BTreeMap<RecordId, Vec<ListedRunner>>,
+    asked: Monotonic,
+    runners: BTreeMap<PoolId, Vec<ListedRunner>>,
 }
 
 /// The scope is listed for as long as it has one of these.
 pub struct Subscription {
-    record: RecordId,
+    record: PoolId,
     feed: Arc<Feed>,
     latest: watch::Receiver<Sorted>,
 }
 
-impl Audits {
+impl RunnerResync {
     pub fn new(github: GitHub, clock: Clock, interval: Duration) -> Self {
         Self(Arc::new(Shared { github, clock, interval, feeds: Mutex::default(), feed_added: Notify::new() }))
     }
 
-    pub fn subscribe(&self, credential: &CredentialName, scope: &Scope, record: &RecordId) -> Subscription {
+    pub fn subscribe(&self, credential: &CredentialName, scope: &Scope, record: &PoolId) -> Subscription {
         let mut feeds = self.feeds();
         let feed = feeds.entry((credential.clone(), scope.clone())).or_insert_with(|| {
             self.0.feed_added.notify_one();
             Arc::default()
         });
         // A pool that joins others should not wait out their interval.
-        feed.hurry.notify_one();
+        feed.trigger.notify_one();
         Subscription { record: record.clone(), feed: feed.clone(), latest: feed.latest.subscribe() }
     }
 
@@ -104,11 +103,11 @@ impl Audits {
         let mut limited = false;
         loop {
             // This listing answers whoever has asked so far.
-            feed.hurry.notified().now_or_never();
+            feed.trigger.notified().now_or_never();
             let (asked, due, earliest) = (clock.now(), sleep(*interval), sleep(HURRIED_INTERVAL));
             let result = client.list_runners().await;
             let was_limited = limited;
-            limited = result.as_ref().is_err_and(|error| error.trouble().reason == Reason::RateLimited);
+            limited = result.as_ref().is_err_and(|error| error.diagnostic().reason == Reason::RateLimited);
             match result {
                 Ok(runners) => drop(feed.latest.send_replace(Sorted::new(asked, runners))),
                 Err(error) if limited && was_limited => debug!(%credential, %scope, "no audit: {error}"),
@@ -117,7 +116,7 @@ impl Audits {
             tokio::select! {
                 biased;
                 () = due => {}
-                () = earliest.then(|()| feed.hurry.notified()) => {}
+                () = earliest.then(|()| feed.trigger.notified()) => {}
             }
         }
     }
@@ -128,7 +127,7 @@ impl Audits {
 }
 
 impl Sorted {
-    fn new(asked: Timestamp, listed: Vec<ListedRunner>) -> Self {
+    fn new(asked: Monotonic, listed: Vec<ListedRunner>) -> Self {
         let mut runners = BTreeMap::<_, Vec<_>>::new();
         for (record, runner) in listed.into_iter().filter_map(|runner| Some((runner.name.record()?, runner))) {
             runners.entry(record).or_default().push(runner);
@@ -139,15 +138,15 @@ impl Sorted {
 
 impl Subscription {
     /// The newest listing that this subscriber has not had. Cancel-safe.
-    pub async fn next(&mut self) -> Listing {
+    pub async fn next(&mut self) -> RunnerList {
         // This cannot fail: we hold the sender.
         self.latest.changed().await.ok();
         let sorted = self.latest.borrow_and_update();
-        Listing { asked: sorted.asked, runners: sorted.runners.get(&self.record).cloned().unwrap_or_default() }
+        RunnerList { asked: sorted.asked, runners: sorted.runners.get(&self.record).cloned().unwrap_or_default() }
     }
 
     /// Asks for the next listing early.
-    pub fn hurry(&self) {
-        self.feed.hurry.notify_one();
+    pub fn trigger(&self) {
+        self.feed.trigger.notify_one();
     }
 }

@@ -14,7 +14,7 @@ use tokio::{
 use tracing::{debug, warn};
 
 use super::{
-    Wish,
+    DesiredSession,
     backoff::{self, Backoff},
     wish::until,
 };
@@ -36,7 +36,7 @@ const REFUSAL_LIMIT: u32 = 5;
 
 pub struct Backlog {
     owed: watch::Sender<Owed>,
-    wish: watch::Receiver<Wish>,
+    wish: watch::Receiver<DesiredSession>,
     clock: Clock,
 }
 
@@ -57,7 +57,7 @@ impl Owed {
 }
 
 impl Backlog {
-    pub fn new(wish: watch::Receiver<Wish>, clock: Clock) -> Self {
+    pub fn new(wish: watch::Receiver<DesiredSession>, clock: Clock) -> Self {
         Self { owed: watch::Sender::default(), wish, clock }
     }
 

@@ -39,7 +39,7 @@ impl Backoff {
         match self.asked_to_wait(error) {
             None => ours,
             // The client sends nothing during a rate limit, so looking again is free, and notices a new credential.
-            Some(wait) if error.trouble().reason == Reason::RateLimited => wait.clamp(FIRST, LONGEST),
+            Some(wait) if error.diagnostic().reason == Reason::RateLimited => wait.clamp(FIRST, LONGEST),
             Some(wait) => wait.max(ours),
         }
     }

@@ -8,7 +8,7 @@ use tokio::{
 };
 use tracing::{debug, warn};
 
-use super::{Wish, backoff::Backoff, wish::until};
+use super::{DesiredSession, backoff::Backoff, wish::until};
 use crate::{
     clock::Clock,
     github::{Error, ScaleSet, ScopeClient},
@@ -22,7 +22,7 @@ const SLOW_RETRY: Duration = Duration::from_secs(30);
 pub async fn keep_labels(
     client: &ScopeClient,
     mut scale_set: ScaleSet,
-    wish: &watch::Receiver<Wish>,
+    wish: &watch::Receiver<DesiredSession>,
     events: mpsc::Sender<SessionEvent>,
     clock: Clock,
 ) -> Infallible {

@@ -12,6 +12,6 @@ mod session;
 mod tests;
 mod wish;
 
-pub use audit::{Audits, Subscription};
-pub use session::{ORPHAN_LIFE, hold_session};
-pub use wish::{Claim, Ended, Ending, Wish};
+pub use audit::{RunnerResync, Subscription};
+pub use session::{ORPHAN_SESSION_TTL, hold_session};
+pub use wish::{DesiredSession, ScaleSetRef, SessionEnd, SessionOutcome};

@@ -13,10 +13,10 @@ use tokio::{
 };
 use tracing::warn;
 
-use super::{Wish, backlog::Backlog, reporter::Reporter, wish::until};
+use super::{DesiredSession, backlog::Backlog, reporter::Reporter, wish::until};
 use crate::{
     github::{Error, Message, Polled, ScopeClient, Session},
-    model::{Batch, Reason, Trouble},
+    model::{Batch, Diagnostic, Reason},
 };
 
 /// A poll this old is being held, and may be abandoned.
@@ -42,7 +42,7 @@ pub type Delivered = BTreeMap<u64, u64>;
 pub struct Poller<'a> {
     pub client: &'a ScopeClient,
     pub session: &'a Session,
-    pub wish: &'a watch::Receiver<Wish>,
+    pub wish: &'a watch::Receiver<DesiredSession>,
     pub backlog: &'a Backlog,
     pub reporter: &'a mut Reporter,
     pub delivered: &'a mut Delivered,
@@ -143,7 +143,7 @@ impl Poller<'_> {
         let times = position.times_seen(id);
         if times > REPEAT_LIMIT {
             let problem = format!("GitHub keeps sending message {id}, and nothing after it");
-            return Err(Trouble::new(Reason::GitHubUnreachable, problem, "Startline will open a new session").into());
+            return Err(Diagnostic::new(Reason::GitHubUnreachable, problem, "Startline will open a new session").into());
         }
         let content = BuildHasherDefault::<DefaultHasher>::new().hash_one(&batch.changes);
         let batch = if self.delivered.get(&id) == Some(&content) { Batch::default() } else { batch };

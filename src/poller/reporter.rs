@@ -78,18 +78,18 @@ impl Reporter {
 
     /// Counts a failure, reports it if it is more than a blip, and returns the pause before the next try.
     pub async fn setback(&mut self, error: &Error) -> Duration {
-        let (pause, trouble) = (self.backoff.fail(error), error.trouble());
+        let (pause, diagnostic) = (self.backoff.fail(error), error.diagnostic());
         let lasts = self.backoff.failures() > 1
             || error.is_timeout()
-            || trouble.reason == Reason::InvalidPool
+            || diagnostic.reason == Reason::InvalidPool
             || self.backoff.asked_to_wait(error).is_some_and(|wait| wait > backoff::LONGEST);
-        let told = Told::Interrupted(trouble.reason);
+        let told = Told::Interrupted(diagnostic.reason);
         if lasts && self.told != told {
-            warn!(scale_set = self.scale_set, reason = %trouble.reason, "{trouble}");
-            self.send(SessionEvent::Interrupted(trouble)).await;
+            warn!(scale_set = self.scale_set, reason = %diagnostic.reason, "{diagnostic}");
+            self.send(SessionEvent::Interrupted(diagnostic)).await;
             self.told = told;
         } else {
-            debug!(scale_set = self.scale_set, "{trouble}");
+            debug!(scale_set = self.scale_set, "{diagnostic}");
         }
         pause
     }

@@ -12,7 +12,7 @@ use tokio::{
 use tracing::{debug, info, warn};
 
 use super::{
-    Claim, Ended, Ending, Wish,
+    DesiredSession, ScaleSetRef, SessionEnd, SessionOutcome,
     backlog::Backlog,
     labels::keep_labels,
     poll::{Delivered, Poller},
@@ -22,23 +22,23 @@ use super::{
 use crate::{
     clock::Clock,
     github::{Error, GroupId, ScaleSet, ScopeClient, Session},
-    model::{Reason, ScaleSetId, SessionEvent, SessionId, Trouble},
+    model::{Diagnostic, Reason, ScaleSetId, SessionEvent, SessionId},
 };
 
 const STANDBY_RETRY: Duration = Duration::from_secs(5);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(5);
 const CLOSE_RETRY: Duration = Duration::from_secs(1);
 /// An orphaned session expires within about 92 s. One that outlasts this has a live holder.
-pub const ORPHAN_LIFE: Duration = Duration::from_secs(130);
+pub const ORPHAN_SESSION_TTL: Duration = Duration::from_secs(130);
 
 /// Holds the session and reports on it until the wish names an ending. Nothing that GitHub does makes it return.
 pub async fn hold_session(
     client: ScopeClient,
-    claim: Claim,
-    mut wish: watch::Receiver<Wish>,
+    claim: ScaleSetRef,
+    mut wish: watch::Receiver<DesiredSession>,
     events: mpsc::Sender<SessionEvent>,
     clock: Clock,
-) -> Ended {
+) -> SessionOutcome {
     let mut holder = Holder {
         reporter: Reporter::new(events, &claim.scale_set_name, clock),
         backlog: Backlog::new(wish.clone(), clock),
@@ -60,10 +60,10 @@ pub async fn hold_session(
         never = holder.serve() => match never {},
     };
     holder.reporter.stop_waiting_for_the_pool();
-    if ending == Ending::DeleteScaleSet {
+    if ending == SessionEnd::DeleteScaleSet {
         tokio::select! {
             biased;
-            _ = wished_ending(&mut wish, |ending| ending == Ending::CloseSession) => {}
+            _ = wished_ending(&mut wish, |ending| ending == SessionEnd::CloseSession) => {}
             ended = holder.delete_scale_set() => return ended,
         }
     }
@@ -72,19 +72,19 @@ pub async fn hold_session(
             scale_set = holder.claim.scale_set_name,
             "could not close the session in time; GitHub will let it expire"
         );
-        Ended::SessionClosed
+        SessionOutcome::SessionClosed
     })
 }
 
-async fn wished_ending(wish: &mut watch::Receiver<Wish>, test: fn(Ending) -> bool) -> Ending {
+async fn wished_ending(wish: &mut watch::Receiver<DesiredSession>, test: fn(SessionEnd) -> bool) -> SessionEnd {
     let wish = wish.wait_for(|wish| wish.end.is_some_and(test)).await;
-    wish.ok().and_then(|wish| wish.end).unwrap_or(Ending::CloseSession)
+    wish.ok().and_then(|wish| wish.end).unwrap_or(SessionEnd::CloseSession)
 }
 
 struct Holder {
     client: ScopeClient,
-    claim: Claim,
-    wish: watch::Receiver<Wish>,
+    claim: ScaleSetRef,
+    wish: watch::Receiver<DesiredSession>,
     clock: Clock,
     reporter: Reporter,
     backlog: Backlog,
@@ -137,7 +137,7 @@ impl Holder {
             }
             None => {
                 let message = format!("{} has no scale set named {name:?}", client.scope());
-                return Err(Trouble::new(Reason::InvalidPool, message, "none is needed if the pool is gone").into());
+                return Err(Diagnostic::new(Reason::InvalidPool, message, "none is needed if the pool is gone").into());
             }
         };
         let session = self.open(scale_set.id).await?;
@@ -170,7 +170,7 @@ impl Holder {
         }
         if result.as_ref().is_err_and(Error::is_session_taken) {
             let refused_for = self.refused_since.get_or_insert_with(Instant::now).elapsed();
-            self.held_by_another = !self.may_own_an_orphan || refused_for >= ORPHAN_LIFE;
+            self.held_by_another = !self.may_own_an_orphan || refused_for >= ORPHAN_SESSION_TTL;
         }
         let session = Arc::new(result?);
         self.stale = None;
@@ -215,31 +215,31 @@ impl Holder {
         error
     }
 
-    async fn close(&mut self) -> Ended {
+    async fn close(&mut self) -> SessionOutcome {
         self.finish_opening().await;
         let was_held = self.session.is_some();
         self.give_up_session();
         while let Err(error) = self.delete_stale().await {
             debug!(scale_set = self.claim.scale_set_name, "{error}");
             if error.is_refusal() {
-                return Ended::SessionClosed;
+                return SessionOutcome::SessionClosed;
             }
             sleep(CLOSE_RETRY).await;
         }
-        if was_held { Ended::SessionReleased } else { Ended::SessionClosed }
+        if was_held { SessionOutcome::SessionReleased } else { SessionOutcome::SessionClosed }
     }
 
-    async fn delete_scale_set(&mut self) -> Ended {
+    async fn delete_scale_set(&mut self) -> SessionOutcome {
         self.finish_opening().await;
         self.reporter.backoff.reset();
         while !self.held_by_another {
             match self.try_to_delete().await {
-                Ok(()) => return Ended::ScaleSetDeleted,
+                Ok(()) => return SessionOutcome::ScaleSetDeleted,
                 Err(_) if self.held_by_another => break,
                 Err(error) => self.wait_after(&error).await,
             }
         }
-        Ended::HeldByAnother
+        SessionOutcome::HeldByAnother
     }
 
     async fn try_to_delete(&mut self) -> Result<(), Error> {

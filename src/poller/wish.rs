@@ -6,7 +6,7 @@ use crate::model::{ScaleSetId, SessionId};
 
 /// The scale set whose session a pool wants.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
+pub struct ScaleSetRef {
     pub runner_group: String,
     pub scale_set_name: String,
     /// Shown to whoever else tries to open the session.
@@ -20,22 +20,22 @@ pub struct Claim {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Wish {
+pub struct DesiredSession {
     /// How many jobs the pool can run in all.
     pub capacity: usize,
     pub labels: Vec<String>,
-    /// It cannot be taken back. Dropping the sender means [`Ending::CloseSession`].
-    pub end: Option<Ending>,
+    /// It cannot be taken back. Dropping the sender means [`SessionEnd::CloseSession`].
+    pub end: Option<SessionEnd>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum SessionEnd {
     CloseSession,
     DeleteScaleSet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ended {
+pub enum SessionOutcome {
     /// The session was held to the end, and GitHub confirmed its deletion.
     SessionReleased,
     /// A session of ours may linger.
@@ -45,14 +45,14 @@ pub enum Ended {
     HeldByAnother,
 }
 
-impl Claim {
+impl ScaleSetRef {
     /// To a pool that is only cleaning up, a scale set that was made again under the same name is someone else's.
     pub(super) fn covers(&self, found: ScaleSetId) -> bool {
         self.create || self.predecessor.as_ref().is_none_or(|(recorded, _)| *recorded == found)
     }
 }
 
-impl Wish {
+impl DesiredSession {
     /// A scale set needs at least one label.
     pub(super) fn labels_or(&self, name: &str) -> Vec<String> {
         if self.labels.is_empty() { vec![name.to_owned()] } else { self.labels.clone() }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use strum::VariantArray;
 
 use crate::{
-    model::{OffspringKind, Removal, RepairKind},
+    model::{HookResourceKind, Removal, RepairKind},
     scaling::plan::{Ending, Purpose},
 };
 
@@ -17,7 +17,7 @@ fn names<T: VariantArray + Display>() -> String {
 fn values_of_log_fields_keep_their_names() {
     assert_eq!(names::<Purpose>(), "JobWaiting Warm Probe");
     assert_eq!(names::<Removal>(), "Removed Gone Busy");
-    assert_eq!(names::<OffspringKind>(), "Pod Secret Job");
+    assert_eq!(names::<HookResourceKind>(), "Pod Secret Job");
     assert_eq!(
         names::<Ending>(),
         "Surplus Unwanted Outdated ScaleSetDeleted PassedOver Exited Deleted NodeLost Snagged VolumeUnavailable \

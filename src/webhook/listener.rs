@@ -22,7 +22,7 @@ use super::{
     open_files,
     tls::{Identity, Tls},
 };
-use crate::model::{Reason, Trouble};
+use crate::model::{Diagnostic, Reason};
 
 /// Each may hold about 128 KiB. More wait in the kernel's backlog.
 const MOST_CONNECTIONS: usize = 1024;
@@ -42,7 +42,7 @@ pub struct Listener {
 
 impl Listener {
     /// Must be called inside a tokio runtime.
-    pub fn bind(address: SocketAddr, tls: Option<Tls>) -> Result<Self, Trouble> {
+    pub fn bind(address: SocketAddr, tls: Option<Tls>) -> Result<Self, Diagnostic> {
         let identity = tls.map(Identity::load).transpose()?;
         let (socket, address) = listen_in_any_family(address).map_err(|error| {
             let fix = match error.kind() {
@@ -50,7 +50,7 @@ impl Listener {
                 ErrorKind::PermissionDenied => "choose a port above 1023",
                 _ => "choose an address that this machine has, such as 127.0.0.1 or 0.0.0.0",
             };
-            Trouble::new(Reason::Unknown, format!("cannot listen on {address}: {error}"), fix)
+            Diagnostic::new(Reason::Unknown, format!("cannot listen on {address}: {error}"), fix)
         })?;
         // The other half is kept for calling GitHub and Kubernetes, and for reading credentials.
         let most_connections = MOST_CONNECTIONS.min(open_files::raise_limit() / 2);

@@ -17,7 +17,7 @@ use rustls::{
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use crate::model::{Reason, Trouble};
+use crate::model::{Diagnostic, Reason};
 
 const REREAD_INTERVAL: Duration = Duration::from_secs(2);
 const FILE_LIMIT: u64 = 1 << 20;
@@ -41,7 +41,7 @@ struct Loaded {
 }
 
 impl Identity {
-    pub fn load(files: Tls) -> Result<Self, Trouble> {
+    pub fn load(files: Tls) -> Result<Self, Diagnostic> {
         Ok(Self { current: watch::Sender::new(files.load()?), files })
     }
 
@@ -64,9 +64,9 @@ impl Identity {
                         tracing::info!(file = %self.files.cert.display(), "serving a new certificate");
                     }
                 }
-                Err(trouble) if reported.as_ref() != Some(&trouble) => {
-                    tracing::warn!("keeping the old certificate: {trouble}");
-                    reported = Some(trouble);
+                Err(diagnostic) if reported.as_ref() != Some(&diagnostic) => {
+                    tracing::warn!("keeping the old certificate: {diagnostic}");
+                    reported = Some(diagnostic);
                 }
                 Err(_) => {}
             }
@@ -75,7 +75,7 @@ impl Identity {
 }
 
 impl Tls {
-    fn load(&self) -> Result<Loaded, Trouble> {
+    fn load(&self) -> Result<Loaded, Diagnostic> {
         let (cert, key) = (self.cert.display(), self.key.display());
         let cert_fix = "give --tls-cert a PEM file with the server's certificate, followed by its issuers'";
         let key_fix = "give --tls-key that certificate's private key, as PEM and with no passphrase";
@@ -83,31 +83,31 @@ impl Tls {
         // The parser's own errors are dropped, as they quote lines of the file.
         let chain = CertificateDer::pem_slice_iter(&read(&self.cert, cert_fix)?).collect::<Result<Vec<_>, _>>();
         let chain = (chain.ok().filter(|chain| !chain.is_empty()))
-            .ok_or_else(|| trouble(format!("{cert} holds no complete certificate"), cert_fix))?;
+            .ok_or_else(|| diagnostic(format!("{cert} holds no complete certificate"), cert_fix))?;
         let private = PrivateKeyDer::from_pem_slice(&read(&self.key, key_fix)?)
-            .map_err(|_| trouble(format!("{key} holds no complete, unencrypted private key"), key_fix))?;
+            .map_err(|_| diagnostic(format!("{key} holds no complete, unencrypted private key"), key_fix))?;
 
         let mut config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain.clone(), private))
             .map_err(|error| match error {
-                rustls::Error::InconsistentKeys(_) => trouble(format!("{key} is not the key of {cert}"), key_fix),
-                rustls::Error::InvalidCertificate(why) => trouble(format!("{cert} cannot be used: {why}"), cert_fix),
-                other => trouble(format!("{key} cannot be used: {other}"), key_fix),
+                rustls::Error::InconsistentKeys(_) => diagnostic(format!("{key} is not the key of {cert}"), key_fix),
+                rustls::Error::InvalidCertificate(why) => diagnostic(format!("{cert} cannot be used: {why}"), cert_fix),
+                other => diagnostic(format!("{key} cannot be used: {other}"), key_fix),
             })?;
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Ok(Loaded { chain, acceptor: Arc::new(config).into() })
     }
 }
 
-fn read(path: &Path, fix: &str) -> Result<Vec<u8>, Trouble> {
+fn read(path: &Path, fix: &str) -> Result<Vec<u8>, Diagnostic> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(FILE_LIMIT).read_to_end(&mut bytes))
-        .map_err(|error| trouble(format!("cannot read {}: {error}", path.display()), fix))?;
+        .map_err(|error| diagnostic(format!("cannot read {}: {error}", path.display()), fix))?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
 
-fn trouble(message: String, fix: &str) -> Trouble {
-    Trouble::new(Reason::Unknown, message, fix)
+fn diagnostic(message: String, fix: &str) -> Diagnostic {
+    Diagnostic::new(Reason::Unknown, message, fix)
 }

@@ -131,7 +131,7 @@ async fn the_hooks_get_just_their_rights_and_what_they_make_shares_the_runners_p
             json!({ "metadata": metadata("step-1"), "spec": { "suspend": true, "template": { "spec": spec } } }),
         )
         .await;
-    site.node.set_fate(startline::fakes::node::Fate {
+    site.node.set_pod_behavior(startline::fakes::node::PodBehavior {
         start_delay: std::time::Duration::from_secs(600),
         ..Default::default()
     });

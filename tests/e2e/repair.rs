@@ -5,7 +5,7 @@ use std::time::Duration;
 use kube::ResourceExt;
 use serde_json::json;
 use startline::fakes::github::{Delay, Effect, Fault, Operation};
-use startline::fakes::node::{Fate, Outcome};
+use startline::fakes::node::{Outcome, PodBehavior};
 
 use crate::harness::until;
 use crate::installation::{Installation, job};
@@ -38,7 +38,7 @@ async fn a_pod_that_waits_for_a_node_outlives_empty_polls_and_a_dip_in_the_count
 #[tokio::test]
 async fn failed_runners_free_their_slots_are_counted_and_the_pool_heals() {
     let Some(site) = Installation::new().await else { return };
-    site.node.set_fate(Outcome::Exits(1));
+    site.node.set_pod_behavior(Outcome::Exits(1));
     let serve = site.serve_linux(json!({"maxRunners": 2})).await;
     let failures = async || serve.metric(r#"startline_repairs_total{pool="linux",reason="runner_failed"}"#).await;
     assert_eq!(failures().await, Some(0.0));
@@ -48,7 +48,7 @@ async fn failed_runners_free_their_slots_are_counted_and_the_pool_heals() {
     let message = site.until_reason("linux", "RunnersFailing").await;
     assert!(message.contains("code 1"), "{message}");
     until("as many have failed as the pool has slots", async || failures().await >= Some(2.0)).await;
-    site.node.set_fate(Fate::default());
+    site.node.set_pod_behavior(PodBehavior::default());
     site.until_succeeded(&jobs).await;
     site.until_ready("linux").await;
     site.assert_nothing_left().await;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use startline::fakes::github::Delay;
-use startline::fakes::node::Fate;
+use startline::fakes::node::PodBehavior;
 use tokio::time::sleep;
 
 use super::{QUICK_START, milliseconds};
@@ -47,7 +47,7 @@ pub async fn quiet(stage: &Stage, options: &Options) {
         figures.conclude(STARTLINE);
     }
     ours.switch(|switches| switches.message_delay = Delay::NONE);
-    stage.sides.iter().for_each(|side| side.site.set_start_delay(Fate::default().start_delay));
+    stage.sides.iter().for_each(|side| side.site.set_start_delay(PodBehavior::default().start_delay));
 }
 
 pub async fn burst(stage: &Stage, options: &Options) {

@@ -7,7 +7,7 @@ use std::{
 
 use secrecy::ExposeSecret;
 
-use crate::{model::Trouble, tools::replay::read_secret, webhook::Listener};
+use crate::{model::Diagnostic, tools::replay::read_secret, webhook::Listener};
 
 #[derive(clap::Args, Default)]
 pub struct Door {
@@ -26,7 +26,7 @@ impl Door {
     }
 
     /// The webhook port and its secret. Both are left to chance unless someone outside needs them.
-    pub fn bind(&self) -> Result<(Listener, String), Trouble> {
+    pub fn bind(&self) -> Result<(Listener, String), Diagnostic> {
         let (port, secret) = match &self.secret_file {
             Some(path) => (8080, read_secret(path)?.expose_secret().into()),
             None => (0, format!("{:032x}", fastrand::u128(..))),

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::fakes::{
     github::GitHub,
-    node::{Fate, Node, Outcome},
+    node::{Node, Outcome, PodBehavior},
 };
 
 const WEBHOOK_LOSS: f64 = 0.5;
@@ -82,7 +82,7 @@ impl Switchboard {
     pub fn set(&self, fault: Fault, broken: bool) {
         let mut on = self.lock();
         match broken {
-            true if on.insert(fault) => self.voice.say(Tone::Trouble, "fault on", fault.effect()),
+            true if on.insert(fault) => self.voice.say(Tone::Diagnostic, "fault on", fault.effect()),
             false if on.remove(&fault) => self.voice.say(Tone::Notice, "fault off", fault.relief()),
             _ => return,
         }
@@ -93,7 +93,11 @@ impl Switchboard {
         let (crashing, pods) = (on.contains(&Fault::CrashingRunners), AtomicU64::new(0));
         self.node.choose_fates(move |_| {
             let crashes = crashing && pods.fetch_add(1, Ordering::Relaxed).is_multiple_of(CRASH_EVERY);
-            Fate { schedule_delay, outcome: if crashes { Outcome::Exits(1) } else { Outcome::Runs }, ..Fate::default() }
+            PodBehavior {
+                schedule_delay,
+                outcome: if crashes { Outcome::Exits(1) } else { Outcome::Runs },
+                ..PodBehavior::default()
+            }
         });
     }
 

@@ -34,7 +34,7 @@ use self::{
     summary::Summary,
 };
 use super::signals::Signals;
-use crate::{console, model::Trouble, webhook::Listener};
+use crate::{console, model::Diagnostic, webhook::Listener};
 
 /// Longer than any repair takes. With no progress for this long, what is left is counted as a failure.
 const PATIENCE: Duration = Duration::from_mins(3);
@@ -107,7 +107,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// A script's run leaves the usual port to whoever may want it.
-fn console_port(args: &Args) -> Result<Listener, Trouble> {
+fn console_port(args: &Args) -> Result<Listener, Diagnostic> {
     let loopback = |port| Listener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), None);
     match args.console_listen {
         Some(address) => Listener::bind(address, None),

@@ -31,7 +31,7 @@ pub enum Tone {
     Job,
     Good,
     Quiet,
-    Trouble,
+    Diagnostic,
     Repair,
 }
 
@@ -128,7 +128,7 @@ impl Narrator {
         while let Ok(happening) = self.happenings.try_recv() {
             self.tell(happening)?;
         }
-        let style = self.style(if summary.is_clean() { Tone::Good } else { Tone::Trouble });
+        let style = self.style(if summary.is_clean() { Tone::Good } else { Tone::Diagnostic });
         writeln!(io::stdout(), "\n{summary}\n{style}{}{style:#}", summary.verdict())
     }
 
@@ -162,7 +162,7 @@ impl Narrator {
                 JobState::Finished(Conclusion::Success) => {
                     self.print(Tone::Good, "passed", &format!("{title} in {length}"))?;
                 }
-                JobState::Finished(_) => self.print(Tone::Trouble, "failed", title)?,
+                JobState::Finished(_) => self.print(Tone::Diagnostic, "failed", title)?,
                 _ => drop(self.followed.insert(id, job.runner.is_some())),
             }
         }
@@ -173,8 +173,8 @@ impl Narrator {
         let lost = self.github.ledger().deliveries_dropped;
         match lost.saturating_sub(std::mem::replace(&mut self.webhooks_lost, lost)) {
             0 => Ok(()),
-            1 => self.print(Tone::Trouble, "lost", "a webhook never arrived"),
-            count => self.print(Tone::Trouble, "lost", &format!("{count} webhooks never arrived")),
+            1 => self.print(Tone::Diagnostic, "lost", "a webhook never arrived"),
+            count => self.print(Tone::Diagnostic, "lost", &format!("{count} webhooks never arrived")),
         }
     }
 
@@ -192,7 +192,7 @@ impl Narrator {
             Tone::Job => AnsiColor::Cyan.on_default(),
             Tone::Good => AnsiColor::Green.on_default(),
             Tone::Quiet => Style::new().dimmed(),
-            Tone::Trouble => AnsiColor::Red.on_default(),
+            Tone::Diagnostic => AnsiColor::Red.on_default(),
             Tone::Repair => AnsiColor::Yellow.on_default(),
         }
     }

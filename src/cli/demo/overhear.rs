@@ -59,9 +59,9 @@ fn pod_news(write: &Write, github: &GitHub, cluster: &Cluster) -> Option<News> {
     let waits = |pod| condition(pod, "PodScheduled") == Some(false);
     let exit_code = |pod: &Value| pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"].as_i64();
     match (waits(before), waits(after), exit_code(before), exit_code(after)) {
-        (false, true, ..) => Some((Tone::Trouble, "no node", format!("{name} waits for a node"))),
+        (false, true, ..) => Some((Tone::Diagnostic, "no node", format!("{name} waits for a node"))),
         (true, false, ..) => Some((Tone::Repair, "node up", format!("{name} was kept while it waited, and starts"))),
-        (.., None, Some(code @ 1..)) => Some((Tone::Trouble, "crashed", format!("{name} exited with code {code}"))),
+        (.., None, Some(code @ 1..)) => Some((Tone::Diagnostic, "crashed", format!("{name} exited with code {code}"))),
         _ => None,
     }
 }
@@ -92,9 +92,9 @@ impl<S: Subscriber> Layer<S> for Warnings {
             }
             Some(("the pool is not ready", _)) => {
                 let pool = pool.rsplit('/').next().unwrap_or_default();
-                self.0.say(Tone::Trouble, "not ready", format!("pool {pool} reports {reason} in its status"));
+                self.0.say(Tone::Diagnostic, "not ready", format!("pool {pool} reports {reason} in its status"));
             }
-            _ => self.0.say(Tone::Trouble, "warning", message),
+            _ => self.0.say(Tone::Diagnostic, "warning", message),
         }
     }
 }

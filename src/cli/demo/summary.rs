@@ -87,10 +87,10 @@ mod tests {
     use super::*;
     use crate::{cli::demo::stage::NAMESPACE, fakes::github::Job};
 
-    async fn verdict_after(mishap: impl AsyncFnOnce(&Stage)) -> String {
+    async fn verdict_after(fault: impl AsyncFnOnce(&Stage)) -> String {
         let (stage, _ports) = Stage::build(&Default::default()).await.unwrap();
         assert!(Summary::count(&stage, None).is_clean());
-        mishap(&stage).await;
+        fault(&stage).await;
         let summary = Summary::count(&stage, None);
         assert!(!summary.is_clean());
         summary.verdict()

@@ -11,13 +11,13 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::{
-    OWN_EVICTION_ANNOTATION, POOL_LABEL, RECORD_LABEL, REVISION_ANNOTATION, SAFE_TO_EVICT_ANNOTATION, dind,
+    OWN_EVICTION_ANNOTATION, POOL_ID_LABEL, POOL_LABEL, REVISION_ANNOTATION, SAFE_TO_EVICT_ANNOTATION, dind,
     edit::{add_named, add_variable, fill, is_unset, prepend},
     hooks, network,
 };
 use crate::{
     crd::{ContainerMode, JIT_VARIABLE, Pool, RUNNER_CONTAINER},
-    model::{ClaimName, RecordId, RunnerName},
+    model::{PoolId, PvcName, RunnerName},
 };
 
 pub const STOCK_IMAGE: &str = "ghcr.io/actions/actions-runner:latest";
@@ -33,7 +33,7 @@ const RUNNER_GROUP: u32 = 1001;
 pub struct Owner {
     pub name: String,
     pub uid: String,
-    pub id: RecordId,
+    pub id: PoolId,
 }
 
 impl Owner {
@@ -43,11 +43,11 @@ impl Owner {
 }
 
 /// The claim that a pod has borrowed for each cache, by the cache's name.
-pub type Loans = BTreeMap<Arc<str>, ClaimName>;
+pub type CachePvcs = BTreeMap<Arc<str>, PvcName>;
 
 /// The pod for a new runner. A cache with no loan is an empty directory, so that the job still runs.
 // Indexing cannot panic here: a `Pool` has had the type of every known field checked.
-pub fn build(pool: &Pool, name: &RunnerName, owner: &Owner, loans: &Loans) -> Value {
+pub fn build(pool: &Pool, name: &RunnerName, owner: &Owner, loans: &CachePvcs) -> Value {
     let mut pod = pool.template.json().clone();
     pod["apiVersion"] = json!("v1");
     pod["kind"] = json!("Pod");
@@ -57,7 +57,7 @@ pub fn build(pool: &Pool, name: &RunnerName, owner: &Owner, loans: &Loans) -> Va
     metadata["namespace"] = json!(pool.key.namespace);
     metadata["ownerReferences"] = json!([owner.reference()]);
     metadata["labels"][POOL_LABEL] = json!(pool.key.name);
-    metadata["labels"][RECORD_LABEL] = json!(owner.id);
+    metadata["labels"][POOL_ID_LABEL] = json!(owner.id);
     let annotations = &mut metadata["annotations"];
     annotations[REVISION_ANNOTATION] = json!(pool.revision);
     if annotations.get(SAFE_TO_EVICT_ANNOTATION).is_some() {
@@ -76,7 +76,7 @@ pub fn build(pool: &Pool, name: &RunnerName, owner: &Owner, loans: &Loans) -> Va
     }
 
     let spec = &mut pod["spec"];
-    if !pool.template.names_account() && pool.hooks().is_none() {
+    if !pool.template.names_service_account() && pool.hooks().is_none() {
         fill(&mut spec["automountServiceAccountToken"], json!(false));
     }
     for cache in &pool.caches {

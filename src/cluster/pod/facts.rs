@@ -6,10 +6,10 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodSpec, PodStatus};
 use kube::ResourceExt;
 
-use super::{BUSY_LABEL, RECORD_LABEL, REVISION_ANNOTATION, RUNNER_ID_ANNOTATION, usage::usage};
+use super::{BUSY_LABEL, POOL_ID_LABEL, REVISION_ANNOTATION, RUNNER_ID_ANNOTATION, usage::usage};
 use crate::{
     crd::RUNNER_CONTAINER,
-    model::{Exit, PodFacts, PodStage, RecordId, RunnerId, Snag, text::plain},
+    model::{Exit, PendingReason, PodFacts, PodStage, PoolId, RunnerId, text::plain},
 };
 
 const IMAGE_REASONS: &[&str] = &[
@@ -28,8 +28,8 @@ const NODE_REASONS: &[&str] =
     &["Preempting", "NodeAffinity", "NodeLost", "NodeShutdown", "Shutdown", "Terminated", "UnexpectedAdmissionError"];
 
 /// What planning needs to know of a pod, and whose it is. `None` if it is not a runner's.
-pub fn facts(pod: &Pod) -> Option<(RecordId, PodFacts)> {
-    let record = pod.labels().get(RECORD_LABEL)?.as_str().into();
+pub fn facts(pod: &Pod) -> Option<(PoolId, PodFacts)> {
+    let record = pod.labels().get(POOL_ID_LABEL)?.as_str().into();
     let no_status = PodStatus::default();
     let view = View { spec: pod.spec.as_ref()?, status: pod.status.as_ref().unwrap_or(&no_status) };
     let runner = view.spec.containers.iter().find(|container| container.name == RUNNER_CONTAINER);
@@ -96,7 +96,7 @@ impl View<'_> {
         failures.find_map(|container| Some(exited("init container", &container.name, failed(container)?)))
     }
 
-    fn snag(&self) -> Option<Snag> {
+    fn snag(&self) -> Option<PendingReason> {
         let waiting_for = |reasons: &[&str]| {
             self.init_containers().chain(self.containers()).find_map(|container| {
                 let waiting = container.state.as_ref()?.waiting.as_ref()?;
@@ -117,9 +117,9 @@ impl View<'_> {
             let condition = self.condition("PodScheduled", "False")?;
             Some(sentence(condition.message.as_deref().or(condition.reason.as_deref())?))
         };
-        (waiting_for(IMAGE_REASONS).map(Snag::Image))
-            .or_else(|| waiting_for(CONTAINER_REASONS).or_else(crashing).map(Snag::Container))
-            .or_else(|| unscheduled().map(Snag::Unschedulable))
+        (waiting_for(IMAGE_REASONS).map(PendingReason::Image))
+            .or_else(|| waiting_for(CONTAINER_REASONS).or_else(crashing).map(PendingReason::Container))
+            .or_else(|| unscheduled().map(PendingReason::Unschedulable))
     }
 
     fn disrupted(&self) -> bool {

@@ -20,7 +20,7 @@ pub fn account_name(owner: &Owner, hooks: &Hooks) -> String {
 }
 
 pub fn add(pod: &mut Value, runner: &mut Value, hooks: &Hooks, pool: &Pool, owner: &Owner) {
-    if !pool.template.names_account() {
+    if !pool.template.names_service_account() {
         pod["spec"]["serviceAccountName"] = json!(account_name(owner, hooks));
     }
     let script = if hooks.shares_volume { "/home/runner/k8s/index.js" } else { "/home/runner/k8s-novolume/index.js" };

@@ -14,7 +14,7 @@ mod patch;
 mod tests;
 mod usage;
 
-pub use build::{Loans, Owner, STOCK_COMMAND, STOCK_IMAGE, build, controller, secret};
+pub use build::{CachePvcs, Owner, STOCK_COMMAND, STOCK_IMAGE, build, controller, secret};
 pub use facts::facts;
 pub use hooks::account_name;
 pub(super) use lean::LeanPod;
@@ -23,7 +23,7 @@ pub use patch::{Protection, busy_patch, wake_patch};
 /// The pool's name.
 pub const POOL_LABEL: &str = "startline.dev/pool";
 /// The id of the pool's record. It tells the pods of a deleted pool from those of a new one with the same name.
-pub const RECORD_LABEL: &str = "startline.dev/record";
+pub const POOL_ID_LABEL: &str = "startline.dev/record";
 /// `true` while the runner has a job.
 pub const BUSY_LABEL: &str = "startline.dev/busy";
 

@@ -8,7 +8,7 @@ use crate::crd::{
     testing::{example, pool},
 };
 
-fn pod_of(pool: &Pool, loans: &Loans) -> Value {
+fn pod_of(pool: &Pool, loans: &CachePvcs) -> Value {
     let owner = Owner { name: "record".into(), uid: "record-uid".into(), id: "b7kq2xd".into() };
     let mut pod = build(pool, &"linux-b7kq2xd-m4zt9wc5h".into(), &owner, loans);
     pod.sort_all_objects();
@@ -16,7 +16,7 @@ fn pod_of(pool: &Pool, loans: &Loans) -> Value {
 }
 
 fn spec_with(spec: Value) -> Value {
-    pod_of(&pool(spec), &Loans::new())["spec"].take()
+    pod_of(&pool(spec), &CachePvcs::new())["spec"].take()
 }
 
 fn values<'a>(container: &'a Value, name: &str) -> Vec<&'a Value> {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{BUSY_LABEL, OWN_EVICTION_ANNOTATION, RUNNER_ID_ANNOTATION, SAFE_TO_EVICT_ANNOTATION};
-use crate::model::{JobId, JobNote, Repository, RunId, RunnerId, text::plain};
+use crate::model::{JobId, JobRef, Repository, RunId, RunnerId, text::plain};
 
 /// What asks the cluster autoscaler and Karpenter to leave a pod's node alone.
 const PROTECTION: [(&str, &str); 2] = [(SAFE_TO_EVICT_ANNOTATION, "false"), ("karpenter.sh/do-not-disrupt", "true")];
@@ -43,7 +43,7 @@ impl Protection {
 }
 
 /// Marks a pod busy, protects it, and says whose job it runs.
-pub fn busy_patch(protection: &Protection, id: Option<RunnerId>, job: &JobNote) -> Value {
+pub fn busy_patch(protection: &Protection, id: Option<RunnerId>, job: &JobRef) -> Value {
     let mut labels = json!({ BUSY_LABEL: "true" });
     let mut annotations: Value = protection.0.iter().copied().collect();
     if let Some(id) = id {
@@ -75,10 +75,10 @@ pub fn busy_patch(protection: &Protection, id: Option<RunnerId>, job: &JobNote) 
 }
 
 /// Reads back what [`busy_patch`] wrote.
-pub(super) fn noted_job(annotations: &BTreeMap<String, String>) -> JobNote {
+pub(super) fn noted_job(annotations: &BTreeMap<String, String>) -> JobRef {
     let text = |key: &str| annotations.get(key).map(|text| plain(text, 500).into());
     let id = |key: &str| annotations.get(key)?.parse().ok();
-    JobNote {
+    JobRef {
         repository: annotations.get(REPOSITORY).and_then(|name| Repository::parse(name)),
         workflow: text(WORKFLOW),
         name: text(JOB),

@@ -7,14 +7,14 @@ use crate::{
         Pool,
         testing::{example, pool},
     },
-    model::{Exit, JobId, JobNote, PodFacts, PodStage, Repository, RunId, RunnerId, Snag},
+    model::{Exit, JobId, JobRef, PendingReason, PodFacts, PodStage, Repository, RunId, RunnerId},
 };
 
 const NAME: &str = "linux-b7kq2xd-m4zt9wc5h";
 
 fn pod_of(pool: &Pool) -> Value {
     let owner = Owner { name: "record".into(), uid: "record-uid".into(), id: "b7kq2xd".into() };
-    build(pool, &NAME.into(), &owner, &Loans::new())
+    build(pool, &NAME.into(), &owner, &CachePvcs::new())
 }
 
 fn pod_with(spec: Value) -> Value {
@@ -131,7 +131,7 @@ fn the_secret_is_the_one_that_the_pod_names_and_goes_with_it() {
 #[test]
 fn the_busy_patch_protects_the_pod_names_its_job_and_is_read_back() {
     let pool = pool(json!({}));
-    let job = JobNote {
+    let job = JobRef {
         repository: Repository::parse("acme/.github"),
         workflow: Some("acme/shop/.github/workflows/ci.yml@refs/heads/main".into()),
         name: Some("test (stable, x64)".into()),
@@ -179,7 +179,7 @@ fn a_users_own_disruption_annotation_wins_idle_and_busy_even_with_the_template_g
         }
         for protection in [Protection::of_template(pool.template.json()), Protection::of_runner(&stored(pod).metadata)]
         {
-            assert_eq!(busy_patch(&protection, None, &JobNote::default())["metadata"]["annotations"], added);
+            assert_eq!(busy_patch(&protection, None, &JobRef::default())["metadata"]["annotations"], added);
         }
     }
 }
@@ -187,11 +187,8 @@ fn a_users_own_disruption_annotation_wins_idle_and_busy_even_with_the_template_g
 #[test]
 fn any_job_name_gives_a_valid_label_and_long_or_foreign_ones_stay_apart() {
     let label = |name: &str| {
-        let patch = busy_patch(
-            &Protection::unless(|_| false),
-            None,
-            &JobNote { name: Some(name.into()), ..JobNote::default() },
-        );
+        let patch =
+            busy_patch(&Protection::unless(|_| false), None, &JobRef { name: Some(name.into()), ..JobRef::default() });
         patch["metadata"]["labels"]["startline.dev/job"].as_str().unwrap().to_owned()
     };
     let mut rng = fastrand::Rng::with_seed(1);
@@ -262,9 +259,12 @@ fn a_failed_init_container_ends_the_pod_but_a_crashing_sidecar_is_a_snag() {
         assert_eq!(status("Pending", recovering), PodStage::Pending(None));
     }
     for sidecar in [waiting("dind", "CrashLoopBackOff"), retrying(2, false), again] {
-        assert!(matches!(status("Pending", sidecar), PodStage::Pending(Some(Snag::Container(_)))));
+        assert!(matches!(status("Pending", sidecar), PodStage::Pending(Some(PendingReason::Container(_)))));
     }
-    assert!(matches!(status("Pending", waiting("setup", "ErrImagePull")), PodStage::Pending(Some(Snag::Image(_)))));
+    assert!(matches!(
+        status("Pending", waiting("setup", "ErrImagePull")),
+        PodStage::Pending(Some(PendingReason::Image(_)))
+    ));
 }
 
 #[test]
@@ -272,15 +272,15 @@ fn a_pending_pod_says_what_holds_it_up() {
     let stage = |reason| seen(json!({ "phase": "Pending", "containerStatuses": [waiting("runner", reason)] })).stage;
     let words = |reason| format!("container \"runner\" cannot start ({reason})").into();
     for reason in ["ErrImageNeverPull", "ErrImagePull", "ImagePullBackOff", "InvalidImageName"] {
-        assert_eq!(stage(reason), PodStage::Pending(Some(Snag::Image(words(reason)))));
+        assert_eq!(stage(reason), PodStage::Pending(Some(PendingReason::Image(words(reason)))));
     }
     let no_secret = "CreateContainerConfigError";
-    assert_eq!(stage(no_secret), PodStage::Pending(Some(Snag::Container(words(no_secret)))));
+    assert_eq!(stage(no_secret), PodStage::Pending(Some(PendingReason::Container(words(no_secret)))));
     assert_eq!(stage("ContainerCreating"), PodStage::Pending(None));
     assert_eq!(seen(Value::Null).stage, PodStage::Pending(None));
 
     let condition = json!({ "type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/3" });
-    let expected = PodStage::Pending(Some(Snag::Unschedulable("0/3".into())));
+    let expected = PodStage::Pending(Some(PendingReason::Unschedulable("0/3".into())));
     assert_eq!(seen(json!({ "phase": "Pending", "conditions": [condition] })).stage, expected);
 }
 

@@ -4,14 +4,14 @@ use super::{
     Pool,
     line::{Standing, Waiter},
 };
-use crate::model::{Counts, Reason, Trouble, text::count};
+use crate::model::{Counts, Diagnostic, Reason, text::count};
 
 /// Cheap to find for every job of a long line. Words come later, for those that someone reads.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Cause<'a> {
     Approval,
     NoAccess,
-    Trouble(&'a Trouble),
+    Diagnostic(&'a Diagnostic),
     Full,
     /// A fresh runner idled and did not get it.
     Refuted,
@@ -29,8 +29,9 @@ pub(super) fn of<'a>(pool: &'a Pool, waiter: &Waiter) -> Cause<'a> {
         Standing::SetAside => None,
         Standing::InLine { ahead } => Some(ahead),
     };
-    if let Some(trouble) = pool.snapshot.trouble.as_ref().filter(|trouble| holds_up(trouble, pool, waiter)) {
-        return Cause::Trouble(trouble);
+    if let Some(diagnostic) = pool.snapshot.diagnostic.as_ref().filter(|diagnostic| holds_up(diagnostic, pool, waiter))
+    {
+        return Cause::Diagnostic(diagnostic);
     }
     let Some(ahead) = ahead else { return Cause::Refuted };
     let Counts { starting, idle, .. } = pool.snapshot.counts;
@@ -39,7 +40,7 @@ pub(super) fn of<'a>(pool: &'a Pool, waiter: &Waiter) -> Cause<'a> {
         _ if ahead >= room(pool) => Cause::Full,
         _ if ahead < idle && is_assigned => Cause::HandingOver,
         _ if ahead < idle => Cause::NotHandedOver,
-        Some((stuck, trouble)) if ahead + stuck >= idle + starting => Cause::Trouble(trouble),
+        Some((stuck, diagnostic)) if ahead + stuck >= idle + starting => Cause::Diagnostic(diagnostic),
         _ if !is_assigned && ahead >= idle + starting && pool.terms().is_some_and(|terms| terms.shared) => {
             Cause::NotChosen
         }
@@ -58,8 +59,8 @@ fn room(pool: &Pool) -> usize {
 }
 
 /// A pool that is not ready still runs some jobs.
-fn holds_up(trouble: &Trouble, pool: &Pool, waiter: &Waiter) -> bool {
-    match trouble.reason {
+fn holds_up(diagnostic: &Diagnostic, pool: &Pool, waiter: &Waiter) -> bool {
+    match diagnostic.reason {
         Reason::PoolDrained => waiter.assigned.is_none(),
         Reason::LabelsDropped => {
             pool.terms().is_some_and(|terms| waiter.labels.iter().any(|label| terms.dropped_labels.contains(label)))
@@ -80,14 +81,14 @@ impl Cause<'_> {
         match self {
             Self::Approval => Reason::AwaitingApproval,
             Self::NoAccess => Reason::NoRepositoryAccess,
-            Self::Trouble(trouble) => trouble.reason,
+            Self::Diagnostic(diagnostic) => diagnostic.reason,
             Self::Full => Reason::PoolFull,
             Self::Refuted | Self::NotHandedOver | Self::NotChosen => Reason::NotAssigned,
             Self::HandingOver | Self::Starting => Reason::RunnerStarting,
         }
     }
 
-    pub fn explain(self, pool: &Pool, waiter: &Waiter) -> Trouble {
+    pub fn explain(self, pool: &Pool, waiter: &Waiter) -> Diagnostic {
         let (name, Counts { starting, busy, .. }) = (&pool.name, pool.snapshot.counts);
         let group = pool.terms().map_or("", |terms| &terms.runner_group);
         let ahead = match waiter.ahead().unwrap_or_default() {
@@ -96,7 +97,7 @@ impl Cause<'_> {
         };
         let (message, fix) = match self {
             Self::Approval => return approval(),
-            Self::Trouble(trouble) => return trouble.clone(),
+            Self::Diagnostic(diagnostic) => return diagnostic.clone(),
             Self::NoAccess => {
                 let repository = waiter.job.repository.as_ref().map(ToString::to_string).unwrap_or_default();
                 (
@@ -138,12 +139,12 @@ impl Cause<'_> {
                 "wait; to have runners ready before jobs come, raise the pool's minRunners",
             ),
         };
-        Trouble::new(self.reason(), message, fix)
+        Diagnostic::new(self.reason(), message, fix)
     }
 }
 
-pub(super) fn approval() -> Trouble {
-    Trouble::new(
+pub(super) fn approval() -> Diagnostic {
+    Diagnostic::new(
         Reason::AwaitingApproval,
         "GitHub holds the job for an environment's protection rules or a concurrency group",
         "approve it on the run's page, or wait for the run ahead of it",

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     console::report::{Explanation, Moment, View},
     model::{
-        JobNote, JobState, KnownJob, Labels, PoolKey, Reason, RunnerName, Stint, Trouble, elapsed,
+        Diagnostic, JobExecution, JobRef, JobState, KnownJob, Labels, PoolKey, Reason, RunnerName, elapsed,
         text::{plain, span},
     },
 };
@@ -24,27 +24,29 @@ pub enum Subject {
     /// The scale set alone, before a runner took it.
     Assigned(PoolKey, Waiter),
     /// The scale set alone, since.
-    Taken(Arc<Stint>),
+    Taken(Arc<JobExecution>),
 }
 
 /// What was found out about a subject.
 #[derive(Default)]
 struct Case<'a> {
     known: Option<&'a KnownJob>,
-    stint: Option<&'a Stint>,
+    execution: Option<&'a JobExecution>,
     pool: Option<&'a Pool>,
     waiter: Option<Waiter>,
 }
 
 impl Survey {
     /// `stints` are those of the job's run.
-    pub fn why(&self, subject: &Subject, stints: &[Arc<Stint>]) -> Explanation {
+    pub fn why(&self, subject: &Subject, executions: &[Arc<JobExecution>]) -> Explanation {
         let case = match subject {
-            Subject::Job(known) => self.trace(known, stints),
+            Subject::Job(known) => self.trace(known, executions),
             Subject::Assigned(pool, waiter) => {
                 Case { pool: self.pools.get(pool), waiter: Some(waiter.clone()), ..Case::default() }
             }
-            Subject::Taken(stint) => Case { stint: Some(stint), pool: self.pools.get(&stint.pool), ..Case::default() },
+            Subject::Taken(execution) => {
+                Case { execution: Some(execution), pool: self.pools.get(&execution.pool), ..Case::default() }
+            }
         };
         let (job, labels) = case.job();
         let by_webhook = case.known.and_then(|known| known.heard).map(|time| (time, View::Webhook));
@@ -61,8 +63,8 @@ impl Survey {
         }
     }
 
-    fn trace<'a>(&'a self, known: &'a KnownJob, stints: &'a [Arc<Stint>]) -> Case<'a> {
-        let job = JobNote::from(&known.job);
+    fn trace<'a>(&'a self, known: &'a KnownJob, executions: &'a [Arc<JobExecution>]) -> Case<'a> {
+        let job = JobRef::from(&known.job);
         let mut case = Case { known: Some(known), ..Case::default() };
         let is_open = matches!(known.state, JobState::Queued | JobState::Gated);
         let listed = |fits: &dyn Fn(&Waiter) -> bool| {
@@ -82,13 +84,13 @@ impl Survey {
             return Case { pool: Some(pool), waiter: Some(waiter), ..case };
         }
         // The REST API is never behind the scale set, as a webhook may be.
-        let is_its = |stint: &&Arc<Stint>| {
-            known.runner.as_ref() == Some(&stint.runner) || (known.heard.is_some() && has_taken(stint, known))
+        let is_its = |execution: &&Arc<JobExecution>| {
+            known.runner.as_ref() == Some(&execution.runner) || (known.heard.is_some() && has_taken(execution, known))
         };
-        case.stint = stints.iter().find(is_its).map(AsRef::as_ref);
-        let recorded = case.stint.map(|stint| &stint.pool).or(known.pool.as_ref());
+        case.execution = executions.iter().find(is_its).map(AsRef::as_ref);
+        let recorded = case.execution.map(|execution| &execution.pool).or(known.pool.as_ref());
         case.pool = recorded.and_then(|pool| self.pools.get(pool));
-        if is_open && case.stint.is_none() {
+        if is_open && case.execution.is_none() {
             case.pool = case.pool.or_else(|| self.pool_for(&known.job));
             case.waiter = case.pool.map(|pool| self.latecomer(pool, known));
         }
@@ -111,7 +113,7 @@ impl Survey {
         }
     }
 
-    fn verdict(&self, case: &Case) -> Trouble {
+    fn verdict(&self, case: &Case) -> Diagnostic {
         let state = case.known.map(|known| &known.state);
         let on_runner = case.runner().map(|runner| format!(" on the runner {}", plain(runner, 80))).unwrap_or_default();
         let in_pool = case.pool.map(|pool| format!(" of the pool {}", pool.name)).unwrap_or_default();
@@ -122,24 +124,26 @@ impl Survey {
         let ended =
             format!("the job ended{}", conclusion.map(|word| format!(" ({})", plain(word, 40))).unwrap_or_default());
 
-        if let Some(death) = case.stint.and_then(|stint| stint.death.as_deref()) {
+        if let Some(death) = case.execution.and_then(|execution| execution.death.as_deref()) {
             let fix = match death.contains("OOMKilled") {
                 true => "raise the memory limit in the pool's template, and run the job again",
                 false => "run the job again; if it recurs, see the pod's and the node's events",
             };
             return match conclusion {
-                Some(_) => Trouble::new(Reason::Completed, format!("{ended}; its runner died under it: {death}"), fix),
-                None => Trouble::new(Reason::RunnerLost, format!("the job's runner died under it: {death}"), fix),
+                Some(_) => {
+                    Diagnostic::new(Reason::Completed, format!("{ended}; its runner died under it: {death}"), fix)
+                }
+                None => Diagnostic::new(Reason::RunnerLost, format!("the job's runner died under it: {death}"), fix),
             };
         }
-        if conclusion.is_some() || case.stint.is_some_and(|stint| stint.ended.is_some()) {
+        if conclusion.is_some() || case.execution.is_some_and(|execution| execution.ended.is_some()) {
             let place = if on_runner.is_empty() { String::new() } else { on_runner + &in_pool };
-            return Trouble::new(Reason::Completed, ended + &place, NOTHING_TO_DO);
+            return Diagnostic::new(Reason::Completed, ended + &place, NOTHING_TO_DO);
         }
-        if case.stint.is_some() || state == Some(&JobState::Running) {
+        if case.execution.is_some() || state == Some(&JobState::Running) {
             let so_far = case.started().map(|time| format!(", for {} so far", span(elapsed(time, self.now))));
             let message = format!("the job is running{on_runner}{in_pool}{}", so_far.unwrap_or_default());
-            return Trouble::new(Reason::Running, message, NOTHING_TO_DO);
+            return Diagnostic::new(Reason::Running, message, NOTHING_TO_DO);
         }
         match (case.pool.zip(case.waiter.as_ref()), case.known) {
             (Some((pool, waiter)), known) => {
@@ -150,13 +154,13 @@ impl Survey {
             }
             (None, Some(known)) if known.state == JobState::Gated => cause::approval(),
             (None, Some(known)) => self.no_pool(&known.job),
-            (None, None) => Trouble::new(Reason::Unknown, "the job's pool has just gone", "ask again"),
+            (None, None) => Diagnostic::new(Reason::Unknown, "the job's pool has just gone", "ask again"),
         }
     }
 }
 
-fn unreported(pool: &Pool) -> Trouble {
-    Trouble::new(
+fn unreported(pool: &Pool) -> Diagnostic {
+    Diagnostic::new(
         Reason::Unknown,
         format!(
             "the job is queued and the pool {} could run it, but neither a webhook nor the scale set has told the pool",
@@ -168,38 +172,40 @@ fn unreported(pool: &Pool) -> Trouble {
 }
 
 impl Case<'_> {
-    fn job(&self) -> (JobNote, Labels) {
-        match (self.known, &self.waiter, self.stint) {
+    fn job(&self) -> (JobRef, Labels) {
+        match (self.known, &self.waiter, self.execution) {
             (Some(known), ..) => ((&known.job).into(), known.job.labels.clone()),
             (None, Some(waiter), _) => (waiter.job.clone(), waiter.labels.clone()),
-            (None, None, stint) => (stint.map(|stint| stint.job.clone()).unwrap_or_default(), Labels::default()),
+            (None, None, execution) => {
+                (execution.map(|execution| execution.job.clone()).unwrap_or_default(), Labels::default())
+            }
         }
     }
 
     fn runner(&self) -> Option<&RunnerName> {
-        self.stint.map(|stint| &stint.runner).or_else(|| self.known?.runner.as_ref())
+        self.execution.map(|execution| &execution.runner).or_else(|| self.known?.runner.as_ref())
     }
 
     fn assigned(&self) -> Option<Timestamp> {
-        self.stint.and_then(|stint| stint.assigned).or_else(|| self.waiter.as_ref()?.assigned)
+        self.execution.and_then(|execution| execution.assigned).or_else(|| self.waiter.as_ref()?.assigned)
     }
 
     fn started(&self) -> Option<Timestamp> {
-        let seen = self.stint.filter(|stint| !stint.inherited).map(|stint| stint.started);
+        let seen = self.execution.filter(|execution| !execution.inherited).map(|execution| execution.started);
         seen.into_iter().chain(self.known.and_then(|known| known.started)).min()
     }
 
     fn timeline(&self) -> Vec<Moment> {
         let known = |field: fn(&KnownJob) -> Option<Timestamp>| self.known.and_then(field);
-        let stint = |field: fn(&Stint) -> Option<Timestamp>| self.stint.and_then(field);
-        let has_died = self.stint.is_some_and(|stint| stint.death.is_some());
-        let stopped = stint(|stint| stint.ended);
+        let execution = |field: fn(&JobExecution) -> Option<Timestamp>| self.execution.and_then(field);
+        let has_died = self.execution.is_some_and(|execution| execution.death.is_some());
+        let stopped = execution(|execution| execution.ended);
         let moments = [
             (known(|known| known.job.created), "GitHub created the job"),
             (known(|known| known.heard), "a webhook reported it"),
             (known(|known| known.released), "GitHub let it through"),
             (self.assigned(), "the scale set reported it"),
-            (stint(|stint| Some(stint.launched)), "the runner that took it was launched"),
+            (execution(|execution| Some(execution.launched)), "the runner that took it was launched"),
             (self.started(), "it started"),
             (stopped.filter(|_| has_died), "its runner died"),
             (known(|known| known.ended).or(stopped.filter(|_| !has_died)), "it ended"),

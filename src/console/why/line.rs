@@ -11,7 +11,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use crate::model::{Assigned, JobNote, JobState, KnownJob, Labels, RunId, Snapshot, Stint, earlier};
+use crate::model::{Assigned, JobExecution, JobRef, JobState, KnownJob, Labels, RunId, Snapshot, earlier};
 
 /// The count runs this far ahead of the listed assignments.
 const DETAIL_LAG: Duration = Duration::from_secs(2);
@@ -19,7 +19,7 @@ const DETAIL_LAG: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug)]
 pub struct Waiter {
     /// Empty for a job that only the scale set's count shows.
-    pub job: JobNote,
+    pub job: JobRef,
     pub labels: Labels,
     pub since: Timestamp,
     /// When the scale set reported it.
@@ -40,18 +40,20 @@ pub(super) fn form(pool: &Snapshot, mut jobs: Vec<KnownJob>, now: Timestamp) -> 
         assignments.0.entry(assigned.job.run).or_default().push_back(assigned);
     }
     // Each view still lists a job that only the other has seen a runner take.
-    let mut unreported = BTreeMap::<RunId, Vec<&Stint>>::new();
-    for (run, stint) in pool.detail.stints.values().filter_map(|stint| Some((stint.job.run?, stint))) {
-        if stint.assigned.is_none() {
-            assignments.take_named(&stint.job).or_else(|| assignments.take_any(&stint.job));
+    let mut unreported = BTreeMap::<RunId, Vec<&JobExecution>>::new();
+    for (run, execution) in
+        pool.detail.executions.values().filter_map(|execution| Some((execution.job.run?, execution)))
+    {
+        if execution.assigned.is_none() {
+            assignments.take_named(&execution.job).or_else(|| assignments.take_any(&execution.job));
         }
-        if stint.job.id.is_none() {
-            unreported.entry(run).or_default().push(stint);
+        if execution.job.id.is_none() {
+            unreported.entry(run).or_default().push(execution);
         }
     }
     jobs.retain(|known| {
-        let Some(stints) = unreported.get_mut(&known.job.run) else { return true };
-        stints.extract_if(.., |stint| has_taken(stint, known)).next().is_none()
+        let Some(executions) = unreported.get_mut(&known.job.run) else { return true };
+        executions.extract_if(.., |execution| has_taken(execution, known)).next().is_none()
     });
 
     let mut line: Vec<_> = jobs.iter().map(|job| Waiter::reported(job, now)).collect();
@@ -80,24 +82,24 @@ pub(super) fn form(pool: &Snapshot, mut jobs: Vec<KnownJob>, now: Timestamp) -> 
 }
 
 /// Whether the scale set says that this runner took the job, though no webhook has. A re-run has the same run and name.
-pub(super) fn has_taken(stint: &Stint, known: &KnownJob) -> bool {
-    stint.job.id.is_none()
-        && stint.job.run == Some(known.job.run)
-        && stint.job.name.as_ref() == Some(&known.job.name)
+pub(super) fn has_taken(execution: &JobExecution, known: &KnownJob) -> bool {
+    execution.job.id.is_none()
+        && execution.job.run == Some(known.job.run)
+        && execution.job.name.as_ref() == Some(&known.job.name)
         && known.state == JobState::Queued
-        && known.queued().is_some_and(|queued| queued <= stint.started)
+        && known.queued().is_some_and(|queued| queued <= execution.started)
 }
 
 #[derive(Default)]
 struct Assignments<'a>(BTreeMap<Option<RunId>, VecDeque<&'a Arc<Assigned>>>);
 
 impl<'a> Assignments<'a> {
-    fn take_named(&mut self, job: &JobNote) -> Option<&'a Arc<Assigned>> {
+    fn take_named(&mut self, job: &JobRef) -> Option<&'a Arc<Assigned>> {
         let run = self.0.get_mut(&job.run)?;
         run.remove(run.iter().position(|assigned| Some(&assigned.job.name) == job.name.as_ref())?)
     }
 
-    fn take_any(&mut self, job: &JobNote) -> Option<&'a Arc<Assigned>> {
+    fn take_any(&mut self, job: &JobRef) -> Option<&'a Arc<Assigned>> {
         self.0.get_mut(&job.run)?.pop_front()
     }
 }

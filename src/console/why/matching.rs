@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{Pool, Survey};
-use crate::model::{Job, Labels, Reason, Trouble, text::plain};
+use crate::model::{Diagnostic, Job, Labels, Reason, text::plain};
 
 const LABELS_SHOWN: usize = 6;
 const LABEL_LIMIT: usize = 48;
@@ -17,14 +17,15 @@ impl Survey {
             None => job.labels.contains(&pool.key.name),
         };
         let matching = self.pools.values().filter(matches);
-        matching
-            .min_by_key(|pool| (pool.snapshot.trouble.is_some(), pool.terms().map(|terms| terms.labels.iter().len())))
+        matching.min_by_key(|pool| {
+            (pool.snapshot.diagnostic.is_some(), pool.terms().map(|terms| terms.labels.iter().len()))
+        })
     }
 
-    pub(super) fn no_pool(&self, job: &Job) -> Trouble {
-        let unmatched = |message: String, fix: &str| Trouble::new(Reason::NoMatchingPool, message, fix);
+    pub(super) fn no_pool(&self, job: &Job) -> Diagnostic {
+        let unmatched = |message: String, fix: &str| Diagnostic::new(Reason::NoMatchingPool, message, fix);
         if job.labels.iter().len() == 0 {
-            return Trouble::new(
+            return Diagnostic::new(
                 Reason::Unknown,
                 "the job has no labels, so it names only a runner group, and GitHub has assigned it to no pool here",
                 "check that a pool is in that group and has room, or add a pool's name to runs-on",

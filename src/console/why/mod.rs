@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use self::line::Standing;
 pub use self::{job::Subject, line::Waiter};
 use super::report::{JobCard, PoolStatus};
-use crate::model::{JobNote, KnownJob, Labels, PoolKey, Reason, Repository, Snapshot, Terms, Trouble, elapsed};
+use crate::model::{Diagnostic, JobRef, KnownJob, Labels, PoolConfig, PoolKey, Reason, Repository, Snapshot, elapsed};
 
 /// For each pool, the repositories that GitHub says its runner group excludes.
 pub type Denials = BTreeMap<PoolKey, BTreeSet<Repository>>;
@@ -60,7 +60,7 @@ impl Survey {
     }
 
     /// The card links to the host of the pool, or of any pool if the job has none.
-    pub fn card(&self, pool: Option<&Pool>, job: &JobNote, labels: &Labels) -> JobCard {
+    pub fn card(&self, pool: Option<&Pool>, job: &JobRef, labels: &Labels) -> JobCard {
         let url = || {
             let terms = pool.into_iter().chain(self.pools.values()).find_map(Pool::terms)?;
             let run = format!("{}/actions/runs/{}", job.repository.as_ref()?, job.run?);
@@ -79,7 +79,7 @@ impl Survey {
 }
 
 impl Pool {
-    pub fn terms(&self) -> Option<&Terms> {
+    pub fn terms(&self) -> Option<&PoolConfig> {
         self.snapshot.terms.as_ref()
     }
 
@@ -87,7 +87,7 @@ impl Pool {
         cause::of(self, waiter).reason()
     }
 
-    pub fn explain(&self, waiter: &Waiter) -> Trouble {
+    pub fn explain(&self, waiter: &Waiter) -> Diagnostic {
         cause::of(self, waiter).explain(self, waiter)
     }
 
@@ -103,13 +103,14 @@ impl Pool {
     pub fn status(&self, now: Timestamp) -> PoolStatus {
         let (snapshot, terms) = (&self.snapshot, self.terms());
         let oldest = self.queued().min_by_key(|waiter| waiter.since);
-        let verdict = snapshot.trouble.clone().or_else(|| oldest.map(|waiter| self.explain(waiter)));
+        let verdict = snapshot.diagnostic.clone().or_else(|| oldest.map(|waiter| self.explain(waiter)));
         PoolStatus {
             pool: self.name.clone(),
             namespace: self.key.namespace.clone(),
             name: self.key.name.clone(),
-            ready: snapshot.trouble.is_none(),
-            verdict: verdict.unwrap_or_else(|| Trouble::new(Reason::Ready, "the pool is taking jobs", NOTHING_TO_DO)),
+            ready: snapshot.diagnostic.is_none(),
+            verdict: verdict
+                .unwrap_or_else(|| Diagnostic::new(Reason::Ready, "the pool is taking jobs", NOTHING_TO_DO)),
             warnings: snapshot.warnings.clone(),
             counts: snapshot.counts,
             oldest_wait_seconds: oldest.map(|waiter| elapsed(waiter.since, now).as_secs()),

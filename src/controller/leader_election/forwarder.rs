@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{StatusCode, uri::Authority};
 
 use crate::{
-    model::{Reason, Trouble},
+    model::{Diagnostic, Reason},
     webhook::Signed,
 };
 
@@ -15,7 +15,7 @@ const IDLE_CONNECTION: Duration = Duration::from_secs(30);
 const MOST_IDLE_CONNECTIONS: usize = 32;
 
 #[derive(Clone)]
-pub struct Courier(Wire);
+pub struct LeaderForwarder(Wire);
 
 #[derive(Clone)]
 enum Wire {
@@ -27,9 +27,9 @@ enum Wire {
 #[cfg(any(test, feature = "fakes"))]
 type Directory = dyn Fn(&str) -> Option<axum::Router> + Send + Sync;
 
-impl Courier {
+impl LeaderForwarder {
     /// The proxy variables are meant for GitHub, so it ignores them.
-    pub fn network() -> Result<Self, Trouble> {
+    pub fn network() -> Result<Self, Diagnostic> {
         let client = reqwest::Client::builder()
             .no_proxy()
             .http1_only()
@@ -40,7 +40,7 @@ impl Courier {
             .pool_max_idle_per_host(MOST_IDLE_CONNECTIONS)
             .build();
         client.map(|client| Self(Wire::Network(client))).map_err(|error| {
-            Trouble::new(
+            Diagnostic::new(
                 Reason::Unknown,
                 format!("cannot make a client for other replicas: {error}"),
                 "report this bug",

@@ -19,8 +19,8 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub use self::forwarder::Courier;
-use self::{election::Election, router::Intake};
+pub use self::forwarder::LeaderForwarder;
+use self::{election::Election, router::DeliveryRouter};
 use crate::{
     clock::{Clock, Fence},
     cluster::{Cluster, Leader},
@@ -38,7 +38,7 @@ pub struct Options {
     pub address: String,
     /// How long after the last renewal another replica may take over.
     pub lease_duration: Duration,
-    pub courier: Courier,
+    pub courier: LeaderForwarder,
 }
 
 impl Options {
@@ -49,7 +49,7 @@ impl Options {
             pod: "startline".into(),
             address: String::new(),
             lease_duration: Duration::from_secs(15),
-            courier: Courier::in_process(|_| None),
+            courier: LeaderForwarder::in_process(|_| None),
         }
     }
 }
@@ -74,7 +74,7 @@ pub struct Replica(Arc<Shared>);
 struct Shared {
     me: Leader,
     lease_duration: Duration,
-    courier: Courier,
+    courier: LeaderForwarder,
     cluster: Cluster,
     fence: Fence,
     clock: Clock,
@@ -95,12 +95,12 @@ impl Replica {
 
     /// For deliveries from GitHub: into `local` on the leader, and to the leader on any other.
     pub fn intake(&self, local: Arc<dyn Sink>) -> Arc<dyn Sink> {
-        Arc::new(Intake { replica: self.0.clone(), local, passes_on: true })
+        Arc::new(DeliveryRouter { replica: self.0.clone(), local, passes_on: true })
     }
 
     /// For deliveries from other replicas. It passes none on, so none can go round in circles.
     pub fn peer_intake(&self, local: Arc<dyn Sink>) -> Arc<dyn Sink> {
-        Arc::new(Intake { replica: self.0.clone(), local, passes_on: false })
+        Arc::new(DeliveryRouter { replica: self.0.clone(), local, passes_on: false })
     }
 
     pub fn leads(&self) -> bool {
@@ -127,7 +127,7 @@ impl Replica {
         is_synced: impl Fn() -> bool,
     ) {
         let replica = &*self.0;
-        let _abdicate = Abdicate(replica);
+        let _abdicate = StepDownGuard(replica);
         let mut election = Election::new(replica);
         while !stop.is_cancelled() && stop.run_until_cancelled(election.win()).await.is_some() {
             tracing::info!(identity = replica.me.identity, "leading");
@@ -174,9 +174,9 @@ impl Shared {
 }
 
 /// A replica whose run was dropped accepts nothing, though its routers may live on.
-struct Abdicate<'a>(&'a Shared);
+struct StepDownGuard<'a>(&'a Shared);
 
-impl Drop for Abdicate<'_> {
+impl Drop for StepDownGuard<'_> {
     fn drop(&mut self) {
         self.0.fence.shut();
         self.0.role.send_replace(Role::Stopping);

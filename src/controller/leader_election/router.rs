@@ -27,13 +27,13 @@ const TURNED_AWAY: Unavailable = Unavailable(
 );
 const DISTRUSTED: Unavailable = Unavailable("the leader refused it; give every replica the same webhook_secret");
 
-pub(super) struct Intake {
+pub(super) struct DeliveryRouter {
     pub replica: Arc<Shared>,
     pub local: Arc<dyn Sink>,
     pub passes_on: bool,
 }
 
-impl Sink for Intake {
+impl Sink for DeliveryRouter {
     fn accept<'a>(&'a self, delivery: Delivery, signed: &'a Signed) -> BoxFuture<'a, Result<(), Unavailable>> {
         Box::pin(async move {
             let mut obstacle = NO_LEADER;
@@ -43,7 +43,7 @@ impl Sink for Intake {
     }
 }
 
-impl Intake {
+impl DeliveryRouter {
     /// Tries afresh whenever this replica's role changes. `obstacle` is what to answer if time runs out.
     async fn place(&self, delivery: Delivery, signed: &Signed, obstacle: &mut Unavailable) -> Result<(), Unavailable> {
         let mut roles = self.replica.role.subscribe();

@@ -12,7 +12,7 @@ use crate::{
         recurring::{Recurring, Reply},
     },
     crd::Cache,
-    model::{ClaimFacts, ClaimNews, Reason, RunnerName, Trouble},
+    model::{Diagnostic, PvcFacts, PvcUpdate, Reason, RunnerName},
     scaling::plan::{Action, Chore, Loan, Plan, Shelf},
 };
 
@@ -25,12 +25,12 @@ const LIST_RARELY: Duration = Duration::from_hours(24);
 pub(super) struct Caches {
     pub shelf: Shelf,
     /// By whether the pool declares any.
-    listing: Recurring<bool, Result<(), Trouble>>,
+    listing: Recurring<bool, Result<(), Diagnostic>>,
 }
 
 pub(super) enum Done {
-    Listed { declared: bool, asked: Timestamp, claims: Result<Vec<ClaimFacts>, cluster::Error> },
-    Changed(ClaimNews),
+    Listed { declared: bool, asked: Timestamp, claims: Result<Vec<PvcFacts>, cluster::Error> },
+    Changed(PvcUpdate),
     Inspected(RunnerName, Vec<Arc<str>>),
 }
 
@@ -43,8 +43,8 @@ impl Caches {
                         self.shelf.listed(asked, claims);
                         Some(Ok(()))
                     }
-                    Err(error) if error.is_passing() => None,
-                    Err(error) => Some(Err(Trouble::new(
+                    Err(error) if error.is_transient() => None,
+                    Err(error) => Some(Err(Diagnostic::new(
                         Reason::VolumeUnavailable,
                         format!("jobs run without their caches, whose claims cannot be listed: {error}"),
                         "grant the controller the rules for caches in this namespace",
@@ -58,9 +58,9 @@ impl Caches {
         }
     }
 
-    pub fn trouble(&self, caches: &[Cache], now: Timestamp) -> Option<Trouble> {
+    pub fn diagnostic(&self, caches: &[Cache], now: Timestamp) -> Option<Diagnostic> {
         let unlisted = self.listing.answer(&true).and_then(|answer| answer.clone().err());
-        unlisted.or_else(|| self.shelf.trouble(caches, now))
+        unlisted.or_else(|| self.shelf.diagnostic(caches, now))
     }
 }
 
@@ -73,7 +73,7 @@ impl PoolLoop {
         if pool.is_some() && self.orders.declared.is_some() && self.caches.listing.start(&declared, now) {
             let (cluster, namespace, record) = (cluster.clone(), namespace.clone(), self.keeper.record.id.clone());
             self.spawn(async move {
-                let claims = cluster.list_claims(&namespace, &record).await;
+                let claims = cluster.list_pvcs(&namespace, &record).await;
                 Finished::Caches(Box::new(Done::Listed { declared, asked: now, claims }))
             });
         }
@@ -86,11 +86,11 @@ impl PoolLoop {
                 Chore::Replace(runner) => self.seen.give_up_on_volume(&runner, now),
                 Chore::Inspect(runner) => self.spawn_claim_call(inspect(cluster, namespace, runner)),
                 Chore::Return(name, ended) => self.spawn_claim_call(async move {
-                    Done::Changed(news(&name, cluster.return_claim(&namespace, &name, &ended).await))
+                    Done::Changed(news(&name, cluster.release_pvc(&namespace, &name, &ended).await))
                 }),
                 Chore::Expire(claim) => self.spawn_claim_call(async move {
-                    let news = news(&claim.name, cluster.delete_claim(&namespace, &claim).await);
-                    if matches!(news, ClaimNews::Gone(_)) {
+                    let news = news(&claim.name, cluster.delete_pvc(&namespace, &claim).await);
+                    if matches!(news, PvcUpdate::Gone(_)) {
                         tracing::info!(claim = %claim.name, "deleted a claim that was unused for its cache's keepFor");
                     }
                     Done::Changed(news)

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 
 use crate::{
     model::{
-        Assigned, AssignmentKey, Change, Detail, JobId, PoolKey, Repair, RepairKind, RunnerName, SessionEvent, Stint,
-        elapsed,
+        Assigned, AssignmentKey, Change, Detail, JobExecution, JobId, PoolKey, Repair, RepairKind, RunnerName,
+        SessionEvent, elapsed,
     },
     scaling::plan::{Event, Observed, Worker},
 };
@@ -74,31 +74,33 @@ impl Journal {
         seen: &mut Observed,
         queued: impl Fn(JobId) -> Option<Timestamp>,
         now: Timestamp,
-    ) -> Vec<Arc<Stint>> {
+    ) -> Vec<Arc<JobExecution>> {
         let open: BTreeSet<_> = seen.tally().assignments().collect();
         self.assigned.retain(|key, _| open.contains(key));
 
         let mut totals = self.detail.totals.clone();
         totals.failures.clone_from(seen.failures());
-        let mut stints = BTreeMap::new();
+        let mut executions = BTreeMap::new();
         for worker in seen.workers(now) {
-            let before = self.detail.stints.get(worker.name);
-            let stint = follow(pool, &worker, before, self.taken.get(worker.name).map(AsRef::as_ref), &queued, now);
-            totals.jobs_started += u64::from(before.is_none() && !stint.inherited);
-            totals.jobs_lost += u64::from(stint.death.is_some() && before.is_none_or(|old| old.death.is_none()));
-            if let (Some(queued), None, false) = (stint.queued, before.and_then(|old| old.queued), stint.inherited) {
-                totals.waits.observe(elapsed(queued, stint.started));
+            let before = self.detail.executions.get(worker.name);
+            let execution = follow(pool, &worker, before, self.taken.get(worker.name).map(AsRef::as_ref), &queued, now);
+            totals.jobs_started += u64::from(before.is_none() && !execution.inherited);
+            totals.jobs_lost += u64::from(execution.death.is_some() && before.is_none_or(|old| old.death.is_none()));
+            if let (Some(queued), None, false) =
+                (execution.queued, before.and_then(|old| old.queued), execution.inherited)
+            {
+                totals.waits.observe(elapsed(queued, execution.started));
             }
-            stints.insert(worker.name.clone(), stint);
+            executions.insert(worker.name.clone(), execution);
         }
-        let forgotten = self.detail.stints.values().filter(|stint| !stints.contains_key(&stint.runner));
+        let forgotten = self.detail.executions.values().filter(|execution| !executions.contains_key(&execution.runner));
         let forgotten = forgotten.cloned().collect();
 
         self.taken.clear();
         self.refreshed = Some(now);
         self.detail = Arc::new(Detail {
             runners: seen.roster(now),
-            stints,
+            executions,
             assigned: self.assigned.values().cloned().collect(),
             repairs: self.repairs.iter().cloned().collect(),
             totals,
@@ -111,22 +113,22 @@ impl Journal {
 fn follow(
     pool: &PoolKey,
     worker: &Worker,
-    before: Option<&Arc<Stint>>,
+    before: Option<&Arc<JobExecution>>,
     assigned: Option<&Assigned>,
     queued: impl Fn(JobId) -> Option<Timestamp>,
     now: Timestamp,
-) -> Arc<Stint> {
-    let is_current = |old: &&Arc<Stint>| {
+) -> Arc<JobExecution> {
+    let is_current = |old: &&Arc<JobExecution>| {
         let has_died_since = worker.death.is_some() && old.death.is_none();
         assigned.is_none() && old.job == *worker.job && old.ended.is_some() == worker.has_ended && !has_died_since
     };
     if let Some(old) = before.filter(is_current) {
         return old.clone();
     }
-    let earlier = |field: fn(&Stint) -> Option<Timestamp>| before.and_then(|old| field(old));
+    let earlier = |field: fn(&JobExecution) -> Option<Timestamp>| before.and_then(|old| field(old));
     // A webhook's time comes first, because only webhooks tell of a wait for approval.
     let queued = earlier(|old| old.queued).or_else(|| queued(worker.job.id?)).or(assigned.map(Assigned::queued));
-    Arc::new(Stint {
+    Arc::new(JobExecution {
         pool: pool.clone(),
         runner: worker.name.clone(),
         job: worker.job.clone(),

@@ -38,10 +38,10 @@ use super::{
     record::{Keeper, Written},
 };
 use crate::{
-    cluster::StoredRecord,
+    cluster::StoredCheckpoint,
     crd::Pool,
     model::{PodFacts, PoolKey, Repository, RunnerName, SessionEvent},
-    poller::Ended,
+    poller::SessionOutcome,
     scaling::plan::{Event, Observed, Outcome},
 };
 
@@ -66,12 +66,12 @@ pub(super) enum Notice {
 
 enum Finished {
     Action(RunnerName, Outcome, Borrowed),
-    Record(Box<Written>),
+    PoolCheckpoint(Box<Written>),
     Check,
     Cancelled,
     Preflight(Checked),
     Caches(Box<caches::Done>),
-    Offspring(offspring::Done),
+    HookResource(offspring::Done),
     Warnings(warnings::Done),
 }
 
@@ -100,7 +100,7 @@ struct PoolLoop {
 }
 
 /// Ends when the controller stops, or when nothing is left of a deleted pool.
-pub(super) async fn run(context: Arc<Context>, stored: StoredRecord, pods: Vec<PodFacts>, mut inbox: Inbox) {
+pub(super) async fn run(context: Arc<Context>, stored: StoredCheckpoint, pods: Vec<PodFacts>, mut inbox: Inbox) {
     let Ok(orders) = inbox.orders.wait_for(|orders| orders.given).await.map(|orders| orders.clone()) else { return };
     let key = PoolKey::new(&stored.key.namespace, &stored.record.pool);
     let span = tracing::error_span!("pool", pool = %key);
@@ -139,8 +139,8 @@ impl PoolLoop {
             if debounce.due() <= Instant::now() {
                 let at_rest = self.pass();
                 debounce.passed(Instant::now(), if at_rest { TICK_AT_REST } else { TICK });
-                if self.is_finished() && self.delete_record().await {
-                    self.log_usage(true, self.context.clock.now());
+                if self.is_finished() && self.delete_checkpoint().await {
+                    self.log_usage(true, self.context.clock.wall());
                     return self.context.jobs.leave(&record);
                 }
             }
@@ -151,7 +151,7 @@ impl PoolLoop {
                 Some(finished) = self.tasks.join_next() => self.finished(joined(finished)),
                 heard = self.link.next() => self.heard(heard),
                 Some(notice) = inbox.notices.recv() => match notice {
-                    Notice::Seen(event) => self.seen.observe(event, self.context.clock.now()),
+                    Notice::Seen(event) => self.seen.observe(event, self.context.clock.wall()),
                     Notice::RecordInDoubt => self.keeper.doubt(),
                 },
                 Ok(()) = inbox.job_pods.changed() => {}
@@ -164,7 +164,7 @@ impl PoolLoop {
 
     /// Picks up where the last process left off.
     fn restore(&mut self, pods: Vec<PodFacts>) {
-        let now = self.context.clock.now();
+        let now = self.context.clock.wall();
         self.seen.observe(Event::Pods { asked: now, pods }, now);
         self.admit(now);
         let record = &self.keeper.record;
@@ -213,16 +213,16 @@ impl PoolLoop {
     }
 
     fn finished(&mut self, finished: Option<Finished>) {
-        let now = self.context.clock.now();
+        let now = self.context.clock.wall();
         match finished {
             Some(Finished::Action(name, outcome, Borrowed { news, named })) => {
                 self.caches.shelf.launched(&name, news, &named, now);
                 self.seen.observe(Event::Done(name, outcome), now);
             }
             Some(Finished::Caches(done)) => self.caches.finish(*done, now),
-            Some(Finished::Offspring(done)) => self.family.finish(done, now),
+            Some(Finished::HookResource(done)) => self.family.finish(done, now),
             Some(Finished::Warnings(done)) => self.warnings.finish(done, now),
-            Some(Finished::Record(written)) => self.keeper.wrote(*written, now),
+            Some(Finished::PoolCheckpoint(written)) => self.keeper.wrote(*written, now),
             Some(Finished::Preflight(checked)) => self.preflight.finish(checked, now),
             Some(Finished::Check | Finished::Cancelled) | None => {}
         }
@@ -235,12 +235,12 @@ impl PoolLoop {
                 if let Event::Session(SessionEvent::Opened { scale_set, session, .. }) = &event {
                     (record.scale_set_id, record.session_id) = (Some(*scale_set), Some(session.clone()));
                 }
-                self.journal.hear(&event, self.context.clock.now());
-                self.seen.observe(event, self.context.clock.now());
+                self.journal.hear(&event, self.context.clock.wall());
+                self.seen.observe(event, self.context.clock.wall());
             }
             // The session's id stays in the record: its deletion may have failed, and a second one is harmless.
-            Heard::Ended(Ended::SessionClosed | Ended::SessionReleased) => {}
-            Heard::Ended(Ended::ScaleSetDeleted | Ended::HeldByAnother) => {
+            Heard::Ended(SessionOutcome::SessionClosed | SessionOutcome::SessionReleased) => {}
+            Heard::Ended(SessionOutcome::ScaleSetDeleted | SessionOutcome::HeldByAnother) => {
                 self.scale_set_settled = self.orders.declared.is_none()
             }
         }
@@ -254,7 +254,7 @@ impl PoolLoop {
         self.orders.declared.is_none() && !is_left
     }
 
-    async fn delete_record(&self) -> bool {
+    async fn delete_checkpoint(&self) -> bool {
         let deleted = self.keeper.delete(&self.context.cluster).await;
         match &deleted {
             Ok(()) => tracing::info!("nothing is left of the deleted pool"),
@@ -278,7 +278,7 @@ impl PoolLoop {
         if tokio::time::timeout(WIND_DOWN, finish).await.is_err() {
             tracing::warn!("stopping with calls unanswered; the next start repairs what they leave");
         }
-        let now = self.context.clock.now();
+        let now = self.context.clock.wall();
         self.log_usage(true, now);
         self.reckon(&self.settings(), now);
         tokio::time::timeout(LAST_WRITE, self.keeper.flush(&self.context.cluster, now)).await.ok();

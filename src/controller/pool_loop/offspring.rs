@@ -14,7 +14,7 @@ use crate::{
         job_pods::JobPods,
         recurring::{Recurring, Reply},
     },
-    model::{Offspring, later},
+    model::{HookResource, later},
     scaling::plan::Parent,
 };
 
@@ -31,7 +31,7 @@ pub(super) struct Family {
     uses_hooks: bool,
     /// By whether the pool has no pod, so that the last one's going is followed by a sweep.
     sweep: Recurring<bool, ()>,
-    swept: Vec<Offspring>,
+    swept: Vec<HookResource>,
     /// Until when each step is not to be taken again, by uid.
     taken: BTreeMap<(Arc<str>, Step), Timestamp>,
 }
@@ -43,7 +43,7 @@ pub(super) enum Step {
 }
 
 pub(super) enum Done {
-    Swept(bool, Option<Vec<Offspring>>),
+    Swept(bool, Option<Vec<HookResource>>),
     Took(Arc<str>, Step, bool),
 }
 
@@ -86,12 +86,12 @@ impl PoolLoop {
         if self.family.sweep.start(&at_rest, now) {
             let (cluster, namespace) = (self.context.cluster.clone(), self.key.namespace.clone());
             self.spawn(async move {
-                Finished::Offspring(Done::Swept(at_rest, cluster.list_secrets_and_jobs(&namespace).await.ok()))
+                Finished::HookResource(Done::Swept(at_rest, cluster.list_secrets_and_jobs(&namespace).await.ok()))
             });
         }
     }
 
-    fn tend(&mut self, object: Offspring) {
+    fn tend(&mut self, object: HookResource) {
         let parent = self.seen.parent(&object.runner);
         let step = match &parent {
             Parent::Alive(Some(_), _) if object.unmarked => Step::Mark,
@@ -106,11 +106,11 @@ impl PoolLoop {
         let (cluster, namespace) = (self.context.cluster.clone(), self.key.namespace.clone());
         self.spawn_upkeep(async move {
             let worked = take_step(&cluster, &namespace, &object, parent).await.unwrap_or_else(|error| {
-                let Offspring { kind, name, runner, .. } = &object;
+                let HookResource { kind, name, runner, .. } = &object;
                 tracing::warn!(%runner, %kind, %name, %error, "cannot tend what a runner's hooks made; trying again");
                 false
             });
-            Finished::Offspring(Done::Took(object.uid, step, worked))
+            Finished::HookResource(Done::Took(object.uid, step, worked))
         });
     }
 }
@@ -118,7 +118,7 @@ impl PoolLoop {
 async fn take_step(
     cluster: &Cluster,
     namespace: &str,
-    object: &Offspring,
+    object: &HookResource,
     parent: Parent,
 ) -> Result<bool, cluster::Error> {
     match parent {
@@ -126,8 +126,8 @@ async fn take_step(
         // One watch can be ahead of the other.
         Parent::Unknown if cluster.pod_metadata(namespace, &object.runner).await?.is_some() => return Ok(false),
         Parent::Ended | Parent::Unknown => {
-            cluster.delete_offspring(namespace, object).await?;
-            let Offspring { kind, name, runner, .. } = object;
+            cluster.delete_hook_resource(namespace, object).await?;
+            let HookResource { kind, name, runner, .. } = object;
             tracing::info!(%runner, %kind, %name, "deleted what a runner's hooks left");
         }
     }

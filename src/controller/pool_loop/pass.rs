@@ -8,7 +8,7 @@ use super::{Finished, PoolLoop};
 use crate::{
     controller::{borrow::Borrowed, execute::Executor},
     model::RunnerName,
-    poller::{Ending, Wish},
+    poller::{DesiredSession, SessionEnd},
     scaling::{
         demand::{Demand, JobCheck},
         plan::{self, Action, Loan, Plan, Settings},
@@ -18,7 +18,7 @@ use crate::{
 impl PoolLoop {
     /// Whether the pool is at rest afterwards.
     pub(super) fn pass(&mut self) -> bool {
-        let now = self.context.clock.now();
+        let now = self.context.clock.wall();
         self.admit(now);
         if self.preflight.is_imminent(now) {
             self.only_mark_busy(now);
@@ -38,7 +38,7 @@ impl PoolLoop {
         self.execute(plan, loans, checks);
         self.keep_warnings(now);
         if let Some(write) = self.keeper.next_write(&self.context.cluster, self.orders.declared.is_some(), now) {
-            self.spawn_to_finish(async { Finished::Record(Box::new(write.await)) });
+            self.spawn_to_finish(async { Finished::PoolCheckpoint(Box::new(write.await)) });
         }
         self.publish(&settings, &demand, now);
         self.seen.is_at_rest()
@@ -89,8 +89,8 @@ impl PoolLoop {
         if !wanted || !permitted || self.orders.rival.is_some() {
             return self.link.close();
         }
-        let end = (!exists && self.seen.is_empty()).then_some(Ending::DeleteScaleSet);
-        let wish = Wish { capacity: plan.capacity, labels: self.labels(), end };
+        let end = (!exists && self.seen.is_empty()).then_some(SessionEnd::DeleteScaleSet);
+        let wish = DesiredSession { capacity: plan.capacity, labels: self.labels(), end };
         self.link.hold(&self.context, &self.keeper.record, exists, wish);
     }
 

@@ -10,11 +10,11 @@ use super::{Finished, PoolLoop};
 use crate::{
     cluster::{
         self, Cluster,
-        pod::{self, Loans, Owner},
+        pod::{self, CachePvcs, Owner},
     },
     controller::recurring::{Recurring, Reply},
     crd::{Hooks, Pool},
-    model::{Reason, RunnerName, Trouble},
+    model::{Diagnostic, Reason, RunnerName},
 };
 
 /// Passes wait this long for a verdict, so that an edit does not show as a pause in intake.
@@ -22,7 +22,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_REFUSED: Duration = Duration::from_secs(10);
 const CHECK_ACCOUNT: Duration = Duration::from_mins(1);
 
-type Verdict = Result<(), Trouble>;
+type Verdict = Result<(), Diagnostic>;
 /// The record's uid and the mode.
 type AccountKey = (String, &'static str);
 
@@ -32,7 +32,7 @@ pub(super) struct Preflight {
     /// By the pool's revision.
     trial: Recurring<Arc<str>, Verdict>,
     /// Why the pool as it stands cannot take effect.
-    pub obstacle: Option<Trouble>,
+    pub obstacle: Option<Diagnostic>,
 }
 
 pub(super) enum Checked {
@@ -60,14 +60,14 @@ impl PoolLoop {
     pub(super) fn admit(&mut self, now: Timestamp) {
         self.preflight.obstacle = None;
         let (Some(pool), Ok(owner)) = (self.orders.pool().cloned(), self.keeper.owner()) else { return };
-        match self.check_account(&pool, &owner, now).and_then(|()| self.try_pod(&pool, &owner, now)) {
+        match self.check_account(&pool, &owner, now).and_then(|()| self.dry_run_pod(&pool, &owner, now)) {
             Ok(()) => self.last_valid = Some(pool),
-            Err(trouble) => self.preflight.obstacle = Some(trouble),
+            Err(diagnostic) => self.preflight.obstacle = Some(diagnostic),
         }
     }
 
     fn check_account(&mut self, pool: &Pool, owner: &Owner, now: Timestamp) -> Verdict {
-        let Some(hooks) = pool.hooks().filter(|_| !pool.template.names_account()) else {
+        let Some(hooks) = pool.hooks().filter(|_| !pool.template.names_service_account()) else {
             self.preflight.account.drop_subject();
             return Ok(());
         };
@@ -76,7 +76,7 @@ impl PoolLoop {
             let (cluster, namespace) = (self.context.cluster.clone(), self.key.namespace.clone());
             let (key, owner, hooks) = (key.clone(), owner.clone(), hooks.clone());
             self.spawn(async move {
-                let answer = provide_account(&cluster, &namespace, &owner, &hooks).await;
+                let answer = ensure_service_account(&cluster, &namespace, &owner, &hooks).await;
                 Finished::Preflight(Checked::Account(Reply(key, answer)))
             });
         }
@@ -84,7 +84,7 @@ impl PoolLoop {
     }
 
     /// A pool with nothing to lose and no field in doubt needs no trial: its first launch is one.
-    fn try_pod(&mut self, pool: &Arc<Pool>, owner: &Owner, now: Timestamp) -> Verdict {
+    fn dry_run_pod(&mut self, pool: &Arc<Pool>, owner: &Owner, now: Timestamp) -> Verdict {
         let in_effect = self.last_valid.as_ref().is_some_and(|valid| valid.revision == pool.revision);
         let needs_trial = || {
             self.preflight.trial.answer(&pool.revision).is_some()
@@ -108,41 +108,41 @@ impl PoolLoop {
 }
 
 fn unanswered() -> Verdict {
-    Err(Trouble::new(Reason::Unknown, "checking the pool's settings with the API server", "wait a few seconds"))
+    Err(Diagnostic::new(Reason::Unknown, "checking the pool's settings with the API server", "wait a few seconds"))
 }
 
-async fn provide_account(
+async fn ensure_service_account(
     cluster: &Cluster,
     namespace: &str,
     owner: &Owner,
     hooks: &Hooks,
 ) -> Option<(Verdict, Duration)> {
-    match cluster.provide_account(namespace, owner, hooks).await {
+    match cluster.ensure_service_account(namespace, owner, hooks).await {
         Ok(()) => Some((Ok(()), CHECK_ACCOUNT)),
-        Err(error) if error.is_passing() => None,
+        Err(error) if error.is_transient() => None,
         Err(error) => {
-            let trouble = Trouble::new(
+            let diagnostic = Diagnostic::new(
                 Reason::PodRefused,
                 format!("cannot make the service account that the {} mode needs: {error}", hooks.name()),
                 "grant the controller the rules for the Kubernetes modes in this namespace, \
                  or name an account of your own in spec.template.spec.serviceAccountName",
             );
-            Some((Err(trouble), RETRY_REFUSED))
+            Some((Err(diagnostic), RETRY_REFUSED))
         }
     }
 }
 
 async fn dry_run(cluster: &Cluster, pool: &Pool, name: &RunnerName, owner: &Owner) -> Option<(Verdict, Duration)> {
-    let manifest = pod::build(pool, name, owner, &Loans::new());
-    let verdict = match cluster.try_pod(&pool.key.namespace, &manifest).await {
+    let manifest = pod::build(pool, name, owner, &CachePvcs::new());
+    let verdict = match cluster.dry_run_pod(&pool.key.namespace, &manifest).await {
         Ok(()) => Ok(()),
         Err(error) if error.code().is_none_or(|code| code == 429) => return None,
         Err(error) => {
             // A full quota or a webhook that is down says nothing against the edit. Launches report those.
-            let trouble = error.for_pod(pool);
+            let diagnostic = error.for_pod(pool);
             let is_forbidden = error.code() == Some(403) && !is_for_lack_of_quota(&error);
-            let is_final = trouble.reason == Reason::InvalidPool || is_forbidden || error.is_by_policy();
-            if is_final { Err(trouble) } else { Ok(()) }
+            let is_final = diagnostic.reason == Reason::InvalidPool || is_forbidden || error.is_by_policy();
+            if is_final { Err(diagnostic) } else { Ok(()) }
         }
     };
     Some((verdict, RETRY_REFUSED))

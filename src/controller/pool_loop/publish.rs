@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::PoolLoop;
 use crate::{
-    model::{JobFilter, KnownJob, Snapshot, Terms, Views},
+    model::{JobFilter, KnownJob, PoolConfig, Snapshot, SourceCounts},
     scaling::{
         demand::Demand,
         plan::{self, Settings},
@@ -22,8 +22,8 @@ impl PoolLoop {
         // A pool at rest has little to list, and its next pass is far off.
         if self.journal.is_due(now) || (self.seen.is_at_rest() && *demand == Demand::default()) {
             let queued = |id| self.context.jobs.known(JobFilter::Id(id)).iter().find_map(KnownJob::queued);
-            for stint in self.journal.refresh(&self.key, &mut self.seen, queued, now) {
-                self.context.snapshots.remember(stint, now);
+            for execution in self.journal.refresh(&self.key, &mut self.seen, queued, now) {
+                self.context.snapshots.remember(execution, now);
             }
         }
         let Some(declared) = &self.orders.declared else { return };
@@ -31,12 +31,12 @@ impl PoolLoop {
             uid: declared.uid.clone(),
             generation: declared.generation,
             counts: self.seen.counts(demand, now),
-            trouble: plan::trouble(&self.seen, settings, now),
+            diagnostic: plan::diagnostic(&self.seen, settings, now),
             warnings: self.warnings.current.clone(),
             last_poll: self.seen.last_poll(),
             repairs: self.journal.repair_counts.clone(),
             terms: self.terms(settings),
-            views: Views {
+            views: SourceCounts {
                 webhook: demand.by_webhook,
                 scale_set: demand.by_scale_set,
                 webhook_set_aside: demand.set_aside,
@@ -49,9 +49,9 @@ impl PoolLoop {
         self.context.snapshots.publish(&self.key, snapshot);
     }
 
-    fn terms(&self, settings: &Settings) -> Option<Terms> {
+    fn terms(&self, settings: &Settings) -> Option<PoolConfig> {
         let record = self.last_valid.as_ref().and(Some(&self.keeper.record))?;
-        Some(Terms {
+        Some(PoolConfig {
             scope: record.url.clone(),
             credential: self.orders.barred.is_none().then(|| record.credentials.clone()),
             runner_group: record.runner_group.clone(),

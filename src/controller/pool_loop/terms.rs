@@ -18,7 +18,7 @@ impl PoolLoop {
             .or_else(|| self.preflight.obstacle.clone());
         let mode = match (&self.orders.declared, obstacle) {
             (None, _) => Mode::Deleted,
-            (Some(_), Some(trouble)) => Mode::Suspended(trouble),
+            (Some(_), Some(diagnostic)) => Mode::Suspended(diagnostic),
             (Some(_), None) if pool.is_some_and(|pool| pool.drained) => Mode::Drained,
             (Some(_), None) => Mode::Serving,
         };

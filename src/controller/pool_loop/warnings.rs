@@ -9,7 +9,7 @@ use crate::{
     cluster::pod::STOCK_IMAGE,
     controller::recurring::{Recurring, Reply},
     crd::Pool,
-    model::{Reason, Trouble, later},
+    model::{Diagnostic, Reason, later},
 };
 
 const CHECK_BUDGET: Duration = Duration::from_mins(5);
@@ -23,14 +23,14 @@ const NEAR: Duration = Duration::from_hours(30 * 24);
 #[derive(Default)]
 pub(super) struct Warnings {
     /// By the record's uid.
-    budget: Recurring<String, Result<(), Trouble>>,
+    budget: Recurring<String, Result<(), Diagnostic>>,
     /// By version.
     retirement: Recurring<Arc<str>, Option<Timestamp>>,
-    pub current: Vec<Trouble>,
+    pub current: Vec<Diagnostic>,
 }
 
 pub(super) enum Done {
-    Budget(Reply<String, Result<(), Trouble>>),
+    Budget(Reply<String, Result<(), Diagnostic>>),
     Retirement(Arc<str>, Option<Option<Timestamp>>),
 }
 
@@ -53,7 +53,7 @@ impl PoolLoop {
             return;
         }
         let pool = self.last_valid.clone();
-        let caches = pool.as_ref().and_then(|pool| self.caches.trouble(&pool.caches, now));
+        let caches = pool.as_ref().and_then(|pool| self.caches.diagnostic(&pool.caches, now));
         let version = pool.and_then(|pool| self.check_version(&pool, now));
         let warnings: Vec<_> = [caches, version, self.keep_budget(now)].into_iter().flatten().collect();
         for warning in warnings.iter().filter(|warning| !self.warnings.current.contains(warning)) {
@@ -62,16 +62,16 @@ impl PoolLoop {
         self.warnings.current = warnings;
     }
 
-    fn keep_budget(&mut self, now: Timestamp) -> Option<Trouble> {
+    fn keep_budget(&mut self, now: Timestamp) -> Option<Diagnostic> {
         let owner = self.keeper.owner().ok()?;
         if self.warnings.budget.start(&owner.uid, now) {
             let (cluster, namespace, owner) = (self.context.cluster.clone(), self.key.namespace.clone(), owner.clone());
             let context = self.context.clone();
             self.spawn(async move {
                 let _turn = context.budget_writes.acquire().await;
-                let answer = match cluster.provide_budget(&namespace, &owner).await {
+                let answer = match cluster.ensure_pdb(&namespace, &owner).await {
                     Ok(()) => Some((Ok(()), CHECK_BUDGET)),
-                    Err(error) if error.is_passing() || error.code() == Some(404) => None,
+                    Err(error) if error.is_transient() || error.code() == Some(404) => None,
                     Err(error) => Some((Err(unprotected(&error.to_string())), RETRY_BUDGET)),
                 };
                 Finished::Warnings(Done::Budget(Reply(owner.uid, answer)))
@@ -80,7 +80,7 @@ impl PoolLoop {
         self.warnings.budget.answer(&owner.uid)?.clone().err()
     }
 
-    fn check_version(&mut self, pool: &Pool, now: Timestamp) -> Option<Trouble> {
+    fn check_version(&mut self, pool: &Pool, now: Timestamp) -> Option<Diagnostic> {
         let version = self.seen.runner_version().cloned().or_else(|| pinned_version(pool))?;
         if let Some(github) = self.link.client().cloned()
             && self.warnings.retirement.start(&version, now)
@@ -94,7 +94,7 @@ impl PoolLoop {
         }
         let date = (*self.warnings.retirement.answer(&version)?)?;
         (date <= later(self.context.clock.wall(), NEAR)).then(|| {
-            Trouble::new(
+            Diagnostic::new(
                 Reason::RunnerOutdated,
                 format!("GitHub's last day for the runner version {version} is {}", date.strftime("%Y-%m-%d")),
                 "use a newer runner image; a new push to the same tag is picked up with imagePullPolicy: Always",
@@ -109,8 +109,8 @@ fn pinned_version(pool: &Pool) -> Option<Arc<str>> {
     tagged.split('@').next().map(Into::into)
 }
 
-fn unprotected(refusal: &str) -> Trouble {
-    Trouble::new(
+fn unprotected(refusal: &str) -> Diagnostic {
+    Diagnostic::new(
         Reason::Unprotected,
         format!("a node's drain can evict busy runners, since their PodDisruptionBudget cannot be kept: {refusal}"),
         "grant the controller the rule for poddisruptionbudgets in this namespace",

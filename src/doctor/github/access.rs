@@ -10,7 +10,7 @@ use crate::{
         app::{App, Grants, Installation},
         probe::{Probe, Token},
     },
-    model::{GitHubUrl, Scope, ScopeKind, Trouble, later},
+    model::{Diagnostic, GitHubUrl, Scope, ScopeKind, later},
 };
 
 const EXPIRY_NOTICE: Duration = Duration::from_hours(14 * 24);
@@ -23,7 +23,7 @@ const RUNNER_SCOPES: [&str; 5] =
     ["admin:org", "manage_runners:org", "repo", "admin:enterprise", "manage_runners:enterprise"];
 const WITHOUT_ACTIONS: &str = "jobs cannot be looked up, so repairs and `why` know less";
 
-pub fn judge_files(probe: Option<&Probe>, flaw: Option<Trouble>) -> Check {
+pub fn judge_files(probe: Option<&Probe>, flaw: Option<Diagnostic>) -> Check {
     match (probe, flaw) {
         (Some(_), Some(flaw)) => {
             CREDENTIAL.fail(format!("{}; its last good value serves only until a restart", flaw.message), flaw.fix)

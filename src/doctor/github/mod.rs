@@ -133,7 +133,7 @@ impl<'a> Examination<'a> {
                 Err(error) => error,
             },
         };
-        self.note(KEY.troubled(&refusal.trouble()).of(self.name));
+        self.note(KEY.troubled(&refusal.diagnostic()).of(self.name));
     }
 
     async fn examine_token(&mut self, token: &Token) {
@@ -149,7 +149,7 @@ impl<'a> Examination<'a> {
                     self.note(access::judge_token_access(token).of(scope));
                     self.examine_scale_sets(scope).await;
                 }
-                Err(error) => drop(self.note(PERMISSIONS.troubled(&error.trouble()).of(scope))),
+                Err(error) => drop(self.note(PERMISSIONS.troubled(&error.diagnostic()).of(scope))),
             }
         }
     }
@@ -179,7 +179,7 @@ impl<'a> Examination<'a> {
             };
             let verdict = match &found {
                 Ok(_) => access::judge_installation(app, scope, installation, client.pinned_installation()),
-                Err(error) => INSTALLATION.troubled(&error.trouble()),
+                Err(error) => INSTALLATION.troubled(&error.diagnostic()),
             };
             let (true, Some(installation)) = (self.note(verdict.of(&subject)), installation) else { continue };
             let permissions = access::judge_permissions(app, scope, installation, expects_webhooks);
@@ -200,7 +200,7 @@ impl<'a> Examination<'a> {
         let hook = match client.hook().await {
             Ok(hook) => hook,
             Err(error) => {
-                self.note(WEBHOOK.troubled(&error.trouble()).of(self.name));
+                self.note(WEBHOOK.troubled(&error.diagnostic()).of(self.name));
                 return false;
             }
         };
@@ -214,7 +214,7 @@ impl<'a> Examination<'a> {
             let attempts = client.attempts().await;
             self.inlet.is_delivering = attempts.as_ref().is_ok_and(|attempts| hook::is_delivering(attempts, self.now));
             let verdict = attempts.map_or_else(
-                |error: Error| Check { status: Status::Warn, ..DELIVERIES.troubled(&error.trouble()) },
+                |error: Error| Check { status: Status::Warn, ..DELIVERIES.troubled(&error.diagnostic()) },
                 |attempts| hook::judge_deliveries(&attempts, uptime, self.now),
             );
             self.note(verdict.of(self.name));

@@ -14,7 +14,7 @@ pub async fn examine(client: &ScopeClient, pools: &[&Declared]) -> Vec<Check> {
     // It is on hosts of its own, which a firewall may not know. Whether a scale set has this name does not matter.
     let greeting = async { client.find_scale_set(client.runner_group("default").await?, "startline-doctor").await };
     if let Err(error) = greeting.await {
-        return vec![RUNNER_SERVICE.troubled(&error.trouble()).of(client.scope())];
+        return vec![RUNNER_SERVICE.troubled(&error.diagnostic()).of(client.scope())];
     }
     let found = each(pools.iter().map(|declared| examine_pool(client, declared)).collect()).await;
     let answers = RUNNER_SERVICE.pass("GitHub's scale-set service answers").of(client.scope());
@@ -25,13 +25,13 @@ async fn examine_pool(client: &ScopeClient, declared: &Declared) -> Vec<Check> {
     let (key, name) = (&declared.pool.key, &declared.pool.github.runner_group);
     let group = match client.runner_group(name).await {
         Ok(group) => group,
-        Err(error) => return vec![RUNNER_GROUP.troubled(&error.trouble()).of(key)],
+        Err(error) => return vec![RUNNER_GROUP.troubled(&error.diagnostic()).of(key)],
     };
     // Not every credential may read more of a group than that it exists.
     let access = client.group_access(name).await.ok().flatten();
     let labels = match client.find_scale_set(group, &declared.scale_set_name).await {
         Ok(found) => judge_labels(declared, found.as_ref()),
-        Err(error) => LABELS.troubled(&error.trouble()),
+        Err(error) => LABELS.troubled(&error.diagnostic()),
     };
     vec![judge_group(name, access).of(key), labels.of(key)]
 }

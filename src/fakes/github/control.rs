@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::scope::Scope;
 use super::world::Grant;
 use super::{
-    Fate, Fault, GitHub, Group, Hook, Job, JobState, JobStatus, Ledger, Recorded, RunnerStatus, ScaleSetStatus,
+    Fault, GitHub, Group, Hook, Job, JobState, JobStatus, Ledger, PodBehavior, Recorded, RunnerStatus, ScaleSetStatus,
     Switches,
 };
 
@@ -33,7 +33,7 @@ impl GitHub {
     }
 
     /// The fates of the next runner processes to start, ahead of [`Switches::runner_fates`].
-    pub fn next_runners(&self, fates: impl IntoIterator<Item = Fate>) {
+    pub fn next_runners(&self, fates: impl IntoIterator<Item = PodBehavior>) {
         self.world().next_fates.extend(fates);
     }
 }
@@ -100,7 +100,7 @@ impl GitHub {
         self.world().public_repositories.insert(Scope::of(repository));
     }
 
-    /// Announces when a runner version stops getting jobs. [`Fate::Outdated`] carries that out.
+    /// Announces when a runner version stops getting jobs. [`PodBehavior::Outdated`] carries that out.
     pub fn deprecate_runner(&self, version: &str, at: Timestamp) {
         self.world().deprecations.insert(version.into(), at);
     }

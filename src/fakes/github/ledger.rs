@@ -19,7 +19,7 @@ pub struct Ledger {
     /// Ran to their end, whatever the result.
     pub jobs_completed: u64,
     pub jobs_cancelled: u64,
-    /// Their runner died by its [`Fate`](super::Fate).
+    /// Their runner died by its [`PodBehavior`](super::Fate).
     pub jobs_lost: u64,
     pub jobs_unfinished: usize,
     /// Their runner's process was stopped from outside.

@@ -41,7 +41,7 @@ pub use job::{Conclusion, Job, JobState, JobStatus};
 pub use keys::AppKey;
 pub use ledger::{AppStatus, KilledJob, Ledger, Recorded, RunnerStatus, ScaleSetStatus};
 pub use operation::Operation;
-pub use process::{Fate, RUNNER_SCRIPT};
+pub use process::{PodBehavior, RUNNER_SCRIPT};
 pub use scope::Group;
 pub use server::{Server, Tls};
 pub use switches::{
@@ -89,7 +89,7 @@ impl GitHub {
 
     fn world(&self) -> MutexGuard<'_, World> {
         let mut world = self.world.lock().unwrap_or_else(PoisonError::into_inner);
-        world.now = world.clock.now();
+        world.now = world.clock.wall();
         world
     }
 }

@@ -17,7 +17,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(5);
 const CONFLICT_PATIENCE: Duration = Duration::from_mins(4);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum PodBehavior {
     Works,
     /// Keeps running, offline.
     NeverConnects,
@@ -55,18 +55,18 @@ impl GitHub {
     /// The real image's wrapper script turns nearly every failure into 0, and so does this.
     pub async fn run_runner(&self, jit_config: &str) -> i32 {
         let Some(runner) = self.world().use_config(jit_config) else { return 0 };
-        let (fate, boot_time) = self.world().draw_fate();
+        let (pod_behavior, boot_time) = self.world().draw_fate();
         sleep(boot_time).await;
-        match fate {
-            Fate::NeverConnects => return pending().await,
-            Fate::ExitsWithoutJob => return 0,
-            Fate::Crashes(code) => return code,
-            Fate::Outdated => return 7,
+        match pod_behavior {
+            PodBehavior::NeverConnects => return pending().await,
+            PodBehavior::ExitsWithoutJob => return 0,
+            PodBehavior::Crashes(code) => return code,
+            PodBehavior::Outdated => return 7,
             _ => {}
         }
 
         let (sender, mut instructions) = mpsc::channel(2);
-        let takes_jobs = matches!(fate, Fate::Works | Fate::DiesBusy);
+        let takes_jobs = matches!(pod_behavior, PodBehavior::Works | PodBehavior::DiesBusy);
         loop {
             let connection = self.world().connect(runner, Some(sender.clone()), takes_jobs);
             match connection {
@@ -81,25 +81,25 @@ impl GitHub {
         }
         let _process = Process { github: self, runner };
 
-        let mut mishap = match fate {
-            Fate::GoesOffline(after) | Fate::RemovedByAdministrator(after) => Some(after),
+        let mut fault = match pod_behavior {
+            PodBehavior::GoesOffline(after) | PodBehavior::RemovedByAdministrator(after) => Some(after),
             _ => None,
         };
         loop {
-            let instruction = match mishap.take() {
+            let instruction = match fault.take() {
                 Some(after) => tokio::time::timeout(after, instructions.recv()).await.ok().flatten(),
                 None => instructions.recv().await,
             };
-            match (instruction, fate) {
+            match (instruction, pod_behavior) {
                 (Some(Instruction::Exit), _) => return 0,
-                (Some(Instruction::Work(length)), Fate::DiesBusy) => {
-                    mishap = Some(length.map_or(Duration::from_secs(1), |length| length / 2));
+                (Some(Instruction::Work(length)), PodBehavior::DiesBusy) => {
+                    fault = Some(length.map_or(Duration::from_secs(1), |length| length / 2));
                 }
                 (Some(Instruction::Work(_)), _) => {}
-                (None, Fate::RemovedByAdministrator(_)) => self.world().remove_unnoticed(runner),
+                (None, PodBehavior::RemovedByAdministrator(_)) => self.world().remove_unnoticed(runner),
                 (None, _) => {
                     self.world().disconnect(runner, Ending::Died);
-                    if fate == Fate::DiesBusy {
+                    if pod_behavior == PodBehavior::DiesBusy {
                         return 137;
                     }
                 }
@@ -109,13 +109,14 @@ impl GitHub {
 }
 
 impl World {
-    fn draw_fate(&mut self) -> (Fate, Duration) {
+    fn draw_fate(&mut self) -> (PodBehavior, Duration) {
         let mut chance = self.random.f64();
         let drawn = self.switches.runner_fates.iter().find(|(_, probability)| {
             chance -= probability;
             chance < 0.0
         });
-        let fate = self.next_fates.pop_front().or(drawn.map(|(fate, _)| *fate)).unwrap_or(Fate::Works);
-        (fate, self.switches.boot_time.draw(&mut self.random))
+        let pod_behavior =
+            self.next_fates.pop_front().or(drawn.map(|(pod_behavior, _)| *pod_behavior)).unwrap_or(PodBehavior::Works);
+        (pod_behavior, self.switches.boot_time.draw(&mut self.random))
     }
 }

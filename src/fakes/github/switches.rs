@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-use super::Fate;
+use super::PodBehavior;
 
 /// The defaults are github.com on a good day, without latency. A field of type `f64` is a probability.
 #[derive(Clone, Debug)]
@@ -97,7 +97,7 @@ pub struct Switches {
     /// From the start of the runner's process to its connecting.
     pub boot_time: Delay,
     /// Each fate with its probability. The remaining runners work.
-    pub runner_fates: Vec<(Fate, f64)>,
+    pub runner_fates: Vec<(PodBehavior, f64)>,
     /// How long a runner that died in a job stays busy.
     pub dead_runner_hold: Duration,
     pub runner_version: String,

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::calls::PodCalls;
 use super::signal::Signal;
 use super::status::{self, RUNNER, Report, Stage};
-use super::{Fate, Mishap, Node, Outcome};
+use super::{Node, Outcome, PodBehavior, PodFault};
 
 const CONFIG_VARIABLE: &str = "ACTIONS_RUNNER_INPUT_JITCONFIG";
 /// How long a real kubelet takes to look at a stuck pod again, unless the pod changes.
@@ -28,7 +28,7 @@ pub struct Life {
     seen: Arc<Signal<Arc<Pod>>>,
     pod: Arc<Pod>,
     calls: PodCalls,
-    fate: Fate,
+    pod_behavior: PodBehavior,
     stage: Stage,
     started: Option<Timestamp>,
     /// The pod's status has reached a phase that it never leaves.
@@ -41,10 +41,10 @@ struct Lost;
 impl Life {
     pub fn new(node: Node, seen: Arc<Signal<Arc<Pod>>>) -> Self {
         let pod = seen.read(Arc::clone);
-        let (calls, fate) = (PodCalls::new(&node.0.client, node.0.turns.clone(), &pod), node.fate_of(&pod));
+        let (calls, pod_behavior) = (PodCalls::new(&node.0.client, node.0.turns.clone(), &pod), node.fate_of(&pod));
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         let finished = matches!(phase, Some("Succeeded" | "Failed"));
-        Self { node, seen, pod, calls, fate, stage: Stage::Creating, started: None, finished }
+        Self { node, seen, pod, calls, pod_behavior, stage: Stage::Creating, started: None, finished }
     }
 
     pub async fn run(mut self) {
@@ -65,11 +65,11 @@ impl Life {
         let bound_to = |pod: &Arc<Pod>| pod.spec.as_ref()?.node_name.clone();
         let fleet = &self.node.0.fleet;
         if self.node.0.in_memory && bound_to(&self.pod).is_none() {
-            if !self.fate.schedule_delay.is_zero() || !fleet.read(|fleet| fleet.has_room) {
+            if !self.pod_behavior.schedule_delay.is_zero() || !fleet.read(|fleet| fleet.has_room) {
                 let mut condition = status::condition("PodScheduled", false, Some("Unschedulable"), self.now());
                 condition["message"] = "0/1 nodes are available: 1 Insufficient cpu.".into();
                 self.calls.patch_status(json!({"conditions": [condition]})).await;
-                sleep(self.fate.schedule_delay).await;
+                sleep(self.pod_behavior.schedule_delay).await;
                 fleet.until(|fleet| fleet.has_room).await;
             }
             self.calls.bind(&self.node.machine_name(fleet.read(|fleet| fleet.machine))).await;
@@ -80,7 +80,7 @@ impl Life {
 
     /// The kubelet's part.
     async fn tend(&mut self) -> Result<(), Lost> {
-        let (seen, stop_delay) = (self.seen.clone(), self.fate.stop_delay);
+        let (seen, stop_delay) = (self.seen.clone(), self.pod_behavior.stop_delay);
         let stopped = async {
             seen.until(|pod| pod.metadata.deletion_timestamp.is_some()).await;
             let grace = seen.read(|pod| pod.metadata.deletion_grace_period_seconds).unwrap_or_default();
@@ -99,7 +99,7 @@ impl Life {
         }
         if !self.finished {
             if self.stage == Stage::Running {
-                self.stage = Stage::exited(self.fate.stop_code);
+                self.stage = Stage::exited(self.pod_behavior.stop_code);
             }
             self.publish(true, json!({})).await;
         }
@@ -108,18 +108,18 @@ impl Life {
     }
 
     async fn run_containers(&mut self) -> Result<(), Lost> {
-        if self.fate.outcome == Outcome::OutOfCpu {
+        if self.pod_behavior.outcome == Outcome::OutOfCpu {
             let message = "Pod was rejected: Node didn't have enough resource: cpu";
             self.calls.patch_status(json!({"phase": "Failed", "reason": "OutOfcpu", "message": message})).await;
             self.finished = true;
             return Ok(());
         }
-        if !self.fate.start_delay.is_zero() {
+        if !self.pod_behavior.start_delay.is_zero() {
             self.enter(Stage::Creating).await;
-            sleep(self.fate.start_delay).await;
+            sleep(self.pod_behavior.start_delay).await;
         }
         let image = self.runner().and_then(|runner| runner.image.clone()).unwrap_or_default();
-        let last = match self.fate.outcome {
+        let last = match self.pod_behavior.outcome {
             Outcome::InitContainerFails(code) => Stage::InitFailed(code),
             Outcome::SidecarCrashes => Stage::SidecarCrashing,
             Outcome::ImagePullFails => {
@@ -174,33 +174,33 @@ impl Life {
         self.started = Some(self.now());
         self.enter(Stage::Running).await;
         let mut workload = (self.node.0.workload)(configuration);
-        let Outcome::Interrupted(after, mishap) = self.fate.outcome else {
+        let Outcome::Interrupted(after, fault) = self.pod_behavior.outcome else {
             self.enter(Stage::exited(workload.await)).await;
             return Ok(());
         };
-        let (stage, verdict) = match (timeout(after, &mut workload).await, mishap) {
+        let (stage, verdict) = match (timeout(after, &mut workload).await, fault) {
             (Ok(code), _) => (Stage::exited(code), None),
-            (_, Mishap::Crash(code)) => (Stage::exited(code), None),
-            (_, Mishap::OomKill) => (Stage::Exited("OOMKilled", 137), None),
-            (_, Mishap::ChildOomKill) => (Stage::Exited("OOMKilled", (&mut workload).await), None),
-            (_, Mishap::Eviction) => {
+            (_, PodFault::Crash(code)) => (Stage::exited(code), None),
+            (_, PodFault::OomKill) => (Stage::Exited("OOMKilled", 137), None),
+            (_, PodFault::ChildOomKill) => (Stage::Exited("OOMKilled", (&mut workload).await), None),
+            (_, PodFault::Eviction) => {
                 let drain = async {
                     self.calls.evict().await;
                     pending().await
                 };
                 (Stage::exited(tokio::select! { biased; code = &mut workload => code, never = drain => never }), None)
             }
-            (_, Mishap::Deadline) => {
+            (_, PodFault::Deadline) => {
                 let message = "Pod was active on the node longer than the specified deadline";
                 (Stage::exited(0), Some(json!({"phase": "Failed", "reason": "DeadlineExceeded", "message": message})))
             }
-            (_, Mishap::NodePressure) => {
+            (_, PodFault::NodePressure) => {
                 let message = "The node was low on resource: memory.";
                 let conditions = [status::disruption("TerminationByKubelet", message, self.now())];
                 self.calls.patch_status(json!({"conditions": conditions})).await;
                 (Stage::exited(137), Some(json!({"phase": "Failed", "reason": "Evicted", "message": message})))
             }
-            (_, Mishap::NodeLoss) => {
+            (_, PodFault::NodeLoss) => {
                 if !self.node.0.in_memory {
                     self.node.0.fleet.change(|fleet| fleet.machine += 1);
                 }
@@ -252,7 +252,7 @@ impl Life {
 
     /// `verdict` holds what the kubelet says of the pod as a whole.
     async fn publish(&mut self, stopped: bool, verdict: Value) {
-        let (now, injected_sidecar) = (self.now(), self.fate.injected_sidecar);
+        let (now, injected_sidecar) = (self.now(), self.pod_behavior.injected_sidecar);
         let started = self.started.unwrap_or(now);
         let report = Report { pod: &self.pod, stage: &self.stage, injected_sidecar, stopped, started, now };
         let (mut status, finished) = (report.status(), report.is_final());

@@ -4,9 +4,9 @@
 //! the scheduler and the node controller. It is one machine at a time: a lost one is replaced under the next number.
 
 mod calls;
-mod fate;
 mod life;
 mod machine;
+mod pod_behavior;
 mod signal;
 mod status;
 #[cfg(test)]
@@ -25,8 +25,8 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Client, ResourceExt};
 use tokio::sync::Semaphore;
 
-pub use fate::{Fate, Mishap, Outcome};
 use life::Life;
+pub use pod_behavior::{Outcome, PodBehavior, PodFault};
 use signal::Signal;
 
 use super::cluster::{self, Cluster};
@@ -39,7 +39,7 @@ pub const SERVES_LABEL: &str = "sandbox.startline.dev/serves";
 const CALLS_AT_ONCE: usize = 16;
 
 type Workload = Box<dyn Fn(&str) -> BoxFuture<'static, i32> + Send + Sync>;
-type Fates = Arc<dyn Fn(&Pod) -> Fate + Send + Sync>;
+type Fates = Arc<dyn Fn(&Pod) -> PodBehavior + Send + Sync>;
 
 /// A handle on one node. Nothing happens until [`Node::run`] is driven.
 #[derive(Clone)]
@@ -87,7 +87,7 @@ impl Node {
     }
 
     fn new(client: Client, clock: Clock, namespace: Option<String>, workload: Workload) -> Self {
-        let fates = Signal::<Fates>::new(Arc::new(|_| Fate::default()));
+        let fates = Signal::<Fates>::new(Arc::new(|_| PodBehavior::default()));
         let fleet = Signal::new(Fleet { machine: 1, has_room: true, removals: 0 });
         let in_memory = namespace.is_none();
         let turns = (!in_memory).then(|| Arc::new(Semaphore::new(CALLS_AT_ONCE)));
@@ -95,13 +95,13 @@ impl Node {
     }
 
     /// The fate of every pod that the node has not seen yet.
-    pub fn set_fate(&self, fate: impl Into<Fate>) {
-        let fate = fate.into();
-        self.choose_fates(move |_| fate);
+    pub fn set_pod_behavior(&self, pod_behavior: impl Into<PodBehavior>) {
+        let pod_behavior = pod_behavior.into();
+        self.choose_fates(move |_| pod_behavior);
     }
 
     /// Asks `choose` once for each pod that the node has not seen yet.
-    pub fn choose_fates(&self, choose: impl Fn(&Pod) -> Fate + Send + Sync + 'static) {
+    pub fn choose_fates(&self, choose: impl Fn(&Pod) -> PodBehavior + Send + Sync + 'static) {
         self.0.fates.change(|fates| *fates = Arc::new(choose));
     }
 
@@ -194,7 +194,7 @@ impl Node {
         }
     }
 
-    fn fate_of(&self, pod: &Pod) -> Fate {
+    fn fate_of(&self, pod: &Pod) -> PodBehavior {
         self.0.fates.read(Arc::clone)(pod)
     }
 

@@ -40,7 +40,7 @@ fn summary(pod: &Value) -> String {
 }
 
 impl Bench {
-    fn new(fate: impl Into<Fate>) -> Self {
+    fn new(pod_behavior: impl Into<PodBehavior>) -> Self {
         let cluster = Cluster::new(Clock::starting_at(jiff::Timestamp::UNIX_EPOCH));
         let token = Arc::new(());
         let workloads = Arc::downgrade(&token);
@@ -48,7 +48,7 @@ impl Bench {
             let token = token.clone();
             sleep(secs(100)).map(move |()| drop(token)).map(|()| 0).boxed()
         });
-        node.set_fate(fate);
+        node.set_pod_behavior(pod_behavior);
         let timeline = Arc::new(Mutex::new(Vec::new()));
         let (kept, start) = (timeline.clone(), Instant::now());
         cluster.observe(move |write| {
@@ -85,8 +85,8 @@ impl Bench {
         self.workloads.strong_count() - 1
     }
 
-    async fn running(fate: impl Into<Fate>) -> Self {
-        let bench = Self::new(fate);
+    async fn running(pod_behavior: impl Into<PodBehavior>) -> Self {
+        let bench = Self::new(pod_behavior);
         bench.create_secret().await;
         bench.create_pod("a").await;
         sleep(secs(10)).await;
@@ -123,7 +123,7 @@ fn secs(seconds: u64) -> Duration {
 #[tokio::test(start_paused = true)]
 async fn a_late_secret_costs_a_resync_unless_the_pod_is_patched() {
     for (patched, running) in [(false, "13 Running Ready"), (true, "3 Running Ready")] {
-        let bench = Bench::new(Fate::default());
+        let bench = Bench::new(PodBehavior::default());
         bench.create_pod("a").await;
         sleep(secs(3)).await;
         bench.create_secret().await;
@@ -137,7 +137,7 @@ async fn a_late_secret_costs_a_resync_unless_the_pod_is_patched() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lost_nodes_pod_looks_well_then_unready_then_terminating_until_the_node_is_removed() {
-    let bench = Bench::running(Fate::default()).await;
+    let bench = Bench::running(PodBehavior::default()).await;
     bench.node.lose().await;
     let stuck = ["60 Running", "360 Running DeletionByTaintManager", "360 Running DeletionByTaintManager Terminating"];
     assert_eq!(bench.story(2).await, stuck);
@@ -147,33 +147,33 @@ async fn a_lost_nodes_pod_looks_well_then_unready_then_terminating_until_the_nod
 
 #[tokio::test(start_paused = true)]
 async fn each_fate_keeps_to_its_times() {
-    let struck = |after, mishap| Fate::from(Outcome::Interrupted(secs(after), mishap));
-    let slow = Fate { schedule_delay: secs(120), start_delay: secs(30), ..Fate::default() };
-    for (fate, end) in [
+    let struck = |after, fault| PodBehavior::from(Outcome::Interrupted(secs(after), fault));
+    let slow = PodBehavior { schedule_delay: secs(120), start_delay: secs(30), ..PodBehavior::default() };
+    for (pod_behavior, end) in [
         (slow, &["120 Pending ContainerCreating", "150 Running Ready", "250 Succeeded Completed"][..]),
-        (Fate { injected_sidecar: true, ..Fate::default() }, &["101 Running Completed"]),
+        (PodBehavior { injected_sidecar: true, ..PodBehavior::default() }, &["101 Running Completed"]),
         (Outcome::ImagePullFails.into(), &["1 Pending ErrImagePull", "13 Pending ImagePullBackOff"]),
-        (struck(5, Mishap::ChildOomKill), &["101 Succeeded OOMKilled"]),
-        (struck(500, Mishap::OomKill), &["101 Succeeded Completed"]),
-        (struck(5, Mishap::Eviction), &["6 Succeeded Completed EvictionByEvictionAPI Terminating", "6 gone"]),
-        (struck(5, Mishap::NodePressure), &["6 Failed Error TerminationByKubelet"]),
-        (struck(5, Mishap::NodeLoss), &["356 Running DeletionByTaintManager Terminating"]),
+        (struck(5, PodFault::ChildOomKill), &["101 Succeeded OOMKilled"]),
+        (struck(500, PodFault::OomKill), &["101 Succeeded Completed"]),
+        (struck(5, PodFault::Eviction), &["6 Succeeded Completed EvictionByEvictionAPI Terminating", "6 gone"]),
+        (struck(5, PodFault::NodePressure), &["6 Failed Error TerminationByKubelet"]),
+        (struck(5, PodFault::NodeLoss), &["356 Running DeletionByTaintManager Terminating"]),
     ] {
-        let story = Bench::running(fate).await.story(0).await;
-        assert_eq!(story[story.len() - end.len()..], *end, "{fate:?}: {story:?}");
+        let story = Bench::running(pod_behavior).await.story(0).await;
+        assert_eq!(story[story.len() - end.len()..], *end, "{pod_behavior:?}: {story:?}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_runner_that_ignores_the_signal_is_stopped_when_its_grace_ends() {
-    let bench = Bench::running(Fate { stop_delay: secs(999), stop_code: 137, ..Fate::default() }).await;
+    let bench = Bench::running(PodBehavior { stop_delay: secs(999), stop_code: 137, ..PodBehavior::default() }).await;
     bench.pods.delete("a", &DeleteParams::default()).await.unwrap();
     assert_eq!(bench.story(2).await, ["10 Running Ready Terminating", "40 Failed Error Terminating", "40 gone"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn listing_anew_restarts_no_workload_and_misses_no_pod() {
-    let bench = Bench::running(Fate::default()).await;
+    let bench = Bench::running(PodBehavior::default()).await;
     bench.hide_our_writes_from_watches();
     bench.create_pod("b").await;
     assert_eq!(bench.story(11).await, ["11 Running Ready", "101 Succeeded Completed", "111 Succeeded Completed"]);
@@ -185,11 +185,11 @@ fn the_same_seed_gives_the_same_writes_in_the_same_order() {
         fastrand::seed(seed);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         runtime.block_on(async {
-            let bench = Bench::new(Fate::default());
+            let bench = Bench::new(PodBehavior::default());
             let writes = Arc::new(Mutex::new(Vec::new()));
             let kept = writes.clone();
             bench.cluster.observe(move |write| kept.lock().unwrap().push(write.after.clone()));
-            bench.node.choose_fates(|_| Outcome::Interrupted(secs(fastrand::u64(..3)), Mishap::Eviction).into());
+            bench.node.choose_fates(|_| Outcome::Interrupted(secs(fastrand::u64(..3)), PodFault::Eviction).into());
             bench.node.set_room(false).await;
             bench.create_secret().await;
             for number in 0..50 {
@@ -207,7 +207,7 @@ fn the_same_seed_gives_the_same_writes_in_the_same_order() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_went_while_the_watch_was_down_loses_its_workload() {
-    let bench = Bench::running(Fate::default()).await;
+    let bench = Bench::running(PodBehavior::default()).await;
     assert_eq!(bench.workloads(), 1);
     bench.hide_our_writes_from_watches();
     bench.pods.delete("a", &DeleteParams::default().grace_period(0)).await.unwrap();

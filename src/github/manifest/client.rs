@@ -13,7 +13,7 @@ use crate::{
         json::Object,
         transport::{Failure, Request, Response},
     },
-    model::{GitHubUrl, Reason, Trouble, text::plain},
+    model::{Diagnostic, GitHubUrl, Reason, text::plain},
 };
 
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -56,7 +56,7 @@ impl Client {
     }
 
     /// Shows that GitHub can be reached. `None` if it does not tell strangers what kind of account this is.
-    pub async fn is_user(&self, login: &str) -> Result<Option<bool>, Trouble> {
+    pub async fn is_user(&self, login: &str) -> Result<Option<bool>, Diagnostic> {
         const PURPOSE: &str = "reach GitHub";
         let response = self.send(PURPOSE, Method::GET, &format!("users/{login}"), None).await?;
         match Object::parse(&response.body) {
@@ -67,17 +67,17 @@ impl Client {
     }
 
     /// GitHub's answer as it came, for [`AppCredential::from_answer`]. `None` if the code is spent or too old.
-    pub async fn redeem(&self, code: &Code) -> Result<Option<SecretString>, Trouble> {
+    pub async fn redeem(&self, code: &Code) -> Result<Option<SecretString>, Diagnostic> {
         const PURPOSE: &str = "fetch the App's key";
         let response = self.send(PURPOSE, Method::POST, &format!("app-manifests/{}/conversions", code.0), None).await?;
         match response.status {
             status if status.is_success() => Ok(Some(response.body.into())),
             _ if is_absent(&response) => Ok(None),
-            _ => Err(Trouble { fix: CHECK_THE_WAY.into(), ..refusal(PURPOSE, &response) }),
+            _ => Err(Diagnostic { fix: CHECK_THE_WAY.into(), ..refusal(PURPOSE, &response) }),
         }
     }
 
-    pub async fn profile(&self, app: &AppCredential) -> Result<Profile, Trouble> {
+    pub async fn profile(&self, app: &AppCredential) -> Result<Profile, Diagnostic> {
         let hook = self.ask(app, "read the App's webhook", "app/hook/config", |hook| Some(hook.get("url"))).await?;
         let profile = self.ask(app, "read the App's settings", "app", |body| {
             let owner: Object = body.get("owner")?;
@@ -94,11 +94,11 @@ impl Client {
             })
         });
         profile.await?.ok_or_else(|| {
-            Trouble::new(Reason::CredentialsRejected, format!("GitHub knows no App {}", app.id), APP_IS_REFUSED)
+            Diagnostic::new(Reason::CredentialsRejected, format!("GitHub knows no App {}", app.id), APP_IS_REFUSED)
         })
     }
 
-    pub async fn installed(&self, app: &AppCredential, manifest: &Manifest) -> Result<Installed, Trouble> {
+    pub async fn installed(&self, app: &AppCredential, manifest: &Manifest) -> Result<Installed, Diagnostic> {
         const PURPOSE: &str = "find the App's installation";
         let read = |body: &Object| {
             body.id("id")?;
@@ -126,7 +126,7 @@ impl Client {
         purpose: &str,
         path: &str,
         read: impl FnOnce(&Object) -> Option<T>,
-    ) -> Result<Option<T>, Trouble> {
+    ) -> Result<Option<T>, Diagnostic> {
         let response = self.send(purpose, Method::GET, path, Some(app.jwt()?)).await?;
         if is_absent(&response) {
             return Ok(None);
@@ -141,14 +141,14 @@ impl Client {
         method: Method,
         path: &str,
         jwt: Option<SecretString>,
-    ) -> Result<Response, Trouble> {
+    ) -> Result<Response, Diagnostic> {
         let base = self.host.rest_base();
         let unanswered = |cause: &str| {
             let fix = match cause.contains("certificate") {
                 true => "pass the CA that signed the server's certificate with --ca-file",
                 false => "check the address, DNS, the firewall and HTTPS_PROXY",
             };
-            Trouble::new(Reason::GitHubUnreachable, format!("cannot {purpose}: no answer from {base}: {cause}"), fix)
+            Diagnostic::new(Reason::GitHubUnreachable, format!("cannot {purpose}: no answer from {base}: {cause}"), fix)
         };
         let url = Url::parse(&format!("{base}/{path}")).map_err(|error| unanswered(&error.to_string()))?;
         let mut headers = HeaderMap::new();
@@ -172,7 +172,7 @@ fn is_absent(response: &Response) -> bool {
 }
 
 /// Quotes nothing but GitHub's `message`: a proxy's page may repeat the request, which holds a secret.
-fn refusal(purpose: &str, response: &Response) -> Trouble {
+fn refusal(purpose: &str, response: &Response) -> Diagnostic {
     let said = Object::parse(&response.body).and_then(|body| body.string("message"));
     let said = said.map_or_else(|| "not what GitHub's API would say".into(), |said| plain(&said, 300));
     let (reason, fix) = match response.status {
@@ -182,5 +182,5 @@ fn refusal(purpose: &str, response: &Response) -> Trouble {
         StatusCode::UNAUTHORIZED => (Reason::CredentialsRejected, APP_IS_REFUSED),
         _ => (Reason::GitHubUnreachable, CHECK_THE_WAY),
     };
-    Trouble::new(reason, format!("cannot {purpose}: the answer was {}: {said}", response.status), fix)
+    Diagnostic::new(reason, format!("cannot {purpose}: the answer was {}: {said}", response.status), fix)
 }

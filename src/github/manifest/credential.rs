@@ -11,7 +11,7 @@ use crate::{
         credentials::read_folder,
         json::Object,
     },
-    model::{GitHubUrl, Trouble},
+    model::{Diagnostic, GitHubUrl},
 };
 
 #[derive(Clone)]
@@ -36,7 +36,7 @@ impl AppCredential {
     }
 
     /// `None` if the folder holds something else.
-    pub fn from_folder(folder: &Path) -> Result<Option<Self>, Trouble> {
+    pub fn from_folder(folder: &Path) -> Result<Option<Self>, Diagnostic> {
         Ok(Self::read(&read_folder(folder)?))
     }
 
@@ -70,7 +70,7 @@ impl AppCredential {
         self.webhook_secret.is_some()
     }
 
-    pub(super) fn jwt(&self) -> Result<SecretString, Trouble> {
+    pub(super) fn jwt(&self) -> Result<SecretString, Diagnostic> {
         App::parse("the credential", &self.id, self.key.expose_secret(), None)?.jwt(Timestamp::now())
     }
 }

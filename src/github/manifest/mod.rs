@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::model::{GitHubUrl, Reason, Scope, ScopeKind, Trouble};
+use crate::model::{Diagnostic, GitHubUrl, Reason, Scope, ScopeKind};
 
 pub const EVENT: &str = "workflow_job";
 const LONGEST_NAME: usize = 34;
@@ -55,16 +55,16 @@ const METADATA: Permission =
     Permission { key: "metadata", level: "read", title: "Metadata", purpose: "GitHub requires it beside Actions" };
 
 impl Manifest {
-    pub fn new(scope: Scope, webhook: Option<Url>) -> Result<Self, Trouble> {
+    pub fn new(scope: Scope, webhook: Option<Url>) -> Result<Self, Diagnostic> {
         let (ScopeKind::Organization(owner) | ScopeKind::Repository { owner, .. }) = scope.kind().clone() else {
-            return Err(Trouble::new(
+            return Err(Diagnostic::new(
                 Reason::CredentialsRejected,
                 "a GitHub App cannot manage an enterprise's runners",
                 "give an organisation's URL, or use a classic token with the scope manage_runners:enterprise",
             ));
         };
         let account = (scope.url().page(&owner).parse::<GitHubUrl>())
-            .map_err(|error| Trouble::new(Reason::Unknown, error.to_string(), "check the URL"))?;
+            .map_err(|error| Diagnostic::new(Reason::Unknown, error.to_string(), "check the URL"))?;
         Ok(Self { scope, account, owner, owner_is_user: false, webhook })
     }
 

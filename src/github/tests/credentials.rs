@@ -114,7 +114,9 @@ fn a_pool_needs_a_sound_credential_that_covers_its_url_and_namespace() {
     ]);
     let credentials = Credentials::open(dir.path()).unwrap();
     let permit = |name: &str, url: &str, namespace, several| {
-        credentials.permit(&name.into(), &url.parse().unwrap(), namespace, several).map_err(|trouble| trouble.reason)
+        credentials
+            .permit(&name.into(), &url.parse().unwrap(), namespace, several)
+            .map_err(|diagnostic| diagnostic.reason)
     };
 
     assert_eq!(permit("team", "https://github.com/acme/web", "ci", true), Ok(()));

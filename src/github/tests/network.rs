@@ -54,7 +54,7 @@ async fn a_private_ca_is_trusted_only_when_given_and_the_error_names_the_flag() 
     };
 
     let error = register(None).await.unwrap_err();
-    assert!(error.trouble().fix.contains("--ca-file") && !error.may_have_happened(), "{error}");
+    assert!(error.diagnostic().fix.contains("--ca-file") && !error.may_have_happened(), "{error}");
     register(Some(ca_file.path())).await.unwrap();
 }
 
@@ -78,7 +78,10 @@ async fn a_redirect_is_followed_within_its_origin_and_never_beyond() {
 
     client.job(&repository, JobId(1)).await.unwrap();
     for job in [2, 3] {
-        assert_eq!(client.job(&repository, JobId(job)).await.unwrap_err().trouble().reason, Reason::GitHubUnreachable);
+        assert_eq!(
+            client.job(&repository, JobId(job)).await.unwrap_err().diagnostic().reason,
+            Reason::GitHubUnreachable
+        );
     }
     assert_eq!(*seen.lock().unwrap(), [format!("/moved Some(\"Bearer {TOKEN}\")")]);
 }

@@ -18,7 +18,7 @@ fn queue(rig: &Rig) -> u64 {
 }
 
 fn seconds_to_wait(rig: &Rig, error: &Error) -> u64 {
-    assert_eq!((error.trouble().reason, error.may_have_happened()), (Reason::RateLimited, false), "{error}");
+    assert_eq!((error.diagnostic().reason, error.may_have_happened()), (Reason::RateLimited, false), "{error}");
     elapsed(rig.clock.now(), error.retry_at().unwrap()).as_secs()
 }
 
@@ -70,8 +70,11 @@ async fn waits_with_no_time_grow_until_a_call_succeeds() {
 async fn a_missing_permission_is_no_rate_limit() {
     let rig = Rig::new();
     rig.answer(&["/jobs/"], 403, &[("x-accepted-github-permissions", "actions=read")], "{}");
-    let trouble = check(&rig, 1).await.unwrap_err().trouble();
-    assert!(trouble.reason == Reason::CredentialsRejected && trouble.fix.contains("actions=read"), "{trouble}");
+    let diagnostic = check(&rig, 1).await.unwrap_err().diagnostic();
+    assert!(
+        diagnostic.reason == Reason::CredentialsRejected && diagnostic.fix.contains("actions=read"),
+        "{diagnostic}"
+    );
     assert_eq!(rig.client.paused(), None);
 }
 

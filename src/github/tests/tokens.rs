@@ -76,7 +76,7 @@ async fn a_service_that_refuses_every_token_does_not_get_a_new_one_for_each_call
     rig.hub.inject(Fault::on(Operation::GenerateJitConfig, Effect::Status(401)));
     for number in 0..100 {
         let error = rig.client.register(scale_set, &name(number)).await.unwrap_err();
-        assert_eq!(error.trouble().reason, Reason::CredentialsRejected);
+        assert_eq!(error.diagnostic().reason, Reason::CredentialsRejected);
     }
     assert_eq!(rig.calls(Operation::RegistrationToken), 2);
 }
@@ -109,7 +109,7 @@ async fn a_rotated_credential_leaves_no_gap_even_while_rest_is_down() {
 
     rig.use_files(&[("github_token", "ghp_mistyped")]);
     let error = rig.client.register(scale_set, &name(3)).await.unwrap_err();
-    assert_eq!(error.trouble().reason, Reason::CredentialsRejected);
+    assert_eq!(error.diagnostic().reason, Reason::CredentialsRejected);
 }
 
 #[tokio::test(start_paused = true)]
@@ -119,7 +119,7 @@ async fn a_narrowed_github_url_stops_tokens_already_in_hand() {
     rig.use_files(&[("github_token", TOKEN), ("github_url", &format!("{URL}/other"))]);
     rig.hub.take_requests();
 
-    assert_eq!(rig.client.list_runners().await.unwrap_err().trouble().reason, Reason::InvalidPool);
+    assert_eq!(rig.client.list_runners().await.unwrap_err().diagnostic().reason, Reason::InvalidPool);
     assert!(session.poll(None, 1).await.is_err());
     assert!(rig.hub.take_requests().is_empty());
 }
@@ -128,8 +128,8 @@ async fn a_narrowed_github_url_stops_tokens_already_in_hand() {
 async fn an_app_that_is_not_installed_says_so_and_works_once_it_is_installed_again() {
     let rig = Rig::with_app();
     let error = rig.client.deregister(&name(0), None).await.unwrap_err();
-    assert_eq!((error.trouble().reason, error.is_not_found()), (Reason::CredentialsRejected, false));
-    assert_eq!(error.trouble().fix, format!("install the App on {URL}/acme"));
+    assert_eq!((error.diagnostic().reason, error.is_not_found()), (Reason::CredentialsRejected, false));
+    assert_eq!(error.diagnostic().fix, format!("install the App on {URL}/acme"));
 
     let first = rig.hub.install_app("7", "acme");
     pass(2).await;

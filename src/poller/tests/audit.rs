@@ -4,17 +4,17 @@ use super::*;
 use crate::{
     fakes::github::{Effect, Fault, Operation},
     github::tests::{URL, name},
-    poller::{Audits, Subscription},
+    poller::{RunnerResync, Subscription},
 };
 
-fn start(rig: &Rig) -> (Audits, JoinSet<()>) {
-    let audits = Audits::new(rig.github.clone(), rig.clock, Duration::from_secs(30));
+fn start(rig: &Rig) -> (RunnerResync, JoinSet<()>) {
+    let audits = RunnerResync::new(rig.github.clone(), rig.clock, Duration::from_secs(30));
     let (running, mut task) = (audits.clone(), JoinSet::new());
     task.spawn(async move { running.run().await });
     (audits, task)
 }
 
-fn subscribe(audits: &Audits, scope: &str, record: &str) -> Subscription {
+fn subscribe(audits: &RunnerResync, scope: &str, record: &str) -> Subscription {
     audits.subscribe(&"default".into(), &format!("{URL}/{scope}").parse().unwrap(), &record.into())
 }
 
@@ -31,7 +31,7 @@ async fn pools_share_one_listing_and_each_sees_only_its_own_runners_in_the_lates
     assert_eq!((listing.asked, listing.runners.len(), &listing.runners[0].name), (began, 1, &name(0)));
     pass(95).await;
     let listing = empty.next().await;
-    assert_eq!((listing.asked.duration_since(began).as_secs(), listing.runners), (90, vec![]));
+    assert_eq!((crate::model::elapsed(began, listing.asked).as_secs(), listing.runners), (90, vec![]));
     assert_eq!((empty.next().now_or_never(), rig.calls(Operation::FindAgents)), (None, 4));
 }
 
@@ -41,7 +41,7 @@ async fn hurrying_brings_listings_five_seconds_apart_and_unsubscribing_ends_them
     let (audits, _task) = start(&rig);
     let subscription = subscribe(&audits, "acme", "bcdfghj");
     for _ in 0..22 {
-        subscription.hurry();
+        subscription.trigger();
         pass(1).await;
     }
     assert_eq!(rig.calls(Operation::FindAgents), 5);
@@ -72,7 +72,7 @@ async fn fifty_idle_pools_make_under_300_rest_calls_an_hour_even_when_rest_lists
     rig.hub.inject(Fault::on(Operation::FindAgents, Effect::Status(404)));
     let (audits, _task) = start(&rig);
     let pool = |number| {
-        let claim = Claim { scale_set_name: format!("pool-{number}"), ..claim() };
+        let claim = ScaleSetRef { scale_set_name: format!("pool-{number}"), ..claim() };
         (Pool::spawn(&rig, claim, 1000), subscribe(&audits, "acme", &format!("{number:07}")))
     };
     let _pools: Vec<_> = (0..50).map(pool).collect();

@@ -13,18 +13,18 @@ use crate::{
 };
 
 /// Leaves an orphaned session, and returns a claim that knows its id.
-async fn crash(rig: &Rig) -> Claim {
+async fn crash(rig: &Rig) -> ScaleSetRef {
     let SessionEvent::Opened { scale_set, session, .. } = Pool::start(rig).await.heard().remove(0) else {
         panic!("the first event is the opening")
     };
-    Claim { predecessor: Some((scale_set, session)), ..claim() }
+    ScaleSetRef { predecessor: Some((scale_set, session)), ..claim() }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_new_pool_creates_its_scale_set_without_self_update_and_closes_its_session_at_the_end() {
     let rig = Rig::new();
     let stored = Some((ScaleSetId(999), SessionId::from("long-gone")));
-    let mut pool = Pool::claiming(&rig, Claim { predecessor: stored, ..claim() }).await;
+    let mut pool = Pool::claiming(&rig, ScaleSetRef { predecessor: stored, ..claim() }).await;
 
     assert!(
         matches!(&pool.heard()[..], [SessionEvent::Opened { .. }, SessionEvent::LabelsDropped(none)] if none.is_empty())
@@ -35,7 +35,7 @@ async fn a_new_pool_creates_its_scale_set_without_self_update_and_closes_its_ses
     assert!(String::from_utf8_lossy(&created.body).contains(r#""disableUpdate":true"#));
     assert_eq!(rig.calls(Operation::UpdateScaleSet), 0);
 
-    assert_eq!(pool.end(Ending::CloseSession, 1).await, Some(Ended::SessionReleased));
+    assert_eq!(pool.end(SessionEnd::CloseSession, 1).await, Some(SessionOutcome::SessionReleased));
     assert_eq!(scale_set(&rig).session_owner, None);
 }
 
@@ -60,7 +60,7 @@ async fn losing_the_race_to_create_the_scale_set_is_no_trouble() {
 #[tokio::test(start_paused = true)]
 async fn an_unknown_runner_group_is_an_invalid_pool_until_it_is_created() {
     let rig = Rig::new();
-    let mut pool = Pool::claiming(&rig, Claim { runner_group: "R&D Linux".into(), ..claim() }).await;
+    let mut pool = Pool::claiming(&rig, ScaleSetRef { runner_group: "R&D Linux".into(), ..claim() }).await;
     assert_eq!(pool.story(), ["InvalidPool"]);
 
     rig.hub.set_group(Group::named("R&D Linux"));
@@ -160,7 +160,7 @@ async fn closing_while_the_session_is_being_opened_leaves_none_behind() {
     while rig.calls(Operation::CreateSession) == 0 {
         tokio::time::sleep(Duration::from_millis(300)).await;
     }
-    assert_eq!(pool.end(Ending::CloseSession, 6).await, Some(Ended::SessionReleased));
+    assert_eq!(pool.end(SessionEnd::CloseSession, 6).await, Some(SessionOutcome::SessionReleased));
     assert_eq!(rig.calls(Operation::DeleteSession), 1);
     rig.client.open_session(scale_set, "next").await.ok().unwrap();
 }
@@ -174,7 +174,7 @@ async fn closing_waits_neither_for_a_silent_github_nor_for_a_pool_that_has_stopp
     assert_eq!(rig.calls(Operation::Acknowledge), 0, "nobody has heard the message");
 
     rig.hub.inject(Fault::everywhere(Effect::Hang));
-    assert_eq!(pool.end(Ending::CloseSession, 6).await, Some(Ended::SessionClosed));
+    assert_eq!(pool.end(SessionEnd::CloseSession, 6).await, Some(SessionOutcome::SessionClosed));
 }
 
 #[tokio::test(start_paused = true)]
@@ -185,11 +185,11 @@ async fn deleting_the_scale_set_outlasts_a_running_job_and_a_lost_answer() {
     let job = queue(&rig, "build");
     rig.start_runner(runner.config.expose_secret()).await;
     pass(5).await;
-    assert_eq!(pool.end(Ending::DeleteScaleSet, 300).await, None);
+    assert_eq!(pool.end(SessionEnd::DeleteScaleSet, 300).await, None);
 
     rig.hub.inject(Fault::on(Operation::DeleteScaleSet, Effect::AnswerLost).times(1));
     rig.hub.finish(job);
-    assert_eq!(pool.end(Ending::DeleteScaleSet, 30).await, Some(Ended::ScaleSetDeleted));
+    assert_eq!(pool.end(SessionEnd::DeleteScaleSet, 30).await, Some(SessionOutcome::ScaleSetDeleted));
     assert_eq!(rig.hub.scale_sets(), []);
 }
 
@@ -201,8 +201,8 @@ async fn a_deletion_that_keeps_failing_gives_way_to_closing() {
         let is_deletion = request.method() == "DELETE" && !request.uri().path().contains("sessions");
         is_deletion.then(|| http::StatusCode::NOT_FOUND.into_response())
     });
-    assert_eq!(pool.end(Ending::DeleteScaleSet, 60).await, None);
-    assert_eq!(pool.end(Ending::CloseSession, 1).await, Some(Ended::SessionReleased));
+    assert_eq!(pool.end(SessionEnd::DeleteScaleSet, 60).await, None);
+    assert_eq!(pool.end(SessionEnd::CloseSession, 1).await, Some(SessionOutcome::SessionReleased));
     assert_eq!(scale_set(&rig).session_owner, None);
 }
 
@@ -211,13 +211,13 @@ async fn a_scale_set_whose_session_another_holds_is_not_deleted() {
     let rig = Rig::new();
     let mut former_holder = Pool::start(&rig).await;
     rig.hub.inject(Fault::on(Operation::DeleteScaleSet, Effect::Status(500)).times(1));
-    assert_eq!(former_holder.end(Ending::DeleteScaleSet, 0).await, None);
+    assert_eq!(former_holder.end(SessionEnd::DeleteScaleSet, 0).await, None);
     tokio::time::sleep(Duration::from_millis(100)).await;
     assert!(rig.hub.drop_session("linux") && rig.hub.occupy_session("linux", "them"));
 
-    assert_eq!(Pool::start(&rig).await.end(Ending::DeleteScaleSet, 1).await, Some(Ended::HeldByAnother));
-    assert_eq!(former_holder.end(Ending::DeleteScaleSet, 120).await, None, "the session might be its own orphan");
-    assert_eq!(former_holder.end(Ending::DeleteScaleSet, 20).await, Some(Ended::HeldByAnother));
+    assert_eq!(Pool::start(&rig).await.end(SessionEnd::DeleteScaleSet, 1).await, Some(SessionOutcome::HeldByAnother));
+    assert_eq!(former_holder.end(SessionEnd::DeleteScaleSet, 120).await, None, "the session might be its own orphan");
+    assert_eq!(former_holder.end(SessionEnd::DeleteScaleSet, 20).await, Some(SessionOutcome::HeldByAnother));
     assert_eq!(scale_set(&rig).session_owner.as_deref(), Some("them"));
 }
 
@@ -225,18 +225,21 @@ async fn a_scale_set_whose_session_another_holds_is_not_deleted() {
 async fn a_successor_waits_out_an_orphan_to_delete_the_scale_set() {
     let rig = Rig::new();
     rig.hub.switch(|switches| switches.successor_may_delete_session = false);
-    let claim = Claim { create: false, ..crash(&rig).await };
+    let claim = ScaleSetRef { create: false, ..crash(&rig).await };
     rig.hub.revoke_derived_tokens();
-    assert_eq!(Pool::claiming(&rig, claim).await.end(Ending::DeleteScaleSet, 120).await, Some(Ended::ScaleSetDeleted));
+    assert_eq!(
+        Pool::claiming(&rig, claim).await.end(SessionEnd::DeleteScaleSet, 120).await,
+        Some(SessionOutcome::ScaleSetDeleted)
+    );
     assert_eq!(rig.hub.scale_sets(), []);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_pool_that_is_only_cleaning_up_creates_no_scale_set() {
     let rig = Rig::new();
-    let mut pool = Pool::claiming(&rig, Claim { create: false, ..claim() }).await;
+    let mut pool = Pool::claiming(&rig, ScaleSetRef { create: false, ..claim() }).await;
     pass(60).await;
     assert_eq!(pool.story(), ["InvalidPool"]);
-    assert_eq!(pool.end(Ending::DeleteScaleSet, 1).await, Some(Ended::ScaleSetDeleted));
+    assert_eq!(pool.end(SessionEnd::DeleteScaleSet, 1).await, Some(SessionOutcome::ScaleSetDeleted));
     assert_eq!(rig.calls(Operation::CreateScaleSet), 0);
 }

@@ -12,7 +12,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Claim, Ended, Ending, Wish, hold_session};
+use super::{DesiredSession, ScaleSetRef, SessionEnd, SessionOutcome, hold_session};
 use crate::{
     fakes::github::{Job, ScaleSetStatus},
     github::tests::{Rig, pass},
@@ -21,13 +21,13 @@ use crate::{
 
 /// The pool's side of [`hold_session`]. Dropping it is a crash.
 struct Pool {
-    wish: watch::Sender<Wish>,
+    wish: watch::Sender<DesiredSession>,
     events: mpsc::Receiver<SessionEvent>,
-    task: JoinSet<Ended>,
+    task: JoinSet<SessionOutcome>,
 }
 
-fn claim() -> Claim {
-    Claim {
+fn claim() -> ScaleSetRef {
+    ScaleSetRef {
         runner_group: "Default".into(),
         scale_set_name: "linux".into(),
         owner: "us".into(),
@@ -42,14 +42,15 @@ impl Pool {
         Self::claiming(rig, claim()).await
     }
 
-    async fn claiming(rig: &Rig, claim: Claim) -> Self {
+    async fn claiming(rig: &Rig, claim: ScaleSetRef) -> Self {
         let pool = Self::spawn(rig, claim, 100_000);
         pass(1).await;
         pool
     }
 
-    fn spawn(rig: &Rig, claim: Claim, queue_length: usize) -> Self {
-        let wish = watch::Sender::new(Wish { capacity: 10, labels: vec!["linux".into(), "X64".into()], end: None });
+    fn spawn(rig: &Rig, claim: ScaleSetRef, queue_length: usize) -> Self {
+        let wish =
+            watch::Sender::new(DesiredSession { capacity: 10, labels: vec!["linux".into(), "X64".into()], end: None });
         let ((sender, events), mut task) = (mpsc::channel(queue_length), JoinSet::new());
         task.spawn(hold_session(rig.client_for("acme"), claim, wish.subscribe(), sender, rig.clock));
         Self { wish, events, task }
@@ -63,7 +64,7 @@ impl Pool {
     fn story(&mut self) -> Vec<String> {
         let words = self.heard().into_iter().flat_map(|event| match event {
             SessionEvent::Opened { .. } => vec!["Opened".to_owned()],
-            SessionEvent::Interrupted(trouble) => vec![trouble.reason.to_string()],
+            SessionEvent::Interrupted(diagnostic) => vec![diagnostic.reason.to_string()],
             SessionEvent::LabelsDropped(labels) => labels.iter().map(|label| format!("Dropped {label}")).collect(),
             SessionEvent::Polled(batch) => {
                 let assigned = batch.changes.iter().filter(|(_, change)| *change == Change::Assigned);
@@ -80,7 +81,7 @@ impl Pool {
     }
 
     /// `None` if it has not ended within `seconds`.
-    async fn end(&mut self, ending: Ending, seconds: u64) -> Option<Ended> {
+    async fn end(&mut self, ending: SessionEnd, seconds: u64) -> Option<SessionOutcome> {
         self.wish.send_modify(|wish| wish.end = Some(ending));
         timeout(Duration::from_secs(seconds), self.task.join_next()).await.ok().map(|ended| ended.unwrap().unwrap())
     }

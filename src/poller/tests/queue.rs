@@ -136,7 +136,7 @@ async fn failing_acknowledgements_hold_up_no_news_and_are_made_good() {
         }
         rig.hub.clear_faults();
         pass(30).await;
-        pool.end(Ending::CloseSession, 1).await.unwrap();
+        pool.end(SessionEnd::CloseSession, 1).await.unwrap();
         assert_eq!(Pool::start(&rig).await.story(), ["Opened"], "nothing was left in the queue");
     }
 }
@@ -196,7 +196,7 @@ async fn offers_wait_while_there_is_no_capacity_even_across_a_restart() {
         assert_eq!((rig.calls(Operation::AcquireJobs), rig.calls(Operation::Acknowledge)), (0, 1));
 
         if restart {
-            pool.end(Ending::CloseSession, 1).await.unwrap();
+            pool.end(SessionEnd::CloseSession, 1).await.unwrap();
             pool = Pool::start(&rig).await;
         }
         pool.offer(5);

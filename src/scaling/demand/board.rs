@@ -13,8 +13,8 @@ use super::{
     tracked::{Doubt, JobCheck, JobKey, NoAnswer, Tracked},
 };
 use crate::model::{
-    Assignment, Delivery, Job, JobEvent, JobFilter, JobId, JobState, KnownJob, RecordId, RepairKind, Repository,
-    Signers, elapsed,
+    Assignment, Delivery, Job, JobEvent, JobFilter, JobId, JobState, KnownJob, PoolId, RepairKind, Repository, Signers,
+    elapsed,
 };
 
 /// Waiting jobs in all pools together. Beyond it deliveries are refused, so that none is lost unseen.
@@ -28,29 +28,29 @@ pub struct BoardFull;
 
 #[derive(Debug, Default)]
 pub struct Board {
-    lanes: BTreeMap<RecordId, Lane>,
+    lanes: BTreeMap<PoolId, Lane>,
     /// The lane of each job that is in one.
-    places: BTreeMap<JobKey, RecordId>,
+    places: BTreeMap<JobKey, PoolId>,
     archive: Archive,
     /// Assignments that came before their job's webhook, where pools overlap.
-    claims: VecDeque<(Timestamp, RecordId, Assignment)>,
-    stirred: BTreeSet<RecordId>,
+    claims: VecDeque<(Timestamp, PoolId, Assignment)>,
+    stirred: BTreeSet<PoolId>,
 }
 
 /// A job on its way from one place on the board to the next.
 struct Lifted {
     key: JobKey,
     job: Box<Tracked>,
-    from: Option<RecordId>,
+    from: Option<PoolId>,
     was_demand: bool,
 }
 
 impl Board {
-    pub fn lane(&self, record: &RecordId) -> Option<&Lane> {
+    pub fn lane(&self, record: &PoolId) -> Option<&Lane> {
         self.lanes.get(record)
     }
 
-    pub fn lane_mut(&mut self, record: &RecordId) -> Option<&mut Lane> {
+    pub fn lane_mut(&mut self, record: &PoolId) -> Option<&mut Lane> {
         self.lanes.get_mut(record)
     }
 
@@ -60,7 +60,7 @@ impl Board {
     }
 
     /// The pools that have something new to look at.
-    pub fn take_stirred(&mut self) -> BTreeSet<RecordId> {
+    pub fn take_stirred(&mut self) -> BTreeSet<PoolId> {
         std::mem::take(&mut self.stirred)
     }
 
@@ -136,7 +136,7 @@ impl Board {
     }
 
     /// Opens a pool's lane or brings it up to date, and moves jobs that now belong elsewhere.
-    pub fn offer(&mut self, record: &RecordId, offer: Offer, now: Timestamp) {
+    pub fn offer(&mut self, record: &PoolId, offer: Offer, now: Timestamp) {
         let matches_as_before = self
             .lanes
             .get(record)
@@ -152,7 +152,7 @@ impl Board {
         }
     }
 
-    pub fn close(&mut self, record: &RecordId, now: Timestamp) {
+    pub fn close(&mut self, record: &PoolId, now: Timestamp) {
         for (key, mut job) in self.lanes.remove(record).map(|lane| lane.jobs).unwrap_or_default() {
             self.places.remove(&key);
             (job.pinned, job.asking) = (false, false);
@@ -161,7 +161,7 @@ impl Board {
     }
 
     /// Takes back a job from the pool's record, unless a delivery has told us more since.
-    pub fn restore(&mut self, record: &RecordId, repository: Repository, id: JobId, now: Timestamp) {
+    pub fn restore(&mut self, record: &PoolId, repository: Repository, id: JobId, now: Timestamp) {
         let Some(lane) = self.lanes.get(record) else { return };
         let signers: Signers = [lane.offer.credential.clone()].into();
         if self.places.len() < OPEN_LIMIT && self.find(id, &signers).is_none() {
@@ -176,7 +176,7 @@ impl Board {
     }
 
     /// GitHub gave a job to this pool's scale set, which overrides our guess among overlapping pools.
-    pub fn assigned(&mut self, record: &RecordId, assignment: Assignment, now: Timestamp) {
+    pub fn assigned(&mut self, record: &PoolId, assignment: Assignment, now: Timestamp) {
         let Some(own) = self.lanes.get(record) else { return };
         let rivals = || self.lanes.iter().filter(|(_, lane)| lane.offer.labels.satisfy(&assignment.labels));
         if rivals().all(|(rival, _)| rival == record) {
@@ -205,12 +205,12 @@ impl Board {
     }
 
     /// The lane of the pool whose runner the event names, if these signers may speak to that pool.
-    fn runners_lane(&self, event: &JobEvent, signers: &Signers) -> Option<RecordId> {
+    fn runners_lane(&self, event: &JobEvent, signers: &Signers) -> Option<PoolId> {
         let record = event.runner.as_ref()?.0.record()?;
         signers.contains(&self.lanes.get(&record)?.offer.credential).then_some(record)
     }
 
-    fn apply(&mut self, mut lifted: Lifted, event: JobEvent, runners_lane: Option<RecordId>, now: Timestamp) {
+    fn apply(&mut self, mut lifted: Lifted, event: JobEvent, runners_lane: Option<PoolId>, now: Timestamp) {
         let job = &mut lifted.job;
         job.advance(event.state, now);
         // Some deliveries carry no labels, and the REST API names no enterprise.
@@ -260,7 +260,7 @@ impl Board {
     fn put(
         &mut self,
         Lifted { key, mut job, from, was_demand }: Lifted,
-        to: Option<RecordId>,
+        to: Option<PoolId>,
         ran_here: bool,
         now: Timestamp,
     ) {
@@ -287,7 +287,7 @@ impl Board {
     }
 
     /// The pool that GitHub chose, or else the narrowest one with room.
-    fn route(&mut self, Lifted { key, job, .. }: &mut Lifted, now: Timestamp) -> Option<RecordId> {
+    fn route(&mut self, Lifted { key, job, .. }: &mut Lifted, now: Timestamp) -> Option<PoolId> {
         let matching: Vec<_> = self.lanes.iter().filter(|(_, lane)| lane.offer.matches(&job.job, &key.1)).collect();
         job.contested = matching.len() > 1;
         if job.contested {
@@ -307,7 +307,7 @@ impl Board {
     }
 
     /// Hands the jobs that this pool cannot run now to pools that can, newest first.
-    fn pass_on(&mut self, record: &RecordId, now: Timestamp) {
+    fn pass_on(&mut self, record: &PoolId, now: Timestamp) {
         let Some(lane) = self.lanes.get(record) else { return };
         let mut overflow = lane.load.saturating_sub(lane.offer.room);
         // A pin comes from a record or a likeness, and a fresh runner's evidence outweighs both.
@@ -340,7 +340,7 @@ impl Board {
     }
 
     /// A pool has appeared or changed its labels: it may gain jobs that had no pool, and lose its own.
-    fn route_again(&mut self, record: &RecordId, now: Timestamp) {
+    fn route_again(&mut self, record: &PoolId, now: Timestamp) {
         let Some(Lane { offer, jobs, .. }) = self.lanes.get(record) else { return };
         let offer = offer.clone();
         let lost = jobs.iter().filter(|(key, job)| !job.pinned && !offer.matches(&job.job, &key.1)).map(|(key, _)| key);
@@ -360,7 +360,7 @@ impl Board {
     }
 
     /// Drops the jobs that GitHub has ended by now, or that ran unreported and cannot be asked about.
-    pub fn expire(&mut self, record: &RecordId, now: Timestamp) {
+    pub fn expire(&mut self, record: &PoolId, now: Timestamp) {
         let Some(lane) = self.lanes.get_mut(record) else { return };
         let over =
             |job: &Tracked| job.has_expired(now) || (job.set_aside && job.suspect && job.confirmed == Some(false));

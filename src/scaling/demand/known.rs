@@ -7,9 +7,9 @@ use super::{
     lane::Lane,
     tracked::{JobKey, Tracked},
 };
-use crate::model::{JobFilter, JobState, KnownJob, RecordId, Signers};
+use crate::model::{JobFilter, JobState, KnownJob, PoolId, Signers};
 
-pub(super) fn select(lanes: &BTreeMap<RecordId, Lane>, archive: &Archive, filter: JobFilter) -> Vec<KnownJob> {
+pub(super) fn select(lanes: &BTreeMap<PoolId, Lane>, archive: &Archive, filter: JobFilter) -> Vec<KnownJob> {
     let counted = lanes.values().flat_map(Lane::jobs);
     let archived = archive.iter().map(|(_, job)| job);
     match filter {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::tracked::{Doubt, JobCheck, JobKey, Tracked};
 use crate::model::{
-    CredentialName, Job, JobId, JobNote, JobState, Labels, PoolKey, Repair, Repository, RunnerId, RunnerName, Scope,
+    CredentialName, Job, JobId, JobRef, JobState, Labels, PoolKey, Repair, Repository, RunnerId, RunnerName, Scope,
     Signers,
 };
 
@@ -36,7 +36,7 @@ impl Offer {
 pub struct Sighting {
     pub runner: RunnerName,
     pub id: Option<RunnerId>,
-    pub job: JobNote,
+    pub job: JobRef,
 }
 
 /// What has happened in a lane since its pool last looked.
@@ -77,7 +77,7 @@ impl Lane {
     }
 
     /// A runner took this job and no webhook said so. The name only picks what to ask GitHub about.
-    pub fn suspect(&mut self, taken: &JobNote) {
+    pub fn suspect(&mut self, taken: &JobRef) {
         let in_run = |job: &Tracked| !job.suspect && taken.run == Some(job.job.run);
         let named = |job: &Tracked| in_run(job) && taken.name.as_ref() == Some(&job.job.name);
         let any_named = self.jobs().any(named);

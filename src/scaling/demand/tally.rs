@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 
 use super::{lane::Lane, scale_set::ScaleSetView};
-use crate::model::{AssignmentKey, Batch, RecordId, Repair, RepairKind, RunId, Statistics, elapsed, later};
+use crate::model::{AssignmentKey, Batch, PoolId, Repair, RepairKind, RunId, Statistics, elapsed, later};
 
 /// From one probe's coming online to the next one's launch. It leaves half a minute of the promised five.
 const PROBE_PERIOD: Duration = Duration::from_secs(270);
@@ -107,7 +107,7 @@ impl Tally {
 
     pub fn reckon(
         &mut self,
-        (record, lane): (&RecordId, &mut Lane),
+        (record, lane): (&PoolId, &mut Lane),
         evidence: &Evidence,
         rules: Rules,
         now: Timestamp,
@@ -193,7 +193,7 @@ impl Tally {
     }
 }
 
-fn refute_jobs(record: &RecordId, lane: &mut Lane, came_up: Timestamp, now: Timestamp, repairs: &mut Vec<Repair>) {
+fn refute_jobs(record: &PoolId, lane: &mut Lane, came_up: Timestamp, now: Timestamp, repairs: &mut Vec<Repair>) {
     for job in lane.jobs.values_mut().filter(|job| job.is_demand(now) && job.since <= came_up) {
         job.set_aside = true;
         if !job.refuted_by.contains(record) {

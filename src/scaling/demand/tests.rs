@@ -5,7 +5,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 use crate::model::{
-    Assignment, Batch, Change, Delivery, Job, JobEvent, JobId, JobState, PoolKey, RecordId, Repository, RunId,
+    Assignment, Batch, Change, Delivery, Job, JobEvent, JobId, JobState, PoolId, PoolKey, Repository, RunId,
     Statistics, later,
 };
 
@@ -26,8 +26,8 @@ fn offer(pool: &str, credential: &str, labels: &[&str], room: usize) -> Offer {
     }
 }
 
-fn board() -> (Board, RecordId) {
-    let (mut board, record) = (Board::default(), RecordId::from("linux"));
+fn board() -> (Board, PoolId) {
+    let (mut board, record) = (Board::default(), PoolId::from("linux"));
     board.offer(&record, offer("linux", "default", &["x64"], 100), at(0));
     (board, record)
 }
@@ -50,7 +50,7 @@ fn done() -> JobState {
     JobState::Completed { conclusion: None }
 }
 
-fn waiting(board: &Board, record: &RecordId) -> Vec<u64> {
+fn waiting(board: &Board, record: &PoolId) -> Vec<u64> {
     board.lane(record).unwrap().jobs().map(|job| job.job.id.0).collect()
 }
 
@@ -68,7 +68,7 @@ fn batch(assigned: usize, changes: impl IntoIterator<Item = (u64, Change)>) -> B
     Batch { statistics: Some(Statistics { assigned, running: 0 }), changes }
 }
 
-fn reckon(tally: &mut Tally, (board, record): &mut (Board, RecordId), evidence: &Evidence, second: u64) -> Demand {
+fn reckon(tally: &mut Tally, (board, record): &mut (Board, PoolId), evidence: &Evidence, second: u64) -> Demand {
     tally.reckon((record, board.lane_mut(record).unwrap()), evidence, SERVING, at(second), &mut Vec::new())
 }
 
@@ -100,7 +100,7 @@ proptest! {
             board.offer(&name.into(), offer(name, "default", labels, *room), at(id));
             board.deliver(delivery(id, JobState::Queued, "default"), at(id)).unwrap();
         }
-        let open = pools.iter().map(|(name, _)| RecordId::from(*name)).filter(|record| board.lane(record).is_some());
+        let open = pools.iter().map(|(name, _)| PoolId::from(*name)).filter(|record| board.lane(record).is_some());
         let mut counted: Vec<u64> = open.flat_map(|record| waiting(&board, &record)).collect();
         counted.sort_unstable();
         prop_assert_eq!(counted, (0..steps.len() as u64).collect::<Vec<_>>());
@@ -192,7 +192,7 @@ fn an_assignment_whose_ending_was_lost_expires_only_beside_a_fresh_idle_runner()
 
 #[test]
 fn a_job_from_a_record_moves_on_to_an_overlapping_pool_once_it_is_refuted() {
-    let (mut views, mut tally, big) = (board(), Tally::default(), RecordId::from("big"));
+    let (mut views, mut tally, big) = (board(), Tally::default(), PoolId::from("big"));
     views.0.offer(&big, offer("big", "default", &["x64", "gpu"], 100), at(0));
     views.0.restore(&views.1, Repository::parse("acme/web").unwrap(), JobId(1), at(1));
     let checks = views.0.lane_mut(&views.1).unwrap().start_checks(true, true, Duration::from_secs(30), at(2));

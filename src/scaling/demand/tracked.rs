@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::model::{
-    Job, JobId, JobState, Labels, PoolKey, RecordId, Repository, RunId, RunnerName, Signers, elapsed, later,
+    Job, JobId, JobState, Labels, PoolId, PoolKey, Repository, RunId, RunnerName, Signers, elapsed, later,
 };
 
 /// A job in doubt is left out of demand this long, so that GitHub's answer can spare a pod.
@@ -69,7 +69,7 @@ pub struct Tracked {
     pub(super) pinned: bool,
     /// More than one pool matches it.
     pub(super) contested: bool,
-    pub(super) refuted_by: Vec<RecordId>,
+    pub(super) refuted_by: Vec<PoolId>,
     /// Counts deliveries, so that an answer older than the last one is not believed.
     pub(super) version: u32,
     pub(super) checks: u32,

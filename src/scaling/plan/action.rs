@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::model::{JobNote, RunnerId};
+use crate::model::{JobRef, RunnerId};
 
 /// One thing to do for one runner.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,7 +13,7 @@ pub enum Action {
     Wake,
     MarkBusy {
         id: Option<RunnerId>,
-        job: JobNote,
+        job: JobRef,
     },
     /// The audit did not list it. Is it registered all the same?
     FindRegistration,

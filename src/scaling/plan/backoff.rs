@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::model::{Reason, RunnerName, Trouble, later};
+use crate::model::{Diagnostic, Reason, RunnerName, later};
 
 const FIRST_DELAY: Duration = Duration::from_secs(5);
 /// Short enough that a waiting job has its pod within a minute of the fault's end.
@@ -20,7 +20,7 @@ pub enum Stage {
 
 #[derive(Clone, Debug)]
 pub(super) struct Backoff {
-    pub trouble: Trouble,
+    pub diagnostic: Diagnostic,
     pub stage: Stage,
     pub retry_at: Timestamp,
     pub last_failure: Timestamp,
@@ -33,20 +33,20 @@ impl Backoff {
         earlier: Option<Self>,
         runner: &RunnerName,
         stage: Stage,
-        trouble: Trouble,
+        diagnostic: Diagnostic,
         now: Timestamp,
     ) -> Self {
         let Some(earlier) = earlier else {
             let retry_at = later(now, FIRST_DELAY);
-            return Self { trouble, stage, retry_at, last_failure: now, probe: None, delay: FIRST_DELAY };
+            return Self { diagnostic, stage, retry_at, last_failure: now, probe: None, delay: FIRST_DELAY };
         };
         let stage = stage.max(earlier.stage);
         if earlier.probe.as_ref() != Some(runner) {
             // A hundred runners that fail together are one failure.
-            return Self { trouble, stage, last_failure: now, ..earlier };
+            return Self { diagnostic, stage, last_failure: now, ..earlier };
         }
         let delay = (earlier.delay * 2).min(LONGEST_DELAY);
-        Self { trouble, stage, retry_at: later(now, delay), last_failure: now, probe: None, delay }
+        Self { diagnostic, stage, retry_at: later(now, delay), last_failure: now, probe: None, delay }
     }
 
     /// Whether this runner's passing `stage` shows that the fault is over.
@@ -63,7 +63,7 @@ impl Backoff {
 
     /// One of the pool's pods has gone, which may have freed quota.
     pub fn pod_freed(&mut self, now: Timestamp) {
-        if self.trouble.reason == Reason::PodRefused {
+        if self.diagnostic.reason == Reason::PodRefused {
             self.retry_at = self.retry_at.min(now);
         }
     }

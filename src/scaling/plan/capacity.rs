@@ -11,7 +11,7 @@ use super::{
     settings::{Mode, Settings},
 };
 use crate::{
-    model::{Snag, earlier, elapsed},
+    model::{PendingReason, earlier, elapsed},
     scaling::demand::Demand,
 };
 
@@ -47,7 +47,9 @@ pub(super) fn is_blocked(seen: &Observed, settings: &Settings, now: Timestamp) -
 /// The scheduler's words on a pod that has waited at least this long for a node.
 pub(super) fn unschedulable(seen: &Observed, at_least: Duration, now: Timestamp) -> Option<&str> {
     seen.runners.available().find_map(|runner| match runner.snag() {
-        Some((Snag::Unschedulable(message), since)) if elapsed(since, now) >= at_least => Some(message.as_ref()),
+        Some((PendingReason::Unschedulable(message), since)) if elapsed(since, now) >= at_least => {
+            Some(message.as_ref())
+        }
         _ => None,
     })
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::backoff::Stage;
-use crate::model::{Listing, PodFacts, Removal, RunnerId, RunnerName, SessionEvent, Trouble};
+use crate::model::{Diagnostic, PodFacts, Removal, RunnerId, RunnerList, RunnerName, SessionEvent};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -15,7 +15,7 @@ pub enum Event {
         pods: Vec<PodFacts>,
     },
     Session(SessionEvent),
-    Audit(Listing),
+    Audit(Timestamp, RunnerList),
     Done(RunnerName, Outcome),
 }
 
@@ -35,7 +35,7 @@ pub enum Outcome {
 #[derive(Clone, Debug, PartialEq)]
 pub struct LaunchFailure {
     pub stage: Stage,
-    pub trouble: Trouble,
+    pub diagnostic: Diagnostic,
     /// GitHub or the API server asked us to wait until then.
     pub retry_at: Option<Timestamp>,
     /// A write whose answer was lost may have happened, so each of these means "may exist".

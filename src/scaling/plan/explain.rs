@@ -11,7 +11,7 @@ use super::{
     settings::{Mode, Settings},
 };
 use crate::{
-    model::{Counts, Labels, PodStage, Reason, RunnerName, Snag, Trouble},
+    model::{Counts, Diagnostic, Labels, PendingReason, PodStage, Reason, RunnerName},
     scaling::demand::Demand,
 };
 
@@ -30,9 +30,9 @@ impl Observed {
     }
 
     /// How many starting runners wait for a node, however briefly, and why the first does.
-    pub fn unscheduled(&self) -> Option<(usize, Trouble)> {
+    pub fn unscheduled(&self) -> Option<(usize, Diagnostic)> {
         let mut messages = self.runners.available().filter_map(|runner| match runner.snag() {
-            Some((Snag::Unschedulable(message), _)) => Some(message),
+            Some((PendingReason::Unschedulable(message), _)) => Some(message),
             _ => None,
         });
         let first = messages.next()?;
@@ -50,13 +50,13 @@ impl Observed {
 }
 
 /// Why the pool is not ready, if it is not. The cause that must be mended first comes first.
-pub fn trouble(seen: &Observed, settings: &Settings, now: Timestamp) -> Option<Trouble> {
-    let drained = |message, fix| Some(Trouble::new(Reason::PoolDrained, message, fix));
+pub fn diagnostic(seen: &Observed, settings: &Settings, now: Timestamp) -> Option<Diagnostic> {
+    let drained = |message, fix| Some(Diagnostic::new(Reason::PoolDrained, message, fix));
     match &settings.mode {
-        Mode::Suspended(trouble) => return Some(trouble.clone()),
+        Mode::Suspended(diagnostic) => return Some(diagnostic.clone()),
         // Only the session says which jobs are still assigned, so a drain is not confirmed without it.
         Mode::Drained if seen.session == Session::Standby => {
-            return Some(Trouble::new(
+            return Some(Diagnostic::new(
                 Reason::Standby,
                 "the pool is drained, and another process holds its scale set's session",
                 "after a crash, wait about 90 s; to take over from another installation, run `startline drain --undo`",
@@ -70,28 +70,30 @@ pub fn trouble(seen: &Observed, settings: &Settings, now: Timestamp) -> Option<T
         Mode::Serving => {}
     }
     match &seen.session {
-        Session::Opening => return Some(Trouble::new(Reason::Unknown, "connecting to GitHub", "wait a few seconds")),
+        Session::Opening => {
+            return Some(Diagnostic::new(Reason::Unknown, "connecting to GitHub", "wait a few seconds"));
+        }
         Session::Standby => {
-            return Some(Trouble::new(
+            return Some(Diagnostic::new(
                 Reason::Standby,
                 "another process holds this scale set's session; the pool takes over when it frees",
                 "after a crash, wait about 90 s; to run two installations at once, give each its own --cluster; \
                  to take over from ARC, follow docs/migrating-from-arc.md",
             ));
         }
-        Session::Interrupted(trouble) => return Some(trouble.clone()),
+        Session::Interrupted(diagnostic) => return Some(diagnostic.clone()),
         Session::Polling => {}
     }
     let bad_image = || {
         let mut available = seen.runners.unsettled().filter(|(_, runner)| runner.is_available());
         available
-            .find(|(_, runner)| matches!(runner.snag(), Some((Snag::Image(_), _))))
+            .find(|(_, runner)| matches!(runner.snag(), Some((PendingReason::Image(_), _))))
             .map(|(name, runner)| failed_start(name, runner, None))
     };
     let no_node = || unschedulable(seen, UNSCHEDULABLE_LIMIT, now).map(no_node);
     let dropped_labels = || {
         (!seen.dropped_labels.is_empty()).then(|| {
-            Trouble::new(
+            Diagnostic::new(
                 Reason::LabelsDropped,
                 format!("GitHub did not keep these labels, so jobs that ask for them will wait: {}", seen.dropped_labels.join(", ")),
                 "on GHES 3.18 to 3.20, ask an administrator to turn on DistributedTask.AllowRunnerScaleSetCustomLabels; \
@@ -101,22 +103,22 @@ pub fn trouble(seen: &Observed, settings: &Settings, now: Timestamp) -> Option<T
     };
     seen.backoff
         .as_ref()
-        .map(|backoff| backoff.trouble.clone())
+        .map(|backoff| backoff.diagnostic.clone())
         .or_else(bad_image)
         .or_else(no_node)
         .or_else(dropped_labels)
 }
 
-fn no_node(message: &str) -> Trouble {
+fn no_node(message: &str) -> Diagnostic {
     let lower = message.to_lowercase();
     if lower.contains("volume") && !lower.contains("insufficient") {
-        return Trouble::new(
+        return Diagnostic::new(
             Reason::VolumeUnavailable,
             format!("runner pods wait for a volume: {message}"),
             "check the claim, its storage class and its zone with `kubectl describe pvc`",
         );
     }
-    Trouble::new(
+    Diagnostic::new(
         Reason::Unschedulable,
         format!("runner pods wait for a node: {message}"),
         "add nodes, or ease the template's requests, node selector and tolerations",
@@ -124,14 +126,14 @@ fn no_node(message: &str) -> Trouble {
 }
 
 /// Why a runner never took a job.
-pub(super) fn failed_start(name: &RunnerName, runner: &Runner, version: Option<&str>) -> Trouble {
-    let failing = |what: &str, fix: &str| Trouble::new(Reason::RunnersFailing, format!("runner {name} {what}"), fix);
+pub(super) fn failed_start(name: &RunnerName, runner: &Runner, version: Option<&str>) -> Diagnostic {
+    let failing = |what: &str, fix: &str| Diagnostic::new(Reason::RunnersFailing, format!("runner {name} {what}"), fix);
     let read_log = "follow the next runner's log with `kubectl logs -f`, and mend the template or the image";
     let deleted =
         || failing("was deleted or evicted before it came online", "find what removes pods, in `kubectl get events`");
     let Some(facts) = runner.last_facts() else { return deleted() };
     match &facts.stage {
-        PodStage::Pending(Some(Snag::Image(message))) => Trouble::new(
+        PodStage::Pending(Some(PendingReason::Image(message))) => Diagnostic::new(
             Reason::ImagePullFailed,
             // Not every runtime's message names the image.
             match message.starts_with("container \"runner\"") && !message.contains(&*facts.image) {
@@ -140,13 +142,13 @@ pub(super) fn failed_start(name: &RunnerName, runner: &Runner, version: Option<&
             },
             "check the image's name and tag, the registry, and the template's imagePullSecrets",
         ),
-        PodStage::Pending(Some(Snag::Unschedulable(message))) => no_node(message),
-        PodStage::Pending(Some(Snag::Container(message))) => {
+        PodStage::Pending(Some(PendingReason::Unschedulable(message))) => no_node(message),
+        PodStage::Pending(Some(PendingReason::Container(message))) => {
             failing(&format!("cannot start: {message}"), "create what the template refers to, or mend the template")
         }
         PodStage::Exited(exit) if exit.code == Some(VERSION_RETIRED) => {
             let version = version.map(|version| format!(" {version}")).unwrap_or_default();
-            Trouble::new(
+            Diagnostic::new(
                 Reason::RunnerOutdated,
                 format!("GitHub no longer accepts the runner version{version} in {}", facts.image),
                 "use a newer runner image; a new push to the same tag is picked up with imagePullPolicy: Always",

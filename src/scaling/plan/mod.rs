@@ -32,7 +32,7 @@ pub use action::Purpose;
 pub use action::{Action, Ending};
 pub use backoff::Stage;
 pub use event::{Event, LaunchFailure, Outcome};
-pub use explain::trouble;
+pub use explain::diagnostic;
 pub use observed::Observed;
 pub use pods::{Departed, Parent};
 pub use roster::Worker;

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     model::{
-        Assignment, Batch, Change, Listing, PodFacts, PodStage, Reason, RecordId, Repair, RunnerName, ScaleSetId,
-        SessionEvent, Trouble, elapsed,
+        Assignment, Batch, Change, Diagnostic, PodFacts, PodStage, PoolId, Reason, Repair, RunnerList, RunnerName,
+        ScaleSetId, SessionEvent, elapsed,
     },
     scaling::demand::{Level, Tally},
 };
@@ -25,7 +25,7 @@ pub(super) const BOOT_PATIENCE: Duration = Duration::from_mins(3);
 
 #[derive(Debug)]
 pub struct Observed {
-    pub(super) record: RecordId,
+    pub(super) record: PoolId,
     pub(super) runners: Runners,
     pub(super) tally: Tally,
     /// Known once this process has held the session. Nothing is launched without it.
@@ -61,7 +61,7 @@ pub(super) enum Session {
     Opening,
     Polling,
     Standby,
-    Interrupted(Trouble),
+    Interrupted(Diagnostic),
 }
 
 /// Counts how often a mishap has struck the runners that replaced its last victims.
@@ -80,7 +80,7 @@ impl Rounds {
 }
 
 impl Observed {
-    pub fn new(record: RecordId) -> Self {
+    pub fn new(record: PoolId) -> Self {
         Self {
             record,
             runners: Runners::default(),
@@ -140,7 +140,7 @@ impl Observed {
             Event::PodGone(name) => self.pod_gone(&name, now),
             Event::Pods { asked, pods } => self.pods_listed(asked, pods, now),
             Event::Session(event) => self.session_changed(event, now),
-            Event::Audit(listing) => self.audited(listing, now),
+            Event::Audit(asked, listing) => self.audited(asked, listing, now),
             Event::Done(name, outcome) => self.done(&name, outcome, now),
         }
     }
@@ -232,7 +232,7 @@ impl Observed {
                 }
                 self.session = Session::Standby;
             }
-            SessionEvent::Interrupted(trouble) => self.session = Session::Interrupted(trouble),
+            SessionEvent::Interrupted(diagnostic) => self.session = Session::Interrupted(diagnostic),
         }
     }
 
@@ -260,7 +260,7 @@ impl Observed {
         }
     }
 
-    fn audited(&mut self, Listing { asked, runners }: Listing, now: Timestamp) {
+    fn audited(&mut self, asked: Timestamp, RunnerList { runners, .. }: RunnerList, now: Timestamp) {
         let mut listed: BTreeMap<_, _> = runners.into_iter().map(|runner| (runner.name.clone(), runner)).collect();
         let mut connected = Vec::new();
         for (name, runner) in self.runners.all_mut() {
@@ -327,12 +327,12 @@ impl Observed {
         self.backoff.take_if(|backoff| backoff.is_ended_by(name, stage));
     }
 
-    pub(super) fn failed(&mut self, name: &RunnerName, stage: Stage, trouble: Trouble, now: Timestamp) {
-        *self.failures.entry(trouble.reason).or_default() += 1;
+    pub(super) fn failed(&mut self, name: &RunnerName, stage: Stage, diagnostic: Diagnostic, now: Timestamp) {
+        *self.failures.entry(diagnostic.reason).or_default() += 1;
         self.pace = Pace::default();
         let runner = self.runners.get(name);
         if runner.is_some_and(|runner| self.revision.as_ref().is_none_or(|revision| *revision == runner.revision)) {
-            self.backoff = Some(Backoff::after_failure(self.backoff.take(), name, stage, trouble, now));
+            self.backoff = Some(Backoff::after_failure(self.backoff.take(), name, stage, diagnostic, now));
         }
     }
 

@@ -10,7 +10,7 @@ use super::{
     runner::{Pod, Runner, Secret},
     shelf::{Borrower, Presence, Wait},
 };
-use crate::model::{JobNote, PodFacts, PodStage, RunnerName, Snag, elapsed};
+use crate::model::{JobRef, PendingReason, PodFacts, PodStage, RunnerName, elapsed};
 
 /// A job can be over before either view has named it.
 const NEWS_OF_JOB: Duration = Duration::from_secs(15);
@@ -19,7 +19,7 @@ const NEWS_OF_JOB: Duration = Duration::from_secs(15);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Parent {
     /// It may be running a job. With its pod's uid, and the job as far as it is known.
-    Alive(Option<Arc<str>>, JobNote),
+    Alive(Option<Arc<str>>, JobRef),
     Ended,
     /// Forgotten, gone before this process started, or not yet shown by the watch.
     Unknown,
@@ -28,7 +28,7 @@ pub enum Parent {
 /// A pod that has gone, and the job that it ran, if any.
 pub struct Departed<'a> {
     pub pod: &'a PodFacts,
-    pub job: Option<&'a JobNote>,
+    pub job: Option<&'a JobRef>,
     pub at: Timestamp,
 }
 
@@ -82,7 +82,7 @@ impl Observed {
 }
 
 /// What a view has said, or else what an earlier process wrote on the pod.
-fn known_job(runner: &Runner) -> Option<&JobNote> {
+fn known_job(runner: &Runner) -> Option<&JobRef> {
     let heard = &runner.job.as_ref()?.note;
     Some(runner.last_facts().filter(|_| heard.repository.is_none()).map_or(heard, |pod| &pod.usage.job))
 }
@@ -97,7 +97,7 @@ fn borrower(runner: &Runner) -> Borrower<'_> {
             let leaving = stopped.or(runner.ending.map(|(_, since)| since));
             let wait = match &facts.stage {
                 PodStage::Pending(None) => Some(Wait { since: *stage_since, scheduler: None }),
-                PodStage::Pending(Some(Snag::Unschedulable(words))) => {
+                PodStage::Pending(Some(PendingReason::Unschedulable(words))) => {
                     Some(Wait { since: *stage_since, scheduler: Some(words) })
                 }
                 _ => None,

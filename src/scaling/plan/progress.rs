@@ -13,7 +13,7 @@ use super::{
     observed::{BOOT_PATIENCE, Observed},
     runner::{Listed, Pod, Runner, Secret, Status},
 };
-use crate::model::{Reason, Removal, RepairKind, RunnerName, Snag};
+use crate::model::{PendingReason, Reason, Removal, RepairKind, RunnerName};
 
 /// A runner that died in a job stays busy at GitHub for ten minutes or more.
 const REST_AFTER_REFUSAL: Duration = Duration::from_mins(2);
@@ -59,7 +59,7 @@ impl Observed {
             }
             _ => {}
         }
-        let only_waited = matches!(runner.snag(), Some((Snag::Unschedulable(_), _)));
+        let only_waited = matches!(runner.snag(), Some((PendingReason::Unschedulable(_), _)));
         if why.is_failed_start() && !only_waited {
             self.failed(name, Stage::Online, explain::failed_start(name, runner, self.version.as_deref()), now);
         }
@@ -127,7 +127,7 @@ impl Observed {
         if !failure.pod && matches!(runner.pod, Pod::Unseen { .. }) {
             runner.pod = Pod::Gone { at: now, last: None };
         }
-        self.failed(name, failure.stage, failure.trouble, now);
+        self.failed(name, failure.stage, failure.diagnostic, now);
         if let (Some(backoff), Some(asked)) = (&mut self.backoff, failure.retry_at) {
             backoff.wait_until(asked, now);
         }
@@ -150,8 +150,8 @@ impl Observed {
             return;
         }
         // GitHub drops an ephemeral runner after its job. For other endings we already knew better.
-        let trouble = explain::failed_start(name, runner, self.version.as_deref());
-        let has_run = runner.came_up.is_some() && trouble.reason != Reason::RunnerOutdated;
+        let diagnostic = explain::failed_start(name, runner, self.version.as_deref());
+        let has_run = runner.came_up.is_some() && diagnostic.reason != Reason::RunnerOutdated;
         let could_have_worked = has_run && first_answer && why.may_hide_a_job();
         if removal == Removal::Gone && could_have_worked {
             // A runner exits with its job, so one that runs on unnamed was more likely removed by someone.
@@ -168,7 +168,7 @@ impl Observed {
         let repair = match why {
             Ending::Surplus | Ending::Unwanted | Ending::Outdated | Ending::VolumeUnavailable => return,
             Ending::Exited | Ending::Snagged | Ending::NeverOnline => {
-                RepairKind::RunnerFailed.because(&trouble.message)
+                RepairKind::RunnerFailed.because(&diagnostic.message)
             }
             Ending::Deleted => {
                 RepairKind::RunnerDisrupted.because("its pod was evicted or deleted before it took a job")
@@ -192,7 +192,7 @@ impl Observed {
         if why == Ending::Exited
             || (why == Ending::Deleted && never_online && self.early_deaths.count >= EARLY_DEATH_ROUNDS)
         {
-            self.failed(name, Stage::Online, trouble, now);
+            self.failed(name, Stage::Online, diagnostic, now);
         }
     }
 }

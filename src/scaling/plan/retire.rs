@@ -11,7 +11,7 @@ use super::{
     settings::{Mode, Settings},
 };
 use crate::{
-    model::{RunnerName, Snag, earlier, elapsed},
+    model::{PendingReason, RunnerName, earlier, elapsed},
     scaling::demand::Demand,
 };
 
@@ -99,8 +99,8 @@ fn flaw_of_available(
 ) -> Option<Ending> {
     let lasted = |since: Timestamp, limit: Duration| elapsed(since, now) >= limit;
     let snagged = match (runner.snag(), runner.secret) {
-        (Some((Snag::Image(_), since)), _) => lasted(since, IMAGE_GRACE),
-        (Some((Snag::Container(_), since)), Secret::Made(made)) => lasted(since.max(made), CONTAINER_GRACE),
+        (Some((PendingReason::Image(_), since)), _) => lasted(since, IMAGE_GRACE),
+        (Some((PendingReason::Container(_), since)), Secret::Made(made)) => lasted(since.max(made), CONTAINER_GRACE),
         _ => false,
     };
     let offline = runner.listed_as(Status::Offline);

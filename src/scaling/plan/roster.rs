@@ -8,12 +8,12 @@ use super::{
     observed::Observed,
     runner::{Runner, Taken},
 };
-use crate::model::{JobNote, PodStage, RunnerName, RunnerState, RunnerView, Snag};
+use crate::model::{JobRef, PendingReason, PodStage, RunnerName, RunnerState, RunnerView};
 
 /// A runner that has a job, or had one a moment ago.
 pub struct Worker<'a> {
     pub name: &'a RunnerName,
-    pub job: &'a JobNote,
+    pub job: &'a JobRef,
     pub launched: Timestamp,
     pub started: Timestamp,
     /// It may have taken the job before this process began.
@@ -33,7 +33,9 @@ impl Observed {
                 (None, None, None) => (RunnerState::Starting, runner.born),
             };
             let snag = runner.snag().map(|(snag, _)| match snag {
-                Snag::Unschedulable(words) | Snag::Image(words) | Snag::Container(words) => words.clone(),
+                PendingReason::Unschedulable(words) | PendingReason::Image(words) | PendingReason::Container(words) => {
+                    words.clone()
+                }
             });
             RunnerView { name: name.clone(), state, since, snag }
         });
@@ -51,7 +53,7 @@ impl Observed {
                 job: &job.note,
                 launched: runner.born,
                 started: job.at,
-                inherited: runner.inherited && job.note == JobNote::default(),
+                inherited: runner.inherited && job.note == JobRef::default(),
                 has_ended,
                 death: has_ended.then(|| death(runner, job)).flatten(),
             })

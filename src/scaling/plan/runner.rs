@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use super::action::{Action, Ending};
-use crate::model::{JobNote, PodFacts, PodStage, RunnerId, Snag, elapsed, later};
+use crate::model::{JobRef, PendingReason, PodFacts, PodStage, RunnerId, elapsed, later};
 
 /// How long a view may take to report a job that a runner is known to have taken.
 pub(super) const ALLOWANCE: Duration = Duration::from_secs(45);
@@ -104,7 +104,7 @@ pub(super) enum Status {
 #[derive(Clone, Debug)]
 pub(super) struct Taken {
     pub at: Timestamp,
-    pub note: JobNote,
+    pub note: JobRef,
     pub heard_by_webhook: bool,
     pub heard_by_scale_set: bool,
     pub ended_by_scale_set: bool,
@@ -201,7 +201,7 @@ impl Runner {
         self.online.get_or_insert(now);
         self.job.get_or_insert_with(|| Taken {
             at: now,
-            note: JobNote::default(),
+            note: JobRef::default(),
             heard_by_webhook: false,
             // Our predecessor may have read that message, and then the count already shows it.
             heard_by_scale_set: self.inherited,
@@ -225,7 +225,7 @@ impl Runner {
     }
 
     /// What keeps its pod from starting, and since when.
-    pub fn snag(&self) -> Option<(&Snag, Timestamp)> {
+    pub fn snag(&self) -> Option<(&PendingReason, Timestamp)> {
         match &self.pod {
             Pod::Seen { facts: PodFacts { stage: PodStage::Pending(Some(snag)), .. }, stage_since, .. } => {
                 Some((snag, *stage_since))
@@ -329,7 +329,7 @@ impl Runner {
             (Some(job), ..) => self.needs_mark(job).then(|| Action::MarkBusy { id: self.id, job: job.note.clone() }),
             _ if self.ending.is_some() => None,
             (None, Secret::Unknown, _) => Some(Action::FindSecret),
-            (None, Secret::Made(_), Some((Snag::Container(_), _))) if !self.woken => Some(Action::Wake),
+            (None, Secret::Made(_), Some((PendingReason::Container(_), _))) if !self.woken => Some(Action::Wake),
             _ => None,
         }
     }

@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use crate::model::Trouble;
+use crate::model::Diagnostic;
 
 /// What the pool's owner and the command line ask for, as of this pass.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,7 +25,7 @@ pub enum Mode {
     /// Takes no new jobs. Those already assigned still get runners.
     Drained,
     /// Launches nothing until someone mends it, and tends the runners that it has.
-    Suspended(Trouble),
+    Suspended(Diagnostic),
     /// The RunnerPool is gone. Running jobs finish, and every other runner goes.
     Deleted,
 }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     cluster::{Cluster, LONGEST_LEASE, Lease},
-    model::{Reason, Trouble},
+    model::{Diagnostic, Reason},
 };
 
 const LOOK_PERIOD: Duration = Duration::from_millis(500);
@@ -19,7 +19,7 @@ pub(super) struct Leases(BTreeMap<String, Lease>);
 
 impl Leases {
     /// Fails if a controller runs in any of them. After a crash it takes as long as the Lease lasts.
-    pub async fn abandoned(cluster: &Cluster, namespaces: impl Iterator<Item = &str>) -> Result<Self, Trouble> {
+    pub async fn abandoned(cluster: &Cluster, namespaces: impl Iterator<Item = &str>) -> Result<Self, Diagnostic> {
         let watch = async |namespace: &str| {
             let (first, started) = (read(cluster, namespace).await?, Instant::now());
             let patience =
@@ -38,27 +38,27 @@ impl Leases {
     }
 
     /// Fails if a controller has run since.
-    pub async fn confirm(&self, cluster: &Cluster) -> Result<(), Trouble> {
+    pub async fn confirm(&self, cluster: &Cluster) -> Result<(), Diagnostic> {
         try_join_all(self.0.iter().map(|(namespace, lease)| expect_unchanged(cluster, namespace, lease)))
             .await
             .map(drop)
     }
 }
 
-async fn expect_unchanged(cluster: &Cluster, namespace: &str, before: &Lease) -> Result<(), Trouble> {
+async fn expect_unchanged(cluster: &Cluster, namespace: &str, before: &Lease) -> Result<(), Diagnostic> {
     let now = read(cluster, namespace).await?;
     if now.version() == before.version() || !now.exists() {
         return Ok(());
     }
     let pod = now.holder().map(|leader| format!(" ({})", leader.pod)).unwrap_or_default();
-    Err(Trouble::new(
+    Err(Diagnostic::new(
         Reason::Unknown,
         format!("a controller{pod} is running in the namespace {namespace}, so this goes no further"),
         "delete the pools and it will clean up after them, or stop it and run this again",
     ))
 }
 
-async fn read(cluster: &Cluster, namespace: &str) -> Result<Lease, Trouble> {
+async fn read(cluster: &Cluster, namespace: &str) -> Result<Lease, Diagnostic> {
     let doing = format!("tell whether a controller runs in the namespace {namespace}");
     cluster.read_lease(namespace).await.map_err(|error| error.for_user(&doing))
 }

@@ -12,9 +12,9 @@ use std::{collections::BTreeSet, fmt};
 use self::liveness::Leases;
 pub use self::survey::survey;
 use crate::{
-    cluster::{Cluster, RecordKey},
+    cluster::{CheckpointKey, Cluster},
     github::{Credentials, GitHub, ScopeClient},
-    model::{Offspring, PodFacts, RunnerId, RunnerName, ScaleSetId, Scope, SessionId, Trouble, text::plain},
+    model::{Diagnostic, HookResource, PodFacts, RunnerId, RunnerName, ScaleSetId, Scope, SessionId, text::plain},
 };
 
 pub struct Search {
@@ -23,7 +23,7 @@ pub struct Search {
     /// Other namespaces that a controller in `namespace` served.
     pub served: BTreeSet<String>,
     /// Or why GitHub cannot be asked.
-    pub github: Result<(GitHub, Credentials), Trouble>,
+    pub github: Result<(GitHub, Credentials), Diagnostic>,
     pub unrecorded: Option<Unrecorded>,
 }
 
@@ -63,14 +63,14 @@ enum Thing {
         pod: Option<Box<PodFacts>>,
     },
     /// What container hooks made for a runner. Nothing owns most of it.
-    Offspring(Offspring),
+    HookResource(HookResource),
     ScaleSet {
         name: String,
         id: ScaleSetId,
         session: Option<SessionId>,
     },
-    Record {
-        key: RecordKey,
+    PoolCheckpoint {
+        key: CheckpointKey,
         uid: String,
         version: Option<String>,
     },
@@ -140,9 +140,9 @@ impl fmt::Display for Thing {
             Self::Runner { name, pod: None, .. } => write!(f, "registration {name}"),
             Self::Runner { name, registration: None, .. } => write!(f, "pod {name}"),
             Self::Runner { name, .. } => write!(f, "pod and registration {name}"),
-            Self::Offspring(object) => write!(f, "{} {} of the runner {}", object.kind, object.name, object.runner),
+            Self::HookResource(object) => write!(f, "{} {} of the runner {}", object.kind, object.name, object.runner),
             Self::ScaleSet { name, .. } => write!(f, "scale set {name}"),
-            Self::Record { key, .. } => {
+            Self::PoolCheckpoint { key, .. } => {
                 write!(f, "ConfigMap {}, the record, with any cache volumes and accounts that it owns", key.name)
             }
             Self::Lease => f.write_str("Lease"),

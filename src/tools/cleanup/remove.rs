@@ -6,13 +6,13 @@ use super::{BUSY, Group, Leases, Leftover, Search, Survey, Thing, WAITS};
 use crate::{
     cluster::Cluster,
     github::ScopeClient,
-    model::{Removal, ScaleSetId, SessionId, Trouble},
+    model::{Diagnostic, Removal, ScaleSetId, SessionId},
 };
 
 const RUNNERS_AT_ONCE: usize = 8;
 const SESSION_OWNER: &str = "startline-cleanup";
 
-enum Fate {
+enum PodBehavior {
     Removed,
     /// Its session is not the recorded one: another installation's, or one that a controller died too soon to record.
     Adopted,
@@ -20,7 +20,7 @@ enum Fate {
 
 impl Survey {
     /// Afterwards the survey holds only what remains. Gives the scale sets that were left to their holders.
-    pub async fn remove(&mut self, search: &Search) -> Result<Vec<String>, Trouble> {
+    pub async fn remove(&mut self, search: &Search) -> Result<Vec<String>, Diagnostic> {
         self.leases.confirm(&search.cluster).await?;
         self.doubtful.clear();
         let mut adopted = Vec::new();
@@ -54,14 +54,14 @@ impl Remover<'_> {
             }
             let name = leftover.thing.to_string();
             match self.try_to_remove(leftover).await {
-                Ok(Fate::Removed) => {}
-                Ok(Fate::Adopted) => adopted.push(name),
+                Ok(PodBehavior::Removed) => {}
+                Ok(PodBehavior::Adopted) => adopted.push(name),
                 Err(leftover) => group.leftovers.push(leftover),
             }
         }
     }
 
-    async fn try_to_remove(&self, leftover: Leftover) -> Result<Fate, Leftover> {
+    async fn try_to_remove(&self, leftover: Leftover) -> Result<PodBehavior, Leftover> {
         if leftover.obstacle.is_some() {
             return Err(leftover);
         }
@@ -69,10 +69,10 @@ impl Remover<'_> {
         result.map_err(|why| Leftover { obstacle: Some(why.to_string()), ..leftover })
     }
 
-    async fn remove(&self, thing: &Thing) -> anyhow::Result<Fate> {
+    async fn remove(&self, thing: &Thing) -> anyhow::Result<PodBehavior> {
         let Self { cluster, namespace, .. } = self;
         // A controller that has started meanwhile uses these, and its busy pods would go with the record.
-        if matches!(thing, Thing::ScaleSet { .. } | Thing::Record { .. }) {
+        if matches!(thing, Thing::ScaleSet { .. } | Thing::PoolCheckpoint { .. }) {
             self.leases.confirm(cluster).await?;
         }
         match (thing, &self.github) {
@@ -88,8 +88,10 @@ impl Remover<'_> {
             (Thing::ScaleSet { id, session, .. }, Some(github)) => {
                 return scale_set(github, *id, session.as_ref()).await;
             }
-            (Thing::Offspring(object), _) => cluster.delete_offspring(namespace, object).await?,
-            (Thing::Record { key, uid, version }, _) => cluster.delete_record(key, uid, version.as_deref()).await?,
+            (Thing::HookResource(object), _) => cluster.delete_hook_resource(namespace, object).await?,
+            (Thing::PoolCheckpoint { key, uid, version }, _) => {
+                cluster.delete_checkpoint(key, uid, version.as_deref()).await?
+            }
             (Thing::Lease, _) => {
                 if let Some(lease) = self.leases.get(namespace) {
                     cluster.delete_lease(namespace, lease).await?;
@@ -97,18 +99,18 @@ impl Remover<'_> {
             }
             (Thing::ScaleSet { .. } | Thing::Unseen(_), _) => anyhow::bail!("GitHub cannot be asked"),
         }
-        Ok(Fate::Removed)
+        Ok(PodBehavior::Removed)
     }
 }
 
 /// Only whoever holds a scale set's session may delete it.
-async fn scale_set(github: &ScopeClient, id: ScaleSetId, recorded: Option<&SessionId>) -> anyhow::Result<Fate> {
+async fn scale_set(github: &ScopeClient, id: ScaleSetId, recorded: Option<&SessionId>) -> anyhow::Result<PodBehavior> {
     let ours_is_closed = match recorded {
         Some(session) => github.delete_session(id, session).await.is_ok(),
         None => false,
     };
     let session = match github.open_session(id, SESSION_OWNER).await {
-        Err(error) if error.is_session_taken() && ours_is_closed => return Ok(Fate::Adopted),
+        Err(error) if error.is_session_taken() && ours_is_closed => return Ok(PodBehavior::Adopted),
         Err(error) if error.is_session_taken() => anyhow::bail!(
             "its session is held, by another installation or by a controller that died less than two minutes ago"
         ),
@@ -119,5 +121,5 @@ async fn scale_set(github: &ScopeClient, id: ScaleSetId, recorded: Option<&Sessi
         github.delete_session(id, &session.id).await.ok();
         return Err(error.into());
     }
-    Ok(Fate::Removed)
+    Ok(PodBehavior::Removed)
 }

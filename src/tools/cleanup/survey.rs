@@ -6,27 +6,28 @@ use futures::{StreamExt, stream};
 
 use super::{BUSY, Group, Leases, Search, Survey, Thing, Unrecorded};
 use crate::{
-    cluster::{ListedRecord, Record, StoredRecord},
+    cluster::{ListedCheckpoint, PoolCheckpoint, StoredCheckpoint},
     github::{self, ScopeClient},
-    model::{ListedRunner, Offspring, PodFacts, PodStage, RecordId, RunnerName, Trouble},
+    model::{Diagnostic, HookResource, ListedRunner, PodFacts, PodStage, PoolId, RunnerName},
 };
 
 const POOLS_AT_ONCE: usize = 8;
 
 /// Fails if a controller is running, or the cluster cannot be read. Trouble with GitHub becomes an obstacle.
-pub async fn survey(search: &Search) -> Result<Survey, Trouble> {
+pub async fn survey(search: &Search) -> Result<Survey, Diagnostic> {
     let Search { cluster, namespace, served, .. } = search;
     let namespaces: BTreeSet<_> = served.iter().chain([namespace]).collect();
     let mut controllers = BTreeSet::from([namespace.clone()]);
     for namespace in &namespaces {
-        controllers.extend(list_records(search, namespace).await?.into_iter().filter_map(|record| record.controller));
+        controllers
+            .extend(list_checkpoints(search, namespace).await?.into_iter().filter_map(|record| record.controller));
     }
     let leases = Leases::abandoned(cluster, controllers.iter().map(String::as_str)).await?;
 
     // Only now is it certain that nothing changes the records.
     let (mut groups, mut recorded) = (Vec::new(), Vec::new());
     for namespace in namespaces {
-        let records = list_records(search, namespace).await?;
+        let records = list_checkpoints(search, namespace).await?;
         recorded.extend(records.iter().filter_map(|listed| Some(listed.stored.as_ref().ok()?.record.clone())));
         groups.extend(pools(search, namespace, records).await?);
     }
@@ -34,8 +35,8 @@ pub async fn survey(search: &Search) -> Result<Survey, Trouble> {
     let mut doubtful = Vec::new();
     if let Some(place) = &search.unrecorded {
         let mut group = Group::new(namespace, format!("at {}", place.scope));
-        if let Err(trouble) = unrecorded(search, place, &recorded, &mut group, &mut doubtful).await {
-            group.add(Thing::Unseen("whatever is there".into()), Some(trouble.to_string()));
+        if let Err(diagnostic) = unrecorded(search, place, &recorded, &mut group, &mut doubtful).await {
+            group.add(Thing::Unseen("whatever is there".into()), Some(diagnostic.to_string()));
         }
         groups.push(group);
     }
@@ -47,17 +48,18 @@ pub async fn survey(search: &Search) -> Result<Survey, Trouble> {
     Ok(Survey { groups, doubtful, leases })
 }
 
-async fn list_records(search: &Search, namespace: &str) -> Result<Vec<ListedRecord>, Trouble> {
-    search.cluster.list_records(namespace).await.map_err(|error| error.for_user("list pool records"))
+async fn list_checkpoints(search: &Search, namespace: &str) -> Result<Vec<ListedCheckpoint>, Diagnostic> {
+    search.cluster.list_checkpoints(namespace).await.map_err(|error| error.for_user("list pool records"))
 }
 
-async fn pools(search: &Search, namespace: &str, records: Vec<ListedRecord>) -> Result<Vec<Group>, Trouble> {
+async fn pools(search: &Search, namespace: &str, records: Vec<ListedCheckpoint>) -> Result<Vec<Group>, Diagnostic> {
     let cluster = &search.cluster;
-    let mut pods = BTreeMap::<RecordId, Vec<PodFacts>>::new();
+    let mut pods = BTreeMap::<PoolId, Vec<PodFacts>>::new();
     for pod in cluster.list_runner_pods(namespace).await.map_err(|error| error.for_user("list runner pods"))? {
         pods.entry(pod.record).or_default().push(pod.facts);
     }
-    let offspring = cluster.list_all_offspring(namespace).await.map_err(|error| error.for_user("list job pods"))?;
+    let offspring =
+        cluster.list_all_hook_resources(namespace).await.map_err(|error| error.for_user("list job pods"))?;
     let all_readable = records.iter().all(|listed| listed.stored.is_ok());
 
     let pools = records.into_iter().map(|listed| {
@@ -76,12 +78,12 @@ async fn pools(search: &Search, namespace: &str, records: Vec<ListedRecord>) -> 
     Ok(groups)
 }
 
-async fn pool(search: &Search, listed: ListedRecord, pods: Vec<PodFacts>, offspring: &[Offspring]) -> Group {
-    let StoredRecord { key, uid, record } = match listed.stored {
+async fn pool(search: &Search, listed: ListedCheckpoint, pods: Vec<PodFacts>, offspring: &[HookResource]) -> Group {
+    let StoredCheckpoint { key, uid, record } = match listed.stored {
         Ok(stored) => stored,
-        Err(trouble) => {
+        Err(diagnostic) => {
             let mut group = Group::new(&listed.key.namespace, format!("the record {}", listed.key));
-            group.add(Thing::Unseen("it and all that it owns".into()), Some(trouble.to_string()));
+            group.add(Thing::Unseen("it and all that it owns".into()), Some(diagnostic.to_string()));
             return group;
         }
     };
@@ -98,24 +100,24 @@ async fn pool(search: &Search, listed: ListedRecord, pods: Vec<PodFacts>, offspr
             add_runners(&mut group, pods, registrations);
             scale_set.into_iter().for_each(|scale_set| group.add(scale_set, None));
         }
-        Err(trouble) => {
+        Err(diagnostic) => {
             add_runners(&mut group, pods, Vec::new());
             let what = format!("scale set {} and registrations named *-{}-*", record.scale_set_name, record.id);
-            group.add(Thing::Unseen(what), Some(trouble.to_string()));
+            group.add(Thing::Unseen(what), Some(diagnostic.to_string()));
         }
     }
     for object in offspring.iter().filter(|object| object.runner.record().as_ref() == Some(&record.id)) {
-        group.add(Thing::Offspring(object.clone()), None);
+        group.add(Thing::HookResource(object.clone()), None);
     }
-    group.add(Thing::Record { key, uid, version: listed.version }, None);
+    group.add(Thing::PoolCheckpoint { key, uid, version: listed.version }, None);
     group
 }
 
 async fn at_github(
     search: &Search,
     namespace: &str,
-    record: &Record,
-) -> Result<(ScopeClient, Vec<ListedRunner>, Option<Thing>), Trouble> {
+    record: &PoolCheckpoint,
+) -> Result<(ScopeClient, Vec<ListedRunner>, Option<Thing>), Diagnostic> {
     let (github, credentials) = search.github.as_ref().map_err(Clone::clone)?;
     credentials.permit(&record.credentials, &record.url, namespace, false)?;
     let client = github.scope(&record.credentials, &record.url);
@@ -133,7 +135,7 @@ async fn at_github(
             ours.map(|ours| Thing::ScaleSet { name: ours.name, id: ours.id, session: record.session_id.clone() }),
         ))
     };
-    let (runners, scale_set) = look.await.map_err(|error: github::Error| error.trouble())?;
+    let (runners, scale_set) = look.await.map_err(|error: github::Error| error.diagnostic())?;
     Ok((client, runners, scale_set))
 }
 
@@ -165,10 +167,10 @@ fn add_runners(group: &mut Group, pods: Vec<PodFacts>, registrations: Vec<Listed
 async fn unrecorded(
     search: &Search,
     place: &Unrecorded,
-    recorded: &[Record],
+    recorded: &[PoolCheckpoint],
     group: &mut Group,
     doubtful: &mut Vec<String>,
-) -> Result<(), Trouble> {
+) -> Result<(), Diagnostic> {
     let (github, credentials) = search.github.as_ref().map_err(Clone::clone)?;
     let client = group.github.insert(github.scope(&credentials.name_for(&place.scope)?, &place.scope)).clone();
     let look = async {
@@ -198,7 +200,7 @@ async fn unrecorded(
         }
         Ok(())
     };
-    look.await.map_err(|error: github::Error| error.trouble())
+    look.await.map_err(|error: github::Error| error.diagnostic())
 }
 
 fn has_exited(pod: &PodFacts) -> bool {

@@ -109,13 +109,13 @@ fn list_needs(ledger: &mut Ledger, spec: &Node) {
 fn validate(pool: &Node, name: &str, origin: &Origin) -> Result<(), Problem> {
     let object =
         DynamicObject::new(name, &api_resource()).data(json!({ "spec": placeholders::filled_in(pool)["spec"].json() }));
-    let Err(trouble) = Pool::read(&object) else { return Ok(()) };
+    let Err(diagnostic) = Pool::read(&object) else { return Ok(()) };
     // The message starts with the path of the field at fault.
     let mut nearest = origin;
     walk_paths(pool, "", &mut |path, node| {
-        if trouble.message.starts_with(path) && node.origin.file.is_some() {
+        if diagnostic.message.starts_with(path) && node.origin.file.is_some() {
             nearest = &node.origin;
         }
     });
-    Err(Problem::new(nearest, format!("the pool {name} would be invalid: {}", trouble.message), trouble.fix))
+    Err(Problem::new(nearest, format!("the pool {name} would be invalid: {}", diagnostic.message), diagnostic.fix))
 }

@@ -5,13 +5,13 @@ use std::{error::Error, path::Path, time::Duration};
 use reqwest::{Certificate, Client, redirect::Policy};
 use url::{Host, Url};
 
-use super::{documents::read_text, trouble};
-use crate::model::{Trouble, text::plain};
+use super::{diagnostic, documents::read_text};
+use crate::model::{Diagnostic, text::plain};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Trusts the system's CAs and those in `ca_file`. Obeys the proxy variables, unless `url` is on this machine.
-pub fn client_for(url: &Url, ca_file: Option<&Path>, redirects: fn() -> Policy) -> Result<Client, Trouble> {
+pub fn client_for(url: &Url, ca_file: Option<&Path>, redirects: fn() -> Policy) -> Result<Client, Diagnostic> {
     let extra = ca_file.map(read_certificates).transpose()?.unwrap_or_default();
     let builder = || {
         // A kept connection may be dead by the next delivery, which would then be lost.
@@ -21,7 +21,9 @@ pub fn client_for(url: &Url, ca_file: Option<&Path>, redirects: fn() -> Policy) 
     };
     // The first way fails on a system that has no CAs.
     (builder().tls_certs_merge(extra.clone()).build()).or_else(|_| builder().tls_certs_only(extra).build()).map_err(
-        |error| trouble(format!("cannot set up HTTPS: {}", cause(&error)), "check --ca-file and the proxy variables"),
+        |error| {
+            diagnostic(format!("cannot set up HTTPS: {}", cause(&error)), "check --ca-file and the proxy variables")
+        },
     )
 }
 
@@ -34,11 +36,11 @@ pub fn is_on_this_machine(url: &Url) -> bool {
     }
 }
 
-fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Trouble> {
+fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Diagnostic> {
     let certificates = Certificate::from_pem_bundle(read_text(path)?.as_bytes());
     certificates.ok().filter(|certificates| !certificates.is_empty()).ok_or_else(|| {
         let fix = "point --ca-file at a PEM file with the CA that signed the server's certificate";
-        trouble(format!("{} holds no PEM certificate", path.display()), fix)
+        diagnostic(format!("{} holds no PEM certificate", path.display()), fix)
     })
 }
 

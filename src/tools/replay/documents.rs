@@ -10,8 +10,8 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::trouble;
-use crate::model::{Trouble, text};
+use super::diagnostic;
+use crate::model::{Diagnostic, text};
 
 /// About 20,000 recorded jobs' events. A file is held in memory, so that all of it is checked before any is sent.
 pub const LARGEST_FILE: u64 = 256 << 20;
@@ -28,8 +28,8 @@ impl Flaw {
         Self { what: what.into(), fix }
     }
 
-    pub fn at(self, path: &Path, line: usize) -> Trouble {
-        trouble(format!("{}, line {line}: {}", path.display(), text::plain(&self.what, 200)), self.fix)
+    pub fn at(self, path: &Path, line: usize) -> Diagnostic {
+        diagnostic(format!("{}, line {line}: {}", path.display(), text::plain(&self.what, 200)), self.fix)
     }
 }
 
@@ -59,17 +59,17 @@ impl<'a> Fields<'a> {
     }
 }
 
-pub fn read_text(path: &Path) -> Result<String, Trouble> {
+pub fn read_text(path: &Path) -> Result<String, Diagnostic> {
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)).map_err(|error| {
         let fix = match error.kind() {
             ErrorKind::IsADirectory => "name the files in it",
             _ => "check the path and its permissions",
         };
-        trouble(format!("cannot read {}: {error}", path.display()), fix)
+        diagnostic(format!("cannot read {}: {error}", path.display()), fix)
     })?;
     if bytes.len() as u64 > LARGEST_FILE {
-        return Err(trouble(format!("{} is larger than 256 MiB", path.display()), "split it"));
+        return Err(diagnostic(format!("{} is larger than 256 MiB", path.display()), "split it"));
     }
     let is_utf16 = matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
     match str::from_utf8(&bytes) {
@@ -77,7 +77,7 @@ pub fn read_text(path: &Path) -> Result<String, Trouble> {
             let line = 1 + newlines(bytes.get(..error.valid_up_to()).unwrap_or_default());
             Err(Flaw::new("this is not UTF-8 text", "save the file as UTF-8").at(path, line))
         }
-        _ => Ok(text::decode(&bytes)),
+        _ => Ok(text::decode(&bytes).into()),
     }
 }
 

@@ -30,7 +30,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use self::{recording::Entry, smee::Heard};
-use crate::model::{Reason, Trouble};
+use crate::model::{Diagnostic, Reason};
 
 /// A longer wait is announced, so that it is not taken for a hang.
 const NOTICEABLE_WAIT: Duration = Duration::from_secs(5);
@@ -61,7 +61,7 @@ pub async fn send_saved(
     paced: bool,
     target: &Target,
     mut say: impl FnMut(String),
-) -> Result<Tally, Trouble> {
+) -> Result<Tally, Diagnostic> {
     let (mut tally, mut due) = (Tally::default(), Instant::now());
     for Saved { place, after, trusted, mut message } in deliveries {
         if paced {
@@ -93,7 +93,7 @@ pub async fn relay(
     mut recorder: Option<Recorder>,
     stop: CancellationToken,
     mut say: impl FnMut(String),
-) -> Result<Tally, Trouble> {
+) -> Result<Tally, Diagnostic> {
     let mut tally = Tally::default();
     while let Some(heard) = stop.run_until_cancelled(channel.next()).await {
         match heard? {
@@ -106,7 +106,7 @@ pub async fn relay(
                 let answer = target.send(&message).await;
                 let accepted = answer.as_ref().is_ok_and(|answer| answer.is_accepted());
                 tally.add(accepted);
-                let result = answer.map_or_else(|trouble| trouble.to_string(), |answer| answer.to_string());
+                let result = answer.map_or_else(|diagnostic| diagnostic.to_string(), |answer| answer.to_string());
                 let line = format!("{}: {message} -> {result}", at.strftime("%H:%M:%SZ"));
                 let recorded = recorder.as_mut().map(|recorder| recorder.append(&Entry { at, accepted, message }));
                 say(line);
@@ -117,6 +117,6 @@ pub async fn relay(
     Ok(tally)
 }
 
-fn trouble(message: impl AsRef<str>, fix: impl AsRef<str>) -> Trouble {
-    Trouble::new(Reason::Unknown, message, fix)
+fn diagnostic(message: impl AsRef<str>, fix: impl AsRef<str>) -> Diagnostic {
+    Diagnostic::new(Reason::Unknown, message, fix)
 }

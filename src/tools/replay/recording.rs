@@ -19,11 +19,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    diagnostic,
     documents::{self, Fields, Flaw, LARGEST_FILE},
     message::Message,
-    trouble,
 };
-use crate::model::Trouble;
+use crate::model::Diagnostic;
 
 const VERSION: u64 = 1;
 
@@ -79,8 +79,8 @@ pub struct Recorder {
 
 impl Recorder {
     /// Creates the file, or checks that it is a whole recording.
-    pub fn open(path: &Path) -> Result<Self, Trouble> {
-        let refuse = |why: &str, fix| trouble(format!("cannot record to {}: {why}", path.display()), fix);
+    pub fn open(path: &Path) -> Result<Self, Diagnostic> {
+        let refuse = |why: &str, fix| diagnostic(format!("cannot record to {}: {why}", path.display()), fix);
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return Err(refuse("it is not an ordinary file", "give --record the name of a file"));
         }
@@ -105,9 +105,12 @@ impl Recorder {
         Ok(Self { file, path: path.into(), is_unterminated: !text.is_empty() && !text.ends_with('\n') })
     }
 
-    pub(super) fn append(&mut self, entry: &Entry) -> Result<(), Trouble> {
+    pub(super) fn append(&mut self, entry: &Entry) -> Result<(), Diagnostic> {
         self.write(entry).map_err(|error| {
-            trouble(format!("cannot record to {}: {error}", self.path.display()), "make room, or record to a new file")
+            diagnostic(
+                format!("cannot record to {}: {error}", self.path.display()),
+                "make room, or record to a new file",
+            )
         })
     }
 

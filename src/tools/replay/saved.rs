@@ -10,13 +10,13 @@ use jiff::Timestamp;
 use secrecy::SecretString;
 
 use super::{
+    diagnostic,
     documents::{self, Fields, Flaw, offset_in, read_text},
     message::{EVENT, Message},
     recording::Entry,
-    trouble,
 };
 use crate::{
-    model::{Trouble, elapsed, text::plain},
+    model::{Diagnostic, elapsed, text::plain},
     webhook::body,
 };
 
@@ -44,27 +44,30 @@ pub struct Saved {
 }
 
 /// The first secret in a file that is written as a credential's `webhook_secret` is.
-pub fn read_secret(path: &Path) -> Result<SecretString, Trouble> {
+pub fn read_secret(path: &Path) -> Result<SecretString, Diagnostic> {
     let text = read_text(path)?;
     let secret = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()).find(|line| !line.is_empty());
     secret.map(Into::into).ok_or_else(|| {
-        trouble(format!("{} holds no secret", path.display()), "point --secret-file at the controller's webhook_secret")
+        diagnostic(
+            format!("{} holds no secret", path.display()),
+            "point --secret-file at the controller's webhook_secret",
+        )
     })
 }
 
 /// Every delivery in the files, or the first flaw in any.
-pub fn read_deliveries(paths: &[PathBuf]) -> Result<Vec<Saved>, Trouble> {
+pub fn read_deliveries(paths: &[PathBuf]) -> Result<Vec<Saved>, Diagnostic> {
     let files = paths.iter().map(|path| parse(path, &read_text(path)?)).collect::<Result<Vec<_>, _>>()?;
     Ok(files.into_iter().flatten().collect())
 }
 
-pub(super) fn parse(path: &Path, text: &str) -> Result<Vec<Saved>, Trouble> {
+pub(super) fn parse(path: &Path, text: &str) -> Result<Vec<Saved>, Diagnostic> {
     // The body of a hook whose content type is a form.
     let form = text.starts_with("payload=").then(|| url::form_urlencoded::parse(text.as_bytes()).next()).flatten();
     let text = form.as_ref().map_or(text, |(_, json)| json);
     let documents = documents::split(text).map_err(|(line, flaw)| flaw.at(path, line))?;
     if documents.is_empty() {
-        return Err(trouble(format!("{} holds no delivery", path.display()), "name a saved payload or a recording"));
+        return Err(diagnostic(format!("{} holds no delivery", path.display()), "name a saved payload or a recording"));
     }
 
     let (name, is_alone) = (plain(&path.display().to_string(), 200), documents.len() == 1);

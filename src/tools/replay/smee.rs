@@ -21,11 +21,11 @@ use url::Url;
 
 use super::{
     client::{cause, client_for, shown},
+    diagnostic,
     documents::Fields,
     message::Message,
-    trouble,
 };
-use crate::{clock::Clock, model::Trouble};
+use crate::{clock::Clock, model::Diagnostic};
 
 /// smee takes bodies of up to 1 MiB.
 pub(super) const LARGEST_FRAME: usize = 4 << 20;
@@ -58,13 +58,13 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(url: Url, ca_file: Option<&Path>, clock: Clock) -> Result<Self, Trouble> {
+    pub fn new(url: Url, ca_file: Option<&Path>, clock: Clock) -> Result<Self, Diagnostic> {
         let client = client_for(&url, ca_file, within_the_relay)?;
         Ok(Self { client, url, clock, frames: None, has_connected: false, pause: Duration::ZERO })
     }
 
     /// Connects as often as it takes. Fails only if the URL has never been a channel and plainly is none.
-    pub(super) async fn next(&mut self) -> Result<Heard, Trouble> {
+    pub(super) async fn next(&mut self) -> Result<Heard, Diagnostic> {
         loop {
             let Some(frames) = &mut self.frames else { return self.connect().await };
             let frame = match frames.next().await.unwrap_or_else(|| Err("the relay hung up".into())) {
@@ -84,7 +84,7 @@ impl Channel {
         }
     }
 
-    async fn connect(&mut self) -> Result<Heard, Trouble> {
+    async fn connect(&mut self) -> Result<Heard, Diagnostic> {
         sleep(self.pause).await;
         self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         let request = self.client.get(self.url.clone()).header(header::ACCEPT, EVENT_STREAM).send();
@@ -100,7 +100,7 @@ impl Channel {
                 return Ok(Heard::Lost(why));
             }
             let fix = "give --smee the channel's whole URL, such as https://smee.io/AbCd1234";
-            return Err(trouble(format!("{self} is no smee channel: {why}"), fix));
+            return Err(diagnostic(format!("{self} is no smee channel: {why}"), fix));
         }
         // `/new` leads to another channel each time, so stay with this one.
         self.url.set_path(response.url().path());

@@ -8,10 +8,10 @@ use url::Url;
 
 use super::{
     client::{cause, client_for, shown},
+    diagnostic,
     message::Message,
-    trouble,
 };
-use crate::model::{Trouble, text::plain};
+use crate::model::{Diagnostic, text::plain};
 
 /// As long as GitHub waits.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -27,12 +27,12 @@ pub struct Answer {
 }
 
 impl Target {
-    pub fn new(url: Url, ca_file: Option<&Path>) -> Result<Self, Trouble> {
+    pub fn new(url: Url, ca_file: Option<&Path>) -> Result<Self, Diagnostic> {
         // GitHub follows no redirect either.
         Ok(Self { client: client_for(&url, ca_file, Policy::none)?, url })
     }
 
-    pub(super) async fn send(&self, message: &Message) -> Result<Answer, Trouble> {
+    pub(super) async fn send(&self, message: &Message) -> Result<Answer, Diagnostic> {
         let request = self.client.post(self.url.clone()).header(header::CONTENT_TYPE, "application/json");
         let request = message.headers().iter().fold(request, |request, (name, value)| request.header(*name, value));
         let sent = request.body(message.body.clone()).timeout(DEADLINE).send().await;
@@ -51,12 +51,12 @@ impl Target {
         Ok(Answer { status, words })
     }
 
-    fn unreachable(&self, cause: &str) -> Trouble {
+    fn unreachable(&self, cause: &str) -> Diagnostic {
         let fix = match cause.contains("certificate") {
             true => "pass --ca-file with the CA that signed its certificate, and use a host name that it lists",
             false => "start the controller or forward its webhook port, and check the scheme and port in --to",
         };
-        trouble(format!("cannot reach {self}: {cause}"), fix)
+        diagnostic(format!("cannot reach {self}: {cause}"), fix)
     }
 }
 

@@ -5,21 +5,20 @@ use std::{pin::pin, time::Duration};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{
-    Flow, browser,
+    Flow, browser, diagnostic,
     journal::{Visit, has_key},
     say,
     site::Stage,
-    trouble,
 };
 use crate::{
     github::manifest::{AppCredential, Code},
-    model::Trouble,
+    model::Diagnostic,
 };
 
 const PAUSE: Duration = Duration::from_secs(1);
 
 impl Flow<'_> {
-    pub(super) async fn create(&self) -> Result<AppCredential, Trouble> {
+    pub(super) async fn create(&self) -> Result<AppCredential, Diagnostic> {
         let Self { setup, site, journal, .. } = self;
         journal.make_room()?;
         say(format_args!(
@@ -37,7 +36,7 @@ impl Flow<'_> {
                 return Ok(app);
             }
             self.note(None)?;
-            let notice = trouble(
+            let notice = diagnostic(
                 "GitHub's code is over an hour old, or was spent on an answer that never arrived",
                 format!(
                     "if {} lists the App, delete it, since nobody has its key; then create it again",
@@ -54,7 +53,7 @@ impl Flow<'_> {
         browser::invite(&address, self.port, self.setup.open_browser);
     }
 
-    async fn await_code(&self) -> Result<Code, Trouble> {
+    async fn await_code(&self) -> Result<Code, Diagnostic> {
         let mut stages = self.site.stage.subscribe();
         if matches!(*stages.borrow(), Stage::Create { .. }) {
             self.invite();
@@ -67,7 +66,7 @@ impl Flow<'_> {
         }
     }
 
-    fn note(&self, code: Option<Code>) -> Result<(), Trouble> {
+    fn note(&self, code: Option<Code>) -> Result<(), Diagnostic> {
         self.journal.note(&Visit { state: self.site.state.clone(), port: self.port, code })
     }
 
@@ -81,7 +80,7 @@ impl Flow<'_> {
     }
 
     /// `None` if GitHub no longer takes the code.
-    async fn redeem(&self, code: &Code) -> Result<Option<AppCredential>, Trouble> {
+    async fn redeem(&self, code: &Code) -> Result<Option<AppCredential>, Diagnostic> {
         match self.github.redeem(code).await? {
             Some(answer) => self.secure(&answer).await.map(Some),
             None => Ok(None),
@@ -89,17 +88,19 @@ impl Flow<'_> {
     }
 
     /// Does not return until the journal or the destination has the key.
-    async fn secure(&self, answer: &SecretString) -> Result<AppCredential, Trouble> {
+    async fn secure(&self, answer: &SecretString) -> Result<AppCredential, Diagnostic> {
         let app = AppCredential::from_answer(answer.expose_secret(), &self.site.manifest.account);
         if app.is_none() && !has_key(answer.expose_secret()) {
-            return Err(trouble("the answer that should hold the App's key has none", "check any proxy on the way"));
+            return Err(diagnostic("the answer that should hold the App's key has none", "check any proxy on the way"));
         }
         let mut has_warned = false;
         loop {
             let kept = self.journal.keep(answer);
             let stored = match &app {
                 Some(app) => self.setup.destination.store(app).await.map(|()| app.clone()),
-                None => Err(trouble("GitHub's answer has a key, but cannot be read", "take the key from it by hand")),
+                None => {
+                    Err(diagnostic("GitHub's answer has a key, but cannot be read", "take the key from it by hand"))
+                }
             };
             match (stored, kept) {
                 (Ok(app), _) => return Ok(app),

@@ -9,11 +9,11 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{private, say, trouble};
+use super::{diagnostic, private, say};
 use crate::{
     cluster::{self, Cluster},
     github::manifest::AppCredential,
-    model::Trouble,
+    model::Diagnostic,
 };
 
 /// The credential that pools use unless they name another.
@@ -42,7 +42,7 @@ impl From<Option<AppCredential>> for Held {
 }
 
 impl Destination {
-    pub(super) async fn held(&self) -> Result<Held, Trouble> {
+    pub(super) async fn held(&self) -> Result<Held, Diagnostic> {
         match self {
             Self::Folder(dir) => {
                 let folder = dir.join(CREDENTIAL);
@@ -61,7 +61,7 @@ impl Destination {
     }
 
     /// Goes through all that [`Self::store`] does but its last step, and makes the folder or namespace above.
-    pub(super) async fn rehearse(&self) -> Result<(), Trouble> {
+    pub(super) async fn rehearse(&self) -> Result<(), Diagnostic> {
         let files = [("github_app_private_key", SecretString::from(" ".repeat(2048)))];
         match self {
             Self::Folder(dir) => {
@@ -80,7 +80,7 @@ impl Destination {
                 if verdict.as_ref().is_err_and(|error| error.code() == Some(404)) {
                     cluster.create_namespace(namespace).await.map_err(|error| {
                         let message = format!("the namespace {namespace} is missing, and cannot be created: {error}");
-                        trouble(message, "have it created, or choose another with --namespace")
+                        diagnostic(message, "have it created, or choose another with --namespace")
                     })?;
                     say(format_args!("Created the namespace {namespace}."));
                     verdict = cluster.try_secret(namespace, &secret).await;
@@ -90,7 +90,7 @@ impl Destination {
         }
     }
 
-    pub(super) async fn store(&self, app: &AppCredential) -> Result<(), Trouble> {
+    pub(super) async fn store(&self, app: &AppCredential) -> Result<(), Diagnostic> {
         match self {
             Self::Folder(dir) => {
                 // `serve` passes over a name that starts with a dot.
@@ -109,32 +109,32 @@ impl Destination {
         }
     }
 
-    pub(super) fn taken(&self) -> Trouble {
+    pub(super) fn taken(&self) -> Diagnostic {
         let flags = match self {
             Self::Folder(_) => "--credentials",
             Self::Secret { .. } => "--secret or --namespace",
         };
-        trouble(
+        diagnostic(
             format!("{self} holds something else, and setup overwrites nothing"),
             format!("choose another place with {flags}, or remove that one if nothing uses it"),
         )
     }
 
-    fn unwritable(&self, error: &io::Error) -> Trouble {
+    fn unwritable(&self, error: &io::Error) -> Diagnostic {
         if error.kind() == io::ErrorKind::DirectoryNotEmpty {
             return self.taken();
         }
-        trouble(format!("cannot write {self}: {error}"), "give --credentials a folder that you can write")
+        diagnostic(format!("cannot write {self}: {error}"), "give --credentials a folder that you can write")
     }
 
-    fn refused(&self, error: &cluster::Error) -> Trouble {
+    fn refused(&self, error: &cluster::Error) -> Diagnostic {
         let fix = match error.code() {
             Some(409) => return self.taken(),
             Some(401) => "log in to the cluster again",
             Some(400..500) => "see that you may read and create that Secret, or write a folder with --credentials",
             _ => "check that kubectl works from here, or write a folder with --credentials",
         };
-        trouble(format!("cannot write {self}: {error}"), fix)
+        diagnostic(format!("cannot write {self}: {error}"), fix)
     }
 }
 

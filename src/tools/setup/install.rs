@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Flow, RESUME, pages::install_advice, plan, say, site::Stage, trouble};
+use super::{Flow, RESUME, diagnostic, pages::install_advice, plan, say, site::Stage};
 use crate::{
     github::manifest::{AppCredential, Installed, Manifest, Profile},
-    model::{Reason, Trouble},
+    model::{Diagnostic, Reason},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -21,7 +21,7 @@ impl Flow<'_> {
         &self,
         app: &AppCredential,
         is_new: bool,
-    ) -> Result<(Profile, bool), Trouble> {
+    ) -> Result<(Profile, bool), Diagnostic> {
         let profile = self.profile(app, is_new).await?;
         let manifest = Manifest { owner_is_user: profile.owner_is_user, ..self.site.manifest.clone() };
         plan::compare(&manifest, &profile, app.has_webhook_secret())?;
@@ -62,10 +62,10 @@ impl Flow<'_> {
             told = Some(hint);
             timeout(POLL_INTERVAL, self.site.returned.notified()).await.ok();
         }
-        Err(trouble("the App has not been installed within an hour", RESUME))
+        Err(diagnostic("the App has not been installed within an hour", RESUME))
     }
 
-    async fn profile(&self, app: &AppCredential, is_new: bool) -> Result<Profile, Trouble> {
+    async fn profile(&self, app: &AppCredential, is_new: bool) -> Result<Profile, Diagnostic> {
         let mut pauses = PAUSES.into_iter().filter(|_| is_new);
         loop {
             match (self.github.profile(app).await, pauses.next()) {

@@ -47,7 +47,7 @@ use crate::{
         Transport,
         manifest::{AppCredential, Client, Manifest},
     },
-    model::{Reason, Trouble},
+    model::{Diagnostic, Reason},
     webhook::Listener,
 };
 
@@ -81,16 +81,16 @@ struct Flow<'a> {
 
 impl Setup {
     /// Tells its progress on standard error, and hands `print` the chart's values.
-    pub async fn run(&self, print: impl FnOnce(&str)) -> Result<(), Trouble> {
+    pub async fn run(&self, print: impl FnOnce(&str)) -> Result<(), Diagnostic> {
         let journal = Journal::open(&self.state_home, &self.manifest.account)?;
         let github = Client::new(self.transport.clone(), self.manifest.account.clone());
         let surveyed = self.unless_stopped(self.survey(&journal, &github)).await;
-        let (start, manifest) = surveyed.map_err(|trouble| with_way_back(trouble, &journal))?;
+        let (start, manifest) = surveyed.map_err(|diagnostic| with_way_back(diagnostic, &journal))?;
 
         let earlier = journal.visit();
         let listener = self.listen(earlier.as_ref())?;
         let port = listener.local_addr().port();
-        let visit = earlier.map_or_else(|| Ok(Visit { state: new_state()?, port, code: None }), Ok::<_, Trouble>)?;
+        let visit = earlier.map_or_else(|| Ok(Visit { state: new_state()?, port, code: None }), Ok::<_, Diagnostic>)?;
         journal.note(&Visit { port, ..visit.clone() })?;
         let first = match (&start, visit.code) {
             (Start::Create, None) => Stage::Create { notice: None },
@@ -109,14 +109,14 @@ impl Setup {
         let (flow, ended) = (Flow { setup: self, github, journal: &journal, site, port }, CancellationToken::new());
         let work = async {
             let _closes_the_site = ended.drop_guard_ref();
-            let result = flow.run(start, print).await.map_err(|trouble| with_way_back(trouble, &journal));
-            result.inspect_err(|trouble| flow.show(Stage::Failed(trouble.clone())))
+            let result = flow.run(start, print).await.map_err(|diagnostic| with_way_back(diagnostic, &journal));
+            result.inspect_err(|diagnostic| flow.show(Stage::Failed(diagnostic.clone())))
         };
         tokio::join!(work, listener.serve(flow.site.router(), ended.clone())).0
     }
 
     /// Finds where to begin, and fails on all that can be known to fail before a person is asked to do anything.
-    async fn survey(&self, journal: &Journal, github: &Client) -> Result<(Start, Manifest), Trouble> {
+    async fn survey(&self, journal: &Journal, github: &Client) -> Result<(Start, Manifest), Diagnostic> {
         let start = plan::start(journal.issued()?, self.destination.held().await?, &self.manifest.account);
         if let Start::Refuse = start {
             return Err(self.destination.taken());
@@ -134,7 +134,7 @@ impl Setup {
         Ok((start, Manifest { owner_is_user, ..self.manifest.clone() }))
     }
 
-    fn listen(&self, earlier: Option<&Visit>) -> Result<Listener, Trouble> {
+    fn listen(&self, earlier: Option<&Visit>) -> Result<Listener, Diagnostic> {
         let bind = |port| Listener::bind((Ipv4Addr::LOCALHOST, port).into(), None);
         match self.port {
             Some(port) => bind(port),
@@ -142,24 +142,24 @@ impl Setup {
         }
     }
 
-    async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T, Trouble>>) -> Result<T, Trouble> {
+    async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T, Diagnostic>>) -> Result<T, Diagnostic> {
         tokio::select! {
             biased;
-            () = self.stop.cancelled() => Err(trouble("setup was interrupted", RESUME)),
+            () = self.stop.cancelled() => Err(diagnostic("setup was interrupted", RESUME)),
             result = work => result,
         }
     }
 }
 
 impl Flow<'_> {
-    async fn run(&self, start: Start, print: impl FnOnce(&str)) -> Result<(), Trouble> {
+    async fn run(&self, start: Start, print: impl FnOnce(&str)) -> Result<(), Diagnostic> {
         let (setup, is_new) = (self.setup, matches!(start, Start::Create));
         let app = self.obtain(start).await?;
         self.journal.forget_key()?;
         let (profile, browser_is_due) =
             setup.unless_stopped(self.await_installation(&app, is_new)).await.map_err(|failure| {
                 let fix = format!("{}. The App's key stays in {}", failure.fix, setup.destination);
-                Trouble::new(failure.reason, failure.message, fix)
+                Diagnostic::new(failure.reason, failure.message, fix)
             })?;
 
         self.show(Stage::Done { app: profile.name.clone() });
@@ -173,7 +173,7 @@ impl Flow<'_> {
     }
 
     /// Ends with the key in the destination.
-    async fn obtain(&self, start: Start) -> Result<AppCredential, Trouble> {
+    async fn obtain(&self, start: Start) -> Result<AppCredential, Diagnostic> {
         let destination = &self.setup.destination;
         let app = match start {
             Start::Refuse => return Err(destination.taken()),
@@ -196,7 +196,7 @@ impl Flow<'_> {
 const RESUME: &str = "run the same command again, and it carries on from here";
 
 /// Adds to a failure what the journal has saved from it.
-fn with_way_back(failure: Trouble, journal: &Journal) -> Trouble {
+fn with_way_back(failure: Diagnostic, journal: &Journal) -> Diagnostic {
     let saved = match (journal.issued(), journal.visit().and_then(|visit| visit.code)) {
         (Ok(Some(_)), _) => format!("The App's key is safe in {}: run setup again", journal.answer_path().display()),
         (Ok(None), Some(_)) => format!(
@@ -205,13 +205,13 @@ fn with_way_back(failure: Trouble, journal: &Journal) -> Trouble {
         ),
         _ => return failure,
     };
-    Trouble::new(failure.reason, failure.message, format!("{}. {saved}", failure.fix))
+    Diagnostic::new(failure.reason, failure.message, format!("{}. {saved}", failure.fix))
 }
 
-fn new_state() -> Result<String, Trouble> {
+fn new_state() -> Result<String, Diagnostic> {
     let mut bytes = [0; 16];
     let filled = rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut bytes);
-    filled.map(|()| hex::encode(bytes)).map_err(|_| trouble("this system gives no random numbers", "use another"))
+    filled.map(|()| hex::encode(bytes)).map_err(|_| diagnostic("this system gives no random numbers", "use another"))
 }
 
 /// A terminal that has gone must not stop a key on its way to the disk.
@@ -219,6 +219,6 @@ fn say(line: fmt::Arguments) {
     writeln!(io::stderr(), "{line}").ok();
 }
 
-fn trouble(message: impl AsRef<str>, fix: impl AsRef<str>) -> Trouble {
-    Trouble::new(Reason::Unknown, message, fix)
+fn diagnostic(message: impl AsRef<str>, fix: impl AsRef<str>) -> Diagnostic {
+    Diagnostic::new(Reason::Unknown, message, fix)
 }

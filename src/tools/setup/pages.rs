@@ -1,7 +1,7 @@
 //! Setup's pages. They need no script and fetch nothing, so the last one shows although its server has gone.
 
 use super::site::{CREATED, INSTALLED, Site, Stage};
-use crate::{github::manifest::Manifest, model::Trouble};
+use crate::{github::manifest::Manifest, model::Diagnostic};
 
 const STEPS: [&str; 3] = ["Create the App", "Install it", "Deploy"];
 
@@ -34,12 +34,12 @@ pub fn render(site: &Site, stage: &Stage, origin: &str) -> String {
             );
             page(Some(2), &format!("{} is installed", escape(app)), &body)
         }
-        Stage::Failed(trouble) => page(None, "Setup has stopped", &alert(trouble)),
+        Stage::Failed(diagnostic) => page(None, "Setup has stopped", &alert(diagnostic)),
     }
 }
 
-pub fn refusal(trouble: &Trouble) -> String {
-    page(None, "Wrong address", &alert(trouble))
+pub fn refusal(diagnostic: &Diagnostic) -> String {
+    page(None, "Wrong address", &alert(diagnostic))
 }
 
 pub fn install_advice(manifest: &Manifest) -> String {
@@ -75,12 +75,12 @@ fn offer(site: &Site, origin: &str) -> String {
     )
 }
 
-fn alert(trouble: &Trouble) -> String {
-    let mut message = trouble.message.trim_end_matches('.').to_owned();
+fn alert(diagnostic: &Diagnostic) -> String {
+    let mut message = diagnostic.message.trim_end_matches('.').to_owned();
     if let Some(first) = message.get_mut(..1) {
         first.make_ascii_uppercase();
     }
-    format!(r#"<div role="alert"><p>{}.</p><p><b>Fix:</b> {}</p></div>"#, escape(&message), escape(&trouble.fix))
+    format!(r#"<div role="alert"><p>{}.</p><p><b>Fix:</b> {}</p></div>"#, escape(&message), escape(&diagnostic.fix))
 }
 
 /// `title` and `body` are markup.

@@ -1,9 +1,9 @@
 //! Setup's decisions: where to begin, and whether the App that exists is the one that was asked for.
 
-use super::{destination::Held, trouble};
+use super::{destination::Held, diagnostic};
 use crate::{
     github::manifest::{AppCredential, EVENT, Manifest, Profile},
-    model::{GitHubUrl, Trouble},
+    model::{Diagnostic, GitHubUrl},
 };
 
 pub enum Start {
@@ -28,10 +28,10 @@ pub fn start(issued: Option<AppCredential>, held: Held, account: &GitHubUrl) -> 
 }
 
 /// `reported` is GitHub's word, which it may not give, and `flagged` is `--user`.
-pub fn owner_is_user(manifest: &Manifest, reported: Option<bool>, flagged: bool) -> Result<bool, Trouble> {
+pub fn owner_is_user(manifest: &Manifest, reported: Option<bool>, flagged: bool) -> Result<bool, Diagnostic> {
     let is_user = reported.unwrap_or(flagged);
     if is_user && manifest.repository().is_none() {
-        return Err(trouble(
+        return Err(diagnostic(
             format!("{} is a user, and GitHub gives runners only to a user's repositories", manifest.owner),
             format!("give one of them, as {}/REPOSITORY; the App will serve the others too", manifest.account),
         ));
@@ -40,10 +40,10 @@ pub fn owner_is_user(manifest: &Manifest, reported: Option<bool>, flagged: bool)
 }
 
 /// They differ if the browser was signed in as someone else, or an earlier run had other arguments.
-pub fn compare(manifest: &Manifest, app: &Profile, has_webhook_secret: bool) -> Result<(), Trouble> {
+pub fn compare(manifest: &Manifest, app: &Profile, has_webhook_secret: bool) -> Result<(), Diagnostic> {
     let differs = |flaw: String, fix: &str| {
         let fix = format!("{fix} at {}, or choose another destination for a new App", manifest.apps_page());
-        Err(trouble(format!("the App \"{}\" {flaw}", app.name), fix))
+        Err(diagnostic(format!("the App \"{}\" {flaw}", app.name), fix))
     };
     if app.owner != manifest.owner {
         return differs(format!("belongs to {}, and not to {}", app.owner, manifest.owner), "transfer it");

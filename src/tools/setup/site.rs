@@ -13,11 +13,11 @@ use http::{HeaderMap, HeaderValue, StatusCode, header, uri::Authority};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Notify, watch};
 
-use super::{pages, trouble};
+use super::{diagnostic, pages};
 use crate::{
     console::is_loopback,
     github::manifest::{Code, Manifest},
-    model::Trouble,
+    model::Diagnostic,
 };
 
 pub const CREATED: &str = "/created";
@@ -38,7 +38,7 @@ const HEADERS: [(&str, &str); 4] = [
 #[derive(Clone)]
 pub enum Stage {
     Create {
-        notice: Option<Trouble>,
+        notice: Option<Diagnostic>,
     },
     /// The browser has brought a code.
     Redeem(Code),
@@ -51,7 +51,7 @@ pub enum Stage {
     Done {
         app: String,
     },
-    Failed(Trouble),
+    Failed(Diagnostic),
 }
 
 pub struct Site {
@@ -157,6 +157,6 @@ fn stranger() -> Response {
 }
 
 fn refusal(status: StatusCode, message: &str) -> Response {
-    let trouble = trouble(message, "open the whole address that the terminal shows");
-    (status, Html(pages::refusal(&trouble))).into_response()
+    let diagnostic = diagnostic(message, "open the whole address that the terminal shows");
+    (status, Html(pages::refusal(&diagnostic))).into_response()
 }

@@ -22,7 +22,7 @@ use crate::{
     cluster::{self, pod::POOL_LABEL},
     controller::{
         Controller, Options,
-        leader_election::{self, Courier},
+        leader_election::{self, LeaderForwarder},
     },
     crd,
     fakes::{
@@ -107,7 +107,7 @@ impl Site {
         self.trace.note("test", format!("{} starts", options.identity));
         let cluster = cluster::Cluster::new(client_for(api, "startline"));
         let (peers, own) = (Arc::downgrade(&self.processes), wire.clone());
-        let courier = Courier::in_process(move |address| {
+        let courier = LeaderForwarder::in_process(move |address| {
             let peers = peers.upgrade().filter(|_| own.is_reachable())?;
             let peer = peers.lock().unwrap().iter().find(|peer| peer.name == address).cloned()?;
             peer.wire.is_reachable().then_some(peer.ops)

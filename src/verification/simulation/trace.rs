@@ -26,7 +26,7 @@ pub struct Trace {
 
 impl Trace {
     pub fn new(clock: Clock) -> Self {
-        Self { clock, start: clock.now(), lines: Arc::default() }
+        Self { clock, start: clock.wall(), lines: Arc::default() }
     }
 
     pub fn note(&self, source: &'static str, line: impl Into<String>) {
@@ -34,7 +34,7 @@ impl Trace {
         if lines.len() == KEPT {
             lines.pop_front();
         }
-        lines.push_back((self.clock.now(), source, line.into()));
+        lines.push_back((self.clock.wall(), source, line.into()));
     }
 
     /// Takes in this thread's log for as long as the guard lives.

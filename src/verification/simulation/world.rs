@@ -134,26 +134,26 @@ impl World {
 
     /// Moves the clock, checking the promises every second.
     pub async fn advance(&self, time: Duration) {
-        let end = later(self.clock.now(), time);
-        while self.clock.now() < end {
-            self.step(elapsed(self.clock.now(), end).min(secs(1))).await;
+        let end = later(self.clock.wall(), time);
+        while self.clock.wall() < end {
+            self.step(elapsed(self.clock.wall(), end).min(secs(1))).await;
         }
     }
 
     /// Moves the clock until `done`, and gives the time that it took.
     pub async fn within(&self, limit: Duration, what: &str, done: impl Fn() -> bool) -> Duration {
-        let start = self.clock.now();
+        let start = self.clock.wall();
         while !done() {
-            assert!(elapsed(start, self.clock.now()) < limit, "not within {limit:?}: {what}");
+            assert!(elapsed(start, self.clock.wall()) < limit, "not within {limit:?}: {what}");
             self.step((limit / 20).min(secs(1))).await;
         }
-        elapsed(start, self.clock.now())
+        elapsed(start, self.clock.wall())
     }
 
     async fn step(&self, time: Duration) {
         tokio::time::sleep(time).await;
         self.sites.iter().for_each(Site::check_tasks);
-        self.referee.check(&self.github, &self.sites, self.calm_since.get(), self.clock.now());
+        self.referee.check(&self.github, &self.sites, self.calm_since.get(), self.clock.wall());
         if let Some(violation) = self.referee.violation() {
             panic!("promise broken, \"{}\": {}: {}", violation.promise, violation.subject, violation.detail);
         }

@@ -27,7 +27,7 @@ struct Server {
 }
 
 fn bind(tls: Option<&Tls>) -> Result<Listener, String> {
-    Listener::bind(([127, 0, 0, 1], 0).into(), tls.cloned()).map_err(|trouble| trouble.to_string())
+    Listener::bind(([127, 0, 0, 1], 0).into(), tls.cloned()).map_err(|diagnostic| diagnostic.to_string())
 }
 
 fn start(listener: Listener) -> Server {
@@ -94,8 +94,8 @@ fn files(folder: &tempfile::TempDir, cert: &str, key: &str) -> Tls {
 #[tokio::test]
 async fn a_port_in_use_and_each_bad_file_get_one_clear_message() {
     let taken = bind(None).unwrap();
-    let trouble = Listener::bind(taken.local_addr(), None).err().unwrap();
-    assert!(trouble.message.contains(&taken.local_addr().to_string()) && trouble.fix.contains("uses this port"));
+    let diagnostic = Listener::bind(taken.local_addr(), None).err().unwrap();
+    assert!(diagnostic.message.contains(&taken.local_addr().to_string()) && diagnostic.fix.contains("uses this port"));
 
     let (folder, ours) = (tempfile::tempdir().unwrap(), identity());
     let (cert, key) = (ours.cert.pem(), ours.signing_key.serialize_pem());

@@ -19,7 +19,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ListParams;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use startline::fakes::node::Fate;
+use startline::fakes::node::PodBehavior;
 use tokio::io::AsyncWriteExt;
 
 use crate::harness::{Account, Background, ControlPlane, Namespace, startline, until};
@@ -84,7 +84,7 @@ impl Elsewhere {
             let (github, configuration) = (github.clone(), configuration.to_owned());
             async move { github.run_runner(&configuration).await }.boxed()
         });
-        node.set_fate(Fate { start_delay: Duration::from_millis(200), ..Fate::default() });
+        node.set_pod_behavior(PodBehavior { start_delay: Duration::from_millis(200), ..PodBehavior::default() });
         Self { _kubelet: Background::node(&node), namespace, account }
     }
 

@@ -29,7 +29,7 @@ use serde_json::Value;
 pub use serve::Serve;
 use startline::fakes::Clock;
 use startline::fakes::github::{AppKey, GitHub, Hook, Server};
-use startline::fakes::node::{Fate, Node};
+use startline::fakes::node::{Node, PodBehavior};
 use tempfile::TempDir;
 
 use crate::harness::{Account, Background, ControlPlane, Namespace, startline};
@@ -102,7 +102,7 @@ impl Installation {
             let (github, configuration) = (runners.clone(), configuration.to_owned());
             async move { github.run_runner(&configuration).await }.boxed()
         });
-        node.set_fate(Fate { start_delay: Duration::from_millis(200), ..Fate::default() });
+        node.set_pod_behavior(PodBehavior { start_delay: Duration::from_millis(200), ..PodBehavior::default() });
 
         let installation = Self {
             _kubelet: (!plane.has_real_node()).then(|| Background::node(&node)),

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams};
 use serde_json::json;
 use startline::fakes::github::{BackEnd, Effect, Fault, Group, Job, Operation};
-use startline::fakes::node::Fate;
+use startline::fakes::node::PodBehavior;
 
 use crate::harness::until;
 use crate::installation::{Installation, Login, Setup, job};
@@ -20,7 +20,7 @@ async fn twenty_jobs_get_one_pod_each(back_end: BackEnd, setup: Setup) {
     let seen = pods.clone();
     site.node.choose_fates(move |_| {
         seen.fetch_add(1, Ordering::Relaxed);
-        Fate::default()
+        PodBehavior::default()
     });
     let _serve = site.serve_linux(json!({})).await;
 

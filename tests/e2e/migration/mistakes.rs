@@ -1,6 +1,6 @@
 //! The orders that the guide warns of.
 
-use startline::fakes::github::{Fate, JobState, Operation};
+use startline::fakes::github::{JobState, Operation, PodBehavior};
 
 use super::{Rehearsal, arc};
 use crate::harness::until;
@@ -11,7 +11,7 @@ async fn uninstalling_first_deletes_the_scale_set_and_can_strand_its_jobs() {
     let Some(rehearsal) = Rehearsal::new("linux", 0).await else { return };
     let site = &rehearsal.site;
     site.github.switch(|github| github.deletion_strands_jobs = true);
-    site.github.next_runners([Fate::NeverConnects]);
+    site.github.next_runners([PodBehavior::NeverConnects]);
     let assigned = site.queue(1, job("linux"))[0];
     site.until_pods(1).await;
     rehearsal.follow("Save and convert").await;

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::DeleteParams;
 use serde_json::json;
-use startline::fakes::node::{Fate, Mishap, Outcome};
+use startline::fakes::node::{Outcome, PodBehavior, PodFault};
 
 use super::world::{World, condition, pod};
 use crate::harness::{eventually, until};
@@ -66,7 +66,7 @@ async fn an_ordinary_sidecar_keeps_the_pod_running_and_a_native_one_does_not(wor
 }
 
 async fn each_fate_is_reported_as_a_kubelet_would(world: World<'_>) {
-    let struck = |mishap| Outcome::Interrupted(Duration::from_millis(10), mishap);
+    let struck = |fault| Outcome::Interrupted(Duration::from_millis(10), fault);
     let (waiting, ended) = (format!("{RUNNER}/waiting/reason"), format!("{RUNNER}/terminated/reason"));
     let (code, init) = (format!("{RUNNER}/terminated/exitCode"), "/status/initContainerStatuses/0/state");
     let init_code = format!("{init}/terminated/exitCode");
@@ -80,13 +80,13 @@ async fn each_fate_is_reported_as_a_kubelet_would(world: World<'_>) {
         (Outcome::InvalidImageName, "Pending", json!({&waiting: "InvalidImageName"})),
         (Outcome::StartError, "Failed", json!({&ended: "StartError", &code: 128})),
         (Outcome::OutOfCpu, "Failed", json!({&reason: "OutOfcpu", "/status/containerStatuses": null})),
-        (struck(Mishap::Crash(134)), "Failed", json!({&ended: "Error", &code: 134})),
-        (struck(Mishap::OomKill), "Failed", json!({&ended: "OOMKilled", &code: 137})),
-        (struck(Mishap::Deadline), "Failed", json!({&reason: "DeadlineExceeded", &code: 0})),
-        (struck(Mishap::NodePressure), "Failed", json!({&reason: "Evicted", &code: 137})),
+        (struck(PodFault::Crash(134)), "Failed", json!({&ended: "Error", &code: 134})),
+        (struck(PodFault::OomKill), "Failed", json!({&ended: "OOMKilled", &code: 137})),
+        (struck(PodFault::Deadline), "Failed", json!({&reason: "DeadlineExceeded", &code: 0})),
+        (struck(PodFault::NodePressure), "Failed", json!({&reason: "Evicted", &code: 137})),
     ];
     let outcomes = cases.each_ref().map(|(outcome, ..)| *outcome);
-    world.node.choose_fates(move |pod| Fate {
+    world.node.choose_fates(move |pod| PodBehavior {
         start_delay: Duration::ZERO,
         ..outcomes[pod.name_any().parse::<usize>().unwrap()].into()
     });

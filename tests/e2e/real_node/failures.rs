@@ -1,7 +1,7 @@
 //! Runners that cannot run, each reported by its own reason.
 
 use serde_json::{Value, json};
-use startline::fakes::github::Fate;
+use startline::fakes::github::PodBehavior;
 
 use super::on_node;
 use super::runners::{BUSYBOX_IMAGE, DIND_IMAGE, queue, remove_pool, template_running};
@@ -72,7 +72,7 @@ async fn a_docker_daemon_that_keeps_crashing_is_named() {
 #[tokio::test]
 async fn a_runner_whose_version_is_retired_is_reported_as_outdated() {
     let Some(site) = on_node().await else { return };
-    site.github.next_runners([Fate::Outdated; 100]);
+    site.github.next_runners([PodBehavior::Outdated; 100]);
     let _serve = site.serve_linux(json!({"template": template_running(&site, "true")})).await;
 
     queue(&site, "linux");

@@ -13,7 +13,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 use startline::fakes::Clock;
 use startline::fakes::cluster::Cluster;
-use startline::fakes::node::{Fate, Mishap, Node, Outcome};
+use startline::fakes::node::{Node, Outcome, PodBehavior, PodFault};
 use tokio::time::{Instant, sleep};
 
 use super::enter;
@@ -52,7 +52,7 @@ fn cases() -> Vec<Case> {
     let running = |script: &str| json!({"containers": [runner(script)]});
     let changed = |fields: Value| json!({"containers": [with(runner(UNTIL_STOPPED), fields)]});
     let after = |first: Value, script: &str| json!({"initContainers": [first], "containers": [runner(script)]});
-    let struck = |mishap| Outcome::Interrupted(Duration::from_millis(10), mishap);
+    let struck = |fault| Outcome::Interrupted(Duration::from_millis(10), fault);
     let no_secret = json!({"secretKeyRef": {"name": "absent", "key": "jitconfig"}});
     let hungry = json!({
         "command": ["sh", "-c", "sleep 2; exec tail /dev/zero"], "resources": {"limits": {"memory": "32Mi"}},
@@ -79,7 +79,7 @@ fn cases() -> Vec<Case> {
             Outcome::Runs,
             changed(json!({"env": [{"name": "ACTIONS_RUNNER_INPUT_JITCONFIG", "valueFrom": no_secret}]})),
         ),
-        ("out-of-memory", struck(Mishap::OomKill), changed(hungry)),
+        ("out-of-memory", struck(PodFault::OomKill), changed(hungry)),
     ]
     .map(|(name, outcome, spec)| Case { name, outcome, spec })
     .into()
@@ -166,7 +166,7 @@ async fn the_stand_in_node_reports_each_fate_and_its_deletion_as_the_real_one_do
     let stand_in = Node::in_memory(&cluster, |_| pending().boxed());
     stand_in.choose_fates(|pod| {
         let case = cases().into_iter().find(|case| case.name == pod.name_any()).unwrap();
-        Fate { start_delay: Duration::ZERO, stop_code: 143, ..case.outcome.into() }
+        PodBehavior { start_delay: Duration::ZERO, stop_code: 143, ..case.outcome.into() }
     });
     let _stand_in = Background::node(&stand_in);
     let both = [plane.namespace().await.api(), Api::default_namespaced(cluster.client("runners"))].map(Watched::new);

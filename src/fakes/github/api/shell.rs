@@ -8,7 +8,7 @@ use axum::extract::{Path, State};
 use http::StatusCode;
 
 use crate::fakes::github::world::{Connection, Ending, Timer, World};
-use crate::fakes::github::{Fate, GitHub};
+use crate::fakes::github::{GitHub, PodBehavior};
 use crate::model::later;
 
 /// A script that is silent for this long counts as killed.
@@ -22,7 +22,7 @@ pub async fn step(
     let world = &mut *github.world();
     let Some((id, _)) = World::read_config(config.trim()) else { return Ok("exit") };
     match step.as_str() {
-        "connect" if world.next_fates.front() == Some(&Fate::Outdated) => {
+        "connect" if world.next_fates.front() == Some(&PodBehavior::Outdated) => {
             world.next_fates.pop_front();
             return Ok("outdated");
         }

@@ -55,22 +55,26 @@ async fn a_deregistered_idle_runner_exits_and_takes_no_job() {
 #[tokio::test(start_paused = true)]
 async fn each_fate_shows_in_the_exit_code_and_the_registration() {
     let fates = [
-        (Fate::NeverConnects, None, Some(false)),
-        (Fate::TakesNothing, None, Some(true)),
-        (Fate::GoesOffline(secs(5)), None, Some(false)),
-        (Fate::RemovedByAdministrator(secs(5)), None, None),
-        (Fate::ExitsWithoutJob, Some(0), Some(false)),
-        (Fate::Crashes(1), Some(1), Some(false)),
-        (Fate::Outdated, Some(7), Some(false)),
-        (Fate::DiesBusy, Some(137), Some(false)),
+        (PodBehavior::NeverConnects, None, Some(false)),
+        (PodBehavior::TakesNothing, None, Some(true)),
+        (PodBehavior::GoesOffline(secs(5)), None, Some(false)),
+        (PodBehavior::RemovedByAdministrator(secs(5)), None, None),
+        (PodBehavior::ExitsWithoutJob, Some(0), Some(false)),
+        (PodBehavior::Crashes(1), Some(1), Some(false)),
+        (PodBehavior::Outdated, Some(7), Some(false)),
+        (PodBehavior::DiesBusy, Some(137), Some(false)),
     ];
-    for (fate, code, online) in fates {
+    for (pod_behavior, code, online) in fates {
         let (github, listener, _) = with_job().await;
-        github.next_runners([fate]);
+        github.next_runners([pod_behavior]);
         let exit = tokio::time::timeout(secs(60), listener.launch("one").await).await.ok().map(Result::unwrap);
-        assert_eq!((exit, github.runner("one").map(|runner| runner.online)), (code, online), "{fate:?}");
-        let (ledger, worked) = (github.ledger(), u64::from(fate == Fate::DiesBusy));
-        assert_eq!((ledger.jobs_started, ledger.jobs_lost, ledger.killed_jobs.len()), (worked, worked, 0), "{fate:?}");
+        assert_eq!((exit, github.runner("one").map(|runner| runner.online)), (code, online), "{pod_behavior:?}");
+        let (ledger, worked) = (github.ledger(), u64::from(pod_behavior == PodBehavior::DiesBusy));
+        assert_eq!(
+            (ledger.jobs_started, ledger.jobs_lost, ledger.killed_jobs.len()),
+            (worked, worked, 0),
+            "{pod_behavior:?}"
+        );
     }
 }
 

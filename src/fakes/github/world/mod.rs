@@ -30,7 +30,7 @@ pub(super) use timers::Timer;
 
 use super::hooks::Delivery;
 use super::scope::Scope;
-use super::{Fate, Fault, Group, Hook, Ledger, Recorded, Switches};
+use super::{Fault, Group, Hook, Ledger, PodBehavior, Recorded, Switches};
 use crate::{clock::Clock, model::later};
 
 type Narrator = Box<dyn Fn(Timestamp, &str) + Send>;
@@ -46,7 +46,7 @@ pub(super) struct World {
 
     pub switches: Switches,
     pub faults: Vec<Fault>,
-    pub next_fates: VecDeque<Fate>,
+    pub next_fates: VecDeque<PodBehavior>,
 
     pub credentials: credentials::Credentials,
     drafts: manifests::Drafts,
@@ -72,7 +72,7 @@ impl World {
         Self {
             url: url.trim_end_matches('/').into(),
             clock,
-            now: clock.now(),
+            now: clock.wall(),
             random: fastrand::Rng::with_seed(seed),
             timers: Default::default(),
             last_id: 100,

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{Borrowers, CREATE_PAUSE, Entry, Presence, Shelf, named};
 use crate::{
     crd::Cache,
-    model::{ClaimName, RunnerName, elapsed},
+    model::{PvcName, RunnerName, elapsed},
 };
 
 /// A pod that has finished is gone in a moment, and its warm cache is worth that wait.
@@ -17,7 +17,7 @@ const WORTH_WAITING: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loan {
     pub cache: Arc<str>,
-    pub reuse: Option<ClaimName>,
+    pub reuse: Option<PvcName>,
     /// Make a new claim, if there is none to reuse or it turns out to be gone.
     pub may_create: bool,
 }
@@ -25,7 +25,7 @@ pub struct Loan {
 /// What one cache has to offer in this pass.
 struct Stock {
     /// The most recently used last.
-    free: Vec<ClaimName>,
+    free: Vec<PvcName>,
     returning: usize,
     may_create: bool,
 }
@@ -49,7 +49,7 @@ impl Shelf {
             let loans = caches.iter().zip(&mut stocks).map(|(cache, stock)| {
                 let reuse = stock.free.pop();
                 if let Some(entry) = reuse.as_ref().and_then(|name| self.claims.get_mut(name)) {
-                    (entry.facts.borrower, entry.facts.lent) = (Some(runner.clone()), now);
+                    (entry.facts.assigned_to, entry.facts.assigned_at) = (Some(runner.clone()), now);
                     entry.begin_call(now);
                 }
                 Loan { cache: cache.name.clone(), reuse, may_create: stock.may_create }
@@ -61,23 +61,23 @@ impl Shelf {
 
     /// One claim's failure casts doubt on its like, or a job would wait on each in turn. An old one's zone may hold
     /// the other old ones. Where a new one cannot be provided, the next cannot either.
-    fn stock(&self, cache: &Cache, named: &BTreeSet<&ClaimName>, borrowers: &Borrowers, now: Timestamp) -> Stock {
+    fn stock(&self, cache: &Cache, named: &BTreeSet<&PvcName>, borrowers: &Borrowers, now: Timestamp) -> Stock {
         let own = || self.claims.values().filter(|entry| entry.is_of(cache));
         let last_failure = |has_served: bool| {
-            let alike = own().filter(|entry| entry.facts.used.is_some() == has_served);
+            let alike = own().filter(|entry| entry.facts.used_at.is_some() == has_served);
             alike.filter_map(|entry| entry.set_aside(now)).map(|aside| aside.at).max()
         };
         let (old_failed, new_failed) = (last_failure(true), last_failure(false));
         let is_trusted = |entry: &&Entry| {
             entry.set_aside(now).is_none()
                 && old_failed.is_none_or(|failed| entry.last_wanted() >= failed)
-                && (new_failed.is_none() || entry.facts.used.is_some())
+                && (new_failed.is_none() || entry.facts.used_at.is_some())
         };
         let is_free = |entry: &&Entry| {
-            entry.facts.borrower.is_none() && entry.line.is_free(now) && !named.contains(&entry.facts.name)
+            entry.facts.assigned_to.is_none() && entry.line.is_free(now) && !named.contains(&entry.facts.name)
         };
         let is_returning = |entry: &&Entry| {
-            let borrower = entry.facts.borrower.as_ref().and_then(|runner| borrowers.get(runner));
+            let borrower = entry.facts.assigned_to.as_ref().and_then(|runner| borrowers.get(runner));
             match borrower.map(|borrower| borrower.presence) {
                 Some(Presence::Leaving(since)) => elapsed(since, now) < WORTH_WAITING,
                 Some(Presence::Gone) => !entry.line.has_failed() && elapsed(entry.touched, now) < WORTH_WAITING,
@@ -86,7 +86,7 @@ impl Shelf {
         };
 
         let mut free: Vec<_> = own().filter(is_trusted).filter(is_free).collect();
-        free.sort_by_key(|entry| (entry.facts.used, entry.facts.lent));
+        free.sort_by_key(|entry| (entry.facts.used_at, entry.facts.assigned_at));
         let was_refused = self.refusals.get(&cache.name).is_some_and(|(at, _)| elapsed(*at, now) < CREATE_PAUSE);
         Stock {
             free: free.into_iter().map(|entry| entry.facts.name.clone()).collect(),

@@ -25,7 +25,9 @@ pub use self::lend::Loan;
 use super::runner::Line;
 use crate::{
     crd::Cache,
-    model::{ClaimFacts, ClaimName, ClaimNews, Reason, Return, RunnerName, SetAside, Trouble, elapsed, text::count},
+    model::{
+        Diagnostic, PvcFacts, PvcName, PvcRelease, PvcUpdate, Quarantine, Reason, RunnerName, elapsed, text::count,
+    },
 };
 
 /// The API server gives up on a request after a minute. By now a pod that was on its way is in the watch.
@@ -41,7 +43,7 @@ pub type Borrowers<'a> = BTreeMap<&'a RunnerName, Borrower<'a>>;
 pub struct Borrower<'a> {
     pub presence: Presence,
     /// Those that its pod names, while that exists.
-    pub claims: &'a [ClaimName],
+    pub claims: &'a [PvcName],
     pub wait: Option<Wait<'a>>,
     pub worked: bool,
 }
@@ -68,8 +70,8 @@ pub struct Wait<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Chore {
-    Return(ClaimName, Return),
-    Expire(ClaimFacts),
+    Return(PvcName, PvcRelease),
+    Expire(PvcFacts),
     /// Read this pod's events.
     Inspect(RunnerName),
     /// Retire this runner, whose claim has been set aside or deleted.
@@ -78,30 +80,30 @@ pub enum Chore {
 
 #[derive(Debug, Default)]
 pub struct Shelf {
-    claims: BTreeMap<ClaimName, Entry>,
+    claims: BTreeMap<PvcName, Entry>,
     /// So that a list that was under way does not bring them back.
-    deleted: BTreeMap<ClaimName, Timestamp>,
+    deleted: BTreeMap<PvcName, Timestamp>,
     /// Deleted while lent, each with its borrower.
-    vanished: BTreeMap<ClaimName, RunnerName>,
+    vanished: BTreeMap<PvcName, RunnerName>,
     /// By cache, until a claim is made.
-    refusals: BTreeMap<Arc<str>, (Timestamp, Trouble)>,
+    refusals: BTreeMap<Arc<str>, (Timestamp, Diagnostic)>,
     inspections: BTreeMap<RunnerName, stuck::Inspection>,
 }
 
 #[derive(Debug)]
 struct Entry {
-    facts: ClaimFacts,
+    facts: PvcFacts,
     line: Line,
     /// When our last call about it began or ended. A list from before then may be out of date.
     touched: Timestamp,
     /// The borrower's pod does not name it and never will.
     unused: bool,
     /// Not written yet.
-    verdict: Option<SetAside>,
+    verdict: Option<Quarantine>,
 }
 
 impl Entry {
-    fn new(facts: ClaimFacts, touched: Timestamp) -> Self {
+    fn new(facts: PvcFacts, touched: Timestamp) -> Self {
         Self { facts, line: Line::default(), touched, unused: false, verdict: None }
     }
 
@@ -109,20 +111,20 @@ impl Entry {
         self.facts.cache == cache.name && self.facts.revision == cache.revision
     }
 
-    fn set_aside(&self, now: Timestamp) -> Option<&SetAside> {
-        self.verdict.as_ref().or(self.facts.set_aside.as_ref()).filter(|aside| elapsed(aside.at, now) < SET_ASIDE_FOR)
+    fn set_aside(&self, now: Timestamp) -> Option<&Quarantine> {
+        self.verdict.as_ref().or(self.facts.quarantine.as_ref()).filter(|aside| elapsed(aside.at, now) < SET_ASIDE_FOR)
     }
 
     fn last_wanted(&self) -> Timestamp {
-        self.facts.used.map_or(self.facts.lent, |used| used.max(self.facts.lent))
+        self.facts.used_at.map_or(self.facts.assigned_at, |used| used.max(self.facts.assigned_at))
     }
 
     fn begin_call(&mut self, now: Timestamp) {
         (self.line.busy, self.touched) = (true, now);
     }
 
-    fn learn(&mut self, facts: ClaimFacts) {
-        if facts.borrower != self.facts.borrower {
+    fn learn(&mut self, facts: PvcFacts) {
+        if facts.assigned_to != self.facts.assigned_to {
             (self.unused, self.verdict) = (false, None);
         }
         self.facts = facts;
@@ -135,7 +137,7 @@ impl Shelf {
     }
 
     /// Every claim of the pool, from a list that was asked for at this time.
-    pub fn listed(&mut self, asked: Timestamp, claims: Vec<ClaimFacts>) {
+    pub fn listed(&mut self, asked: Timestamp, claims: Vec<PvcFacts>) {
         let mut listed: BTreeMap<_, _> = claims.into_iter().map(|facts| (facts.name.clone(), facts)).collect();
         self.claims.retain(|name, entry| match listed.remove(name) {
             _ if entry.line.busy || entry.touched >= asked => true,
@@ -144,7 +146,7 @@ impl Shelf {
                 true
             }
             None => {
-                self.vanished.extend(entry.facts.borrower.take().map(|runner| (name.clone(), runner)));
+                self.vanished.extend(entry.facts.assigned_to.take().map(|runner| (name.clone(), runner)));
                 false
             }
         });
@@ -154,9 +156,9 @@ impl Shelf {
         }
     }
 
-    pub fn hear(&mut self, news: ClaimNews, now: Timestamp) {
+    pub fn hear(&mut self, news: PvcUpdate, now: Timestamp) {
         match news {
-            ClaimNews::Is(facts) => {
+            PvcUpdate::Is(facts) => {
                 if !self.claims.contains_key(&facts.name) {
                     self.refusals.remove(&facts.cache);
                 }
@@ -165,30 +167,30 @@ impl Shelf {
                 entry.line.finish(true, now);
                 entry.touched = now;
             }
-            ClaimNews::Gone(name) => {
+            PvcUpdate::Gone(name) => {
                 self.claims.remove(&name);
                 self.deleted.insert(name, now);
             }
-            ClaimNews::Unanswered(name) => {
+            PvcUpdate::Unanswered(name) => {
                 if let Some(entry) = self.claims.get_mut(&name) {
                     entry.line.finish(false, now);
                     entry.touched = now;
                 }
             }
-            ClaimNews::NotCreated { cache, trouble } => drop(self.refusals.insert(cache, (now, trouble))),
+            PvcUpdate::NotCreated { cache, diagnostic } => drop(self.refusals.insert(cache, (now, diagnostic))),
         }
     }
 
     /// A launch has ended, and its pod names at most these claims. Whatever else it borrowed can come back at once.
-    pub fn launched(&mut self, runner: &RunnerName, news: Vec<ClaimNews>, named: &[ClaimName], now: Timestamp) {
+    pub fn launched(&mut self, runner: &RunnerName, news: Vec<PvcUpdate>, named: &[PvcName], now: Timestamp) {
         for news in news {
             let name = match &news {
-                ClaimNews::Is(ClaimFacts { name, .. }) | ClaimNews::Unanswered(name) => Some(name.clone()),
-                ClaimNews::Gone(_) | ClaimNews::NotCreated { .. } => None,
+                PvcUpdate::Is(PvcFacts { name, .. }) | PvcUpdate::Unanswered(name) => Some(name.clone()),
+                PvcUpdate::Gone(_) | PvcUpdate::NotCreated { .. } => None,
             };
             self.hear(news, now);
             if let Some(entry) = name.and_then(|name| self.claims.get_mut(&name)) {
-                entry.unused = entry.facts.borrower.as_ref() == Some(runner) && !named.contains(&entry.facts.name);
+                entry.unused = entry.facts.assigned_to.as_ref() == Some(runner) && !named.contains(&entry.facts.name);
             }
         }
     }
@@ -200,7 +202,7 @@ impl Shelf {
         let named = named(borrowers);
         let idle = self.claims.iter_mut().filter(|(name, entry)| entry.line.is_free(now) && !named.contains(name));
         for (name, entry) in idle {
-            let chore = match &entry.facts.borrower {
+            let chore = match &entry.facts.assigned_to {
                 Some(runner) => ended_loan(entry, runner, borrowers.get(runner), now)
                     .map(|ended| Chore::Return(name.clone(), ended)),
                 None => {
@@ -216,14 +218,14 @@ impl Shelf {
     }
 
     /// Why jobs may be running without their caches.
-    pub fn trouble(&self, caches: &[Cache], now: Timestamp) -> Option<Trouble> {
+    pub fn diagnostic(&self, caches: &[Cache], now: Timestamp) -> Option<Diagnostic> {
         caches.iter().find_map(|cache| {
             let own = self.claims.values().filter(|entry| entry.is_of(cache));
             let aside: Vec<_> = own.filter_map(|entry| Some((&entry.facts.name, entry.set_aside(now)?))).collect();
             let Some((name, last)) = aside.iter().max_by_key(|(_, aside)| aside.at) else {
-                return self.refusals.get(&cache.name).map(|(_, trouble)| trouble.clone());
+                return self.refusals.get(&cache.name).map(|(_, diagnostic)| diagnostic.clone());
             };
-            Some(Trouble::new(
+            Some(Diagnostic::new(
                 Reason::VolumeUnavailable,
                 format!(
                     "the cache `{}` has {} set aside, so jobs may start with it empty; the last is {name}: {}",
@@ -237,23 +239,23 @@ impl Shelf {
     }
 }
 
-fn named<'a>(borrowers: &Borrowers<'a>) -> BTreeSet<&'a ClaimName> {
+fn named<'a>(borrowers: &Borrowers<'a>) -> BTreeSet<&'a PvcName> {
     borrowers.values().flat_map(|borrower| borrower.claims).collect()
 }
 
-fn ended_loan(entry: &Entry, runner: &RunnerName, borrower: Option<&Borrower>, now: Timestamp) -> Option<Return> {
+fn ended_loan(entry: &Entry, runner: &RunnerName, borrower: Option<&Borrower>, now: Timestamp) -> Option<PvcRelease> {
     let has_ended = match borrower.map(|borrower| borrower.presence) {
         _ if entry.unused => true,
         Some(Presence::Gone) => true,
         Some(Presence::Staying | Presence::Leaving(_)) => false,
-        Some(Presence::Doubtful) | None => elapsed(entry.facts.lent.max(entry.touched), now) >= CREATE_IN_DOUBT,
+        Some(Presence::Doubtful) | None => elapsed(entry.facts.assigned_at.max(entry.touched), now) >= CREATE_IN_DOUBT,
     };
     // Of a borrower that went unseen, assume that it had a job.
     let worked = !entry.unused && entry.verdict.is_none() && borrower.is_none_or(|borrower| borrower.worked);
-    has_ended.then(|| Return {
-        borrower: runner.clone(),
-        used: worked.then_some(now),
-        set_aside: entry.verdict.clone(),
+    has_ended.then(|| PvcRelease {
+        assigned_to: runner.clone(),
+        used_at: worked.then_some(now),
+        quarantine: entry.verdict.clone(),
     })
 }
 

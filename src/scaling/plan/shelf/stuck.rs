@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use super::{Borrowers, Chore, Shelf, Wait};
-use crate::model::{ClaimFacts, RunnerName, SetAside, elapsed, later};
+use crate::model::{PvcFacts, Quarantine, RunnerName, elapsed, later};
 
 /// A disk is usually provided in half that.
 const SCHEDULER_PATIENCE: Duration = Duration::from_secs(40);
@@ -68,7 +68,7 @@ impl Shelf {
                 chores.push(Chore::Inspect(runner.clone()));
             }
             for (name, why) in blamed {
-                self.claims.entry(name).and_modify(|entry| entry.verdict = Some(SetAside { at: now, why }));
+                self.claims.entry(name).and_modify(|entry| entry.verdict = Some(Quarantine { at: now, why }));
             }
         }
         chores
@@ -76,7 +76,7 @@ impl Shelf {
 }
 
 /// Why this one of a waiting pod's claims should be set aside, if it should.
-fn blame(claim: &ClaimFacts, wait: Wait, failures: &[Arc<str>], now: Timestamp) -> Option<Arc<str>> {
+fn blame(claim: &PvcFacts, wait: Wait, failures: &[Arc<str>], now: Timestamp) -> Option<Arc<str>> {
     let waited = elapsed(wait.since, now);
     match (wait.scheduler, &claim.volume) {
         (Some(words), _) => {

@@ -16,28 +16,28 @@ fn ago(seconds: u64) -> Timestamp {
     earlier(NOW, Duration::from_secs(seconds))
 }
 
-fn claim(name: &str) -> ClaimFacts {
+fn claim(name: &str) -> PvcFacts {
     let cache = cache();
-    ClaimFacts {
+    PvcFacts {
         name: name.into(),
         cache: cache.name,
         revision: cache.revision,
         keep_for: cache.keep_for,
         volume: Some("pv".into()),
-        borrower: None,
-        lent: ago(600),
-        used: Some(ago(500)),
-        set_aside: None,
+        assigned_to: None,
+        assigned_at: ago(600),
+        used_at: Some(ago(500)),
+        quarantine: None,
     }
 }
 
-fn shelf(claims: Vec<ClaimFacts>) -> Shelf {
+fn shelf(claims: Vec<PvcFacts>) -> Shelf {
     let mut shelf = Shelf::default();
     shelf.listed(NOW, claims);
     shelf
 }
 
-fn lend_one(shelf: &mut Shelf, borrowers: &Borrowers, now: Timestamp) -> Option<ClaimName> {
+fn lend_one(shelf: &mut Shelf, borrowers: &Borrowers, now: Timestamp) -> Option<PvcName> {
     shelf.lend(&[cache()], &[&"new".into()], borrowers, now).pop()?.pop()?.reuse
 }
 
@@ -50,13 +50,13 @@ fn whatever_the_state_only_free_claims_are_lent_or_expired_and_the_warmest_go_fi
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut claims = Vec::new();
         for index in 0..rng.usize(1..10) {
-            claims.push(ClaimFacts {
+            claims.push(PvcFacts {
                 name: format!("claim-{index}").as_str().into(),
                 revision: if rng.u8(..6) == 0 { "older".into() } else { model.revision.clone() },
-                borrower: (rng.u8(..3) == 0).then(|| runners[rng.usize(..8)].clone()),
-                lent: ago(rng.u64(..7200)),
-                used: rng.bool().then(|| ago(rng.u64(..7200))),
-                set_aside: (rng.u8(..12) == 0).then(|| SetAside { at: ago(rng.u64(..1200)), why: "".into() }),
+                assigned_to: (rng.u8(..3) == 0).then(|| runners[rng.usize(..8)].clone()),
+                assigned_at: ago(rng.u64(..7200)),
+                used_at: rng.bool().then(|| ago(rng.u64(..7200))),
+                quarantine: (rng.u8(..12) == 0).then(|| Quarantine { at: ago(rng.u64(..1200)), why: "".into() }),
                 ..model.clone()
             });
         }
@@ -72,23 +72,24 @@ fn whatever_the_state_only_free_claims_are_lent_or_expired_and_the_warmest_go_fi
                 Borrower { presence, claims: if exists { named } else { &[] }, wait: None, worked: true },
             );
         }
-        let by_name = |name: &ClaimName| claims.iter().find(|claim| claim.name == *name).unwrap();
-        let is_named = |name: &ClaimName| borrowers.values().any(|borrower| borrower.claims.contains(name));
-        let is_free = |name: &ClaimName| by_name(name).borrower.is_none() && !is_named(name);
+        let by_name = |name: &PvcName| claims.iter().find(|claim| claim.name == *name).unwrap();
+        let is_named = |name: &PvcName| borrowers.values().any(|borrower| borrower.claims.contains(name));
+        let is_free = |name: &PvcName| by_name(name).assigned_to.is_none() && !is_named(name);
 
         let (mut shelf, mut taken) = (shelf(claims.clone()), BTreeSet::new());
         for chore in shelf.chores(Some(&caches), &borrowers, NOW) {
             match chore {
                 Chore::Expire(claim) => {
                     assert!(
-                        is_free(&claim.name) && claim.lent.max(claim.used.unwrap_or(claim.lent)) <= ago(3600),
+                        is_free(&claim.name)
+                            && claim.assigned_at.max(claim.used_at.unwrap_or(claim.assigned_at)) <= ago(3600),
                         "{seed}"
                     );
                     expiries_seen += usize::from(taken.insert(claim.name));
                 }
                 Chore::Return(name, ended) => {
-                    let presence = borrowers.get(&ended.borrower).map_or(Presence::Doubtful, |it| it.presence);
-                    let doubt_is_over = presence == Presence::Doubtful && by_name(&name).lent <= ago(120);
+                    let presence = borrowers.get(&ended.assigned_to).map_or(Presence::Doubtful, |it| it.presence);
+                    let doubt_is_over = presence == Presence::Doubtful && by_name(&name).assigned_at <= ago(120);
                     assert!(!is_named(&name) && (presence == Presence::Gone || doubt_is_over), "{seed}");
                 }
                 other => panic!("{other:?} with nothing waiting, {seed}"),
@@ -100,8 +101,8 @@ fn whatever_the_state_only_free_claims_are_lent_or_expired_and_the_warmest_go_fi
             for name in loans.into_iter().flatten().filter_map(|loan| loan.reuse) {
                 let claim = by_name(&name);
                 assert!(is_free(&name) && claim.revision == model.revision && taken.insert(name), "{seed}");
-                assert!(claim.set_aside.as_ref().is_none_or(|aside| aside.at <= ago(600)), "{seed}");
-                warmth.push(claim.used);
+                assert!(claim.quarantine.as_ref().is_none_or(|aside| aside.at <= ago(600)), "{seed}");
+                warmth.push(claim.used_at);
             }
         }
         assert!(warmth.iter().rev().is_sorted(), "{seed}");
@@ -114,10 +115,10 @@ fn whatever_the_state_only_free_claims_are_lent_or_expired_and_the_warmest_go_fi
 #[test]
 fn a_pod_whose_create_got_no_answer_holds_its_claim_until_it_can_no_longer_land() {
     let runner = RunnerName::from("runner");
-    let lent = ClaimFacts { borrower: Some(runner.clone()), lent: NOW, ..claim("a") };
+    let lent = PvcFacts { assigned_to: Some(runner.clone()), assigned_at: NOW, ..claim("a") };
     let unseen = Borrower { presence: Presence::Doubtful, claims: &[], wait: None, worked: false };
     let mut own = Shelf::default();
-    own.launched(&runner, vec![ClaimNews::Is(lent.clone())], &["a".into()], NOW);
+    own.launched(&runner, vec![PvcUpdate::Is(lent.clone())], &["a".into()], NOW);
 
     for (mut shelf, borrowers) in [(own, Borrowers::from([(&runner, unseen)])), (shelf(vec![lent]), Borrowers::new())] {
         let soon = later(NOW, Duration::from_secs(119));
@@ -130,8 +131,8 @@ fn a_pod_whose_create_got_no_answer_holds_its_claim_until_it_can_no_longer_land(
 fn a_list_that_was_under_way_undoes_no_loan_and_no_deletion() {
     let mut shelf = shelf(vec![claim("a")]);
     assert_eq!(lend_one(&mut shelf, &Borrowers::new(), NOW), Some("a".into()));
-    shelf.hear(ClaimNews::Is(ClaimFacts { borrower: Some("new".into()), ..claim("a") }), NOW);
-    shelf.hear(ClaimNews::Gone("b".into()), NOW);
+    shelf.hear(PvcUpdate::Is(PvcFacts { assigned_to: Some("new".into()), ..claim("a") }), NOW);
+    shelf.hear(PvcUpdate::Gone("b".into()), NOW);
     shelf.listed(ago(1), vec![claim("a"), claim("b")]);
     assert_eq!(lend_one(&mut shelf, &Borrowers::new(), NOW), None);
 }
@@ -151,7 +152,7 @@ fn the_schedulers_words_decide_whether_and_when_a_claim_is_blamed_and_which() {
         ("persistentvolumeclaim \"bound\" bound to non-existent persistentvolume \"pv\"", 40, Some("bound")),
         ("persistentvolumeclaim \"the-templates-own\" not found", 3600, None),
     ] {
-        let mut shelf = shelf(vec![claim("bound"), ClaimFacts { volume: None, ..claim("unbound") }]);
+        let mut shelf = shelf(vec![claim("bound"), PvcFacts { volume: None, ..claim("unbound") }]);
         let (runner, words, claims) = ("runner".into(), words.into(), ["bound".into(), "unbound".into()]);
         let wait = Some(Wait { since: ago(waited), scheduler: Some(&words) });
         let borrowers = [(&runner, Borrower { presence: Presence::Staying, claims: &claims, wait, worked: false })];
@@ -180,7 +181,7 @@ fn a_bound_claim_is_not_blamed_for_another_volume_that_cannot_bind() {
 
 #[test]
 fn a_pod_whose_claim_is_deleted_while_it_waits_for_a_node_is_replaced() {
-    let mut shelf = shelf(vec![ClaimFacts { borrower: Some("runner".into()), ..claim("a") }]);
+    let mut shelf = shelf(vec![PvcFacts { assigned_to: Some("runner".into()), ..claim("a") }]);
     assert_eq!(chores_when_told(&mut shelf, "3 Insufficient cpu"), []);
     shelf.listed(NOW, Vec::new());
     assert_eq!(chores_when_told(&mut shelf, "3 Insufficient cpu"), [Chore::Replace("runner".into())]);

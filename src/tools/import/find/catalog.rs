@@ -155,7 +155,7 @@ pub fn entries(object: &Node) -> BTreeMap<String, Node> {
     if object["kind"].text() == "Secret" {
         for entry in entries.values_mut() {
             if let Ok(bytes) = BASE64_STANDARD.decode(entry.text().split_whitespace().collect::<String>()) {
-                entry.rewrite(decode(&bytes));
+                entry.rewrite(decode(&bytes).into_owned());
             }
         }
         entries.extend(object["stringData"].clone().into_fields());

@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 
 use super::{Import, Input, Options, import, report::Verdict};
 use crate::{
-    cluster::pod::{Loans, Owner, build},
+    cluster::pod::{CachePvcs, Owner, build},
     crd::Pool,
-    model::{RecordId, RunnerName},
+    model::{PoolId, RunnerName},
 };
 
 /// The least that values need.
@@ -74,8 +74,8 @@ impl Import {
     /// The pod that the controller builds for the first pool.
     fn pod(&self) -> Value {
         let pool = Pool::read(&serde_json::from_value(self.documents().remove(0)).unwrap()).unwrap();
-        let owner = Owner { name: "record".into(), uid: "uid".into(), id: RecordId::for_pool_uid("uid") };
-        build(&pool, &RunnerName::from("runner-1"), &owner, &Loans::new())
+        let owner = Owner { name: "record".into(), uid: "uid".into(), id: PoolId::for_pool_uid("uid") };
+        build(&pool, &RunnerName::from("runner-1"), &owner, &CachePvcs::new())
     }
 
     fn runner(&self) -> Value {

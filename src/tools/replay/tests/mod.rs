@@ -21,7 +21,7 @@ fn fixture(name: &str) -> String {
 }
 
 fn read(text: &str) -> Result<Vec<Saved>, String> {
-    parse(Path::new("f"), text).map_err(|trouble| trouble.message)
+    parse(Path::new("f"), text).map_err(|diagnostic| diagnostic.message)
 }
 
 /// As the terminal shows them.

@@ -213,7 +213,7 @@ async fn where_no_claim_can_bind_jobs_run_without_the_cache_until_the_claim_is_m
     assert_eq!((claim_of(&world, job).await, start(&world).await.1), (None, None));
     assert_eq!((warning(&world).unwrap().0, claims(&world).len()), ("VolumeUnavailable".into(), 1));
 
-    world.node.set_fate(PodFate::default());
+    world.node.set_pod_behavior(PodFate::default());
     let mended = json!([{ "name": "docker", "claim": { "storageClassName": "fast" } }]);
     world.edit_pool("linux", json!({ "spec": { "caches": mended } })).await;
     world.within(secs(5), "the warning has gone", || warning(&world).is_none()).await;
@@ -224,10 +224,10 @@ async fn where_no_claim_can_bind_jobs_run_without_the_cache_until_the_claim_is_m
 async fn a_volume_that_cannot_attach_is_set_aside_but_a_slow_pull_is_waited_for() {
     for (later_event, pods) in [("FailedAttachVolume", 2), ("Pulling", 1)] {
         let world = world(json!({})).await;
-        world.node.set_fate(PodFate { start_delay: mins(10), ..PodFate::default() });
+        world.node.set_pod_behavior(PodFate { start_delay: mins(10), ..PodFate::default() });
         let job = world.github.queue(world.job());
         world.advance(secs(5)).await;
-        world.node.set_fate(PodFate::default());
+        world.node.set_pod_behavior(PodFate::default());
         let claim = claims(&world).pop_first().unwrap();
         bind(&world, &claim).await;
         for (index, reason) in ["FailedAttachVolume", later_event].into_iter().enumerate() {

@@ -74,7 +74,7 @@ async fn clusters_that_hear_the_same_webhooks_do_not_both_launch_even_when_pods_
     let world = east_and_west().await;
     world.github.switch(|github| github.scale_set_order = Order::Random);
     let slow = PodFate { start_delay: secs(90), ..PodFate::default() };
-    world.sites.iter().for_each(|site| site.node.set_fate(slow));
+    world.sites.iter().for_each(|site| site.node.set_pod_behavior(slow));
     let mut jobs = Vec::new();
     for _ in 0..100 {
         jobs.push(world.github.queue(world.job()));

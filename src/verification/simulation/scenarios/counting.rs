@@ -100,7 +100,7 @@ async fn a_count_stuck_high_is_set_aside_and_a_real_job_still_starts_at_once() {
 async fn a_job_that_the_count_leaves_out_gets_a_runner_and_the_disagreement_is_counted() {
     let world = World::with_pool(json!({})).await;
     world.github.switch(|switches| switches.unannounced_assignments = 1.0);
-    world.node.set_fate(PodFate { start_delay: secs(50), ..PodFate::default() });
+    world.node.set_pod_behavior(PodFate { start_delay: secs(50), ..PodFate::default() });
     let job = world.github.queue(world.job());
     world.settle(&[job]).await;
     assert_eq!((world.pods_created(), world.repairs("linux", RepairKind::CountTooLow)), (1, 1));

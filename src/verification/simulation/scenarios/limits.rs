@@ -6,7 +6,7 @@ use futures::future::join_all;
 
 use super::prelude::*;
 use crate::{
-    cluster::Record,
+    cluster::PoolCheckpoint,
     fakes::{cluster::Resource, github::AppKey},
     verification::simulation::site::TOKEN,
 };
@@ -185,7 +185,7 @@ async fn each_of_ten_thousand_deliveries_is_kept_or_refused_though_the_lease_is_
     world.advance(secs(10)).await;
     world.kill();
     let stored = world.cluster.list(Resource::ConfigMaps).remove(0);
-    let record: Record = serde_json::from_str(stored["data"]["record"].as_str().unwrap()).unwrap();
+    let record: PoolCheckpoint = serde_json::from_str(stored["data"]["record"].as_str().unwrap()).unwrap();
     let kept = BTreeSet::from_iter(record.jobs.values().flatten().map(|id| id.0));
     let accepted = BTreeSet::from_iter(answers.iter().filter(|(_, status)| *status == 202).map(|(id, _)| *id));
     assert!(kept == accepted, "{} were accepted and {} kept", accepted.len(), kept.len());

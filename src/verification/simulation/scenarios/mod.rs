@@ -20,8 +20,8 @@ mod prelude {
 
     pub use crate::{
         fakes::{
-            github::{Delay, Effect, Fate as RunnerFate, Fault, Job, JobState, Operation},
-            node::{Fate as PodFate, Mishap, Outcome},
+            github::{Delay, Effect, Fault, Job, JobState, Operation, PodBehavior as RunnerFate},
+            node::{Outcome, PodBehavior as PodFate, PodFault},
         },
         model::{Reason, RepairKind},
         verification::simulation::{World, mins, secs},

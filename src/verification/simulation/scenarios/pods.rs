@@ -247,7 +247,7 @@ async fn a_pod_names_the_job_that_it_really_took_and_one_log_line_outlives_it_ac
 #[tokio::test(start_paused = true)]
 async fn a_job_pod_is_protected_while_its_runner_works_and_goes_when_that_is_killed() {
     let world = World::with_pool(json!({ "containerMode": { "type": "kubernetes" } })).await;
-    world.node.set_fate(Outcome::Interrupted(mins(5), Mishap::OomKill));
+    world.node.set_pod_behavior(Outcome::Interrupted(mins(5), PodFault::OomKill));
     let (_, runner) = start(&world, world.job()).await;
     let foreign = "arc-8x7fq-runner-abcde";
     let (job_pod, foreign_pod) = (make_job_pod(&world, &runner).await, make_job_pod(&world, foreign).await);
@@ -287,7 +287,7 @@ async fn a_job_pod_goes_if_its_runner_vanished_unseen_or_is_stuck_on_a_lost_node
 #[tokio::test(start_paused = true)]
 async fn a_version_that_nears_retirement_is_warned_of_at_one_call_for_all_pools() {
     let world = World::new();
-    let (version, date) = (world.github.switches().runner_version, later(world.clock.now(), mins(30 * 24 * 60 + 20)));
+    let (version, date) = (world.github.switches().runner_version, later(world.clock.wall(), mins(30 * 24 * 60 + 20)));
     world.github.deprecate_runner(&version, date);
     let pinned = image(&format!("ghcr.io/actions/actions-runner:{version}"));
     world.serve(&[("linux", json!({ "minRunners": 1 })), ("pinned", json!({ "template": pinned }))]).await;
@@ -295,7 +295,7 @@ async fn a_version_that_nears_retirement_is_warned_of_at_one_call_for_all_pools(
 
     world.within(mins(30), "both pools warn", || warning("linux").and(warning("pinned")).is_some()).await;
 
-    assert!(elapsed(world.clock.now(), date) <= mins(30 * 24 * 60));
+    assert!(elapsed(world.clock.wall(), date) <= mins(30 * 24 * 60));
     let said = warning("linux").unwrap();
     assert!(said.reason == "RunnerOutdated" && said.message.contains(&format!("{version} is 2026-04-01")), "{said:?}");
     assert_eq!(

@@ -23,7 +23,7 @@ use crate::{
     cluster::Cluster,
     controller::{
         Controller, Options,
-        leader_election::{self, Courier},
+        leader_election::{self, LeaderForwarder},
     },
     fakes::cluster::{Resource, Verb},
     github::Transport,
@@ -56,7 +56,7 @@ async fn deliver_to(router: Router) -> StatusCode {
 }
 
 /// A controller that the test drives by hand. Its writes are counted under its name.
-fn controller(world: &World, name: &'static str, courier: Courier) -> Controller {
+fn controller(world: &World, name: &'static str, courier: LeaderForwarder) -> Controller {
     let cluster = Cluster::new(world.cluster.acting_as(name).client("startline"));
     let replica = leader_election::Options {
         pod: name.into(),
@@ -125,7 +125,7 @@ async fn a_leader_that_is_cut_off_stops_five_seconds_before_another_starts_and_f
 async fn a_leader_whose_election_wakes_last_sends_nothing_past_its_lease() {
     let world = World::new();
     world.create_pool("linux", json!({})).await;
-    let frozen = controller(&world, "frozen", Courier::in_process(|_| None));
+    let frozen = controller(&world, "frozen", LeaderForwarder::in_process(|_| None));
     let mut run = Box::pin(frozen.run(CancellationToken::new()));
     timeout(secs(5), &mut run).await.unwrap_err();
     assert_eq!(world.reason("linux"), Reason::Ready);
@@ -200,9 +200,9 @@ async fn a_delivery_that_reaches_another_follower_is_not_passed_on_again() {
         hops.fetch_add(1, Ordering::Relaxed);
         next.run(request)
     }));
-    let middle = controller(&world, "middle", Courier::in_process(move |_| Some(counted.clone())));
+    let middle = controller(&world, "middle", LeaderForwarder::in_process(move |_| Some(counted.clone())));
     let wrong_address = middle.ops_router();
-    let outer = controller(&world, "outer", Courier::in_process(move |_| Some(wrong_address.clone())));
+    let outer = controller(&world, "outer", LeaderForwarder::in_process(move |_| Some(wrong_address.clone())));
     let deliveries = async {
         world.advance(secs(3)).await;
         assert_eq!(deliver_to(outer.webhook_router()).await, StatusCode::SERVICE_UNAVAILABLE);

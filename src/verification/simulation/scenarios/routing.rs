@@ -70,7 +70,7 @@ async fn an_assignment_overrides_the_guess_among_overlapping_pools() {
         world.serve(&[("big", json!({ "labels": ["x64", "gpu"] }))]).await;
         world.create_pool("small", json!({ "labels": ["x64"] })).await;
         world.advance(secs(5)).await;
-        world.node.set_fate(PodFate { start_delay: secs(20), ..PodFate::default() });
+        world.node.set_pod_behavior(PodFate { start_delay: secs(20), ..PodFate::default() });
         world.github.switch(|switches| {
             (switches.webhook_delay, switches.message_delay) = (Delay::of(webhook_delay), Delay::of(message_delay))
         });

@@ -12,13 +12,13 @@ async fn runners_that_look_healthy_and_take_nothing_are_replaced() {
         RunnerFate::RemovedByAdministrator(secs(40)),
         RunnerFate::NeverConnects,
     ];
-    for fate in dead_ends {
+    for pod_behavior in dead_ends {
         let world = World::new();
-        world.github.next_runners([fate; 3]);
+        world.github.next_runners([pod_behavior; 3]);
         world.serve(&[("linux", json!({ "minRunners": 3, "maxRunners": 3 }))]).await;
         world.advance(mins(10)).await;
         let jobs = world.queue_jobs(3, || world.job());
-        world.within(secs(60), &format!("jobs run despite {fate:?}"), || world.succeeded(&jobs)).await;
+        world.within(secs(60), &format!("jobs run despite {pod_behavior:?}"), || world.succeeded(&jobs)).await;
     }
 }
 
@@ -124,7 +124,7 @@ async fn every_kind_of_failed_start_frees_its_slot_says_why_and_heals() {
     for (outcome, expected, words) in failures {
         let template = json!({ "spec": { "initContainers": [{ "name": "setup", "image": "actions-runner-setup" }] } });
         let world = World::with_pool(json!({ "maxRunners": 3, "template": template })).await;
-        world.node.set_fate(outcome);
+        world.node.set_pod_behavior(outcome);
         let jobs = world.queue_jobs(6, || world.job());
         world.advance(secs(30)).await;
         let (reason, message) = world.readiness("linux");
@@ -132,7 +132,7 @@ async fn every_kind_of_failed_start_frees_its_slot_says_why_and_heals() {
         world.advance(mins(10)).await;
         assert!(world.pods_created() <= 35, "{outcome:?} made {} pods", world.pods_created());
 
-        world.node.set_fate(Outcome::Runs);
+        world.node.set_pod_behavior(Outcome::Runs);
         world.within(secs(60), "all run", || world.succeeded(&jobs)).await;
         world.settle(&jobs).await;
     }
@@ -171,7 +171,7 @@ async fn a_pod_past_its_start_timeout_is_replaced_with_a_fresh_credential() {
 async fn a_runner_that_has_just_come_online_stays_for_the_idle_timeout() {
     let world = World::with_pool(json!({})).await;
     world.github.switch(|switches| switches.webhooks = false);
-    world.node.set_fate(PodFate { schedule_delay: mins(8), ..PodFate::default() });
+    world.node.set_pod_behavior(PodFate { schedule_delay: mins(8), ..PodFate::default() });
     let job = world.github.queue(world.job());
     world.advance(mins(1)).await;
     world.github.cancel(job);
@@ -195,14 +195,14 @@ async fn a_retirement_that_races_a_job_is_refused_and_the_pod_stays() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lost_node_or_a_kill_for_memory_frees_the_slot_for_the_next_job() {
-    for (mishap, limit) in [(Mishap::NodeLoss, mins(5) + secs(15)), (Mishap::OomKill, secs(40))] {
+    for (fault, limit) in [(PodFault::NodeLoss, mins(5) + secs(15)), (PodFault::OomKill, secs(40))] {
         let world = World::with_pool(json!({ "maxRunners": 1 })).await;
-        world.node.set_fate(Outcome::Interrupted(secs(5), mishap));
+        world.node.set_pod_behavior(Outcome::Interrupted(secs(5), fault));
         world.github.queue(world.job().held());
         world.advance(secs(3)).await;
-        world.node.set_fate(Outcome::Runs);
+        world.node.set_pod_behavior(Outcome::Runs);
         let next = world.github.queue(world.job());
-        world.within(limit, &format!("the next job runs after {mishap:?}"), || world.succeeded(&[next])).await;
+        world.within(limit, &format!("the next job runs after {fault:?}"), || world.succeeded(&[next])).await;
         world.node.remove_lost().await;
         world.settle(&[next]).await;
     }
@@ -228,7 +228,7 @@ async fn an_idle_runner_that_is_evicted_or_deleted_is_replaced_without_back_off(
 #[tokio::test(start_paused = true)]
 async fn a_pod_goes_when_its_runner_exits_whatever_its_sidecar_does() {
     let world = World::with_pool(json!({})).await;
-    world.node.set_fate(PodFate { injected_sidecar: true, ..PodFate::default() });
+    world.node.set_pod_behavior(PodFate { injected_sidecar: true, ..PodFate::default() });
     let job = world.github.queue(world.job());
     world
         .within(secs(40), "the job has run and its pod is gone", || {
@@ -263,12 +263,12 @@ async fn the_audit_removes_our_registration_without_a_pod_and_nobody_elses() {
 #[tokio::test(start_paused = true)]
 async fn a_probe_that_is_stuck_on_its_node_does_not_hold_up_the_pool() {
     let world = World::with_pool(json!({})).await;
-    world.node.set_fate(Outcome::Exits(1));
+    world.node.set_pod_behavior(Outcome::Exits(1));
     let jobs = world.queue_jobs(20, || world.job());
     world.advance(secs(3)).await;
-    world.node.set_fate(PodFate { start_delay: mins(60), ..PodFate::default() });
+    world.node.set_pod_behavior(PodFate { start_delay: mins(60), ..PodFate::default() });
     world.within(secs(10), "a probe is launched", || world.pods_created() == 21).await;
-    world.node.set_fate(Outcome::Runs);
+    world.node.set_pod_behavior(Outcome::Runs);
     world
         .within(secs(60), "the others run", || jobs.iter().filter(|job| world.succeeded(&[**job])).count() >= 19)
         .await;

@@ -8,8 +8,8 @@ const UNDER_WAY: u64 = 32;
 
 /// What the pool says of itself. Its status may lag, since that is a write too.
 fn says(world: &World, reason: Reason, words: &str) -> bool {
-    let trouble = world.snapshot("linux").and_then(|snapshot| snapshot.trouble.clone());
-    trouble.is_some_and(|trouble| trouble.reason == reason && trouble.message.contains(words))
+    let diagnostic = world.snapshot("linux").and_then(|snapshot| snapshot.diagnostic.clone());
+    diagnostic.is_some_and(|diagnostic| diagnostic.reason == reason && diagnostic.message.contains(words))
 }
 
 #[tokio::test(start_paused = true)]

@@ -36,7 +36,7 @@ struct Episode {
 pub async fn run(seed: u64) -> (Totals, Trace) {
     let mut rng = Rng::with_seed(seed);
     let (world, climate) = climate::draw(seed, &mut rng).await;
-    let (start, fair) = (world.clock.now(), world.github.switches());
+    let (start, fair) = (world.clock.wall(), world.github.switches());
     let mut episode = Episode { world, climate, rng, totals: Totals::default(), traffic: 0.0, recent: Vec::new() };
     episode.restart_the_dead();
     episode.totals.restarts = 0;
@@ -46,7 +46,7 @@ pub async fn run(seed: u64) -> (Totals, Trace) {
         let outlasts = episode.storm().await;
         faults::clear(&episode.world, &episode.climate, &fair).await;
         episode.restart_the_dead();
-        episode.world.calm_since.set(Some(later(episode.world.clock.now(), outlasts)));
+        episode.world.calm_since.set(Some(later(episode.world.clock.wall(), outlasts)));
         // New jobs bring new runners, which could hide that an old job was forgotten.
         if episode.rng.bool() {
             episode.traffic = 0.0;
@@ -63,7 +63,7 @@ pub async fn run(seed: u64) -> (Totals, Trace) {
         episodes: 1,
         jobs_cut_short: ledger.jobs_cancelled + ledger.jobs_lost + ledger.killed_jobs.len() as u64,
         pods: world.sites.iter().map(|site| site.pods_created()).sum(),
-        virtual_time: elapsed(start, world.clock.now()),
+        virtual_time: elapsed(start, world.clock.wall()),
         longest_wait: world.referee.longest_wait(),
         ..totals
     };

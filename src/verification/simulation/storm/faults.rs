@@ -10,8 +10,8 @@ use crate::{
     crd::DRAIN_ANNOTATION,
     fakes::{
         cluster::{Refusal, Resource},
-        github::{Delay, Effect, Fate as RunnerFate, Fault, Operation, Switches},
-        node::{Fate, Mishap, Outcome},
+        github::{Delay, Effect, Fault, Operation, PodBehavior as RunnerFate, Switches},
+        node::{Outcome, PodBehavior, PodFault},
     },
     verification::simulation::{Site, World, mins, secs, site::NAMESPACE, wire::ApiFaults},
 };
@@ -47,7 +47,7 @@ pub async fn clear(world: &World, climate: &Climate, fair: &Switches) {
         site.cluster.set_watch_lag(NONE);
         site.cluster.set_pod_quota(NAMESPACE, None);
         site.cluster.refuse_pods(NAMESPACE, None);
-        site.node.set_fate(Outcome::Runs);
+        site.node.set_pod_behavior(Outcome::Runs);
         site.node.set_room(true).await;
         for process in site.processes() {
             process.wire.spare();
@@ -133,7 +133,7 @@ fn spoil_calls(world: &World, rng: &mut Rng) -> Duration {
 async fn break_runners(world: &World, site: &Site, pool: &str, rng: &mut Rng) -> Duration {
     let (chance, after) = (pick(rng, &[0.1, 0.5, 1.0]), secs(rng.u64(1..60)));
     if rng.u8(..3) == 0 {
-        let fate = pick(
+        let pod_behavior = pick(
             rng,
             &[
                 RunnerFate::NeverConnects,
@@ -146,9 +146,9 @@ async fn break_runners(world: &World, site: &Site, pool: &str, rng: &mut Rng) ->
                 RunnerFate::DiesBusy,
             ],
         );
-        world.trace.note("test", format!("runners: {fate:?} ({chance})"));
-        world.github.switch(|switches| switches.runner_fates = vec![(fate, chance)]);
-        return if matches!(fate, RunnerFate::NeverConnects) { mins(10) } else { NONE };
+        world.trace.note("test", format!("runners: {pod_behavior:?} ({chance})"));
+        world.github.switch(|switches| switches.runner_fates = vec![(pod_behavior, chance)]);
+        return if matches!(pod_behavior, RunnerFate::NeverConnects) { mins(10) } else { NONE };
     }
     if rng.u8(..4) == 0 {
         for pod in site.pods(pool).into_iter().filter(|_| rng.f64() < chance / 2.0).collect::<Vec<_>>() {
@@ -156,16 +156,16 @@ async fn break_runners(world: &World, site: &Site, pool: &str, rng: &mut Rng) ->
         }
         return NONE;
     }
-    let mishap = pick(
+    let fault = pick(
         rng,
         &[
-            Mishap::Crash(1),
-            Mishap::OomKill,
-            Mishap::ChildOomKill,
-            Mishap::Deadline,
-            Mishap::Eviction,
-            Mishap::NodePressure,
-            Mishap::NodeLoss,
+            PodFault::Crash(1),
+            PodFault::OomKill,
+            PodFault::ChildOomKill,
+            PodFault::Deadline,
+            PodFault::Eviction,
+            PodFault::NodePressure,
+            PodFault::NodeLoss,
         ],
     );
     let failed_start = pick(
@@ -178,12 +178,14 @@ async fn break_runners(world: &World, site: &Site, pool: &str, rng: &mut Rng) ->
             Outcome::OutOfCpu,
         ],
     );
-    let slow = Fate { schedule_delay: after * 5, ..Fate::default() };
-    let early_kubelet = Fate { start_delay: NONE, injected_sidecar: true, stop_delay: secs(10), ..Fate::default() };
-    let fate = pick(rng, &[Outcome::Interrupted(after, mishap).into(), failed_start.into(), slow, early_kubelet]);
-    world.trace.note("test", format!("pods: {fate:?} ({chance})"));
-    site.node.choose_fates(move |_| if fastrand::f64() < chance { fate } else { Fate::default() });
-    fate.schedule_delay
+    let slow = PodBehavior { schedule_delay: after * 5, ..PodBehavior::default() };
+    let early_kubelet =
+        PodBehavior { start_delay: NONE, injected_sidecar: true, stop_delay: secs(10), ..PodBehavior::default() };
+    let pod_behavior =
+        pick(rng, &[Outcome::Interrupted(after, fault).into(), failed_start.into(), slow, early_kubelet]);
+    world.trace.note("test", format!("pods: {pod_behavior:?} ({chance})"));
+    site.node.choose_fates(move |_| if fastrand::f64() < chance { pod_behavior } else { PodBehavior::default() });
+    pod_behavior.schedule_delay
 }
 
 async fn trouble_the_cluster(world: &World, site: &Site, rng: &mut Rng) -> Duration {

@@ -64,7 +64,7 @@ async fn a_warning_is_told_once_and_shows_beside_a_ready_pool() {
     let world = World::new();
     world
         .github
-        .deprecate_runner(&world.github.switches().runner_version, crate::model::later(world.clock.now(), mins(600)));
+        .deprecate_runner(&world.github.switches().runner_version, crate::model::later(world.clock.wall(), mins(600)));
     world.serve(&[("linux", json!({"minRunners": 1}))]).await;
     world.advance(mins(5)).await;
     assert_eq!(counts(&world), [("Ready".into(), 1), ("RunnerOutdated".into(), 1)]);

@@ -6,7 +6,7 @@ use super::*;
 async fn without_webhooks_github_is_asked_and_the_scale_set_tells_the_rest() {
     let world = World::with_pool(json!({"maxRunners": 1})).await;
     world.github.switch(|github| github.webhooks = false);
-    world.node.set_fate(PodFate { start_delay: secs(20), ..PodFate::default() });
+    world.node.set_pod_behavior(PodFate { start_delay: secs(20), ..PodFate::default() });
     let [first, second] = ["build", "test"].map(|name| world.github.queue(world.job().named(name).in_run(7).held()));
     let unmatched = world.github.queue(Job::new("acme/web", &["arm64"]));
 
@@ -53,7 +53,7 @@ async fn a_job_whose_ending_was_lost_is_not_said_to_wait() {
 #[tokio::test(start_paused = true)]
 async fn a_job_whose_approval_was_lost_is_not_said_to_await_it() {
     let world = World::with_pool(json!({})).await;
-    world.node.set_fate(PodFate { start_delay: mins(1), ..PodFate::default() });
+    world.node.set_pod_behavior(PodFate { start_delay: mins(1), ..PodFate::default() });
     let job = world.github.queue(world.job().gated());
     world.advance(mins(5)).await;
     world.github.switch(|github| github.webhooks = false);
@@ -63,14 +63,14 @@ async fn a_job_whose_approval_was_lost_is_not_said_to_await_it() {
 
 #[tokio::test(start_paused = true)]
 async fn how_a_runner_died_is_kept_against_its_job() {
-    for (mishap, words, webhooks) in [
-        (Mishap::OomKill, "OOMKilled", true),
-        (Mishap::OomKill, "OOMKilled", false),
-        (Mishap::NodeLoss, "node stopped reporting", true),
+    for (fault, words, webhooks) in [
+        (PodFault::OomKill, "OOMKilled", true),
+        (PodFault::OomKill, "OOMKilled", false),
+        (PodFault::NodeLoss, "node stopped reporting", true),
     ] {
         let world = World::with_pool(json!({})).await;
         world.github.switch(|github| github.webhooks = webhooks);
-        world.node.set_fate(Outcome::Interrupted(secs(30), mishap));
+        world.node.set_pod_behavior(Outcome::Interrupted(secs(30), fault));
         let job = world.github.queue(world.job().held());
         assert_says(&until_why(&world, job, Reason::RunnerLost, mins(8)).await.verdict.message, &[words]);
         assert_eq!(metric(&world, r#"jobs_lost_total{pool="linux"}"#).await, Some(1.0));

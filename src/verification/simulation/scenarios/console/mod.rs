@@ -68,7 +68,7 @@ async fn ask(world: &World, question: &str) -> Explanation {
 
 /// Waits until `why` gives this reason.
 async fn until_why(world: &World, job: u64, reason: Reason, limit: Duration) -> Explanation {
-    let start = world.clock.now();
+    let start = world.clock.wall();
     loop {
         world.advance(secs(1).max(limit / 30)).await;
         let answer = why(world, job).await;
@@ -76,7 +76,7 @@ async fn until_why(world: &World, job: u64, reason: Reason, limit: Duration) -> 
             assert!(!answer.verdict.fix.is_empty());
             return answer;
         }
-        assert!(elapsed(start, world.clock.now()) < limit, "not {reason} within {limit:?}: {answer:#?}");
+        assert!(elapsed(start, world.clock.wall()) < limit, "not {reason} within {limit:?}: {answer:#?}");
     }
 }
 

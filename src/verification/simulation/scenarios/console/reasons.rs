@@ -14,7 +14,7 @@ async fn with_one_job(spoil: impl FnOnce(&World)) -> (World, u64) {
 #[tokio::test(start_paused = true)]
 async fn a_job_is_followed_from_its_runners_start_to_its_end() {
     let (world, job) = with_one_job(|world| {
-        world.node.set_fate(PodFate { start_delay: secs(20), ..PodFate::default() });
+        world.node.set_pod_behavior(PodFate { start_delay: secs(20), ..PodFate::default() });
         world.github.switch(|github| github.webhook_delay = Delay::of(secs(3)));
     })
     .await;
@@ -149,7 +149,7 @@ async fn the_younger_claimant_of_a_scale_set_names_the_older() {
 async fn a_dropped_label_holds_up_only_the_jobs_that_ask_for_it() {
     let world = World::new();
     world.github.switch(|github| github.drop_extra_labels = true);
-    world.node.set_fate(PodFate { start_delay: mins(1), ..PodFate::default() });
+    world.node.set_pod_behavior(PodFate { start_delay: mins(1), ..PodFate::default() });
     world.create_pool("linux", json!({"labels": ["x64"]})).await;
     world.start();
     world.advance(secs(15)).await;
@@ -180,7 +180,7 @@ async fn a_quota_is_quoted() {
 #[tokio::test(start_paused = true)]
 async fn the_scheduler_is_quoted_while_the_pool_is_still_ready() {
     let slow_node = PodFate { schedule_delay: mins(5), ..PodFate::default() };
-    let (world, job) = with_one_job(|world| world.node.set_fate(slow_node)).await;
+    let (world, job) = with_one_job(|world| world.node.set_pod_behavior(slow_node)).await;
     assert_says(&all_say(&world, job, Reason::Unschedulable, secs(10)).await, &["nodes"]);
     assert_eq!(world.reason("linux"), Reason::Ready);
 }
@@ -190,7 +190,7 @@ async fn a_warm_pod_without_a_node_is_not_blamed_for_a_job_that_has_a_free_runne
     let world = World::with_pool(json!({"minRunners": 1})).await;
     world.github.set_group(Group::named("other"));
     world.within(mins(1), "a runner idles", || world.status("linux").idle == 1).await;
-    world.node.set_fate(PodFate { schedule_delay: mins(60), ..PodFate::default() });
+    world.node.set_pod_behavior(PodFate { schedule_delay: mins(60), ..PodFate::default() });
     world.edit_pool("linux", json!({"spec": {"minRunners": 2}})).await;
     world.within(mins(10), "the pool lacks a node", || world.reason("linux") == Reason::Unschedulable).await;
     let job = world.github.queue(world.job().in_group("other"));
@@ -200,7 +200,7 @@ async fn a_warm_pod_without_a_node_is_not_blamed_for_a_job_that_has_a_free_runne
 #[tokio::test(start_paused = true)]
 async fn a_wait_for_a_volume_is_told_from_a_wait_for_a_node() {
     let unscheduled = PodFate { schedule_delay: mins(60), ..PodFate::default() };
-    let (world, job) = with_one_job(|world| world.node.set_fate(unscheduled)).await;
+    let (world, job) = with_one_job(|world| world.node.set_pod_behavior(unscheduled)).await;
     world.advance(secs(3)).await;
     let words = "0/3 nodes are available: pod has unbound immediate PersistentVolumeClaims.";
     let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": words});
@@ -214,14 +214,14 @@ async fn a_wait_for_a_volume_is_told_from_a_wait_for_a_node() {
 async fn the_image_that_failed_is_named() {
     let world =
         World::with_pool(json!({"template": {"spec": {"containers": [{"name": "runner", "image": "typo:1"}]}}})).await;
-    world.node.set_fate(Outcome::ImagePullFails);
+    world.node.set_pod_behavior(Outcome::ImagePullFails);
     let job = world.github.queue(world.job());
     assert_says(&all_say(&world, job, Reason::ImagePullFailed, secs(30)).await, &["typo:1"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn crashing_runners_give_their_exit_code() {
-    let (world, job) = with_one_job(|world| world.node.set_fate(Outcome::Exits(3))).await;
+    let (world, job) = with_one_job(|world| world.node.set_pod_behavior(Outcome::Exits(3))).await;
     assert_says(&all_say(&world, job, Reason::RunnersFailing, secs(30)).await, &["code 3"]);
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fate {
+pub struct PodBehavior {
     /// How long it is `Unschedulable`, as if a node were booting for it. In memory only.
     pub schedule_delay: Duration,
     /// From being bound until the kubelet looks for the Secret and starts the containers.
@@ -18,7 +18,7 @@ pub struct Fate {
     pub stop_code: i32,
 }
 
-impl Default for Fate {
+impl Default for PodBehavior {
     fn default() -> Self {
         Self {
             schedule_delay: Duration::ZERO,
@@ -32,7 +32,7 @@ impl Default for Fate {
     }
 }
 
-impl From<Outcome> for Fate {
+impl From<Outcome> for PodBehavior {
     fn from(outcome: Outcome) -> Self {
         Self { outcome, ..Self::default() }
     }
@@ -43,7 +43,7 @@ pub enum Outcome {
     /// The workload runs to its end and gives the exit code.
     Runs,
     /// The workload runs, and this befalls it unless it ends within the time.
-    Interrupted(Duration, Mishap),
+    Interrupted(Duration, PodFault),
     /// The runner exits with this code at once, and the workload never runs.
     Exits(i32),
     /// The first ordinary init container exits with this code.
@@ -61,7 +61,7 @@ pub enum Outcome {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mishap {
+pub enum PodFault {
     /// The runner dies with this code.
     Crash(i32),
     OomKill,

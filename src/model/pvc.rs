@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{ClaimName, RunnerName, Trouble};
+use super::{Diagnostic, PvcName, RunnerName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ClaimFacts {
-    pub name: ClaimName,
+pub struct PvcFacts {
+    pub name: PvcName,
     pub cache: Arc<str>,
     /// That of the cache's `claim` when this one was made.
     pub revision: Arc<str>,
@@ -17,16 +17,16 @@ pub struct ClaimFacts {
     /// The PersistentVolume that it is bound to.
     pub volume: Option<Arc<str>>,
     /// Written before the borrower's pod is created, and removed after it has gone.
-    pub borrower: Option<RunnerName>,
-    pub lent: Timestamp,
+    pub assigned_to: Option<RunnerName>,
+    pub assigned_at: Timestamp,
     /// When it last came back from a job.
-    pub used: Option<Timestamp>,
-    pub set_aside: Option<SetAside>,
+    pub used_at: Option<Timestamp>,
+    pub quarantine: Option<Quarantine>,
 }
 
 /// A pod could not start with this claim.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SetAside {
+pub struct Quarantine {
     pub at: Timestamp,
     /// In Kubernetes' own words.
     pub why: Arc<str>,
@@ -34,21 +34,21 @@ pub struct SetAside {
 
 /// How a loan ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Return {
-    pub borrower: RunnerName,
-    pub used: Option<Timestamp>,
-    pub set_aside: Option<SetAside>,
+pub struct PvcRelease {
+    pub assigned_to: RunnerName,
+    pub used_at: Option<Timestamp>,
+    pub quarantine: Option<Quarantine>,
 }
 
 /// What a call has shown of one claim.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ClaimNews {
-    Is(ClaimFacts),
+pub enum PvcUpdate {
+    Is(PvcFacts),
     /// Deleted, or being deleted.
-    Gone(ClaimName),
-    Unanswered(ClaimName),
+    Gone(PvcName),
+    Unanswered(PvcName),
     NotCreated {
         cache: Arc<str>,
-        trouble: Trouble,
+        diagnostic: Diagnostic,
     },
 }
