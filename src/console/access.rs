@@ -1,4 +1,4 @@
-//! Whether a pool's runner group admits a repository. Neither view says, so GitHub is asked, and seldom.
+//! Whether a pool's runner group admits a repository. Neither source of demand says, so GitHub is asked, but rarely.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,18 +6,16 @@ use std::{
     time::Duration,
 };
 
-use jiff::Timestamp;
-
 use super::{
     Console, lock,
     why::{Denials, Pool},
 };
-use crate::model::{PoolKey, Repository, elapsed};
+use crate::model::{Monotonic, PoolKey, Repository, elapsed};
 
-const ROUND: Duration = Duration::from_secs(5);
-/// How often GitHub is asked again while a repository's jobs stay set aside.
+const INTERVAL: Duration = Duration::from_secs(5);
+/// How often GitHub is asked again while a repository's jobs stay unrunnable.
 const RECHECK: Duration = Duration::from_mins(5);
-const ANSWER_LIFE: Duration = Duration::from_mins(6);
+const ANSWER_TTL: Duration = Duration::from_mins(6);
 const CHECKS_PER_ROUND: usize = 2;
 const ANSWERS_KEPT: usize = 1_000;
 
@@ -25,14 +23,14 @@ const ANSWERS_KEPT: usize = 1_000;
 pub(super) struct Access(Mutex<BTreeMap<(PoolKey, Repository), Answer>>);
 
 struct Answer {
-    asked: Timestamp,
+    asked: Monotonic,
     is_denied: bool,
 }
 
 impl Access {
-    pub fn denials(&self, now: Timestamp) -> Denials {
+    pub fn denials(&self, now: Monotonic) -> Denials {
         let mut answers = lock(&self.0);
-        answers.retain(|_, answer| elapsed(answer.asked, now) < ANSWER_LIFE);
+        answers.retain(|_, answer| elapsed(answer.asked, now) < ANSWER_TTL);
         let mut denials = Denials::new();
         for ((pool, repository), _) in answers.iter().filter(|(_, answer)| answer.is_denied) {
             denials.entry(pool.clone()).or_default().insert(repository.clone());
@@ -40,24 +38,24 @@ impl Access {
         denials
     }
 
-    fn is_due(&self, question: &(PoolKey, Repository), older_than: Duration, now: Timestamp) -> bool {
+    fn is_due(&self, question: &(PoolKey, Repository), older_than: Duration, now: Monotonic) -> bool {
         let answers = lock(&self.0);
         answers.get(question).map_or(answers.len() < ANSWERS_KEPT, |answer| elapsed(answer.asked, now) >= older_than)
     }
 }
 
 impl Console {
-    /// So that metrics and the dashboard give the reason before anyone asks `why`.
-    pub(super) async fn keep_access_known(&self) {
+    /// Checks in the background, so that metrics and the dashboard give the reason before anyone asks `why`.
+    pub(super) async fn run_access_checks(&self) {
         loop {
-            tokio::time::sleep(ROUND).await;
-            if self.sources.snapshots.all().values().all(|pool| pool.views.webhook_set_aside == 0) {
+            tokio::time::sleep(INTERVAL).await;
+            if self.sources.snapshots.all().values().all(|pool| pool.sources.webhook_unrunnable == 0) {
                 continue;
             }
-            let (survey, mut checks) = (self.survey(), 0);
-            for pool in survey.pools.values() {
+            let (overview, mut checks) = (self.overview(), 0);
+            for pool in overview.pools.values() {
                 let repositories: BTreeSet<_> =
-                    pool.set_aside().filter_map(|waiter| waiter.job.repository.as_ref()).collect();
+                    pool.unrunnable().filter_map(|queued| queued.job.repository.as_ref()).collect();
                 for repository in repositories {
                     if checks < CHECKS_PER_ROUND && self.check_access(pool, repository, RECHECK).await {
                         checks += 1;
@@ -69,12 +67,12 @@ impl Console {
 
     /// Whether GitHub was asked. Without an answer, nothing is denied.
     pub(super) async fn check_access(&self, pool: &Pool, repository: &Repository, older_than: Duration) -> bool {
-        let (question, asked) = ((pool.key.clone(), repository.clone()), self.sources.clock.wall());
-        let Some((terms, github)) = pool.terms().zip(self.client(pool)) else { return false };
+        let (question, asked) = ((pool.key.clone(), repository.clone()), self.sources.clock.now());
+        let Some((config, github)) = pool.config().zip(self.client(pool)) else { return false };
         if !self.access.is_due(&question, older_than, asked) {
             return false;
         }
-        let is_denied = matches!(github.group_admits(&terms.runner_group, repository).await, Ok(Some(false)));
+        let is_denied = matches!(github.group_admits(&config.runner_group, repository).await, Ok(Some(false)));
         lock(&self.access.0).insert(question, Answer { asked, is_denied });
         true
     }

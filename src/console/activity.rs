@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Console,
     report::{JobCard, Status},
-    why::{Pool, Subject, Survey},
+    why::{Overview, Pool, Subject},
 };
 use crate::model::{Diagnostic, JobFilter, JobId, JobRef, KnownJob, Labels, RunnerName, RunnerState, elapsed};
 
@@ -54,6 +54,7 @@ struct Runner {
     pool: String,
     state: RunnerState,
     since: Timestamp,
+    /// Why its pod is pending.
     snag: Option<Arc<str>>,
     job: Option<JobCard>,
 }
@@ -70,50 +71,52 @@ struct Repair {
 
 impl Console {
     pub(super) fn activity(&self, filter: &Filter) -> Activity {
-        let survey = self.survey();
+        let overview = self.overview();
         let is_chosen = |pool: &&Pool| filter.pool.as_ref().is_none_or(|name| *name == pool.name);
-        let pools: Vec<_> = survey.pools.values().filter(is_chosen).collect();
+        let pools: Vec<_> = overview.pools.values().filter(is_chosen).collect();
         let unmatched = if filter.pool.is_none() { (self.sources.jobs)(JobFilter::Unmatched) } else { Vec::new() };
         let search = filter.search.trim().to_lowercase();
         Activity {
-            status: status(&survey),
-            jobs: jobs(&survey, &pools, unmatched, &search),
-            runners: runners(&survey, &pools, &search),
-            repairs: repairs(&pools),
+            status: status(&overview),
+            jobs: jobs(&overview, &pools, unmatched, &search),
+            runners: runners(&overview, &pools, &search),
+            repairs: repairs(&overview, &pools),
         }
     }
 }
 
-pub(super) fn status(survey: &Survey) -> Status {
-    let pools = survey.pools.values().map(|pool| pool.status(survey.now)).collect();
-    Status { version: env!("CARGO_PKG_VERSION").into(), time: survey.now, pools }
+pub(super) fn status(overview: &Overview) -> Status {
+    let pools = overview.pools.values().map(|pool| pool.status(overview.calendar, overview.now)).collect();
+    Status { version: env!("CARGO_PKG_VERSION").into(), time: overview.calendar.timestamp(overview.now), pools }
 }
 
-fn jobs(survey: &Survey, pools: &[&Pool], unmatched: Vec<KnownJob>, search: &str) -> Page<WaitingJob> {
-    let in_line = pools.iter().flat_map(|pool| pool.line.iter().map(move |waiter| (*pool, waiter)));
-    let in_line = in_line.filter(|(_, waiter)| mentions(&waiter.job, search)).collect();
-    let mut jobs = page(in_line, |(_, waiter)| waiter.since).map(|(pool, waiter)| WaitingJob {
-        job: survey.card(Some(pool), &waiter.job, &waiter.labels),
+fn jobs(overview: &Overview, pools: &[&Pool], unmatched: Vec<KnownJob>, search: &str) -> Page<WaitingJob> {
+    let in_queue = pools.iter().flat_map(|pool| pool.queue.iter().map(move |queued| (*pool, queued)));
+    let in_queue = in_queue.filter(|(_, queued)| mentions(&queued.job, search)).collect();
+    let mut jobs = page(in_queue, |(_, queued)| queued.since).map(|(pool, queued)| WaitingJob {
+        job: overview.card(Some(pool), &queued.job, &queued.labels),
         pool: Some(pool.name.clone()),
-        since: waiter.since,
-        verdict: pool.explain(waiter),
+        since: overview.calendar.timestamp(queued.since),
+        verdict: pool.explain(queued),
     });
 
-    // A job with no labels is in its pool's line once the scale set has it.
+    // A job with no labels is in its pool's queue once the scale set has it.
     let unmatched = unmatched.into_iter().filter(|known| known.job.labels.iter().len() > 0);
-    let unmatched = unmatched.filter_map(|known| Some((known.queued()?, known))).filter(|(since, known)| {
-        (UNMATCHED_AFTER..Duration::from_hours(24)).contains(&elapsed(*since, survey.now))
-            && mentions(&(&known.job).into(), search)
-    });
+    let unmatched =
+        unmatched.filter_map(|known| Some((known.queued_at(overview.calendar)?, known))).filter(|(since, known)| {
+            (UNMATCHED_AFTER..Duration::from_hours(24)).contains(&elapsed(*since, overview.now))
+                && mentions(&(&known.job).into(), search)
+        });
     let unmatched = page(unmatched.collect(), |(since, _)| *since).map(|(since, known)| {
-        let answer = survey.why(&Subject::Job(Box::new(known)), &[]);
+        let answer = overview.why(&Subject::Job(Box::new(known)), &[]);
+        let since = overview.calendar.timestamp(since);
         WaitingJob { job: answer.job.unwrap_or_default(), pool: answer.pool, since, verdict: answer.verdict }
     });
     jobs.items.extend(unmatched.items);
     Page { total: jobs.total + unmatched.total, items: page(jobs.items, |job| job.since).items }
 }
 
-fn runners(survey: &Survey, pools: &[&Pool], search: &str) -> Page<Runner> {
+fn runners(overview: &Overview, pools: &[&Pool], search: &str) -> Page<Runner> {
     let all = pools.iter().flat_map(|pool| {
         let detail = &pool.snapshot.detail;
         detail.runners.iter().map(move |runner| (*pool, runner, detail.executions.get(&runner.name)))
@@ -121,21 +124,22 @@ fn runners(survey: &Survey, pools: &[&Pool], search: &str) -> Page<Runner> {
     let found = all.filter(|(_, runner, execution)| {
         runner.name.contains(search) || execution.is_some_and(|execution| mentions(&execution.job, search))
     });
-    let in_need_first = page(found.collect(), |(_, runner, _)| (runner.snag.is_none(), runner.state, runner.since));
-    in_need_first.map(|(pool, runner, execution)| Runner {
+    let problems_first =
+        page(found.collect(), |(_, runner, _)| (runner.pending_message.is_none(), runner.state, runner.since));
+    problems_first.map(|(pool, runner, execution)| Runner {
         name: runner.name.clone(),
         pool: pool.name.clone(),
         state: runner.state,
-        since: runner.since,
-        snag: runner.snag.clone(),
-        job: execution.map(|execution| survey.card(Some(pool), &execution.job, &Labels::default())),
+        since: overview.calendar.timestamp(runner.since),
+        snag: runner.pending_message.clone(),
+        job: execution.map(|execution| overview.card(Some(pool), &execution.job, &Labels::default())),
     })
 }
 
-fn repairs(pools: &[&Pool]) -> Page<Repair> {
+fn repairs(overview: &Overview, pools: &[&Pool]) -> Page<Repair> {
     let all = pools.iter().flat_map(|pool| pool.snapshot.detail.repairs.iter().map(move |entry| (*pool, &**entry)));
     page(all.collect(), |(_, (time, _))| std::cmp::Reverse(*time)).map(|(pool, (time, repair))| Repair {
-        time: *time,
+        time: overview.calendar.timestamp(*time),
         pool: pool.name.clone(),
         kind: repair.kind.event_reason(),
         detail: repair.detail.clone(),

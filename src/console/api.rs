@@ -30,7 +30,7 @@ const FILES: &[(&str, &str, &str)] = &[
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Asked {
+struct WhyQuery {
     job: String,
 }
 
@@ -38,12 +38,12 @@ impl Console {
     /// `faults` serves `/api/faults`, which lists the dashboard's buttons. Only the demo has any.
     pub fn router(&self, faults: Option<Router>) -> Router {
         let api = Router::new()
-            .route("/api/status", get(async |State(console): State<Self>| Json(activity::status(&console.survey()))))
+            .route("/api/status", get(async |State(console): State<Self>| Json(activity::status(&console.overview()))))
             .route("/api/why", get(why))
             .route("/api/activity", get(activity))
             .route("/api/history", get(history))
-            .route_layer(middleware::from_fn_with_state(self.clone(), only_with_knowledge))
-            // A leader that cannot list its pools is the very one to examine.
+            .route_layer(middleware::from_fn_with_state(self.clone(), only_when_synced))
+            // A leader that cannot list its pools is exactly when doctor is needed, so this works before the sync.
             .route("/api/doctor", get(doctor))
             .route_layer(middleware::from_fn_with_state(self.clone(), only_as_leader))
             .with_state(self.clone());
@@ -67,7 +67,7 @@ async fn only_as_leader(State(console): State<Console>, request: Request, next: 
 }
 
 /// A replica that knows of no pools must not say that there are none.
-async fn only_with_knowledge(State(console): State<Console>, request: Request, next: Next) -> Response {
+async fn only_when_synced(State(console): State<Console>, request: Request, next: Next) -> Response {
     let sources = &console.sources;
     if (sources.is_synced)() || !sources.snapshots.all().is_empty() {
         return next.run(request).await;
@@ -82,10 +82,10 @@ fn unavailable(diagnostic: Diagnostic) -> Response {
 
 async fn doctor(State(console): State<Console>) -> Response {
     let sources = &console.sources;
-    Json(console.examinations.share(sources.examiner.examine(&sources.snapshots)).await).into_response()
+    Json(console.doctor_runs.share(sources.clock, sources.examiner.examine(&sources.snapshots)).await).into_response()
 }
 
-async fn why(State(console): State<Console>, Query(asked): Query<Asked>) -> Response {
+async fn why(State(console): State<Console>, Query(asked): Query<WhyQuery>) -> Response {
     match asked.job.parse::<Question>() {
         Ok(question) => Json(console.why(&question).await).into_response(),
         Err(diagnostic) => (StatusCode::BAD_REQUEST, Json(diagnostic)).into_response(),

@@ -1,17 +1,17 @@
-//! What people and monitors read. It changes nothing, and no decision of the controller rests on it.
+//! What people and monitors read. It changes nothing, and no decision of the controller depends on it.
 //!
 //! ```text
-//! snapshots, the board's jobs ─▶ Survey ─▶ why ─┬─▶ /api ─▶ dashboard, `startline why`, `startline status`
-//! GitHub ─▶ inquiry, access ───────┘    (pure)  └─▶ /metrics
+//! snapshots, the job index ─▶ Overview ─▶ why ─┬─▶ /api ─▶ dashboard, `startline why`, `startline status`
+//! GitHub ─▶ lookup, access ──────┘     (pure)  └─▶ /metrics
 //! ```
 
 mod access;
 mod activity;
 mod api;
-mod examination;
+mod chart;
+mod doctor_runs;
 mod guard;
-mod history;
-mod inquiry;
+mod lookup;
 mod metrics;
 mod ops;
 mod question;
@@ -20,7 +20,7 @@ mod why;
 
 use std::sync::Arc;
 
-use self::{access::Access, examination::Examinations, history::History, why::Survey};
+use self::{access::Access, chart::ChartHistory, doctor_runs::DoctorRuns, why::Overview};
 pub use self::{guard::is_loopback, question::Question};
 use crate::{
     clock::Clock,
@@ -52,8 +52,8 @@ pub struct Sources {
 pub struct Console {
     sources: Arc<Sources>,
     access: Arc<Access>,
-    examinations: Arc<Examinations>,
-    history: Arc<History>,
+    doctor_runs: Arc<DoctorRuns>,
+    history: Arc<ChartHistory>,
 }
 
 impl Console {
@@ -61,24 +61,31 @@ impl Console {
         Self {
             sources: Arc::new(sources),
             access: Arc::default(),
-            examinations: Arc::default(),
+            doctor_runs: Arc::default(),
             history: Arc::default(),
         }
     }
 
-    /// Keeps the chart's history, and finds out why jobs were set aside. It never ends.
+    /// Samples the dashboard's chart, and finds out why jobs are unrunnable. It never ends.
     pub async fn run(&self) {
-        tokio::join!(self.history.keep(&self.sources), self.keep_access_known());
+        tokio::join!(self.history.run(&self.sources), self.run_access_checks());
     }
 
-    fn survey(&self) -> Survey {
+    fn overview(&self) -> Overview {
         let Sources { snapshots, jobs, clock, several_namespaces, .. } = &*self.sources;
-        let now = clock.wall();
-        Survey::new(snapshots.all(), jobs(JobFilter::Counted), self.access.denials(now), *several_namespaces, now)
+        let now = clock.now();
+        Overview::new(
+            snapshots.all(),
+            jobs(JobFilter::InQueue),
+            self.access.denials(now),
+            *several_namespaces,
+            clock.calendar(),
+            now,
+        )
     }
 }
 
-/// Every lock here guards a cache, which a panic elsewhere leaves usable.
+/// Every lock here guards a cache, which is still usable after a panic elsewhere.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -10,12 +10,12 @@ use crate::model::{Diagnostic, JobId, Reason, Repository, RunId, text::plain};
 pub enum Question {
     /// A job's, or else a run's.
     Id(u64),
-    Job(Place, JobId),
-    Run(Place, RunId),
+    Job(JobLocation, JobId),
+    Run(JobLocation, RunId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct JobLocation {
     /// Only chooses among the pools' hosts. Nothing is sent to it.
     pub host: String,
     pub repository: Repository,
@@ -27,7 +27,7 @@ impl FromStr for Question {
     fn from_str(text: &str) -> Result<Self, Diagnostic> {
         let text = text.trim().trim_start_matches('<').trim_end_matches('>');
         number(text).map(Self::Id).or_else(|| from_url(text)).ok_or_else(|| {
-            // What stands before an `@` or after a `?` may be a secret.
+            // What comes before an `@` or after a `?` may be a secret.
             let shown = text.rsplit('@').next().and_then(|rest| rest.split('?').next()).unwrap_or_default();
             Diagnostic::new(
                 Reason::Unknown,
@@ -53,16 +53,16 @@ fn from_url(text: &str) -> Option<Question> {
     };
     let [owner, name, page @ ..] = path else { return None };
     let host = url.host_str()?.trim_start_matches("www.").trim_start_matches("api.");
-    let place = Place { host: plain(host, 253), repository: Repository::parse(&format!("{owner}/{name}"))? };
+    let location = JobLocation { host: plain(host, 253), repository: Repository::parse(&format!("{owner}/{name}"))? };
     let check_run = || url.query_pairs().find(|(key, _)| key == "check_run_id").and_then(|(_, id)| number(&id));
     Some(match page {
         ["actions", "runs", _, "job" | "jobs", job, ..] | ["actions", "jobs", job, ..] | ["runs", job] => {
-            Question::Job(place, JobId(number(job)?))
+            Question::Job(location, JobId(number(job)?))
         }
         ["actions", "runs", run] | ["actions", "runs", run, "attempts" | "workflow" | "usage" | "jobs", ..] => {
-            Question::Run(place, RunId(number(run)?))
+            Question::Run(location, RunId(number(run)?))
         }
-        ["pull" | "commit", _, "checks"] => Question::Job(place, JobId(check_run()?)),
+        ["pull" | "commit", _, "checks"] => Question::Job(location, JobId(check_run()?)),
         _ => return None,
     })
 }
@@ -72,8 +72,12 @@ impl fmt::Display for Question {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Id(id) => id.fmt(f),
-            Self::Job(Place { host, repository }, id) => write!(f, "https://{host}/{repository}/actions/jobs/{id}"),
-            Self::Run(Place { host, repository }, id) => write!(f, "https://{host}/{repository}/actions/runs/{id}"),
+            Self::Job(JobLocation { host, repository }, id) => {
+                write!(f, "https://{host}/{repository}/actions/jobs/{id}")
+            }
+            Self::Run(JobLocation { host, repository }, id) => {
+                write!(f, "https://{host}/{repository}/actions/runs/{id}")
+            }
         }
     }
 }
@@ -82,8 +86,8 @@ impl fmt::Display for Question {
 mod tests {
     use super::*;
 
-    fn place() -> Place {
-        Place { host: "github.com".into(), repository: Repository::parse("acme/shop").unwrap() }
+    fn location() -> JobLocation {
+        JobLocation { host: "github.com".into(), repository: Repository::parse("acme/shop").unwrap() }
     }
 
     #[test]
@@ -97,7 +101,7 @@ mod tests {
             "https://api.github.com/repos/acme/shop/actions/jobs/2",
         ] {
             let question: Question = text.parse().unwrap();
-            assert_eq!(question, Question::Job(place(), JobId(2)), "{text}");
+            assert_eq!(question, Question::Job(location(), JobId(2)), "{text}");
             assert_eq!(question.to_string().parse(), Ok(question));
         }
     }
@@ -107,7 +111,7 @@ mod tests {
         for page in ["runs/1", "runs/1?pr=7", "runs/1/attempts/2", "runs/1/workflow"] {
             assert_eq!(
                 format!("https://github.com/acme/shop/actions/{page}").parse(),
-                Ok(Question::Run(place(), RunId(1)))
+                Ok(Question::Run(location(), RunId(1)))
             );
         }
     }

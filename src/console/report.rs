@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Counts, Diagnostic, JobId, Labels, Reason, RunId, RunnerName, SourceCounts};
+use crate::model::{Counts, Diagnostic, HeldBack, JobId, Labels, Reason, RunId, RunnerName, SourceCounts};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -25,11 +25,14 @@ pub struct PoolStatus {
     /// Why it is not ready, or else why its oldest job waits, or else `Ready`.
     #[serde(flatten)]
     pub verdict: Diagnostic,
-    /// What is amiss besides, and does not stop jobs.
+    /// Problems that do not stop jobs.
     #[serde(default)]
     pub warnings: Vec<Diagnostic>,
     #[serde(flatten)]
     pub counts: Counts,
+    /// Launches that the pool wants and cannot make now.
+    #[serde(default)]
+    pub held_back: Option<HeldBack>,
     pub oldest_wait_seconds: Option<u64>,
     pub min_runners: Option<usize>,
     pub max_runners: Option<usize>,
@@ -39,7 +42,7 @@ pub struct PoolStatus {
     pub last_poll: Option<Timestamp>,
 }
 
-/// A job, as far as the views have described it. The scale set knows no id.
+/// A job, as far as the sources have described it. The scale set does not know its id.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobCard {
     pub id: Option<JobId>,
@@ -62,7 +65,7 @@ pub struct Explanation {
     /// Jobs that will get one of the pool's runners first.
     pub ahead: Option<usize>,
     pub first_reported_by: Option<View>,
-    pub timeline: Vec<Moment>,
+    pub timeline: Vec<TimelineEntry>,
     /// When a run was asked about: its other jobs.
     pub others: Vec<Sibling>,
 }
@@ -75,7 +78,7 @@ pub enum View {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Moment {
+pub struct TimelineEntry {
     pub time: Timestamp,
     pub event: String,
 }

@@ -1,4 +1,4 @@
-//! Tells each pool's story in Kubernetes Events: changes of its condition, warnings, and repairs summed by kind.
+//! Records Kubernetes Events on each pool: changes of its `Ready` condition, warnings, and repairs summed by kind.
 //!
 //! A pool has one Event for each reason, however many jobs it runs.
 
@@ -10,48 +10,63 @@ use jiff::Timestamp;
 use super::Context;
 use crate::{
     cluster::PoolEvent,
-    model::{Diagnostic, PoolKey, Reason, RepairKind, Snapshot, earlier, elapsed, later},
+    model::{Diagnostic, Monotonic, PoolKey, RateLimiter, Reason, RepairKind, Snapshot, elapsed},
 };
 
-const ROUND: Duration = Duration::from_secs(1);
-/// A pool that flaps gets a few changes told at once, and then one for each of these.
-const CHANGE_PACE: Duration = Duration::from_secs(30);
-const CHANGE_BURST: u32 = 10;
-const REPAIR_PAUSE: Duration = Duration::from_mins(2);
-/// Events expire after an hour, and a trouble that lasts should stay in view.
-const REMINDER: Duration = Duration::from_mins(30);
-const RETRY_PAUSE: Duration = Duration::from_secs(30);
-const POOLS_AT_ONCE: usize = 4;
+const INTERVAL: Duration = Duration::from_secs(1);
+/// A pool whose condition flaps has a burst of changes recorded at once, and after that one for each interval.
+const CHANGE_INTERVAL: Duration = Duration::from_secs(30);
+const CHANGE_BURST: u32 = 11;
+const REPAIR_INTERVAL: Duration = Duration::from_mins(2);
+/// Kubernetes deletes an Event after an hour, so the Event for a lasting problem is refreshed.
+const REFRESH_INTERVAL: Duration = Duration::from_mins(30);
+const RETRY_DELAY: Duration = Duration::from_secs(30);
+const POOLS_IN_FLIGHT: usize = 4;
 
-pub(super) async fn keep_told(context: &Context) {
-    let mut stories = BTreeMap::<PoolKey, Story>::new();
+pub(super) async fn run(context: &Context) {
+    let mut states = BTreeMap::<PoolKey, EventState>::new();
     loop {
-        tokio::time::sleep(ROUND).await;
+        tokio::time::sleep(INTERVAL).await;
         let snapshots = context.snapshots.all();
-        stories.retain(|pool, story| snapshots.get(pool).is_some_and(|snapshot| snapshot.uid == story.uid));
+        states.retain(|pool, state| snapshots.get(pool).is_some_and(|snapshot| snapshot.uid == state.uid));
         for (pool, snapshot) in &snapshots {
-            stories.entry(pool.clone()).or_insert_with(|| Story { uid: snapshot.uid.clone(), ..Story::default() });
+            states
+                .entry(pool.clone())
+                .or_insert_with(|| EventState { uid: snapshot.uid.clone(), ..EventState::default() });
         }
-        let tellings: Vec<_> = (snapshots.iter().zip(stories.values_mut()))
-            .map(|((pool, snapshot), story)| tell(context, pool, snapshot, story))
+        let writes: Vec<_> = (snapshots.iter().zip(states.values_mut()))
+            .map(|((pool, snapshot), state)| record(context, pool, snapshot, state))
             .collect();
-        stream::iter(tellings).buffer_unordered(POOLS_AT_ONCE).count().await;
+        stream::iter(writes).buffer_unordered(POOLS_IN_FLIGHT).count().await;
     }
 }
 
-async fn tell(context: &Context, pool: &PoolKey, snapshot: &Snapshot, story: &mut Story) {
-    let now = context.clock.wall();
-    if story.failed.is_some_and(|at| elapsed(at, now) < RETRY_PAUSE) {
+async fn record(context: &Context, pool: &PoolKey, snapshot: &Snapshot, state: &mut EventState) {
+    let (now, wall) = (context.clock.now(), context.clock.wall());
+    if state.failed_at.is_some_and(|at| elapsed(at, now) < RETRY_DELAY) {
         return;
     }
-    for (topic, event) in story.news(snapshot, now) {
-        if let Err(error) = context.cluster.write_event(pool, &snapshot.uid, &event, now).await {
-            if story.failed.replace(now).is_none() {
+    for (topic, message, count) in state.due(snapshot, now) {
+        let (reason, is_warning) = match topic {
+            Topic::Condition(reason) | Topic::Warning(reason) => {
+                (reason.to_string(), !matches!(reason, Reason::Ready | Reason::PoolDrained))
+            }
+            Topic::Repair(kind) => (kind.event_reason(), true),
+        };
+        let first = state.emitted.get(&topic).map_or(wall, |last| last.first);
+        let event = PoolEvent { is_warning, reason, message, count, first };
+        if let Err(error) = context.cluster.write_event(pool, &snapshot.uid, &event, wall).await {
+            if state.failed_at.replace(now).is_none() {
                 tracing::warn!(%pool, %error, "cannot write the pool's Events; trying again");
             }
             return;
         }
-        story.wrote(topic, &event, now);
+        state.failed_at = None;
+        state.emitted.insert(topic, LastEmitted { count, first, at: now });
+        if let Topic::Condition(reason) = topic {
+            state.condition = Some(reason);
+            state.changes.charge(CHANGE_INTERVAL, now);
+        }
     }
 }
 
@@ -62,59 +77,53 @@ enum Topic {
     Repair(RepairKind),
 }
 
-#[derive(Clone, Copy)]
-struct Told {
+struct LastEmitted {
     count: u64,
     first: Timestamp,
-    last: Timestamp,
+    at: Monotonic,
 }
+
+/// An Event to write, with its message and count.
+type Due = (Topic, String, u64);
 
 #[derive(Default)]
-struct Story {
+struct EventState {
     uid: Arc<str>,
     condition: Option<Reason>,
-    told: BTreeMap<Topic, Told>,
-    /// When the changes told so far will have been paid for, at [`CHANGE_PACE`].
-    paid: Timestamp,
-    failed: Option<Timestamp>,
+    emitted: BTreeMap<Topic, LastEmitted>,
+    changes: RateLimiter,
+    failed_at: Option<Monotonic>,
 }
 
-impl Story {
-    fn news(&self, snapshot: &Snapshot, now: Timestamp) -> Vec<(Topic, PoolEvent)> {
+impl EventState {
+    fn due(&self, snapshot: &Snapshot, now: Monotonic) -> Vec<Due> {
         let repairs = snapshot.repairs.iter().filter_map(|(kind, count)| self.repairs(snapshot, *kind, *count, now));
         let warnings = snapshot.warnings.iter().filter_map(|warning| self.warning(warning, now));
-        self.change(snapshot, now).into_iter().chain(warnings).chain(repairs).collect()
+        self.condition(snapshot, now).into_iter().chain(warnings).chain(repairs).collect()
     }
 
-    fn warning(&self, warning: &Diagnostic, now: Timestamp) -> Option<(Topic, PoolEvent)> {
-        let topic = Topic::Warning(warning.reason);
-        let is_due = self.told.get(&topic).is_none_or(|told| elapsed(told.last, now) >= REMINDER);
-        is_due.then(|| (topic, self.once_more(topic, warning.reason, warning.to_string(), now)))
-    }
-
-    fn once_more(&self, topic: Topic, reason: Reason, message: String, now: Timestamp) -> PoolEvent {
-        let (count, first) = self.told.get(&topic).map_or((1, now), |told| (told.count + 1, told.first));
-        let is_warning = !matches!(reason, Reason::Ready | Reason::PoolDrained);
-        PoolEvent { is_warning, reason: reason.to_string(), message, count, first }
-    }
-
-    fn change(&self, snapshot: &Snapshot, now: Timestamp) -> Option<(Topic, PoolEvent)> {
+    fn condition(&self, snapshot: &Snapshot, now: Monotonic) -> Option<Due> {
         let reason = snapshot.diagnostic.as_ref().map_or(Reason::Ready, |diagnostic| diagnostic.reason);
         let topic = Topic::Condition(reason);
-        let told = self.told.get(&topic);
-        let is_fading = reason != Reason::Ready && told.is_some_and(|told| elapsed(told.last, now) >= REMINDER);
-        let is_news = self.condition != Some(reason) || is_fading;
-        let may_speak = earlier(self.paid, CHANGE_PACE * CHANGE_BURST) <= now;
-        // `Unknown` is the moment before the session opens.
-        (is_news && may_speak && reason != Reason::Unknown).then(|| {
-            let message = snapshot.diagnostic.as_ref().map_or("the pool is taking jobs".into(), ToString::to_string);
-            (topic, self.once_more(topic, reason, message, now))
+        let is_due = self.condition != Some(reason) || (reason != Reason::Ready && self.needs_refresh(topic, now));
+        let is_allowed = self.changes.wait(CHANGE_INTERVAL, CHANGE_INTERVAL * CHANGE_BURST, now).is_zero();
+        // `Unknown` only covers the moment before the session opens.
+        (is_due && is_allowed && reason != Reason::Unknown).then(|| {
+            self.once_more(
+                topic,
+                snapshot.diagnostic.as_ref().map_or("the pool is taking jobs".into(), ToString::to_string),
+            )
         })
     }
 
-    fn repairs(&self, snapshot: &Snapshot, kind: RepairKind, count: u64, now: Timestamp) -> Option<(Topic, PoolEvent)> {
-        let told = self.told.get(&Topic::Repair(kind));
-        if told.is_some_and(|told| count <= told.count || elapsed(told.last, now) < REPAIR_PAUSE) {
+    fn warning(&self, warning: &Diagnostic, now: Monotonic) -> Option<Due> {
+        let topic = Topic::Warning(warning.reason);
+        self.needs_refresh(topic, now).then(|| self.once_more(topic, warning.to_string()))
+    }
+
+    fn repairs(&self, snapshot: &Snapshot, kind: RepairKind, count: u64, now: Monotonic) -> Option<Due> {
+        let topic = Topic::Repair(kind);
+        if self.emitted.get(&topic).is_some_and(|last| count <= last.count || elapsed(last.at, now) < REPAIR_INTERVAL) {
             return None;
         }
         let latest = snapshot.detail.repairs.iter().rev().map(|entry| &entry.1).find(|repair| repair.kind == kind)?;
@@ -123,21 +132,14 @@ impl Story {
             (None, Some(job)) => format!("job {job}: "),
             _ => String::new(),
         };
-        let event = PoolEvent {
-            is_warning: true,
-            reason: kind.event_reason(),
-            message: format!("{subject}{}", latest.detail),
-            count,
-            first: told.map_or(now, |told| told.first),
-        };
-        Some((Topic::Repair(kind), event))
+        Some((topic, subject + &latest.detail, count))
     }
 
-    fn wrote(&mut self, topic: Topic, event: &PoolEvent, now: Timestamp) {
-        self.failed = None;
-        self.told.insert(topic, Told { count: event.count, first: event.first, last: now });
-        if let Topic::Condition(reason) = topic {
-            (self.condition, self.paid) = (Some(reason), later(self.paid.max(now), CHANGE_PACE));
-        }
+    fn needs_refresh(&self, topic: Topic, now: Monotonic) -> bool {
+        self.emitted.get(&topic).is_none_or(|last| elapsed(last.at, now) >= REFRESH_INTERVAL)
+    }
+
+    fn once_more(&self, topic: Topic, message: String) -> Due {
+        (topic, message, self.emitted.get(&topic).map_or(1, |last| last.count + 1))
     }
 }

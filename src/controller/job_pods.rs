@@ -1,4 +1,4 @@
-//! Sorts a namespace's job pods by the pool record that their runners' names point to.
+//! Routes the job pods that container hooks create to their pools, by the pool id in their runners' names.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -13,11 +13,11 @@ use crate::{
 pub(super) type JobPods = BTreeMap<Arc<str>, HookResource>;
 
 #[derive(Default)]
-pub(super) struct Sorter(BTreeMap<(Arc<str>, PoolId), watch::Sender<JobPods>>);
+pub(super) struct JobPodRouter(BTreeMap<(Arc<str>, PoolId), watch::Sender<JobPods>>);
 
-impl Sorter {
-    pub fn subscribe(&mut self, namespace: &Arc<str>, record: PoolId) -> watch::Receiver<JobPods> {
-        self.0.entry((namespace.clone(), record)).or_default().subscribe()
+impl JobPodRouter {
+    pub fn subscribe(&mut self, namespace: &Arc<str>, pool: PoolId) -> watch::Receiver<JobPods> {
+        self.0.entry((namespace.clone(), pool)).or_default().subscribe()
     }
 
     pub fn observe(&mut self, namespace: &Arc<str>, watched: Watched<HookResource>) {
@@ -35,8 +35,8 @@ impl Sorter {
     }
 
     fn change(&mut self, namespace: &Arc<str>, pod: HookResource, exists: bool) {
-        let Some(record) = pod.runner.record() else { return };
-        self.0.entry((namespace.clone(), record)).or_default().send_if_modified(|pods| match exists {
+        let Some(pool) = pod.runner.pool_id() else { return };
+        self.0.entry((namespace.clone(), pool)).or_default().send_if_modified(|pods| match exists {
             true => pods.insert(pod.uid.clone(), pod.clone()) != Some(pod),
             false => pods.remove(&pod.uid).is_some(),
         });

@@ -1,4 +1,4 @@
-//! The board of webhook jobs, shared by the receiver and the pools.
+//! The job index, shared between the webhook receiver and every pool's reconciler.
 
 use std::{
     collections::BTreeMap,
@@ -11,68 +11,78 @@ use tokio::sync::Notify;
 use crate::{
     clock::Clock,
     model::{Delivery, JobFilter, JobId, KnownJob, PoolId, Repository},
-    scaling::demand::{Board, BoardFull},
+    scaling::{IndexFull, JobIndex, PoolSelector},
     webhook::{Signed, Sink, Unavailable},
 };
 
-pub struct Jobs {
+pub struct SharedJobs {
     clock: Clock,
     shared: Mutex<Shared>,
 }
 
 #[derive(Default)]
 struct Shared {
-    board: Board,
-    bells: BTreeMap<PoolId, Arc<Notify>>,
-    /// What waited when the last term ended. A leader that the API server was cut off from could not record it.
-    carried: BTreeMap<PoolId, Vec<(Repository, JobId)>>,
+    index: JobIndex,
+    subscribers: BTreeMap<PoolId, Arc<Notify>>,
+    /// The jobs that were waiting when this process last lost the Lease. If it lost the Lease because it could not reach
+    /// the API server, it could not checkpoint them either.
+    from_last_term: BTreeMap<PoolId, Vec<(Repository, JobId)>>,
 }
 
-impl Jobs {
+impl SharedJobs {
     pub(super) fn new(clock: Clock) -> Self {
         Self { clock, shared: Mutex::default() }
     }
 
-    /// Changes the board and wakes the pools that this concerns. The lock is never held across a call.
-    pub(super) fn with<T>(&self, change: impl FnOnce(&mut Board) -> T) -> T {
+    /// Changes the index, and wakes the pools whose queues have changed. The lock is never held across a call.
+    pub(super) fn with<T>(&self, change: impl FnOnce(&mut JobIndex) -> T) -> T {
         let mut shared = self.lock();
-        let result = change(&mut shared.board);
-        for record in shared.board.take_stirred() {
-            if let Some(bell) = shared.bells.get(&record) {
-                bell.notify_one();
+        let result = change(&mut shared.index);
+        for pool in shared.index.take_dirty() {
+            if let Some(subscriber) = shared.subscribers.get(&pool) {
+                subscriber.notify_one();
             }
         }
         result
     }
 
     pub fn known(&self, filter: JobFilter) -> Vec<KnownJob> {
-        self.lock().board.known(filter)
+        self.lock().index.known(filter)
     }
 
-    pub(super) fn join(&self, record: &PoolId) -> Arc<Notify> {
-        self.lock().bells.entry(record.clone()).or_default().clone()
+    pub(super) fn subscribe(&self, pool: &PoolId) -> Arc<Notify> {
+        self.lock().subscribers.entry(pool.clone()).or_default().clone()
     }
 
-    pub(super) fn leave(&self, record: &PoolId) {
-        self.lock().bells.remove(record);
-        self.with(|board| board.close(record, self.clock.wall()));
+    pub(super) fn remove_pool(&self, pool: &PoolId) {
+        self.lock().subscribers.remove(pool);
+        self.with(|index| index.remove_pool(pool, self.clock.now()));
     }
 
-    /// Keeps only what a record would: which jobs to ask GitHub about.
+    /// Forgets everything except what a checkpoint would hold, which is the jobs to ask GitHub about.
     pub(super) fn end_term(&self) {
         let mut shared = self.lock();
-        let Shared { board, bells, mut carried } = std::mem::take(&mut *shared);
-        for (record, lane) in bells.keys().filter_map(|record| Some(record).zip(board.lane(record))) {
-            let waiting: Vec<_> = lane.to_remember().map(|(repository, id)| (repository.clone(), id)).collect();
-            carried.extend((!waiting.is_empty()).then(|| (record.clone(), waiting)));
+        let Shared { index, subscribers, mut from_last_term } = std::mem::take(&mut *shared);
+        for pool in subscribers.into_keys() {
+            let jobs: Vec<_> =
+                index.jobs_to_checkpoint(&pool).map(|(repository, id)| (repository.clone(), id)).collect();
+            from_last_term.extend((!jobs.is_empty()).then_some((pool, jobs)));
         }
-        shared.carried = carried;
+        shared.from_last_term = from_last_term;
     }
 
-    /// Gives a pool's lane the jobs that it had in this process's last term.
-    pub(super) fn resume(&self, record: &PoolId) {
-        let (carried, now) = (self.lock().carried.remove(record).unwrap_or_default(), self.clock.wall());
-        self.with(|board| carried.into_iter().for_each(|(repository, id)| board.restore(record, repository, id, now)));
+    /// Creates a pool's queue, with the jobs from its checkpoint and from this process's last term as leader.
+    pub(super) fn restore(
+        &self,
+        pool: &PoolId,
+        selector: &PoolSelector,
+        jobs: impl Iterator<Item = (Repository, JobId)>,
+    ) {
+        let (from_last_term, now) = (self.lock().from_last_term.remove(pool).unwrap_or_default(), self.clock.now());
+        self.with(|index| {
+            index.update_pool(pool, selector, 0, now);
+            jobs.chain(from_last_term).for_each(|(repository, id)| index.restore(pool, repository, id, now));
+        });
     }
 
     fn lock(&self) -> MutexGuard<'_, Shared> {
@@ -80,9 +90,9 @@ impl Jobs {
     }
 }
 
-impl Sink for Jobs {
+impl Sink for SharedJobs {
     fn accept<'a>(&'a self, delivery: Delivery, _: &'a Signed) -> BoxFuture<'a, Result<(), Unavailable>> {
-        let accepted = self.with(|board| board.deliver(delivery, self.clock.wall()));
-        Box::pin(future::ready(accepted.map_err(|BoardFull| Unavailable("too many jobs are waiting"))))
+        let accepted = self.with(|index| index.deliver(delivery, self.clock.now()));
+        Box::pin(future::ready(accepted.map_err(|IndexFull| Unavailable("too many jobs are waiting"))))
     }
 }

@@ -1,19 +1,22 @@
-//! The controller put together, as `serve`, the demo and the simulation all run it.
+//! The controller, assembled as `serve`, the demo and the simulation all run it.
+//!
+//! ```text
+//! watches ─▶ supervisor ──┐                                   ┌─▶ executor ─▶ Kubernetes, GitHub
+//! session, runner resync ─┼─▶ reconciler ─▶ `scaling` ─▶ plan ┤
+//! receiver ─▶ job index ──┘   (one per pool, debounced)       └─▶ snapshot ─▶ status, Events, console
+//! ```
 
-mod autoscaler;
-mod borrow;
+mod checkpoint;
+mod connection;
 mod debounce;
+mod desired;
 mod events;
-mod execute;
+mod executor;
 mod job_pods;
 mod jobs;
-mod launch;
 pub mod leader_election;
-mod link;
-mod orders;
-mod pool_loop;
-mod record;
-mod recurring;
+mod manager;
+mod reconciler;
 mod status;
 mod supervisor;
 
@@ -22,10 +25,10 @@ use std::sync::Arc;
 use axum::Router;
 use tokio_util::sync::CancellationToken;
 
-pub use self::autoscaler::Options;
+pub use self::manager::Options;
 use self::{
-    autoscaler::{Context, Scaler, joined},
     leader_election::Replica,
+    manager::{Context, Manager, joined},
 };
 use crate::{
     clock::{Clock, Fence},
@@ -37,7 +40,7 @@ use crate::{
 };
 
 pub struct Controller {
-    scaler: Scaler,
+    manager: Manager,
     replica: Replica,
     receiver: Receiver,
     /// For the deliveries that other replicas pass on. It checks their signatures again.
@@ -67,14 +70,14 @@ impl Controller {
             clock,
             started: clock.now(),
         };
-        let scaler = Scaler::new(options, cluster.behind(fence.clone()), github.clone(), credentials.clone(), clock);
+        let manager = Manager::new(options, cluster.behind(fence.clone()), github.clone(), credentials.clone(), clock);
         let replica = Replica::new(replica, cluster, fence, clock);
         let secrets: Secrets = Arc::new(move || credentials.webhook_secrets());
-        let receiver = Receiver::new(secrets.clone(), replica.intake(scaler.jobs()));
-        let peer_receiver = Receiver::new(secrets, replica.peer_intake(scaler.jobs()));
-        let (jobs, leader, lister) = (scaler.jobs(), replica.clone(), scaler.clone());
+        let receiver = Receiver::new(secrets.clone(), replica.intake(manager.jobs()));
+        let peer_receiver = Receiver::new(secrets, replica.peer_intake(manager.jobs()));
+        let (jobs, leader, lister) = (manager.jobs(), replica.clone(), manager.clone());
         let console = Console::new(Sources {
-            snapshots: scaler.snapshots(),
+            snapshots: manager.snapshots(),
             jobs: Box::new(move |filter| jobs.known(filter)),
             leads: Box::new(move || leader.leads()),
             is_synced: Box::new(move || lister.is_synced()),
@@ -84,7 +87,7 @@ impl Controller {
             clock,
             several_namespaces,
         });
-        Self { scaler, replica, receiver, peer_receiver, console }
+        Self { manager, replica, receiver, peer_receiver, console }
     }
 
     pub fn webhook_router(&self) -> Router {
@@ -108,14 +111,14 @@ impl Controller {
 
     #[cfg(test)]
     pub fn snapshots(&self) -> crate::model::Snapshots {
-        self.scaler.snapshots()
+        self.manager.snapshots()
     }
 
     /// Dropping this future is as abrupt as `kill -9`.
     pub async fn run(&self, stop: CancellationToken) {
         tokio::select! {
             biased;
-            () = self.replica.run(stop, |stop| self.scaler.run(stop), || self.scaler.is_synced()) => {}
+            () = self.replica.run(stop, |stop| self.manager.run(stop), || self.manager.is_synced()) => {}
             () = self.console.run() => {}
         }
     }

@@ -9,28 +9,28 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use super::Context;
 use crate::{
     crd::Status,
-    model::{Counts, PoolKey, Reason, Snapshot, elapsed},
+    model::{Counts, Monotonic, PoolKey, Reason, Snapshot, elapsed},
 };
 
 /// Counts change with every job. Writing each change would double the load on the API server.
-const COUNTS_PAUSE: Duration = Duration::from_secs(2);
+const COUNTS_INTERVAL: Duration = Duration::from_secs(2);
 /// A restart should not make a working pool's condition flicker.
 const UNKNOWN_GRACE: Duration = Duration::from_secs(10);
-const ROUND_PAUSE: Duration = Duration::from_millis(200);
-const WRITES_AT_ONCE: usize = 4;
+const MIN_INTERVAL: Duration = Duration::from_millis(200);
+const WRITES_IN_FLIGHT: usize = 4;
 
 struct Written {
     uid: Arc<str>,
     /// `None` until we have read what an earlier process wrote.
     status: Option<Status>,
-    at: Timestamp,
+    at: Monotonic,
     failed: bool,
 }
 
-pub(super) async fn keep_written(context: &Context) {
+pub(super) async fn run(context: &Context) {
     let mut written = BTreeMap::<PoolKey, Written>::new();
     loop {
-        let (snapshots, now) = (context.snapshots.all(), context.clock.wall());
+        let (snapshots, now) = (context.snapshots.all(), context.clock.now());
         written.retain(|pool, written| snapshots.get(pool).is_some_and(|snapshot| snapshot.uid == written.uid));
         for (pool, snapshot) in &snapshots {
             let unread = || Written { uid: snapshot.uid.clone(), status: None, at: now, failed: false };
@@ -42,10 +42,10 @@ pub(super) async fn keep_written(context: &Context) {
             .map(|((pool, snapshot), written)| write(context, pool, snapshot, written))
             .collect();
         let all_current = stream::iter(writes)
-            .buffer_unordered(WRITES_AT_ONCE)
+            .buffer_unordered(WRITES_IN_FLIGHT)
             .fold(true, |all, current| async move { all && current })
             .await;
-        tokio::time::sleep(ROUND_PAUSE).await;
+        tokio::time::sleep(MIN_INTERVAL).await;
         if all_current {
             context.snapshots.changed().await;
         }
@@ -54,9 +54,9 @@ pub(super) async fn keep_written(context: &Context) {
 
 /// Whether the status is up to date afterwards.
 async fn write(context: &Context, pool: &PoolKey, snapshot: &Snapshot, written: &mut Written) -> bool {
-    let waited = elapsed(written.at, context.clock.wall());
+    let waited = elapsed(written.at, context.clock.now());
     let is_unknown = snapshot.diagnostic.as_ref().is_some_and(|diagnostic| diagnostic.reason == Reason::Unknown);
-    if (is_unknown && waited < UNKNOWN_GRACE) || (written.failed && waited < COUNTS_PAUSE) {
+    if (is_unknown && waited < UNKNOWN_GRACE) || (written.failed && waited < COUNTS_INTERVAL) {
         return false;
     }
     let attempt = async {
@@ -67,19 +67,19 @@ async fn write(context: &Context, pool: &PoolKey, snapshot: &Snapshot, written: 
         let status = status(snapshot, before, context.clock.wall());
         let reason =
             |status: &Status| (status.observed_generation, status.conditions.first().map(|ready| ready.reason.clone()));
-        let is_news = reason(&status) != reason(before);
-        if status == *before || (!is_news && waited < COUNTS_PAUSE) {
+        let reason_changed = reason(&status) != reason(before);
+        if status == *before || (!reason_changed && waited < COUNTS_INTERVAL) {
             return Ok(status == *before);
         }
         context.cluster.write_status(pool, &status).await?;
         match &snapshot.diagnostic {
-            _ if !is_news => {}
+            _ if !reason_changed => {}
             Some(diagnostic) => {
                 tracing::warn!(%pool, reason = %diagnostic.reason, "the pool is not ready: {diagnostic}")
             }
             None => tracing::info!(%pool, "the pool is ready"),
         }
-        (written.status, written.at) = (Some(status), context.clock.wall());
+        (written.status, written.at) = (Some(status), context.clock.now());
         Ok(true)
     };
     let result: Result<bool, crate::cluster::Error> = attempt.await;
@@ -87,7 +87,7 @@ async fn write(context: &Context, pool: &PoolKey, snapshot: &Snapshot, written: 
         if !written.failed {
             tracing::warn!(%pool, %error, "cannot write the pool's status; trying again");
         }
-        written.at = context.clock.wall();
+        written.at = context.clock.now();
     }
     written.failed = result.is_err();
     result.unwrap_or(false)
@@ -104,7 +104,7 @@ fn status(snapshot: &Snapshot, before: &Status, now: Timestamp) -> Status {
     let unchanged = before.conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status == ready);
     let Counts { waiting, starting, idle, busy } = snapshot.counts;
     // `drain --wait` waits on this, and a drained pool runs only the jobs that are already assigned to it.
-    let waiting = if reason == Reason::PoolDrained { snapshot.views.scale_set } else { waiting };
+    let waiting = if reason == Reason::PoolDrained { snapshot.sources.scale_set } else { waiting };
     let ready = Condition {
         type_: "Ready".into(),
         status: ready.into(),
@@ -117,15 +117,15 @@ fn status(snapshot: &Snapshot, before: &Status, now: Timestamp) -> Status {
     Status { observed_generation: snapshot.generation, waiting, starting, idle, busy, conditions }
 }
 
-/// Present only while there is something to say. The first warning gives the reason.
+/// Present only while there is a warning. The first warning gives the reason.
 fn warning(snapshot: &Snapshot, before: &Status, now: Timestamp) -> Option<Condition> {
-    let standing = before.conditions.iter().find(|condition| condition.type_ == "Warning");
+    let existing = before.conditions.iter().find(|condition| condition.type_ == "Warning");
     Some(Condition {
         type_: "Warning".into(),
         status: "True".into(),
         reason: snapshot.warnings.first()?.reason.to_string(),
         message: snapshot.warnings.iter().map(ToString::to_string).collect::<Vec<_>>().join(". Also, "),
         observed_generation: Some(snapshot.generation),
-        last_transition_time: standing.map_or(Time(now), |condition| condition.last_transition_time.clone()),
+        last_transition_time: existing.map_or(Time(now), |condition| condition.last_transition_time.clone()),
     })
 }

@@ -2,21 +2,20 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Assignment, JobRef, KnownJob, PoolKey, Reason, Repair, RunnerName};
+use super::{JobExecution, Monotonic, QueuedJob, Reason, Repair, RunnerName};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Detail {
-    /// Those that hold a slot.
-    pub runners: Vec<RunnerView>,
-    /// Of runners that have a job, or had one a moment ago.
+    /// The runners that count towards `maxRunners`.
+    pub runners: Vec<RunnerSummary>,
+    /// For the runners that have a job, or had one a moment ago.
     pub executions: BTreeMap<RunnerName, Arc<JobExecution>>,
     /// Jobs that the scale set has announced and no runner has taken.
-    pub assigned: Vec<Arc<Assigned>>,
-    /// The latest, oldest first.
-    pub repairs: Vec<Arc<(Timestamp, Repair)>>,
+    pub assigned: Vec<Arc<QueuedJob>>,
+    /// The most recent repairs, oldest first.
+    pub repairs: Vec<Arc<(Monotonic, Repair)>>,
     pub totals: Totals,
 }
 
@@ -30,63 +29,33 @@ pub enum RunnerState {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RunnerView {
+pub struct RunnerSummary {
     pub name: RunnerName,
     pub state: RunnerState,
-    pub since: Timestamp,
+    pub since: Monotonic,
     /// What keeps its pod from starting.
-    pub snag: Option<Arc<str>>,
+    pub pending_message: Option<Arc<str>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Assigned {
-    pub job: Assignment,
-    pub heard: Timestamp,
-}
-
-impl Assigned {
-    pub fn queued(&self) -> Timestamp {
-        KnownJob::queued_before(self.heard, self.job.queued)
-    }
-}
-
-/// One runner's work on its job. The runner's name is the only sure link between the two views.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct JobExecution {
-    pub pool: PoolKey,
-    pub runner: RunnerName,
-    pub job: JobRef,
-    pub queued: Option<Timestamp>,
-    /// When the scale set announced the job.
-    pub assigned: Option<Timestamp>,
-    pub launched: Timestamp,
-    pub started: Timestamp,
-    /// The job was under way when this process first saw it, so `started` is only that moment.
-    pub inherited: bool,
-    pub ended: Option<Timestamp>,
-    /// How the runner died under the job, if it did.
-    pub death: Option<Arc<str>>,
-}
-
-/// Counted since this process took up the pool.
+/// Counted since this process began to reconcile the pool.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub jobs_started: u64,
     pub jobs_lost: u64,
     pub failures: BTreeMap<Reason, u64>,
-    pub waits: Waits,
+    pub waits: WaitHistogram,
 }
 
-/// A histogram of the time from a job's queueing to its start.
+/// The time from a job's queueing to its start.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Waits {
-    /// One for each bound, and one for the rest.
+pub struct WaitHistogram {
+    /// One for each bound, and one for longer waits.
     pub buckets: [u64; Self::BOUNDS.len() + 1],
     pub sum: Duration,
 }
 
-impl Waits {
-    /// In seconds. Few, because each is a series for every pool.
+impl WaitHistogram {
+    /// In seconds. There are few, because each adds a Prometheus series for every pool.
     pub const BOUNDS: [u32; 10] = [2, 5, 10, 20, 30, 60, 120, 300, 900, 3600];
 
     pub fn observe(&mut self, wait: Duration) {

@@ -47,15 +47,16 @@ id!(RunnerId(number));
 id!(ScaleSetId(number));
 id!(SessionId(text));
 id!(
-    /// A folder under `--credentials`.
+    /// A directory under `--credentials`.
     CredentialName(text)
 );
 id!(
-    /// Marks the runners of one pool record, so that a registration without a pod is known as ours.
+    /// Identifies a pool in its runners' names and in the label `startline.dev/record`. It is stored in the pool's
+    /// checkpoint, and shows that a registration without a pod is ours.
     PoolId(text)
 );
 id!(
-    /// The name of a runner, its pod and its Secret: `POOL-RECORD-RANDOM`.
+    /// The name of a runner, its pod and its Secret: `POOL-POOLID-RANDOM`.
     RunnerName(text)
 );
 id!(
@@ -63,9 +64,9 @@ id!(
     PvcName(text)
 );
 
-/// Container hooks cut longer pod names.
+/// The container hooks add a suffix to a runner's name, and truncate longer names.
 const NAME_LIMIT: usize = 45;
-const RECORD_LENGTH: usize = 7;
+const POOL_ID_LENGTH: usize = 7;
 const RANDOM_LENGTH: usize = 9;
 /// Without vowels, so that no name spells a word.
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
@@ -74,28 +75,32 @@ impl PoolId {
     /// The same for the same pool object, and different between installations.
     pub fn for_pool_uid(uid: &str) -> Self {
         let digest = Sha256::digest(uid);
-        let letters = digest.iter().take(RECORD_LENGTH).map(|byte| letter(usize::from(*byte)));
+        let letters = digest.iter().take(POOL_ID_LENGTH).map(|byte| letter(usize::from(*byte)));
         Self(letters.collect::<String>().into())
     }
 }
 
 impl RunnerName {
-    pub fn fresh(pool: &str, record: &PoolId, rng: &mut fastrand::Rng) -> Self {
-        let pool: String = pool.chars().take(NAME_LIMIT - RECORD_LENGTH - RANDOM_LENGTH - 2).collect();
+    pub fn fresh(pool: &str, id: &PoolId, rng: &mut fastrand::Rng) -> Self {
+        let pool: String = pool.chars().take(NAME_LIMIT - POOL_ID_LENGTH - RANDOM_LENGTH - 2).collect();
         let random: String = (0..RANDOM_LENGTH).map(|_| letter(rng.usize(..ALPHABET.len()))).collect();
-        Self(format!("{}-{record}-{random}", pool.trim_end_matches(['-', '.'])).into())
+        Self(format!("{}-{id}-{random}", pool.trim_end_matches(['-', '.'])).into())
     }
 
-    /// The record that this name points to, if it has the form of ours.
     pub fn record(&self) -> Option<PoolId> {
+        self.pool_id()
+    }
+
+    /// The id of the runner's pool, if the name has the form that we give.
+    pub fn pool_id(&self) -> Option<PoolId> {
         let mut parts = self.0.rsplitn(3, '-');
-        let (random, record, _pool) = (parts.next()?, parts.next()?, parts.next()?);
-        (random.len() == RANDOM_LENGTH && record.len() == RECORD_LENGTH).then(|| record.into())
+        let (random, id, _pool) = (parts.next()?, parts.next()?, parts.next()?);
+        (random.len() == RANDOM_LENGTH && id.len() == POOL_ID_LENGTH).then(|| id.into())
     }
 }
 
 impl PvcName {
-    /// Unique, because it ends as the name of its first borrower does.
+    /// Unique, because it ends with the random part of the name of the first runner that uses it.
     pub fn for_first_user(runner: &RunnerName, pool: &str, cache: &str) -> Self {
         Self(format!("{pool}-{cache}-{}", runner.rsplit('-').next().unwrap_or_default()).into())
     }
@@ -105,7 +110,7 @@ fn letter(index: usize) -> char {
     char::from(ALPHABET[index % ALPHABET.len()])
 }
 
-/// A RunnerPool's place in the cluster.
+/// A RunnerPool's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PoolKey {
     pub namespace: Arc<str>,
@@ -134,21 +139,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_fits_the_hooks_limit_and_leads_back_to_its_record() {
+    fn a_name_fits_the_hooks_limit_and_leads_back_to_its_pool() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let record = PoolId::for_pool_uid("0b5f2c1e");
+        let id = PoolId::for_pool_uid("0b5f2c1e");
         for length in 1..=63 {
             let pool: String = "ab-".chars().cycle().take(length).collect();
-            let name = RunnerName::fresh(&pool, &record, &mut rng);
+            let name = RunnerName::fresh(&pool, &id, &mut rng);
             assert!(name.len() <= 45 && !name.contains("--"), "{name}");
-            assert_eq!(name.record().as_ref(), Some(&record));
+            assert_eq!(name.pool_id().as_ref(), Some(&id));
         }
     }
 
     #[test]
-    fn other_controllers_names_lead_to_no_record() {
+    fn other_controllers_names_lead_to_no_pool() {
         for name in ["linux-8x7fq-runner-abcde", "build-01", ""] {
-            assert_eq!(RunnerName::from(name).record(), None);
+            assert_eq!(RunnerName::from(name).pool_id(), None);
         }
     }
 }

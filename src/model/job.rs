@@ -12,7 +12,7 @@ pub struct Repository {
 }
 
 impl Repository {
-    /// Reads `OWNER/NAME`. Both end up in URL paths, so only GitHub's own alphabet passes.
+    /// Reads `OWNER/NAME`. Both end up in URL paths, so only the characters that GitHub allows are accepted.
     pub fn parse(full_name: &str) -> Option<Self> {
         let (owner, name) = full_name.split_once('/')?;
         (is_path_segment(owner) && is_path_segment(name)).then(|| Self { owner: owner.into(), name: name.into() })
@@ -61,7 +61,7 @@ impl<S: AsRef<str>> FromIterator<S> for Labels {
     }
 }
 
-/// What does not change in a job's life. Its text has been through [`super::text::plain`].
+/// A job's identity, as a webhook or the REST API gives it. Its text has been through [`super::text::plain`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Job {
     pub id: JobId,
@@ -75,7 +75,7 @@ pub struct Job {
     pub created: Option<Timestamp>,
 }
 
-/// What is known of the job that a runner took, from whichever view named it.
+/// As much of a job's identity as is known. The scale set gives no job id, and a runner list gives nothing at all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JobRef {
     pub repository: Option<Repository>,
@@ -113,7 +113,7 @@ impl From<&Assignment> for JobRef {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JobState {
     Queued,
-    /// Held for an approval or by a concurrency group: no demand yet.
+    /// Held for an approval or by a concurrency group, so it needs no runner yet.
     Gated,
     Running,
     Completed {
@@ -121,13 +121,28 @@ pub enum JobState {
     },
 }
 
+impl JobState {
+    /// Whether the job has not started yet.
+    pub fn is_pending(&self) -> bool {
+        matches!(self, Self::Queued | Self::Gated)
+    }
+
+    /// Reports arrive out of order, and one that would move a job backwards is stale.
+    pub fn may_become(&self, next: &Self) -> bool {
+        self.is_pending() || (*self == Self::Running && !next.is_pending())
+    }
+}
+
+/// A runner's name, and its id if the report gave one.
+pub type RunnerRef = (RunnerName, Option<RunnerId>);
+
 /// What a webhook or the REST API said about a job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JobEvent {
     pub job: Job,
     pub state: JobState,
     /// The runner that took it. Never set for a job that is queued or gated.
-    pub runner: Option<(RunnerName, Option<RunnerId>)>,
+    pub runner: Option<RunnerRef>,
 }
 
 /// The credentials whose webhook secret signed a delivery, sorted.

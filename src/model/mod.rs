@@ -1,9 +1,9 @@
-//! The words that the other modules share. This module imports none of them.
+//! The values that the other modules share. This module does no I/O and imports none of them.
 
 mod detail;
 mod ids;
 mod job;
-mod known;
+mod known_job;
 mod pod;
 mod pvc;
 mod reason;
@@ -12,14 +12,15 @@ mod scale_set;
 mod scope;
 mod secret;
 mod snapshot;
+mod snapshots;
 pub mod text;
 mod throttle;
 mod time;
 
-pub use detail::{Assigned, Detail, JobExecution, RunnerState, RunnerView, Waits};
+pub use detail::{Detail, RunnerState, RunnerSummary, WaitHistogram};
 pub use ids::{CredentialName, JobId, PoolId, PoolKey, PvcName, RunId, RunnerId, RunnerName, ScaleSetId, SessionId};
-pub use job::{Delivery, Job, JobEvent, JobRef, JobState, Labels, Repository, Signers};
-pub use known::{JobFilter, KnownJob};
+pub use job::{Delivery, Job, JobEvent, JobRef, JobState, Labels, Repository, RunnerRef, Signers};
+pub use known_job::{JobExecution, JobFilter, KnownJob, Position, QueuedJob};
 pub use pod::{Exit, HookResource, HookResourceKind, PendingReason, PodFacts, PodStage, PodUsage};
 pub use pvc::{PvcFacts, PvcRelease, PvcUpdate, Quarantine};
 pub use reason::{Diagnostic, Reason};
@@ -29,6 +30,7 @@ pub use scale_set::{
 };
 pub use scope::{GitHubUrl, Scope, ScopeKind};
 pub use secret::WebhookSecret;
-pub use snapshot::{Counts, PoolConfig, Snapshot, Snapshots, SourceCounts};
+pub use snapshot::{Counts, HeldBack, HoldReason, LaunchLimits, PoolConfig, Snapshot, SourceCounts};
+pub use snapshots::Snapshots;
 pub use throttle::{Backoff, RateLimiter};
 pub use time::{Calendar, Monotonic, earlier, elapsed, later};

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{JobRef, PvcName, RunnerId, RunnerName};
 
-/// All that planning needs to know of a runner's pod. The pod itself is not kept.
+/// All that scaling needs to know about a runner's pod. The pod itself is not kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodFacts {
     pub name: RunnerName,
@@ -17,15 +17,15 @@ pub struct PodFacts {
     pub stage: PodStage,
     /// It carries the busy label.
     pub marked_busy: bool,
-    /// Written with the busy label, where known.
+    /// Annotated when the pod is marked busy, if it is known by then.
     pub runner_id: Option<RunnerId>,
     /// Someone deleted it; this is when its grace period ends.
     pub deletion_deadline: Option<Timestamp>,
-    /// It was evicted or preempted, or its node turned it away: no fault of the pool.
+    /// It was evicted or preempted, or its node rejected it, which is not the pool's fault.
     pub disrupted: bool,
     /// Its node has stopped reporting.
     pub unreachable: bool,
-    /// The PersistentVolumeClaims that it names.
+    /// The PersistentVolumeClaims that it mounts.
     pub claims: Vec<PvcName>,
     pub usage: Arc<PodUsage>,
 }
@@ -38,15 +38,22 @@ pub enum PodStage {
     Exited(Exit),
 }
 
-/// What keeps a pod from starting, in Kubernetes' own words.
+/// What keeps a pod from starting, with Kubernetes' own message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PendingReason {
     Unschedulable(Arc<str>),
-    /// Any container's image cannot be had.
+    /// Any container's image cannot be pulled.
     Image(Arc<str>),
     /// A container cannot be created, or a native sidecar keeps crashing.
-    /// A Secret that has not come yet looks the same.
+    /// A pod whose Secret does not exist yet looks the same.
     Container(Arc<str>),
+}
+
+impl PendingReason {
+    pub fn message(&self) -> &Arc<str> {
+        let (Self::Unschedulable(message) | Self::Image(message) | Self::Container(message)) = self;
+        message
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,24 +67,24 @@ pub struct Exit {
 /// What a pod cost, for the log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodUsage {
-    /// As the busy patch wrote it.
+    /// From the annotations that were added when the pod was marked busy.
     pub job: JobRef,
     /// What the scheduler reserves for it, in thousandths of each resource's unit.
     pub requests: BTreeMap<String, u64>,
     pub node: Option<String>,
-    /// Of the container `runner`.
+    /// When the container `runner` started and finished.
     pub started: Option<Timestamp>,
     pub finished: Option<Timestamp>,
 }
 
-/// Something that GitHub's container hooks made for a runner.
+/// A job pod, Secret or Job that GitHub's container hooks created for a runner.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HookResource {
     pub kind: HookResourceKind,
     pub name: Arc<str>,
     pub uid: Arc<str>,
     pub runner: RunnerName,
-    /// It is a job pod that we have not marked yet.
+    /// It is a job pod that we have not protected from eviction yet.
     pub unmarked: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The claims that hold a pool's caches. All that is known of one is written on it, so a successor knows it too.
+//! The PVCs that hold a pool's caches. Everything known about one is annotated on it, so a new leader knows it too.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,40 +10,41 @@ use super::{Diagnostic, PvcName, RunnerName};
 pub struct PvcFacts {
     pub name: PvcName,
     pub cache: Arc<str>,
-    /// That of the cache's `claim` when this one was made.
+    /// The hash of the cache's `claim` when this PVC was created.
     pub revision: Arc<str>,
-    /// The cache's setting when it was last lent, which counts once the cache is no longer declared.
+    /// The cache's `keepFor` when this PVC was last assigned. It applies once the cache is removed from the spec.
     pub keep_for: Duration,
     /// The PersistentVolume that it is bound to.
     pub volume: Option<Arc<str>>,
-    /// Written before the borrower's pod is created, and removed after it has gone.
+    /// Written before that runner's pod is created, and removed after the pod has gone.
     pub assigned_to: Option<RunnerName>,
     pub assigned_at: Timestamp,
-    /// When it last came back from a job.
+    /// When it was last released after a job.
     pub used_at: Option<Timestamp>,
     pub quarantine: Option<Quarantine>,
 }
 
-/// A pod could not start with this claim.
+/// A pod could not start with this PVC, so it is not assigned again for a while.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Quarantine {
     pub at: Timestamp,
-    /// In Kubernetes' own words.
+    /// Kubernetes' own message.
     pub why: Arc<str>,
 }
 
-/// How a loan ended.
+/// What to write on a PVC when its runner no longer uses it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PvcRelease {
+    /// Nothing is written if the PVC is no longer assigned to this runner.
     pub assigned_to: RunnerName,
     pub used_at: Option<Timestamp>,
     pub quarantine: Option<Quarantine>,
 }
 
-/// What a call has shown of one claim.
+/// What a call has shown about one PVC.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PvcUpdate {
-    Is(PvcFacts),
+    Current(PvcFacts),
     /// Deleted, or being deleted.
     Gone(PvcName),
     Unanswered(PvcName),

@@ -20,7 +20,7 @@ pub enum Reason {
     Running,
     /// The job has ended.
     ///
-    /// Nothing to do. If its runner died under it, `why` says how.
+    /// Nothing to do. If its runner died during the job, `why` says how.
     Completed,
     /// A runner is on its way for the job.
     ///
@@ -39,14 +39,15 @@ pub enum Reason {
     ///
     /// Approve it on the run's page, or wait for the run ahead of it.
     AwaitingApproval,
-    /// A webhook reported the job, a runner is free, and GitHub has not handed it over.
+    /// A webhook reported the job, a runner is free, and GitHub has not given the job to it.
     ///
     /// If it lasts, check the runner group's access to the repository and the workflow, any `group` in `runs-on`, and
     /// GitHub's status page.
     NotAssigned,
-    /// The pool is at `maxRunners`, or will be once the jobs ahead have started.
+    /// The pool is at `maxRunners`, or will be once the jobs ahead have started. Runners that are stopping count too.
     ///
-    /// Wait for jobs to end, or raise `maxRunners`.
+    /// Wait for jobs to end, or raise `maxRunners`. If runners stay stopping, the controller's log names the call that
+    /// fails.
     PoolFull,
     /// The pool is drained or deleted, and takes no new jobs.
     ///
@@ -58,39 +59,39 @@ pub enum Reason {
     InvalidPool,
     /// An older pool in this installation uses the same scale set.
     ///
-    /// Delete one of them, or create the younger again with another name or `github.scaleSetName`.
+    /// Delete one of them, or create the newer one again with another name or `github.scaleSetName`.
     PoolConflict,
     /// GitHub did not keep some of the scale set's labels, so jobs that ask for them wait.
     ///
     /// On GitHub Enterprise Server, ask an administrator to allow custom labels on scale sets. Until then, use the
     /// pool's name alone in `runs-on`.
     LabelsDropped,
-    /// Another process holds the scale set's session. The pool takes over when it frees.
+    /// Another process holds the scale set's session. The pool takes over when it is released.
     ///
     /// After a crash, wait about 90 s. To run two installations at once, give each its own `--cluster`.
     /// To take over from ARC, follow [the guide](migrating-from-arc.md).
     Standby,
-    /// The API server refuses the pool's pods: a quota, an admission rule or a missing permission.
+    /// The API server refuses the pool's pods: a ResourceQuota, an admission policy or a missing RBAC permission.
     ///
-    /// The message quotes the refusal. Raise the quota or mend the template; the pool recovers by itself.
+    /// The message quotes the refusal. Raise the quota or fix the template; the pool recovers by itself.
     PodRefused,
     /// Runner pods wait for a node.
     ///
-    /// The message quotes the scheduler. Add nodes, or ease the template's requests, node selector and tolerations.
+    /// The message quotes the scheduler. Add nodes, or relax the template's requests, node selector and tolerations.
     Unschedulable,
     /// A node cannot pull one of the pod's images.
     ///
     /// Check the image's name and tag, the registry, and the template's `imagePullSecrets`.
     ImagePullFailed,
-    /// A volume for the runner's pod cannot be had.
+    /// A volume for the runner's pod cannot be provisioned or attached.
     ///
-    /// Check the claim's storage class and the namespace's storage quota, with `kubectl describe pvc`.
+    /// Check the PVC's storage class and the namespace's storage quota, with `kubectl describe pvc`.
     VolumeUnavailable,
     /// Runners stop, or never connect, before they take a job.
     ///
-    /// Follow the next runner's log with `kubectl logs -f`, and mend the template or the image.
+    /// Follow the next runner's log with `kubectl logs -f`, and fix the template or the image.
     RunnersFailing,
-    /// The job's runner died under it, and GitHub has not noticed yet.
+    /// The job's runner died during the job, and GitHub has not noticed yet.
     ///
     /// Cancel the job and run it again. If the runner was killed for memory, raise the template's limit.
     RunnerLost,
@@ -100,19 +101,19 @@ pub enum Reason {
     RunnerOutdated,
     /// GitHub has told the credential to wait.
     ///
-    /// Wait; Startline goes on by itself. If it recurs, give Startline a GitHub App of its own.
+    /// Wait; Startline resumes by itself. If it recurs, give Startline a GitHub App of its own.
     RateLimited,
     /// The credential is missing, invalid or lacks a permission.
     ///
-    /// Mend the file or grant the permission that the message names. No restart is needed.
+    /// Fix the file or grant the permission that the message names. No restart is needed.
     CredentialsRejected,
     /// GitHub does not answer, or answers with errors.
     ///
     /// See GitHub's status page, and check DNS, the firewall, `HTTPS_PROXY` and `--ca-file`. Startline keeps trying.
     GitHubUnreachable,
-    /// The pool runs jobs, but lacks the PodDisruptionBudget that keeps a node's drain from evicting them.
+    /// The pool runs jobs, but lacks the PodDisruptionBudget (PDB) that keeps a node's drain from evicting them.
     ///
-    /// Grant the controller the rule for `poddisruptionbudgets` in the pool's namespace.
+    /// Grant the controller RBAC permissions for `poddisruptionbudgets` in the pool's namespace.
     Unprotected,
     /// Startline does not know, and the message says what it tried.
     ///
@@ -121,7 +122,7 @@ pub enum Reason {
     Unknown,
 }
 
-/// A reason with its evidence and the next step.
+/// A reason, a message with the evidence, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Diagnostic {
     pub reason: Reason,
@@ -130,7 +131,7 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
-    /// Both texts may quote outsiders, so they are made short and plain here.
+    /// Both texts may quote text from outside, so they are shortened and stripped of control characters here.
     pub fn new(reason: Reason, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
         let plain = |text: &str| super::text::plain(text, 1000);
         Self { reason, message: plain(message.as_ref()), fix: plain(fix.as_ref()) }

@@ -1,6 +1,6 @@
 use super::{JobId, RunnerName};
 
-/// Something that went wrong and was mended, or a point on which the two views disagreed.
+/// Something that went wrong and was fixed, or a point on which a source of demand was wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Repair {
     pub kind: RepairKind,
@@ -9,7 +9,7 @@ pub struct Repair {
     pub detail: String,
 }
 
-/// The names are metric labels.
+/// The variants' names appear in metrics, logs and Events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum RepairKind {
@@ -42,7 +42,7 @@ impl RepairKind {
         self.name().split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect()
     }
 
-    /// Whether it records what one view claimed against the evidence, and not a thing mended.
+    /// Whether it records that a source of demand was contradicted, as opposed to something being fixed.
     pub fn is_disagreement(self) -> bool {
         matches!(self, Self::CountTooHigh | Self::CountTooLow | Self::JobRefuted)
     }

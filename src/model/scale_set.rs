@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Diagnostic, Labels, Monotonic, Repository, RunId, RunnerId, RunnerName, ScaleSetId, SessionId};
+use super::{Diagnostic, Labels, Monotonic, Repository, RunId, RunnerId, RunnerName, RunnerRef, ScaleSetId, SessionId};
 
 /// GitHub's own count. It has been seen both too high and too low.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,12 +33,12 @@ pub struct Assignment {
 #[derive(Clone, Debug, PartialEq, Hash, Eq)]
 pub enum Change {
     Assigned,
-    Started(Option<(RunnerName, Option<RunnerId>)>),
-    /// With no runner this may be a reassignment, and the job may still wait.
-    Ended(Option<(RunnerName, Option<RunnerId>)>),
+    Started(Option<RunnerRef>),
+    /// With no runner, this may only be GitHub taking the job back to assign it again.
+    Ended(Option<RunnerRef>),
 }
 
-/// One message of the queue.
+/// One message from the scale set's queue.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Batch {
     pub statistics: Option<Statistics>,
@@ -52,9 +52,9 @@ pub enum SessionEvent {
     Opened { scale_set: ScaleSetId, session: SessionId, statistics: Option<Statistics> },
     /// The labels were written and read back. GitHub did not keep these ones.
     LabelsDropped(Vec<String>),
-    /// A poll was answered. The batch is empty if it ran out without news.
+    /// A poll was answered. The batch is empty if the poll timed out with no message.
     Polled(Batch),
-    /// These offers are ours now, whether or not GitHub goes on to announce or count them.
+    /// We have acquired these jobs, whether or not GitHub goes on to announce or count them.
     Acquired(Vec<AssignmentKey>),
     /// Polling goes on after an interruption, though no poll has been answered yet.
     Resumed,
@@ -64,10 +64,10 @@ pub enum SessionEvent {
     Interrupted(Diagnostic),
 }
 
-/// The audit's list of one pool record's runners.
+/// One pool's runners, from a runner resync.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RunnerList {
-    /// When it was asked for. It says nothing of runners registered later.
+    /// When the list was requested. It says nothing about runners registered later.
     pub asked: Monotonic,
     pub runners: Vec<ListedRunner>,
 }
@@ -85,7 +85,7 @@ pub struct ListedRunner {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 pub enum Removal {
     Removed,
-    /// There was none, and the same credential can still list runners.
+    /// There was no such runner, and the credential still works, so the answer can be trusted.
     Gone,
     /// Refused: it is running a job.
     Busy,

@@ -23,7 +23,7 @@ pub struct BadUrl {
 
 impl BadUrl {
     fn new(url: &str, problem: &'static str) -> Self {
-        // What stands before an `@` may be a password.
+        // What comes before an `@` may be a password.
         let url = url.rsplit_once('@').map_or_else(|| url.to_owned(), |(_, rest)| format!("…@{rest}"));
         Self { url: plain(&url, 200), problem }
     }
@@ -47,7 +47,7 @@ impl FromStr for GitHubUrl {
         let mut path: Vec<String> =
             origin.path().split('/').filter(|part| !part.is_empty()).map(str::to_ascii_lowercase).collect();
         if let [_, repository] = path.as_mut_slice() {
-            // As in a clone URL. GitHub lets no repository's name end so.
+            // As in a clone URL. No repository's name may end in `.git`.
             repository.truncate(repository.strip_suffix(".git").unwrap_or(repository).len());
         }
         if path.len() > 2 || !path.iter().all(|part| is_path_segment(part)) {
@@ -131,7 +131,7 @@ impl Scope {
         &self.kind
     }
 
-    /// Hosts are not compared: the credential whose secret signed the delivery settles the host.
+    /// Hosts are not compared: the credential whose secret signed the delivery already determines the host.
     pub fn includes(&self, job: &Job) -> bool {
         match &self.kind {
             ScopeKind::Enterprise(slug) => job.enterprise.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(slug)),

@@ -1,20 +1,34 @@
-//! What each pool looked like after its last pass. Status, metrics and commands all read this.
+//! A pool as its last reconcile left it. Its status, the metrics, the dashboard and `why` all read this.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Notify;
 
-use super::{CredentialName, Detail, Diagnostic, JobExecution, Labels, PoolKey, RepairKind, Scope, elapsed};
+use super::{CredentialName, Detail, Diagnostic, Labels, Monotonic, RepairKind, Scope};
 
-/// About 10 MiB.
-const STINTS_KEPT: usize = 20_000;
-const STINT_LIFE: Duration = Duration::from_hours(24);
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Snapshot {
+    /// The uid and generation of the RunnerPool object that this describes.
+    pub uid: Arc<str>,
+    pub generation: i64,
+    pub counts: Counts,
+    pub limits: LaunchLimits,
+    /// Why the pool is not ready, if it is not.
+    pub diagnostic: Option<Diagnostic>,
+    /// Problems that do not stop jobs.
+    pub warnings: Vec<Diagnostic>,
+    pub last_poll: Option<Monotonic>,
+    pub repairs: BTreeMap<RepairKind, u64>,
+    /// `None` until the pool has had a valid spec.
+    pub config: Option<PoolConfig>,
+    pub sources: SourceCounts,
+    /// When the job that has waited longest began to count as demand.
+    pub oldest_job: Option<Monotonic>,
+    /// How many starting runners wait for a node, and why. The pool may still be ready.
+    pub unschedulable: Option<(usize, Diagnostic)>,
+    /// Up to a second older than the rest.
+    pub detail: Arc<Detail>,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
@@ -24,16 +38,56 @@ pub struct Counts {
     pub busy: usize,
 }
 
-/// How many waiting jobs each view reports.
+/// A plan's account of why it did not launch more runners.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LaunchLimits {
+    /// How many waiting jobs can have a runner under `maxRunners`, without any other runner going first.
+    pub job_slots: usize,
+    /// Runners without a job that are on their way out, and still count towards `maxRunners`.
+    pub stopping: usize,
+    pub held_back: Option<HeldBack>,
+}
+
+/// Launches that were wanted and not made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HeldBack {
+    pub runners: usize,
+    pub reason: HoldReason,
+}
+
+/// The names appear in JSON and as metric labels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+pub enum HoldReason {
+    /// The pool is at `maxRunners`.
+    MaxRunners,
+    /// The same, but some of its slots are held by runners that are being deregistered or deleted.
+    StoppingRunners,
+    /// A runner exited, and GitHub has not yet said whether it ran one of the jobs that seem to be waiting.
+    UnconfirmedExit,
+    /// As many launches are in progress as the pool allows at once.
+    SlowStart,
+    /// Launches have been failing, so only one canary runner is tried at a time.
+    Backoff,
+    /// The pool's cache PVCs have not been listed yet, or a warm one is about to be released.
+    WaitingForPvc,
+    /// The pool is suspended or deleted, or does not hold its session. Its `Ready` condition says why.
+    /// A reason that only a newer controller knows is also read as this one.
+    #[serde(other)]
+    PoolNotReady,
+}
+
+/// How many waiting jobs each source reports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SourceCounts {
     pub webhook: usize,
     pub scale_set: usize,
-    /// Jobs that webhooks reported and a fresh runner did not get.
-    pub webhook_set_aside: usize,
-    /// Jobs in the scale set's count that a fresh runner did not get.
-    pub scale_set_set_aside: usize,
+    /// Further jobs that webhooks reported, and that a new idle runner did not get.
+    #[serde(rename = "webhookSetAside")]
+    pub webhook_unrunnable: usize,
+    /// Further jobs in GitHub's count that a new idle runner did not get.
+    #[serde(rename = "scaleSetSetAside")]
+    pub scale_set_overcount: usize,
 }
 
 /// Which jobs a pool takes, and how many.
@@ -48,116 +102,6 @@ pub struct PoolConfig {
     pub min_runners: usize,
     pub max_runners: usize,
     /// Other clusters serve the same labels.
-    pub shared: bool,
+    pub multi_cluster: bool,
     pub expects_webhooks: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Snapshot {
-    /// The RunnerPool object that this describes.
-    pub uid: Arc<str>,
-    pub generation: i64,
-    pub counts: Counts,
-    /// Why the pool is not ready, if it is not.
-    pub diagnostic: Option<Diagnostic>,
-    /// What is amiss besides, and does not stop jobs.
-    pub warnings: Vec<Diagnostic>,
-    pub last_poll: Option<Timestamp>,
-    pub repairs: BTreeMap<RepairKind, u64>,
-    /// `None` until the pool has been valid.
-    pub terms: Option<PoolConfig>,
-    pub views: SourceCounts,
-    /// Since when the longest-waiting job has been the pool's demand.
-    pub oldest: Option<Timestamp>,
-    /// How many starting runners wait for a node, and the scheduler's words. The pool may still be ready.
-    pub unscheduled: Option<(usize, Diagnostic)>,
-    /// Up to a second older than the rest.
-    pub detail: Arc<Detail>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Snapshots {
-    pools: Arc<Mutex<BTreeMap<PoolKey, Arc<Snapshot>>>>,
-    changed: Arc<Notify>,
-    /// Of runners that are gone, in every pool, oldest first.
-    past: Arc<Mutex<VecDeque<Arc<JobExecution>>>>,
-}
-
-impl Snapshots {
-    pub fn publish(&self, pool: &PoolKey, snapshot: Snapshot) {
-        let mut pools = self.lock();
-        if pools.get(pool).is_none_or(|before| **before != snapshot) {
-            pools.insert(pool.clone(), Arc::new(snapshot));
-            self.changed.notify_one();
-        }
-    }
-
-    pub fn retain(&self, exists: impl Fn(&PoolKey) -> bool) {
-        self.lock().retain(|pool, _| exists(pool));
-    }
-
-    pub fn all(&self) -> BTreeMap<PoolKey, Arc<Snapshot>> {
-        self.lock().clone()
-    }
-
-    /// For one waiter only: the task that writes statuses.
-    pub async fn changed(&self) {
-        self.changed.notified().await;
-    }
-
-    /// Keeps it for a day, or until newer ones need the room.
-    pub fn remember(&self, execution: Arc<JobExecution>, now: Timestamp) {
-        let mut past = self.past.lock().unwrap_or_else(PoisonError::into_inner);
-        if past.len() >= STINTS_KEPT {
-            past.pop_front();
-        }
-        while past.pop_front_if(|old| elapsed(old.ended.unwrap_or(old.started), now) > STINT_LIFE).is_some() {}
-        past.push_back(execution);
-    }
-
-    /// Past and present, oldest first.
-    pub fn executions(&self, wanted: impl Fn(&JobExecution) -> bool) -> Vec<Arc<JobExecution>> {
-        let pools = self.all();
-        let present = pools.values().flat_map(|pool| pool.detail.executions.values());
-        let past = self.past.lock().unwrap_or_else(PoisonError::into_inner);
-        past.iter().chain(present).filter(|execution| wanted(execution)).cloned().collect()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<PoolKey, Arc<Snapshot>>> {
-        self.pools.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::{JobRef, later};
-
-    fn remember(snapshots: &Snapshots, hour: u64) {
-        let now = later(Timestamp::UNIX_EPOCH, Duration::from_hours(hour));
-        let execution = JobExecution {
-            pool: PoolKey::new("ci", "linux"),
-            runner: "runner".into(),
-            job: JobRef::default(),
-            queued: None,
-            assigned: None,
-            launched: now,
-            started: now,
-            inherited: false,
-            ended: Some(now),
-            death: None,
-        };
-        snapshots.remember(Arc::new(execution), now);
-    }
-
-    #[test]
-    fn a_stint_is_kept_for_a_day_unless_newer_ones_need_the_room() {
-        let snapshots = Snapshots::default();
-        for (hour, kept) in [(0, 1), (24, 2), (25, 2)] {
-            remember(&snapshots, hour);
-            assert_eq!(snapshots.executions(|_| true).len(), kept);
-        }
-        (0..STINTS_KEPT).for_each(|_| remember(&snapshots, 26));
-        assert_eq!(snapshots.executions(|_| true).len(), STINTS_KEPT);
-    }
 }

@@ -42,7 +42,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn escapes_and_length_are_tamed() {
+    fn control_characters_are_replaced_and_long_text_is_cut() {
         assert_eq!(plain("a\x1b[2J\nb\u{202e}", 20), "a\u{fffd}[2J b\u{fffd}");
         assert_eq!(plain(&"é".repeat(1_000_000), 4), "ééé…");
         assert_eq!(plain("four", 4), "four");

@@ -1,4 +1,62 @@
-//! Every scaling decision. No I/O and no clock.
+//! Every scaling decision. This module does no I/O and reads no clock, so tests and replays can drive it alone.
+//!
+//! ```text
+//! events ─▶ state ─▶ demand ─▶ plan ─▶ the controller executes it, and the results come back as events
+//!                                └───▶ report: what `why`, status and metrics show
+//! ```
+//!
+//! Give each [`Event`] to [`PoolState::apply`] and each webhook delivery to [`JobIndex::deliver`]. Then call
+//! [`PoolState::reconcile`] and carry out the [`Plan`].
 
-pub mod demand;
-pub mod plan;
+mod action;
+mod demand;
+mod event;
+mod periodic;
+mod plan;
+mod report;
+mod settings;
+mod state;
+#[cfg(test)]
+mod tests;
+mod timeouts;
+
+pub use self::{
+    action::{HookAction, Launch, Plan, PvcAction, PvcAssignment, RetireReason, RunnerAction, SessionAction},
+    demand::{CheckError, Demand, IndexFull, JobCheck, JobIndex, PoolSelector},
+    event::{Event, HookEvent, LaunchFailure, LaunchStage, Outcome, PvcEvent},
+    periodic::{PeriodicCheck, Reply},
+    report::{EndedPod, Reporter},
+    settings::{CacheSettings, Mode, Settings},
+    state::{PodWrite, PoolState},
+};
+use crate::model::{Monotonic, RunnerName};
+
+impl PoolState {
+    /// Decides what to do about the pool, and notes that it is under way so that the next call does not repeat it.
+    ///
+    /// `rng` gives new runners their names.
+    pub fn reconcile(
+        &mut self,
+        jobs: &mut JobIndex,
+        settings: &Settings,
+        rng: &mut fastrand::Rng,
+        now: Monotonic,
+    ) -> (Demand, Plan) {
+        let demand = self.estimate_demand(jobs, settings, now);
+        let new_name = || RunnerName::fresh(&settings.selector.pool.name, &self.id, rng);
+        let plan = plan::plan(self, jobs, settings, &demand, new_name, now);
+        self.commit(&plan, jobs, settings, now);
+        (demand, plan)
+    }
+
+    /// Applies what webhooks have reported and the passing of time, then counts the jobs that need a runner.
+    pub fn estimate_demand(&mut self, jobs: &mut JobIndex, settings: &Settings, now: Monotonic) -> Demand {
+        self.tick(settings, now);
+        let room = self.observe_runners(settings, Vec::new(), now).room;
+        self.demand.update_index(jobs, &self.id, settings, room, now);
+        self.apply(Event::Webhooks(jobs.take_updates(&self.id)), now);
+        let missed = self.find_missed_webhooks(settings, now);
+        let runners = self.observe_runners(settings, missed, now);
+        self.demand.estimate(jobs, &self.id, settings, &runners, &mut self.repairs, now)
+    }
+}

@@ -4,10 +4,7 @@ use std::fmt::Display;
 
 use strum::VariantArray;
 
-use crate::{
-    model::{HookResourceKind, Removal, RepairKind},
-    scaling::plan::{Ending, Purpose},
-};
+use crate::model::{HookResourceKind, Removal, RepairKind};
 
 fn names<T: VariantArray + Display>() -> String {
     T::VARIANTS.iter().map(T::to_string).collect::<Vec<_>>().join(" ")
@@ -15,14 +12,8 @@ fn names<T: VariantArray + Display>() -> String {
 
 #[test]
 fn values_of_log_fields_keep_their_names() {
-    assert_eq!(names::<Purpose>(), "JobWaiting Warm Probe");
     assert_eq!(names::<Removal>(), "Removed Gone Busy");
     assert_eq!(names::<HookResourceKind>(), "Pod Secret Job");
-    assert_eq!(
-        names::<Ending>(),
-        "Surplus Unwanted Outdated ScaleSetDeleted PassedOver Exited Deleted NodeLost Snagged VolumeUnavailable \
-         StartTimeout NeverOnline Offline Unlisted NotBusy NoSecret Orphan"
-    );
 }
 
 #[test]

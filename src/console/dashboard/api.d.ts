@@ -1,4 +1,4 @@
-// The console's JSON, as `report.rs`, `activity.rs` and `history.rs` write it.
+// The console's JSON, as `report.rs`, `activity.rs` and `chart.rs` write it.
 
 export interface Verdict {
   reason: string;

@@ -1,4 +1,4 @@
-// Asks the console for news every second, and acts on clicks and keys.
+// Asks the console for updates every second, and acts on clicks and keys.
 
 /** @import { Activity, Explanation, Fault, Sample, Verdict } from "./api.js" */
 import { chart, legend, timeAt } from "./chart.js";
@@ -69,9 +69,9 @@ function showActivity(activity) {
   byId("link").title = `Startline ${activity.version}`;
   show("summary", views.summary(activity.pools, state.pool));
   show("pools", ...views.pools(activity.pools, state.pool, state.showsAllPools));
-  show("views", views.twoViews(activity.pools.filter(({ pool }) => !state.pool || pool === state.pool), activity.time));
+  show("views", views.sources(activity.pools.filter(({ pool }) => !state.pool || pool === state.pool), activity.time));
   show("jobs", views.jobs(activity, isFiltered));
-  show("jobs-count", views.pageCount(activity.jobs), activity.jobs.total > 0 && " that either view reports");
+  show("jobs-count", views.pageCount(activity.jobs), activity.jobs.total > 0 && " that either source reports");
   show("runners", views.runners(activity, isFiltered));
   show("runners-count", views.pageCount(activity.runners));
   show("repairs", views.repairs(activity));

@@ -73,7 +73,7 @@ export function pools(all, chosen, expanded) {
     return [html("div", { class: "panel" }, empty("No pools yet. Apply a RunnerPool, and it appears here."))];
   }
   const isCut = all.length > POOLS_SHOWN;
-  // Cards keep their places, unless one in trouble could be out of sight.
+  // Cards keep their places, unless one with a problem could be out of sight.
   const ordered = isCut ? [...all].sort((a, b) => Number(a.ready) - Number(b.ready)) : all;
   const cards = ordered.slice(0, expanded ? undefined : POOLS_SHOWN).map((pool) => card(pool, pool.pool === chosen));
   const more = expanded ? "Show fewer" : `Show all ${number(all.length)} pools`;
@@ -133,19 +133,19 @@ function meter({ busy, idle, starting }, whole) {
 }
 
 /** @type {(all: Pool[], now: string) => Element} */
-export function twoViews(all, now) {
+export function sources(all, now) {
   if (all.length === 0) return empty("Webhooks and each pool's scale set are checked against each other.");
-  /** @type {(believed: number, doubted: number) => Child[]} */
-  const view = (believed, doubted) => [
-    html("span", { class: believed === 0 && "zero" }, number(believed)),
-    doubted > 0 && html("small", { class: "doubt" }, `+${number(doubted)} set aside`),
+  /** @type {(counted: number, unrunnable: number) => Child[]} */
+  const source = (counted, unrunnable) => [
+    html("span", { class: counted === 0 && "zero" }, number(counted)),
+    unrunnable > 0 && html("small", { class: "doubt" }, `+${number(unrunnable)} unrunnable`),
   ];
   const rows = all.map(({ pool, views, expectsWebhooks, lastPoll }) =>
     row(
       pool,
       [clipped(pool)],
-      expectsWebhooks ? view(views.webhook, views.webhookSetAside) : [html("span", { class: "zero" }, "off")],
-      view(views.scaleSet, views.scaleSetSetAside),
+      expectsWebhooks ? source(views.webhook, views.webhookSetAside) : [html("span", { class: "zero" }, "off")],
+      source(views.scaleSet, views.scaleSetSetAside),
       [html("span", { class: "faint" }, lastPoll ? `${age(lastPoll, now)} ago` : "never")],
     ),
   );

@@ -1,76 +1,77 @@
-//! The one cause of a job's wait in its pool.
+//! The one cause of a job's wait in its pool. What limits launches is read from the pool's last plan.
 
-use super::{
-    Pool,
-    line::{Standing, Waiter},
-};
-use crate::model::{Counts, Diagnostic, Reason, text::count};
+use super::Pool;
+use crate::model::{Counts, Diagnostic, HoldReason, LaunchLimits, Position, QueuedJob, Reason, text::count};
 
-/// Cheap to find for every job of a long line. Words come later, for those that someone reads.
+/// This is cheap to find for every job of a long queue. The message is built only for the jobs that someone reads.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Cause<'a> {
     Approval,
     NoAccess,
-    Diagnostic(&'a Diagnostic),
+    Problem(&'a Diagnostic),
     Full,
-    /// A fresh runner idled and did not get it.
-    Refuted,
+    /// The job would fit under `maxRunners`, but for runners that are stopping.
+    FullOfStoppingRunners,
+    /// A new runner stayed idle and did not get it.
+    Unrunnable,
     NotHandedOver,
-    /// Several clusters hear of it, and GitHub has not chosen this one.
+    /// Several clusters get its webhook, and GitHub has not chosen this one.
     NotChosen,
     HandingOver,
+    HeldBack(HoldReason),
     Starting,
 }
 
-pub(super) fn of<'a>(pool: &'a Pool, waiter: &Waiter) -> Cause<'a> {
-    let ahead = match waiter.standing {
-        Standing::Gated => return Cause::Approval,
-        _ if is_denied(pool, waiter) => return Cause::NoAccess,
-        Standing::SetAside => None,
-        Standing::InLine { ahead } => Some(ahead),
-    };
-    if let Some(diagnostic) = pool.snapshot.diagnostic.as_ref().filter(|diagnostic| holds_up(diagnostic, pool, waiter))
-    {
-        return Cause::Diagnostic(diagnostic);
+pub(super) fn of<'a>(pool: &'a Pool, job: &QueuedJob) -> Cause<'a> {
+    let snapshot = &pool.snapshot;
+    if job.position == Position::Gated {
+        return Cause::Approval;
     }
-    let Some(ahead) = ahead else { return Cause::Refuted };
-    let Counts { starting, idle, .. } = pool.snapshot.counts;
-    let is_assigned = waiter.assigned.is_some();
-    match &pool.snapshot.unscheduled {
-        _ if ahead >= room(pool) => Cause::Full,
+    if is_denied(pool, job) {
+        return Cause::NoAccess;
+    }
+    if let Some(diagnostic) = snapshot.diagnostic.as_ref().filter(|diagnostic| blocks(diagnostic, pool, job)) {
+        return Cause::Problem(diagnostic);
+    }
+    let Some(ahead) = job.ahead() else { return Cause::Unrunnable };
+    let (Counts { starting, idle, .. }, LaunchLimits { job_slots, stopping, held_back }) =
+        (snapshot.counts, snapshot.limits);
+    let (is_assigned, has_runner) = (job.assigned_at.is_some(), ahead < idle + starting);
+    match (&snapshot.unschedulable, held_back) {
+        _ if ahead >= job_slots + stopping => Cause::Full,
+        _ if ahead >= job_slots => Cause::FullOfStoppingRunners,
         _ if ahead < idle && is_assigned => Cause::HandingOver,
         _ if ahead < idle => Cause::NotHandedOver,
-        Some((stuck, diagnostic)) if ahead + stuck >= idle + starting => Cause::Diagnostic(diagnostic),
-        _ if !is_assigned && ahead >= idle + starting && pool.terms().is_some_and(|terms| terms.shared) => {
+        (Some((stuck, diagnostic)), _) if ahead + stuck >= idle + starting => Cause::Problem(diagnostic),
+        _ if !has_runner && !is_assigned && pool.config().is_some_and(|config| config.multi_cluster) => {
             Cause::NotChosen
         }
+        (_, Some(held)) if !has_runner => Cause::HeldBack(held.reason),
         _ => Cause::Starting,
     }
 }
 
-fn is_denied(pool: &Pool, waiter: &Waiter) -> bool {
+fn is_denied(pool: &Pool, job: &QueuedJob) -> bool {
     let is_listed = |repository| pool.denied.iter().any(|denied| denied.is(repository));
-    waiter.assigned.is_none() && waiter.job.repository.as_ref().is_some_and(is_listed)
+    job.assigned_at.is_none() && job.job.repository.as_ref().is_some_and(is_listed)
 }
 
-/// Slots without a job.
-fn room(pool: &Pool) -> usize {
-    pool.terms().map_or(0, |terms| terms.max_runners).saturating_sub(pool.snapshot.counts.busy)
-}
-
-/// A pool that is not ready still runs some jobs.
-fn holds_up(diagnostic: &Diagnostic, pool: &Pool, waiter: &Waiter) -> bool {
+/// Whether the pool's problem is what this job waits for. A pool that is not ready can still run some jobs.
+fn blocks(diagnostic: &Diagnostic, pool: &Pool, job: &QueuedJob) -> bool {
+    let LaunchLimits { job_slots, stopping, .. } = pool.snapshot.limits;
+    // If every slot has a job, fixing the problem would not help this job either.
+    let is_full_of_jobs = pool.config().is_some() && job_slots + stopping == 0;
     match diagnostic.reason {
-        Reason::PoolDrained => waiter.assigned.is_none(),
+        Reason::PoolDrained => job.assigned_at.is_none(),
         Reason::LabelsDropped => {
-            pool.terms().is_some_and(|terms| waiter.labels.iter().any(|label| terms.dropped_labels.contains(label)))
+            pool.config().is_some_and(|config| job.labels.iter().any(|label| config.dropped_labels.contains(label)))
         }
-        // A pod that waits for a node is nothing to a job that has an idle runner, or has passed one by.
+        // A pod that waits for a node does not matter to a job that has an idle runner, or that is unrunnable.
         Reason::Unschedulable | Reason::VolumeUnavailable => {
-            room(pool) > 0 && waiter.ahead().is_some_and(|ahead| ahead >= pool.snapshot.counts.idle)
+            !is_full_of_jobs && job.ahead().is_some_and(|ahead| ahead >= pool.snapshot.counts.idle)
         }
         Reason::PodRefused | Reason::ImagePullFailed | Reason::RunnersFailing | Reason::RunnerOutdated => {
-            room(pool) > 0
+            !is_full_of_jobs
         }
         _ => true,
     }
@@ -81,40 +82,61 @@ impl Cause<'_> {
         match self {
             Self::Approval => Reason::AwaitingApproval,
             Self::NoAccess => Reason::NoRepositoryAccess,
-            Self::Diagnostic(diagnostic) => diagnostic.reason,
-            Self::Full => Reason::PoolFull,
-            Self::Refuted | Self::NotHandedOver | Self::NotChosen => Reason::NotAssigned,
-            Self::HandingOver | Self::Starting => Reason::RunnerStarting,
+            Self::Problem(diagnostic) => diagnostic.reason,
+            Self::Full | Self::FullOfStoppingRunners => Reason::PoolFull,
+            Self::HeldBack(HoldReason::MaxRunners | HoldReason::StoppingRunners) => Reason::PoolFull,
+            Self::Unrunnable | Self::NotHandedOver | Self::NotChosen => Reason::NotAssigned,
+            Self::HandingOver | Self::HeldBack(_) | Self::Starting => Reason::RunnerStarting,
         }
     }
 
-    pub fn explain(self, pool: &Pool, waiter: &Waiter) -> Diagnostic {
+    pub fn explain(self, pool: &Pool, job: &QueuedJob) -> Diagnostic {
         let (name, Counts { starting, busy, .. }) = (&pool.name, pool.snapshot.counts);
-        let group = pool.terms().map_or("", |terms| &terms.runner_group);
-        let ahead = match waiter.ahead().unwrap_or_default() {
+        let (group, max) = pool.config().map_or(("", 0), |config| (&config.runner_group, config.max_runners));
+        let ahead = match job.ahead().unwrap_or_default() {
             0 => String::new(),
-            ahead => format!("; {} {} ahead", count(ahead, "job"), are(ahead)),
+            ahead => format!("; {} ahead", are(ahead, "job")),
         };
+        let held = |why: &str| format!("the pool {name} has not launched a runner for it yet, because {why}{ahead}");
         let (message, fix) = match self {
             Self::Approval => return approval(),
-            Self::Diagnostic(diagnostic) => return diagnostic.clone(),
+            Self::Problem(diagnostic) => return diagnostic.clone(),
             Self::NoAccess => {
-                let repository = waiter.job.repository.as_ref().map(ToString::to_string).unwrap_or_default();
+                let repository = job.job.repository.as_ref().map(ToString::to_string).unwrap_or_default();
                 (
                     format!("the pool {name} is in the runner group {group:?}, which {repository} may not use"),
                     "add the repository to the group under Settings, Actions, Runner groups; \
                      if it is public, the group must also allow public repositories",
                 )
             }
-            Self::Full => {
-                let most = pool.terms().map_or(0, |terms| terms.max_runners);
-                (
-                    format!("the pool {name} is full, with {busy} busy and maxRunners {most}{ahead}"),
-                    "wait for jobs to end, or raise the pool's maxRunners",
-                )
+            Self::Full | Self::HeldBack(HoldReason::MaxRunners) => (
+                format!("the pool {name} is full, with {busy} busy and maxRunners {max}{ahead}"),
+                "wait for jobs to end, or raise the pool's maxRunners",
+            ),
+            Self::FullOfStoppingRunners | Self::HeldBack(HoldReason::StoppingRunners) => (
+                format!(
+                    "the pool {name} is full, with {busy} busy and maxRunners {max}: {} stopping, and a runner keeps \
+                     its slot until GitHub has deregistered it and its pod is deleted{ahead}",
+                    are(pool.snapshot.limits.stopping, "runner")
+                ),
+                "if it lasts, the controller's log names the call that fails; raising maxRunners gets around it",
+            ),
+            Self::HeldBack(HoldReason::UnconfirmedExit) => (
+                held("a runner has exited, and GitHub has not said whether it ran this job"),
+                "wait; a new runner is launched within 45 s",
+            ),
+            Self::HeldBack(HoldReason::SlowStart) => (
+                held("it is waiting for earlier launches to finish"),
+                "wait; if it lasts, see whether GitHub or the API server is slow",
+            ),
+            Self::HeldBack(HoldReason::WaitingForPvc) => {
+                (held("it is waiting for a cache PVC to reuse"), "wait a few seconds")
             }
-            Self::Refuted => (
-                format!("a fresh runner of the pool {name} idled for a minute, and GitHub did not hand it the job"),
+            Self::HeldBack(HoldReason::Backoff | HoldReason::PoolNotReady) => {
+                (held("it is not ready"), "see the pool's reason in `startline status`")
+            }
+            Self::Unrunnable => (
+                format!("a new runner of the pool {name} was idle for a minute, and GitHub did not give it the job"),
                 "check which repositories and workflows the runner group admits, any `group` in runs-on, \
                  and GitHub's status page; Startline tries another runner every 5 minutes",
             ),
@@ -132,9 +154,7 @@ impl Cause<'_> {
             Self::Starting => (
                 match starting {
                     0 => format!("the pool {name} is about to launch a runner{ahead}"),
-                    _ => {
-                        format!("{} {} starting in the pool {name}{ahead}", count(starting, "runner"), are(starting))
-                    }
+                    _ => format!("{} starting in the pool {name}{ahead}", are(starting, "runner")),
                 },
                 "wait; to have runners ready before jobs come, raise the pool's minRunners",
             ),
@@ -151,6 +171,7 @@ pub(super) fn approval() -> Diagnostic {
     )
 }
 
-fn are(number: usize) -> &'static str {
-    if number == 1 { "is" } else { "are" }
+/// `1 job is`, `2 jobs are`.
+fn are(number: usize, noun: &str) -> String {
+    format!("{} {}", count(number, noun), if number == 1 { "is" } else { "are" })
 }

@@ -1,122 +1,120 @@
-//! One job's whole answer: its cause, and its story so far.
+//! One job's whole answer: its cause, and its timeline so far.
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
-use super::{
-    NOTHING_TO_DO, Pool, Survey, cause,
-    line::{Standing, Waiter, has_taken},
-};
+use super::{NOTHING_TO_DO, Overview, Pool, cause, queue::is_execution_of};
 use crate::{
-    console::report::{Explanation, Moment, View},
+    console::report::{Explanation, TimelineEntry, View},
     model::{
-        Diagnostic, JobExecution, JobRef, JobState, KnownJob, Labels, PoolKey, Reason, RunnerName, elapsed,
+        Calendar, Diagnostic, JobExecution, JobRef, JobState, KnownJob, Labels, Monotonic, PoolKey, Position,
+        QueuedJob, Reason, RunnerName, elapsed,
         text::{plain, span},
     },
 };
 
-/// A job, by whatever speaks of it.
+/// A job, as described by the source that knows it.
 #[derive(Clone, Debug)]
 pub enum Subject {
     /// A webhook or the REST API.
     Job(Box<KnownJob>),
     /// The scale set alone, before a runner took it.
-    Assigned(PoolKey, Waiter),
-    /// The scale set alone, since.
+    Assigned(PoolKey, QueuedJob),
+    /// The scale set alone, after a runner took it.
     Taken(Arc<JobExecution>),
 }
 
 /// What was found out about a subject.
 #[derive(Default)]
-struct Case<'a> {
+struct Findings<'a> {
     known: Option<&'a KnownJob>,
     execution: Option<&'a JobExecution>,
     pool: Option<&'a Pool>,
-    waiter: Option<Waiter>,
+    queued: Option<QueuedJob>,
 }
 
-impl Survey {
+impl Overview {
     /// `stints` are those of the job's run.
     pub fn why(&self, subject: &Subject, executions: &[Arc<JobExecution>]) -> Explanation {
-        let case = match subject {
+        let findings = match subject {
             Subject::Job(known) => self.trace(known, executions),
-            Subject::Assigned(pool, waiter) => {
-                Case { pool: self.pools.get(pool), waiter: Some(waiter.clone()), ..Case::default() }
+            Subject::Assigned(pool, queued) => {
+                Findings { pool: self.pools.get(pool), queued: Some(queued.clone()), ..Findings::default() }
             }
             Subject::Taken(execution) => {
-                Case { execution: Some(execution), pool: self.pools.get(&execution.pool), ..Case::default() }
+                Findings { execution: Some(execution), pool: self.pools.get(&execution.pool), ..Findings::default() }
             }
         };
-        let (job, labels) = case.job();
-        let by_webhook = case.known.and_then(|known| known.heard).map(|time| (time, View::Webhook));
-        let by_scale_set = case.assigned().map(|time| (time, View::ScaleSet));
+        let (job, labels) = findings.job();
+        let by_webhook = findings.known.and_then(|known| known.first_delivery_at).map(|time| (time, View::Webhook));
+        let by_scale_set = findings.assigned().map(|time| (time, View::ScaleSet));
         Explanation {
-            verdict: self.verdict(&case),
-            job: Some(self.card(case.pool, &job, &labels)),
-            pool: case.pool.map(|pool| pool.name.clone()),
-            runner: case.runner().cloned(),
-            ahead: case.waiter.as_ref().and_then(Waiter::ahead),
+            verdict: self.verdict(&findings),
+            job: Some(self.card(findings.pool, &job, &labels)),
+            pool: findings.pool.map(|pool| pool.name.clone()),
+            runner: findings.runner().cloned(),
+            ahead: findings.queued.as_ref().and_then(QueuedJob::ahead),
             first_reported_by: by_webhook.into_iter().chain(by_scale_set).min().map(|(_, view)| view),
-            timeline: case.timeline(),
+            timeline: findings.timeline(self.calendar),
             others: Vec::new(),
         }
     }
 
-    fn trace<'a>(&'a self, known: &'a KnownJob, executions: &'a [Arc<JobExecution>]) -> Case<'a> {
+    fn trace<'a>(&'a self, known: &'a KnownJob, executions: &'a [Arc<JobExecution>]) -> Findings<'a> {
         let job = JobRef::from(&known.job);
-        let mut case = Case { known: Some(known), ..Case::default() };
-        let is_open = matches!(known.state, JobState::Queued | JobState::Gated);
-        let listed = |fits: &dyn Fn(&Waiter) -> bool| {
-            let mut pools = self.pools.values().filter(|_| is_open);
-            pools.find_map(|pool| Some((pool, pool.line.iter().find(|waiter| fits(waiter))?.clone())))
+        let mut findings = Findings { known: Some(known), ..Findings::default() };
+        let is_pending = known.state.is_pending();
+        let listed = |fits: &dyn Fn(&QueuedJob) -> bool| {
+            let mut pools = self.pools.values().filter(|_| is_pending);
+            pools.find_map(|pool| Some((pool, pool.queue.iter().find(|queued| fits(queued))?.clone())))
         };
-        // The line may not have heard of an approval that GitHub has just told us of.
-        let is_itself = |waiter: &Waiter| {
-            waiter.job.id == job.id && (waiter.standing == Standing::Gated) == (known.state == JobState::Gated)
+        // The queue may not yet show an approval that the REST API has just reported.
+        let is_itself = |queued: &QueuedJob| {
+            queued.job.id == job.id && (queued.position == Position::Gated) == (known.state == JobState::Gated)
         };
-        let is_namesake = |waiter: &Waiter| {
+        let has_same_name = |queued: &QueuedJob| {
             known.state == JobState::Queued
-                && waiter.job.id.is_none()
-                && (waiter.job.run, &waiter.job.name) == (job.run, &job.name)
+                && queued.job.id.is_none()
+                && (queued.job.run, &queued.job.name) == (job.run, &job.name)
         };
-        if let Some((pool, waiter)) = listed(&is_itself).or_else(|| listed(&is_namesake)) {
-            return Case { pool: Some(pool), waiter: Some(waiter), ..case };
+        if let Some((pool, queued)) = listed(&is_itself).or_else(|| listed(&has_same_name)) {
+            return Findings { pool: Some(pool), queued: Some(queued), ..findings };
         }
         // The REST API is never behind the scale set, as a webhook may be.
         let is_its = |execution: &&Arc<JobExecution>| {
-            known.runner.as_ref() == Some(&execution.runner) || (known.heard.is_some() && has_taken(execution, known))
+            known.runner.as_ref() == Some(&execution.runner)
+                || (known.first_delivery_at.is_some() && is_execution_of(execution, known, self.calendar))
         };
-        case.execution = executions.iter().find(is_its).map(AsRef::as_ref);
-        let recorded = case.execution.map(|execution| &execution.pool).or(known.pool.as_ref());
-        case.pool = recorded.and_then(|pool| self.pools.get(pool));
-        if is_open && case.execution.is_none() {
-            case.pool = case.pool.or_else(|| self.pool_for(&known.job));
-            case.waiter = case.pool.map(|pool| self.latecomer(pool, known));
+        findings.execution = executions.iter().find(is_its).map(AsRef::as_ref);
+        let recorded = findings.execution.map(|execution| &execution.pool).or(known.pool.as_ref());
+        findings.pool = recorded.and_then(|pool| self.pools.get(pool));
+        if is_pending && findings.execution.is_none() {
+            findings.pool = findings.pool.or_else(|| self.pool_for(&known.job));
+            findings.queued = findings.pool.map(|pool| self.late_arrival(pool, known));
         }
-        case
+        findings
     }
 
-    /// A job that is not in its pool's line would join at the back, unless it is there under another name.
-    fn latecomer(&self, pool: &Pool, known: &KnownJob) -> Waiter {
-        let mut waiter = Waiter::reported(known, self.now);
-        if let Standing::InLine { ahead } = &mut waiter.standing {
-            *ahead = pool.line.iter().filter_map(Waiter::ahead).count();
+    /// A job that is not in its pool's queue would join at the back, unless the scale set lists it there without its id.
+    fn late_arrival(&self, pool: &Pool, known: &KnownJob) -> QueuedJob {
+        let mut queued = QueuedJob::from_known(known, self.calendar, self.now);
+        if let Position::Behind(ahead) = &mut queued.position {
+            *ahead = pool.queue.iter().filter_map(QueuedJob::ahead).count();
         }
         let may_be_it =
-            |other: &&Waiter| other.job.id.is_none() && other.job.run.is_none_or(|run| run == known.job.run);
-        match pool.line.iter().rfind(may_be_it) {
-            Some(other) if waiter.ahead().is_some() && pool.reason(&waiter) != Reason::PoolFull => {
-                Waiter { standing: other.standing, assigned: other.assigned, ..waiter }
+            |other: &&QueuedJob| other.job.id.is_none() && other.job.run.is_none_or(|run| run == known.job.run);
+        match pool.queue.iter().rfind(may_be_it) {
+            Some(other) if queued.ahead().is_some() && pool.reason(&queued) != Reason::PoolFull => {
+                QueuedJob { position: other.position, assigned_at: other.assigned_at, ..queued }
             }
-            _ => waiter,
+            _ => queued,
         }
     }
 
-    fn verdict(&self, case: &Case) -> Diagnostic {
-        let state = case.known.map(|known| &known.state);
-        let on_runner = case.runner().map(|runner| format!(" on the runner {}", plain(runner, 80))).unwrap_or_default();
-        let in_pool = case.pool.map(|pool| format!(" of the pool {}", pool.name)).unwrap_or_default();
+    fn verdict(&self, findings: &Findings) -> Diagnostic {
+        let state = findings.known.map(|known| &known.state);
+        let on_runner =
+            findings.runner().map(|runner| format!(" on the runner {}", plain(runner, 80))).unwrap_or_default();
+        let in_pool = findings.pool.map(|pool| format!(" of the pool {}", pool.name)).unwrap_or_default();
         let conclusion = match state {
             Some(JobState::Completed { conclusion }) => Some(conclusion.as_deref().unwrap_or("no conclusion")),
             _ => None,
@@ -124,31 +122,31 @@ impl Survey {
         let ended =
             format!("the job ended{}", conclusion.map(|word| format!(" ({})", plain(word, 40))).unwrap_or_default());
 
-        if let Some(death) = case.execution.and_then(|execution| execution.death.as_deref()) {
-            let fix = match death.contains("OOMKilled") {
+        if let Some(lost) = findings.execution.and_then(|execution| execution.lost.as_deref()) {
+            let fix = match lost.contains("OOMKilled") {
                 true => "raise the memory limit in the pool's template, and run the job again",
                 false => "run the job again; if it recurs, see the pod's and the node's events",
             };
             return match conclusion {
                 Some(_) => {
-                    Diagnostic::new(Reason::Completed, format!("{ended}; its runner died under it: {death}"), fix)
+                    Diagnostic::new(Reason::Completed, format!("{ended}; its runner died during it: {lost}"), fix)
                 }
-                None => Diagnostic::new(Reason::RunnerLost, format!("the job's runner died under it: {death}"), fix),
+                None => Diagnostic::new(Reason::RunnerLost, format!("the job's runner died: {lost}"), fix),
             };
         }
-        if conclusion.is_some() || case.execution.is_some_and(|execution| execution.ended.is_some()) {
-            let place = if on_runner.is_empty() { String::new() } else { on_runner + &in_pool };
-            return Diagnostic::new(Reason::Completed, ended + &place, NOTHING_TO_DO);
+        if conclusion.is_some() || findings.execution.is_some_and(|execution| execution.ended_at.is_some()) {
+            let location = if on_runner.is_empty() { String::new() } else { on_runner + &in_pool };
+            return Diagnostic::new(Reason::Completed, ended + &location, NOTHING_TO_DO);
         }
-        if case.execution.is_some() || state == Some(&JobState::Running) {
-            let so_far = case.started().map(|time| format!(", for {} so far", span(elapsed(time, self.now))));
+        if findings.execution.is_some() || state == Some(&JobState::Running) {
+            let so_far = findings.started().map(|time| format!(", for {} so far", span(elapsed(time, self.now))));
             let message = format!("the job is running{on_runner}{in_pool}{}", so_far.unwrap_or_default());
             return Diagnostic::new(Reason::Running, message, NOTHING_TO_DO);
         }
-        match (case.pool.zip(case.waiter.as_ref()), case.known) {
-            (Some((pool, waiter)), known) => {
-                let verdict = pool.explain(waiter);
-                let is_demand = waiter.assigned.is_some() || known.is_some_and(|known| known.pool.is_some());
+        match (findings.pool.zip(findings.queued.as_ref()), findings.known) {
+            (Some((pool, queued)), known) => {
+                let verdict = pool.explain(queued);
+                let is_demand = queued.assigned_at.is_some() || known.is_some_and(|known| known.pool.is_some());
                 let expects_runner = matches!(verdict.reason, Reason::RunnerStarting | Reason::NotAssigned);
                 if expects_runner && !is_demand { unreported(pool) } else { verdict }
             }
@@ -171,11 +169,11 @@ fn unreported(pool: &Pool) -> Diagnostic {
     )
 }
 
-impl Case<'_> {
+impl Findings<'_> {
     fn job(&self) -> (JobRef, Labels) {
-        match (self.known, &self.waiter, self.execution) {
+        match (self.known, &self.queued, self.execution) {
             (Some(known), ..) => ((&known.job).into(), known.job.labels.clone()),
-            (None, Some(waiter), _) => (waiter.job.clone(), waiter.labels.clone()),
+            (None, Some(queued), _) => (queued.job.clone(), queued.labels.clone()),
             (None, None, execution) => {
                 (execution.map(|execution| execution.job.clone()).unwrap_or_default(), Labels::default())
             }
@@ -186,33 +184,38 @@ impl Case<'_> {
         self.execution.map(|execution| &execution.runner).or_else(|| self.known?.runner.as_ref())
     }
 
-    fn assigned(&self) -> Option<Timestamp> {
-        self.execution.and_then(|execution| execution.assigned).or_else(|| self.waiter.as_ref()?.assigned)
+    fn assigned(&self) -> Option<Monotonic> {
+        self.execution.and_then(|execution| execution.assigned_at).or_else(|| self.queued.as_ref()?.assigned_at)
     }
 
-    fn started(&self) -> Option<Timestamp> {
-        let seen = self.execution.filter(|execution| !execution.inherited).map(|execution| execution.started);
-        seen.into_iter().chain(self.known.and_then(|known| known.started)).min()
+    fn started(&self) -> Option<Monotonic> {
+        let seen = self.execution.filter(|execution| !execution.inherited).map(|execution| execution.started_at);
+        seen.into_iter().chain(self.known.and_then(|known| known.started_at)).min()
     }
 
-    fn timeline(&self) -> Vec<Moment> {
-        let known = |field: fn(&KnownJob) -> Option<Timestamp>| self.known.and_then(field);
-        let execution = |field: fn(&JobExecution) -> Option<Timestamp>| self.execution.and_then(field);
-        let has_died = self.execution.is_some_and(|execution| execution.death.is_some());
-        let stopped = execution(|execution| execution.ended);
-        let moments = [
-            (known(|known| known.job.created), "GitHub created the job"),
-            (known(|known| known.heard), "a webhook reported it"),
-            (known(|known| known.released), "GitHub let it through"),
+    fn timeline(&self, calendar: Calendar) -> Vec<TimelineEntry> {
+        let known = |field: fn(&KnownJob) -> Option<Monotonic>| self.known.and_then(field);
+        let execution = |field: fn(&JobExecution) -> Option<Monotonic>| self.execution.and_then(field);
+        let has_died = self.execution.is_some_and(|execution| execution.lost.is_some());
+        let stopped = execution(|execution| execution.ended_at);
+        let entries = [
+            (
+                self.known.and_then(|known| known.job.created).map(|created| calendar.monotonic(created)),
+                "GitHub created the job",
+            ),
+            (known(|known| known.first_delivery_at), "a webhook reported it"),
+            (known(|known| known.approved_at), "GitHub let it through"),
             (self.assigned(), "the scale set reported it"),
-            (execution(|execution| Some(execution.launched)), "the runner that took it was launched"),
+            (execution(|execution| Some(execution.launched_at)), "the runner that took it was launched"),
             (self.started(), "it started"),
             (stopped.filter(|_| has_died), "its runner died"),
-            (known(|known| known.ended).or(stopped.filter(|_| !has_died)), "it ended"),
+            (known(|known| known.ended_at).or(stopped.filter(|_| !has_died)), "it ended"),
         ];
-        let mut timeline: Vec<_> =
-            moments.into_iter().filter_map(|(time, event)| Some(Moment { time: time?, event: event.into() })).collect();
-        timeline.sort_by_key(|moment| moment.time);
+        let mut timeline: Vec<_> = entries
+            .into_iter()
+            .filter_map(|(time, event)| Some(TimelineEntry { time: calendar.timestamp(time?), event: event.into() }))
+            .collect();
+        timeline.sort_by_key(|entry| entry.time);
         timeline
     }
 }

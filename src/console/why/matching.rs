@@ -2,23 +2,23 @@
 
 use std::cmp::Reverse;
 
-use super::{Pool, Survey};
+use super::{Overview, Pool};
 use crate::model::{Diagnostic, Job, Labels, Reason, text::plain};
 
 const LABELS_SHOWN: usize = 6;
 const LABEL_LIMIT: usize = 48;
 
-impl Survey {
-    /// For a job that no pool is counting. Of several pools, one that works.
+impl Overview {
+    /// For a job that no pool is counting. If several match, one that is ready is preferred.
     pub(super) fn pool_for(&self, job: &Job) -> Option<&Pool> {
-        let matches = |pool: &&Pool| match pool.terms() {
-            Some(terms) => terms.labels.satisfy(&job.labels) && terms.scope.includes(job),
-            // Of a pool that has never been valid, only the name is known.
+        let matches = |pool: &&Pool| match pool.config() {
+            Some(config) => config.labels.satisfy(&job.labels) && config.scope.includes(job),
+            // Only the name is known of a pool that has never had a valid spec.
             None => job.labels.contains(&pool.key.name),
         };
         let matching = self.pools.values().filter(matches);
         matching.min_by_key(|pool| {
-            (pool.snapshot.diagnostic.is_some(), pool.terms().map(|terms| terms.labels.iter().len()))
+            (pool.snapshot.diagnostic.is_some(), pool.config().map(|config| config.labels.iter().len()))
         })
     }
 
@@ -31,25 +31,25 @@ impl Survey {
                 "check that a pool is in that group and has room, or add a pool's name to runs-on",
             );
         }
-        let pools = || self.pools.values().filter_map(|pool| Some((&pool.name, pool.terms()?)));
-        if let Some((name, terms)) = pools().find(|(_, terms)| terms.labels.satisfy(&job.labels)) {
+        let pools = || self.pools.values().filter_map(|pool| Some((&pool.name, pool.config()?)));
+        if let Some((name, config)) = pools().find(|(_, config)| config.labels.satisfy(&job.labels)) {
             return unmatched(
-                format!("the pool {name} has its labels, but serves {} and not {}", terms.scope, job.repository),
+                format!("the pool {name} has its labels, but serves {} and not {}", config.scope, job.repository),
                 "create a pool whose github.url covers the repository",
             );
         }
-        let serving = || pools().filter(|(_, terms)| terms.scope.includes(job));
-        let closest = serving().min_by_key(|(_, terms)| distance(&job.labels, &terms.labels));
-        let Some((name, terms)) = closest else {
+        let serving = || pools().filter(|(_, config)| config.scope.includes(job));
+        let closest = serving().min_by_key(|(_, config)| distance(&job.labels, &config.labels));
+        let Some((name, config)) = closest else {
             return unmatched(
                 format!("no pool serves {}; the job asks for {}", job.repository, list(job.labels.iter())),
                 "create a pool with these labels whose github.url covers the repository",
             );
         };
-        let lacking = || job.labels.iter().filter(|label| !terms.labels.contains(label));
+        let lacking = || job.labels.iter().filter(|label| !config.labels.contains(label));
         let nowhere: Vec<_> =
-            lacking().filter(|label| !serving().any(|(_, terms)| terms.labels.contains(label))).collect();
-        let (has, lacks) = (list(terms.labels.iter()), list(lacking()));
+            lacking().filter(|label| !serving().any(|(_, config)| config.labels.contains(label))).collect();
+        let (has, lacks) = (list(config.labels.iter()), list(lacking()));
         let message = match nowhere.len() {
             0 => format!("no one pool has all of its labels; the closest is {name}, which lacks {lacks}"),
             missing => {

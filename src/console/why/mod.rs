@@ -5,28 +5,29 @@
 
 mod cause;
 mod job;
-mod line;
 mod matching;
+mod queue;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use jiff::Timestamp;
-
-use self::line::Standing;
-pub use self::{job::Subject, line::Waiter};
+pub use self::job::Subject;
 use super::report::{JobCard, PoolStatus};
-use crate::model::{Diagnostic, JobRef, KnownJob, Labels, PoolConfig, PoolKey, Reason, Repository, Snapshot, elapsed};
+use crate::model::{
+    Calendar, Diagnostic, JobRef, KnownJob, Labels, Monotonic, PoolConfig, PoolKey, Position, QueuedJob, Reason,
+    Repository, Snapshot, elapsed,
+};
 
 /// For each pool, the repositories that GitHub says its runner group excludes.
 pub type Denials = BTreeMap<PoolKey, BTreeSet<Repository>>;
 
 /// Every pool with its waiting jobs, at one moment.
-pub struct Survey {
+pub struct Overview {
     pub pools: BTreeMap<PoolKey, Pool>,
-    pub now: Timestamp,
+    pub calendar: Calendar,
+    pub now: Monotonic,
 }
 
 pub struct Pool {
@@ -35,36 +36,37 @@ pub struct Pool {
     pub name: String,
     pub snapshot: Arc<Snapshot>,
     /// In the order in which they will get runners.
-    pub line: Vec<Waiter>,
+    pub queue: Vec<QueuedJob>,
     denied: BTreeSet<Repository>,
 }
 
-impl Survey {
+impl Overview {
     pub fn new(
         snapshots: BTreeMap<PoolKey, Arc<Snapshot>>,
         counted: Vec<KnownJob>,
         mut denials: Denials,
         several_namespaces: bool,
-        now: Timestamp,
+        calendar: Calendar,
+        now: Monotonic,
     ) -> Self {
-        let mut lanes = BTreeMap::<_, Vec<_>>::new();
+        let mut queues = BTreeMap::<_, Vec<_>>::new();
         for job in counted {
-            lanes.entry(job.pool.clone()).or_default().push(job);
+            queues.entry(job.pool.clone()).or_default().push(job);
         }
         let pools = snapshots.into_iter().map(|(key, snapshot)| {
-            let line = line::form(&snapshot, lanes.remove(&Some(key.clone())).unwrap_or_default(), now);
+            let queue = queue::merge(&snapshot, queues.remove(&Some(key.clone())).unwrap_or_default(), calendar, now);
             let (name, denied) = (key.label(several_namespaces), denials.remove(&key).unwrap_or_default());
-            (key.clone(), Pool { key, name, snapshot, line, denied })
+            (key.clone(), Pool { key, name, snapshot, queue, denied })
         });
-        Self { pools: pools.collect(), now }
+        Self { pools: pools.collect(), calendar, now }
     }
 
     /// The card links to the host of the pool, or of any pool if the job has none.
     pub fn card(&self, pool: Option<&Pool>, job: &JobRef, labels: &Labels) -> JobCard {
         let url = || {
-            let terms = pool.into_iter().chain(self.pools.values()).find_map(Pool::terms)?;
+            let config = pool.into_iter().chain(self.pools.values()).find_map(Pool::config)?;
             let run = format!("{}/actions/runs/{}", job.repository.as_ref()?, job.run?);
-            Some(terms.scope.url().page(&job.id.map_or(run.clone(), |id| format!("{run}/job/{id}"))))
+            Some(config.scope.url().page(&job.id.map_or(run.clone(), |id| format!("{run}/job/{id}"))))
         };
         JobCard {
             id: job.id,
@@ -79,31 +81,31 @@ impl Survey {
 }
 
 impl Pool {
-    pub fn terms(&self) -> Option<&PoolConfig> {
-        self.snapshot.terms.as_ref()
+    pub fn config(&self) -> Option<&PoolConfig> {
+        self.snapshot.config.as_ref()
     }
 
-    pub fn reason(&self, waiter: &Waiter) -> Reason {
-        cause::of(self, waiter).reason()
+    pub fn reason(&self, queued: &QueuedJob) -> Reason {
+        cause::of(self, queued).reason()
     }
 
-    pub fn explain(&self, waiter: &Waiter) -> Diagnostic {
-        cause::of(self, waiter).explain(self, waiter)
+    pub fn explain(&self, queued: &QueuedJob) -> Diagnostic {
+        cause::of(self, queued).explain(self, queued)
     }
 
     /// Leaves out jobs that await approval: no runner could help them.
-    pub fn queued(&self) -> impl Iterator<Item = &Waiter> {
-        self.line.iter().filter(|waiter| waiter.standing != Standing::Gated)
+    pub fn queued(&self) -> impl Iterator<Item = &QueuedJob> {
+        self.queue.iter().filter(|queued| queued.position != Position::Gated)
     }
 
-    pub fn set_aside(&self) -> impl Iterator<Item = &Waiter> {
-        self.line.iter().filter(|waiter| waiter.standing == Standing::SetAside)
+    pub fn unrunnable(&self) -> impl Iterator<Item = &QueuedJob> {
+        self.queue.iter().filter(|queued| queued.position == Position::Unrunnable)
     }
 
-    pub fn status(&self, now: Timestamp) -> PoolStatus {
-        let (snapshot, terms) = (&self.snapshot, self.terms());
-        let oldest = self.queued().min_by_key(|waiter| waiter.since);
-        let verdict = snapshot.diagnostic.clone().or_else(|| oldest.map(|waiter| self.explain(waiter)));
+    pub fn status(&self, calendar: Calendar, now: Monotonic) -> PoolStatus {
+        let (snapshot, config) = (&self.snapshot, self.config());
+        let oldest = self.queued().min_by_key(|queued| queued.since);
+        let verdict = snapshot.diagnostic.clone().or_else(|| oldest.map(|queued| self.explain(queued)));
         PoolStatus {
             pool: self.name.clone(),
             namespace: self.key.namespace.clone(),
@@ -113,13 +115,14 @@ impl Pool {
                 .unwrap_or_else(|| Diagnostic::new(Reason::Ready, "the pool is taking jobs", NOTHING_TO_DO)),
             warnings: snapshot.warnings.clone(),
             counts: snapshot.counts,
-            oldest_wait_seconds: oldest.map(|waiter| elapsed(waiter.since, now).as_secs()),
-            min_runners: terms.map(|terms| terms.min_runners),
-            max_runners: terms.map(|terms| terms.max_runners),
-            labels: terms.map(|terms| terms.labels.clone()).unwrap_or_default(),
-            views: snapshot.views,
-            expects_webhooks: terms.is_some_and(|terms| terms.expects_webhooks),
-            last_poll: snapshot.last_poll,
+            held_back: snapshot.limits.held_back,
+            oldest_wait_seconds: oldest.map(|queued| elapsed(queued.since, now).as_secs()),
+            min_runners: config.map(|config| config.min_runners),
+            max_runners: config.map(|config| config.max_runners),
+            labels: config.map(|config| config.labels.clone()).unwrap_or_default(),
+            views: snapshot.sources,
+            expects_webhooks: config.is_some_and(|config| config.expects_webhooks),
+            last_poll: snapshot.last_poll.map(|time| calendar.timestamp(time)),
         }
     }
 }

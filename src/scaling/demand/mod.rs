@@ -1,27 +1,24 @@
-//! Which jobs wait, from both views. No I/O and no clock.
+//! Counts the jobs that wait for a runner.
 //!
 //! ```text
-//! webhooks, job checks ─▶ Board ─▶ one Lane per pool ─┐
-//!                                                     ├─▶ Tally::reckon ─▶ Demand
-//! session messages ─────▶ ScaleSetView ───────────────┘         ▲
-//!                                                  Evidence from the pool's runners
+//! webhooks, job checks ─▶ JobIndex ─▶ one PoolQueue per pool ─┐
+//! the scale set's messages ─▶ ScaleSetJobs ───────────────────┼─▶ DemandEstimator::estimate ─▶ Demand
+//! the pool's runners ─▶ RunnerObservations ───────────────────┘
 //! ```
 //!
-//! The views describe the same jobs under different ids. They are never added: demand is the larger.
+//! The two sources describe the same jobs under different ids, so they are never added up. Demand is the larger count.
 
 mod archive;
-mod board;
-mod known;
-mod lane;
-mod level;
+mod estimator;
+mod index;
+mod queue;
+mod routing;
 mod scale_set;
-mod tally;
-#[cfg(test)]
-mod tests;
 mod tracked;
+mod windowed_min;
 
-pub use board::{Board, BoardFull};
-pub use lane::{Lane, Offer};
-pub use level::Level;
-pub use tally::{Demand, Evidence, Rules, Tally};
-pub use tracked::{JobCheck, NoAnswer};
+pub use estimator::{Demand, DemandEstimator, RunnerObservations};
+pub use index::{IndexFull, JobIndex};
+pub use queue::{PoolSelector, QueueUpdates};
+pub use scale_set::ScaleSetJobs;
+pub use tracked::{CheckError, JobCheck, TrackedJob, Unverified};

@@ -1,172 +1,181 @@
-//! The scale set's view: its count, checked against the assignments that it has announced.
+//! The waiting jobs according to the scale set: GitHub's count, checked against the assignments that it has announced.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
-use jiff::Timestamp;
+use super::windowed_min::WindowedMin;
+use crate::{
+    model::{AssignmentKey, Change, Monotonic, QueuedJob, Repair, RepairKind, Statistics, elapsed, later},
+    scaling::timeouts::ASSIGNMENT_TTL,
+};
 
-use super::level::Level;
-use crate::model::{AssignmentKey, Batch, Change, Repair, RepairKind, Statistics, elapsed, later};
+/// GitHub allows 10,000 runners in a group, so no correct count or list is larger than this.
+const MAX_JOBS: usize = 20_000;
+const MAX_STARTED_KEYS: usize = 1_000;
 
-/// GitHub allows 10,000 runners in a group, so no honest count or list is larger than this.
-const LIMIT: usize = 20_000;
-const FINISHED_LIMIT: usize = 1_000;
-/// GitHub withdraws an assignment that nobody takes after about five minutes.
-/// One that outlives this beside a fresh idle runner has lost its ending.
-const ASSIGNMENT_LIFE: Duration = Duration::from_mins(7);
-
-#[derive(Clone, Copy, Debug)]
-struct Open {
-    assigned: Timestamp,
-    /// Moves forward when a runner has had its chance, so that a newer one is tried.
-    untried_since: Timestamp,
-    /// We acquired it or found it in the pool's record. GitHub has not announced it to us, so its ending may not come.
-    presumed: bool,
+#[derive(Clone, Debug)]
+struct Waiting {
+    assigned_at: Monotonic,
+    /// When it counts as having arrived. This moves forward when an idle runner has not got it, so a newer one is tried.
+    untried_since: Monotonic,
+    /// `None` if we acquired it or found it in the checkpoint. GitHub may then never tell us that it has ended.
+    announced: Option<Arc<QueuedJob>>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct ScaleSetView {
+pub struct ScaleSetJobs {
     count: Statistics,
-    waiting: BTreeMap<AssignmentKey, Open>,
-    parked: Vec<AssignmentKey>,
-    /// Started or finished, so that a repeated `JobAssigned` is inert.
-    taken: BTreeSet<AssignmentKey>,
-    taken_in_order: VecDeque<AssignmentKey>,
-    /// The waiting jobs in the count that no announced assignment explains.
-    unexplained: Level,
-    /// The part of those that a fresh runner has refuted.
-    phantom: usize,
+    waiting: BTreeMap<AssignmentKey, Waiting>,
+    /// What was waiting when another process took the session.
+    on_standby: Vec<AssignmentKey>,
+    /// Jobs that have started, so that a repeated `JobAssigned` message is ignored.
+    started: BTreeSet<AssignmentKey>,
+    started_in_order: VecDeque<AssignmentKey>,
+    /// How many waiting jobs GitHub counts beyond those in `waiting`.
+    count_only: WindowedMin,
+    /// How many of those an idle runner has shown not to exist.
+    overcount: usize,
 }
 
-impl ScaleSetView {
-    pub fn apply(&mut self, batch: &Batch, now: Timestamp) {
-        for (assignment, change) in &batch.changes {
-            let key = &assignment.key;
-            match change {
-                Change::Assigned if self.taken.contains(key) || self.waiting.len() >= LIMIT => {}
-                Change::Assigned => {
-                    let fresh = Open { assigned: now, untried_since: now, presumed: false };
-                    self.waiting.entry(key.clone()).or_insert(fresh).presumed = false;
-                }
-                Change::Started(_) => {
-                    if self.waiting.remove(key).is_none() && !self.taken.contains(key) && self.phantom > 0 {
-                        // A job known only from the count was real, so the others may be.
-                        (self.phantom, self.unexplained) = (0, Level::default());
-                    }
-                    self.note_taken(key);
-                }
-                Change::Ended(Some(_)) => {
-                    self.waiting.remove(key);
-                    self.note_taken(key);
-                }
-                Change::Ended(None) => {
-                    // It may be assigned again under the same key.
-                    self.waiting.remove(key);
-                    self.taken.remove(key);
-                }
-            }
-        }
-        if let Some(Statistics { assigned, running }) = batch.statistics {
-            self.count = Statistics { assigned: assigned.min(LIMIT), running: running.min(LIMIT) };
-        }
+impl Waiting {
+    fn new(now: Monotonic) -> Self {
+        Self { assigned_at: now, untried_since: now, announced: None }
     }
+}
 
-    fn note_taken(&mut self, key: &AssignmentKey) {
-        if self.taken.insert(key.clone()) {
-            self.taken_in_order.push_back(key.clone());
+impl ScaleSetJobs {
+    /// If the change ends a job's wait, returns the job as it was first announced.
+    pub fn apply(
+        &mut self,
+        key: &AssignmentKey,
+        change: &Change,
+        job: &QueuedJob,
+        now: Monotonic,
+    ) -> Option<Arc<QueuedJob>> {
+        if *change == Change::Assigned {
+            self.assume(key.clone(), now);
+            self.waiting.get_mut(key)?.announced.get_or_insert_with(|| Arc::new(job.clone()));
+            return None;
         }
-        if self.taken_in_order.len() > FINISHED_LIMIT
-            && let Some(oldest) = self.taken_in_order.pop_front()
+        let waiting = self.waiting.remove(key);
+        if matches!(change, Change::Started(_))
+            && waiting.is_none()
+            && !self.started.contains(key)
+            && self.overcount > 0
         {
-            self.taken.remove(&oldest);
+            // A job that only the count showed was real, so the others may be real too.
+            (self.overcount, self.count_only) = (0, WindowedMin::default());
+        }
+        match change {
+            // It may be assigned again under the same key.
+            Change::Ended(None) => drop(self.started.remove(key)),
+            _ => self.remember_started(key),
+        }
+        waiting?.announced
+    }
+
+    pub fn set_count(&mut self, Statistics { assigned, running }: Statistics) {
+        self.count = Statistics { assigned: assigned.min(MAX_JOBS), running: running.min(MAX_JOBS) };
+    }
+
+    /// Counts a job as waiting, whether or not GitHub announces it.
+    pub fn assume(&mut self, key: AssignmentKey, now: Monotonic) {
+        if !self.started.contains(&key) && self.waiting.len() < MAX_JOBS {
+            self.waiting.entry(key).or_insert(Waiting::new(now));
         }
     }
 
-    pub fn presume(&mut self, key: AssignmentKey, now: Timestamp) {
-        if !self.taken.contains(&key) && self.waiting.len() < LIMIT {
-            self.waiting.entry(key).or_insert(Open { assigned: now, untried_since: now, presumed: true });
+    /// Another process may be reading the messages now. The keys are kept in case that is our own old session.
+    pub fn stand_by(&mut self) {
+        let on_standby = std::mem::take(&mut self.waiting).into_keys().chain(self.on_standby.drain(..)).collect();
+        *self = Self { on_standby, ..Self::default() };
+    }
+
+    pub fn resume(&mut self, now: Monotonic) {
+        for key in std::mem::take(&mut self.on_standby) {
+            self.assume(key, now);
         }
     }
 
-    /// When each waiting job appeared, oldest first, leaving out `unheard` that runners have already taken.
+    pub fn announced(&self) -> impl Iterator<Item = &Arc<QueuedJob>> {
+        self.waiting.values().filter_map(|job| job.announced.as_ref())
+    }
+
+    /// Every waiting assignment if GitHub's count leaves some out, and otherwise none.
+    pub fn uncounted_assignments(&self) -> impl Iterator<Item = &AssignmentKey> {
+        self.waiting.keys().take(if self.exceeds_count() { usize::MAX } else { 0 })
+    }
+
+    /// When each waiting job arrived, oldest first, without the `unreported` jobs that runners have already taken.
     ///
-    /// `running` is the number of our other runners whose job it has not reported ended. Where its own figure is
-    /// lower, it is stale.
-    pub fn waiting(&mut self, unheard: usize, running: usize, now: Timestamp) -> Vec<Timestamp> {
-        let under_way = self.count.running.max(running);
-        self.unexplained.set(self.count.assigned.saturating_sub(under_way + self.waiting.len()), now);
-        self.phantom = self.phantom.min(self.unexplained.current());
+    /// `running` is the number of our other runners with a job. If GitHub's own figure is lower, it is stale.
+    pub(super) fn arrivals(&mut self, unreported: usize, running: usize, now: Monotonic) -> Vec<Monotonic> {
+        let running = self.count.running.max(running);
+        self.count_only.set(self.count.assigned.saturating_sub(running + self.waiting.len()), now);
+        self.overcount = self.overcount.min(self.count_only.current());
 
-        let announced = self.waiting.values().map(|open| open.untried_since);
-        let mut ages: Vec<_> = announced.chain(self.unexplained.ages().skip(self.phantom)).collect();
-        ages.sort_unstable();
-        ages.drain(..unheard.min(ages.len()));
-        ages
+        let announced = self.waiting.values().map(|job| job.untried_since);
+        let mut arrivals: Vec<_> = announced.chain(self.count_only.arrivals().skip(self.overcount)).collect();
+        arrivals.sort_unstable();
+        arrivals.drain(..unreported.min(arrivals.len()));
+        arrivals
     }
 
-    /// A runner that came online at `came_up` has been handed nothing for a minute.
-    pub fn refute(&mut self, came_up: Timestamp, now: Timestamp, repairs: &mut Vec<Repair>) {
+    /// A runner that started at this time has had no job for a minute, so the jobs from before then may not be real.
+    pub(super) fn mark_unrunnable(&mut self, runner_started: Monotonic, now: Monotonic, repairs: &mut Vec<Repair>) {
         let before = self.waiting.len();
-        self.waiting.retain(|_, open| {
-            if open.untried_since > came_up {
+        self.waiting.retain(|_, job| {
+            if job.untried_since > runner_started {
                 return true;
             }
-            open.untried_since = later(came_up, Duration::from_nanos(1));
-            !open.presumed && elapsed(open.assigned, now) < ASSIGNMENT_LIFE
+            job.untried_since = later(runner_started, Duration::from_nanos(1));
+            job.announced.is_some() && elapsed(job.assigned_at, now) < ASSIGNMENT_TTL
         });
         let stale = before - self.waiting.len();
-        let lost_ending = RepairKind::StaleAssignment.because("an assignment's ending never came; no runner gets it");
-        repairs.extend(std::iter::repeat_n(lost_ending, stale));
+        let repair = RepairKind::StaleAssignment.because("an assignment never ended, and no runner gets the job");
+        repairs.extend(std::iter::repeat_n(repair, stale));
 
-        // Where the count still holds those, they are phantoms too.
+        // If GitHub's count still includes the stale assignments, they are part of the overcount too.
         let Statistics { assigned, running } = self.count;
-        let unexplained = assigned.saturating_sub(running + self.waiting.len());
-        let refuted = (self.unexplained.held_since(came_up).max(self.phantom) + stale).min(unexplained);
-        if refuted > self.phantom {
-            self.phantom = refuted;
+        let count_only = assigned.saturating_sub(running + self.waiting.len());
+        let overcount = (self.count_only.min_since(runner_started).max(self.overcount) + stale).min(count_only);
+        if overcount > self.overcount {
+            self.overcount = overcount;
             repairs.push(RepairKind::CountTooHigh.because(format!(
                 "GitHub counts {assigned} assigned jobs and {running} running, \
-                 yet hands a fresh runner nothing; {refuted} set aside"
+                 but gives a new runner no job; {overcount} marked unrunnable"
             )));
         }
     }
 
-    /// Someone else may be reading its messages now. The assignments are kept in case that was our own old session.
-    pub fn stand_by(&mut self) {
-        let parked = std::mem::take(&mut self.waiting).into_keys().chain(self.parked.drain(..)).collect();
-        *self = Self { parked, ..Self::default() };
+    pub(super) fn overcount(&self) -> usize {
+        self.overcount
     }
 
-    pub fn resume(&mut self, now: Timestamp) {
-        for key in std::mem::take(&mut self.parked) {
-            self.presume(key, now);
-        }
-    }
-
-    pub fn phantom(&self) -> usize {
-        self.phantom
-    }
-
-    pub fn count(&self) -> Statistics {
+    pub(super) fn count(&self) -> Statistics {
         self.count
     }
 
-    pub fn oldest_assignment(&self) -> Option<Timestamp> {
-        self.waiting.values().map(|open| open.assigned).min()
+    pub(super) fn oldest_assignment(&self) -> Option<Monotonic> {
+        self.waiting.values().map(|job| job.assigned_at).min()
     }
 
-    /// Whether it has announced more waiting jobs than it counts. A successor would learn only the count.
-    pub fn exceeds_count(&self) -> bool {
+    /// Whether more jobs are known to wait than GitHub counts.
+    pub(super) fn exceeds_count(&self) -> bool {
         self.waiting.len() > self.count.assigned.saturating_sub(self.count.running)
     }
 
-    pub fn has_announced_any(&self) -> bool {
-        self.waiting.values().any(|open| !open.presumed)
-    }
-
-    pub fn assignments(&self) -> impl Iterator<Item = &AssignmentKey> {
-        self.waiting.keys()
+    fn remember_started(&mut self, key: &AssignmentKey) {
+        if self.started.insert(key.clone()) {
+            self.started_in_order.push_back(key.clone());
+        }
+        if self.started_in_order.len() > MAX_STARTED_KEYS
+            && let Some(oldest) = self.started_in_order.pop_front()
+        {
+            self.started.remove(&oldest);
+        }
     }
 }

@@ -1,110 +1,80 @@
-//! One job in the webhook view.
+//! One job that webhooks have reported, and what is needed to decide whether it still waits.
 
-use std::time::Duration;
-
-use jiff::Timestamp;
-
-use crate::model::{
-    Job, JobId, JobState, Labels, PoolId, PoolKey, Repository, RunId, RunnerName, Signers, elapsed, later,
+use crate::{
+    model::{Job, JobId, JobState, KnownJob, Labels, Monotonic, PoolId, Repository, RunId, Signers, elapsed},
+    scaling::timeouts::{GATED_JOB_TTL, QUEUED_JOB_TTL, UNVERIFIED_JOB_DELAY},
 };
 
-/// A job in doubt is left out of demand this long, so that GitHub's answer can spare a pod.
-const DOUBT_LIMIT: Duration = Duration::from_secs(20);
-const LONGEST_QUEUED_RECHECK: Duration = Duration::from_mins(5);
-const LONGEST_GATED_RECHECK: Duration = Duration::from_hours(1);
-/// GitHub ends a job after a day in the queue, or 30 days without approval.
-const QUEUED_LIFE: Duration = Duration::from_hours(25);
-const GATED_LIFE: Duration = Duration::from_hours(31 * 24);
+/// The signers are part of the key, so that one credential's webhook secret cannot change another credential's jobs.
+pub type JobKey = (JobId, Signers);
 
-/// Signers are part of the key, so that one credential's secret cannot touch another's jobs.
-pub(super) type JobKey = (JobId, Signers);
-
-/// A question for GitHub: what state is this job really in?
+/// A request to ask GitHub what state a job is really in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JobCheck {
     pub repository: Repository,
     pub id: JobId,
-    pub(super) signers: Signers,
-    pub(super) version: u32,
+    pub(in crate::scaling) signers: Signers,
+    pub(in crate::scaling) deliveries: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NoAnswer {
+pub enum CheckError {
     /// The credential may not read the job, so asking again will not help.
     Refused,
     Failed,
 }
 
+/// Why a job's state must be checked with GitHub before it is trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Doubt {
-    /// Both `queued` and `waiting` were delivered, and they have no order.
+pub enum Unverified {
+    /// Both `queued` and `waiting` were delivered, and deliveries have no reliable order.
     Conflict,
-    /// It comes from the pool's record and may have ended while nobody listened.
+    /// It comes from the checkpoint, and may have ended while no controller was listening.
     Restored,
 }
 
 #[derive(Clone, Debug)]
-pub struct Tracked {
-    pub job: Job,
-    pub state: JobState,
-    /// When the first delivery about it came.
-    pub heard: Timestamp,
-    /// When it was let through after waiting for approval.
-    pub released: Option<Timestamp>,
-    pub started: Option<Timestamp>,
-    pub ended: Option<Timestamp>,
-    pub runner: Option<RunnerName>,
-    /// The pool that counts it, or that ran it.
-    pub pool: Option<PoolKey>,
-    /// A fresh runner of that pool did not get it.
-    pub set_aside: bool,
-    /// When it last became demand for that pool.
-    pub(super) since: Timestamp,
-    pub(super) doubt: Option<Doubt>,
-    /// A runner has taken what looks like this job, and no webhook has said so.
-    pub(super) suspect: bool,
-    /// Asked because it had waited long, GitHub said that it is queued (true), or would not say (false).
-    pub(super) confirmed: Option<bool>,
-    /// GitHub assigned it to this pool, so it is not moved.
-    pub(super) pinned: bool,
-    /// More than one pool matches it.
-    pub(super) contested: bool,
-    pub(super) refuted_by: Vec<PoolId>,
-    /// Counts deliveries, so that an answer older than the last one is not believed.
-    pub(super) version: u32,
-    pub(super) checks: u32,
-    pub(super) checked: Option<Timestamp>,
-    pub(super) asking: bool,
+pub struct TrackedJob {
+    pub known: KnownJob,
+    /// When it last began to count as demand for its pool.
+    pub since: Monotonic,
+    pub unverified: Option<Unverified>,
+    /// A runner has taken what looks like this job, but no webhook has said so.
+    pub may_have_started: bool,
+    /// The result of a check on a job that had waited long: true if it is queued, false if GitHub refused to say.
+    pub confirmed_queued: Option<bool>,
+    /// GitHub assigned it to this pool, so it is not moved to another.
+    pub pinned: bool,
+    pub matches_several_pools: bool,
+    /// The pools in which it has been marked unrunnable.
+    pub unrunnable_in: Vec<PoolId>,
+    /// Counted so that the answer to a check is ignored if a delivery has come since the check was sent.
+    pub deliveries: u32,
+    pub checks: u32,
+    pub last_check: Option<Monotonic>,
+    pub check_in_flight: bool,
 }
 
-impl Tracked {
-    pub(super) fn new(job: Job, state: JobState, now: Timestamp) -> Self {
+impl TrackedJob {
+    pub fn new(job: Job, state: JobState, now: Monotonic) -> Self {
         Self {
-            job,
-            state,
-            heard: now,
-            released: None,
-            started: None,
-            ended: None,
-            runner: None,
-            pool: None,
-            set_aside: false,
+            known: KnownJob { first_delivery_at: Some(now), ..KnownJob::new(job, state) },
             since: now,
-            doubt: None,
-            suspect: false,
-            confirmed: None,
+            unverified: None,
+            may_have_started: false,
+            confirmed_queued: None,
             pinned: false,
-            contested: false,
-            refuted_by: Vec::new(),
-            version: 0,
+            matches_several_pools: false,
+            unrunnable_in: Vec::new(),
+            deliveries: 0,
             checks: 0,
-            checked: None,
-            asking: false,
+            last_check: None,
+            check_in_flight: false,
         }
     }
 
-    /// The record keeps only the repository and the id. The first check fills in the rest.
-    pub(super) fn restored(repository: Repository, id: JobId, now: Timestamp) -> Self {
+    /// The checkpoint has only the repository and the id. The first check fills in the rest.
+    pub fn restored(repository: Repository, id: JobId, now: Monotonic) -> Self {
         let job = Job {
             id,
             run: RunId(0),
@@ -115,53 +85,56 @@ impl Tracked {
             labels: Labels::default(),
             created: None,
         };
-        Self { doubt: Some(Doubt::Restored), pinned: true, ..Self::new(job, JobState::Queued, now) }
+        Self { unverified: Some(Unverified::Restored), pinned: true, ..Self::new(job, JobState::Queued, now) }
     }
 
-    pub fn is_open(&self) -> bool {
-        matches!(self.state, JobState::Queued | JobState::Gated)
+    pub fn job(&self) -> &Job {
+        &self.known.job
     }
 
-    /// It may be waiting for a runner, whether or not it counts as demand now.
-    pub(super) fn may_wait(&self) -> bool {
-        self.state == JobState::Queued || self.doubt.is_some()
+    pub fn is_pending(&self) -> bool {
+        self.known.state.is_pending()
     }
 
-    pub(super) fn is_demand(&self, now: Timestamp) -> bool {
-        let believed = match self.doubt {
-            None => self.state == JobState::Queued,
-            Some(Doubt::Conflict) => elapsed(self.since, now) >= DOUBT_LIMIT,
-            Some(Doubt::Restored) => self.checked.is_some_and(|asked| elapsed(asked, now) >= DOUBT_LIMIT),
+    pub fn is_gated(&self) -> bool {
+        self.known.state == JobState::Gated
+    }
+
+    /// Whether it may be waiting for a runner, even if it does not count as demand now.
+    pub fn may_be_waiting(&self) -> bool {
+        self.known.state == JobState::Queued || self.unverified.is_some()
+    }
+
+    pub fn is_demand(&self, now: Monotonic) -> bool {
+        let is_trusted = match self.unverified {
+            None => self.known.state == JobState::Queued,
+            Some(Unverified::Conflict) => elapsed(self.since, now) >= UNVERIFIED_JOB_DELAY,
+            Some(Unverified::Restored) => self.last_check.is_some_and(|at| elapsed(at, now) >= UNVERIFIED_JOB_DELAY),
         };
-        believed && !self.set_aside
+        is_trusted && !self.known.unrunnable
     }
 
-    pub(super) fn has_expired(&self, now: Timestamp) -> bool {
-        elapsed(self.since, now) >= if self.state == JobState::Gated { GATED_LIFE } else { QUEUED_LIFE }
+    /// Whether GitHub must have ended it by now, or it seems to have run and GitHub will not say.
+    pub fn is_stale(&self, now: Monotonic) -> bool {
+        elapsed(self.since, now) >= if self.is_gated() { GATED_JOB_TTL } else { QUEUED_JOB_TTL }
+            || (self.known.unrunnable && self.may_have_started && self.confirmed_queued == Some(false))
     }
 
-    /// Checks grow rarer for a job that stays as it is.
-    pub(super) fn check_is_due(&self, interval: Duration, now: Timestamp) -> bool {
-        let longest = if self.state == JobState::Gated { LONGEST_GATED_RECHECK } else { LONGEST_QUEUED_RECHECK };
-        let wait = interval.saturating_mul(1 << self.checks.saturating_sub(1).min(16)).min(longest.max(interval));
-        now >= later(self.checked.unwrap_or(self.since), wait)
-    }
-
-    /// Moves forward only: a late `queued` cannot bring back a job that has started.
-    pub(super) fn advance(&mut self, state: JobState, now: Timestamp) {
-        match (&self.state, &state) {
-            (JobState::Completed { .. }, _) | (JobState::Running, JobState::Queued | JobState::Gated) => return,
-            (JobState::Queued, JobState::Gated) | (JobState::Gated, JobState::Queued) => {
-                (self.since, self.checks, self.checked, self.set_aside) = (now, 0, None, false);
-                self.released = (state == JobState::Queued).then_some(now);
-            }
-            _ => {}
+    /// Only moves forward, so that a late `queued` delivery cannot bring back a job that has started.
+    pub fn advance(&mut self, state: JobState, now: Monotonic) {
+        let known = &mut self.known;
+        if !known.state.may_become(&state) {
+            return;
         }
         match state {
-            JobState::Running => self.started = self.started.or(Some(now)),
-            JobState::Completed { .. } => self.ended = Some(now),
+            JobState::Running => known.started_at = known.started_at.or(Some(now)),
+            JobState::Completed { .. } => known.ended_at = Some(now),
+            JobState::Queued | JobState::Gated if state != known.state => {
+                (self.since, self.checks, self.last_check, known.unrunnable) = (now, 0, None, false);
+                known.approved_at = (state == JobState::Queued).then_some(now);
+            }
             JobState::Queued | JobState::Gated => {}
         }
-        self.state = state;
+        known.state = state;
     }
 }

@@ -1,81 +1,138 @@
-//! How many runners to start.
+//! How many runners to launch, and why not more.
 
-use std::time::Duration;
-
-use jiff::Timestamp;
-
-use super::{
-    action::Purpose,
-    observed::{BOOT_PATIENCE, Observed},
-    retire::Retirements,
-    runner::{Runner, Secret},
-    settings::{Mode, Settings},
-};
+use super::{Input, retire::Retirements};
 use crate::{
-    model::{earlier, elapsed},
-    scaling::demand::Demand,
+    model::{HeldBack, HoldReason, LaunchLimits, Monotonic, RunnerName, earlier, elapsed},
+    scaling::{
+        action::{Launch, LaunchReason, PvcAssignment, RetireReason},
+        settings::Mode,
+        state::Runner,
+        timeouts::{CONNECT_TIMEOUT, SLOW_CANARY, STUCK_IDLE_TIMEOUT},
+    },
 };
 
-/// A working idle runner gets a job in seconds. This leaves time to replace one within the promised minute.
-const PATIENCE: Duration = Duration::from_secs(45);
-/// A probe that has neither failed nor worked by now may be stuck on its node, so another is tried.
-const SLOW_PROBE: Duration = Duration::from_secs(30);
+/// Wants one runner for each waiting job plus `minRunners`, minus the runners that are already starting or idle.
+/// Then each limit in turn may lower that number.
+///
+/// `assign_pvcs` gives the PVCs for up to this many launches. It leaves out those that should wait for a PVC.
+pub(super) fn choose(
+    input: &Input,
+    starved_jobs: usize,
+    retirements: &Retirements,
+    assign_pvcs: impl FnOnce(usize) -> Vec<Vec<PvcAssignment>>,
+    mut new_name: impl FnMut() -> RunnerName,
+) -> (Vec<Launch>, LaunchLimits) {
+    let &Input { state, settings, demand, counts, now } = input;
+    let supply = Supply::count(input, retirements);
+    let for_jobs = |supply_size: usize| {
+        demand.waiting.len().saturating_sub(supply_size.saturating_sub(supply.unconnected)).max(starved_jobs)
+    };
+    let needed = |supply_size: usize| {
+        (demand.waiting.len() + settings.warm_runners()).saturating_sub(supply_size).max(for_jobs(supply_size))
+    };
+    let wanted = needed(supply.available);
 
-/// The jobs that have waited too long beside idle runners older than themselves, which prove nothing.
-pub(super) fn passed_over(seen: &Observed, demand: &Demand, now: Timestamp) -> usize {
-    let is_idle = |runner: &Runner| runner.is_available() && runner.online.is_some();
-    if seen.runners.count(is_idle) == 0 || seen.offering_since.is_none_or(|since| elapsed(since, now) < PATIENCE) {
-        return 0;
+    let mut allowed = Allowed { count: needed(supply.total()), reason: HoldReason::UnconfirmedExit };
+    if let Some(backoff) = &state.launches.backoff {
+        // A blocked pool among several clusters is assigned no jobs, so it must try unasked to notice a recovery.
+        let is_worth_trying = allowed.count > 0 || (settings.multi_cluster && settings.mode == Mode::Serving);
+        let is_trying = |canary: &Runner| canary.is_supply(now) && elapsed(canary.created_at, now) < SLOW_CANARY;
+        let launch_canary = is_worth_trying && now >= backoff.retry_at && !state.canary().is_some_and(is_trying);
+        allowed = Allowed { count: launch_canary.into(), reason: HoldReason::Backoff };
     }
-    let supply = seen.runners.unsettled().map(|(_, runner)| runner).filter(|runner| runner.is_supply(now));
-    let mut came_up: Vec<_> =
-        supply.map(|runner| runner.came_up.filter(|_| is_idle(runner)).unwrap_or(Timestamp::MAX)).collect();
-    came_up.sort_unstable();
+    if state.scale_set.is_none() || !matches!(settings.mode, Mode::Serving | Mode::Drained) {
+        allowed = Allowed { count: 0, reason: HoldReason::PoolNotReady };
+    }
+    let at_maximum = if supply.stopping > 0 { HoldReason::StoppingRunners } else { HoldReason::MaxRunners };
+    allowed.limit(settings.max_runners.saturating_sub(counts.live), at_maximum);
+    allowed.limit(state.launches.max_in_flight(now).saturating_sub(counts.launching), HoldReason::SlowStart);
+    let pvcs = assign_pvcs(allowed.count);
+    allowed.limit(pvcs.len(), HoldReason::WaitingForPvc);
 
-    // Newest job first, each takes the newest runner left, if that one came up after it.
-    let cutoff = if demand.probing { now } else { earlier(now, PATIENCE) };
-    let overdue = demand.waiting.iter().rev().filter(|since| **since <= cutoff);
-    let unserved = overdue.filter(|since| came_up.pop_if(|up| *up >= **since).is_none()).count();
-    unserved.min(came_up.len())
+    let reason = |index| match index < for_jobs(supply.total()) {
+        _ if state.launches.backoff.is_some() => LaunchReason::Canary,
+        true if demand.is_canary => LaunchReason::Canary,
+        true => LaunchReason::JobWaiting,
+        false => LaunchReason::Warm,
+    };
+    let launches =
+        pvcs.into_iter().enumerate().map(|(index, pvcs)| Launch { name: new_name(), reason: reason(index), pvcs });
+    let limits = LaunchLimits {
+        job_slots: settings.max_runners.saturating_sub(counts.busy + supply.stopping),
+        stopping: supply.stopping,
+        held_back: (wanted > allowed.count)
+            .then(|| HeldBack { runners: wanted - allowed.count, reason: allowed.reason }),
+    };
+    (launches.collect(), limits)
 }
 
-pub(super) fn choose(
-    seen: &Observed,
-    settings: &Settings,
-    demand: &Demand,
-    passed_over: usize,
-    retirements: &Retirements,
-    now: Timestamp,
-) -> Vec<Purpose> {
-    if seen.scale_set.is_none() || !matches!(settings.mode, Mode::Serving | Mode::Drained) {
-        return Vec::new();
-    }
-    let runners = &seen.runners;
-    // A failed start is replaced in a later pass, once the back-off that it causes is in force.
-    let stays = |name| retirements.get(name).is_none_or(|why| why.is_failed_start());
-    let supply = runners.unsettled().filter(|(name, runner)| runner.is_supply(now) && stays(*name)).count();
-    // It may yet connect, so it stays. But no job waits for it any longer.
-    let silent = runners.available().filter(|runner| runner.silent_for() >= BOOT_PATIENCE).count();
-    let for_jobs = demand.waiting.len().saturating_sub(supply.saturating_sub(silent)).max(passed_over);
-    let wanted = (demand.waiting.len() + settings.warm_runners()).saturating_sub(supply).max(for_jobs);
+/// The number of launches, and the limit that set it.
+struct Allowed {
+    count: usize,
+    reason: HoldReason,
+}
 
-    let room = settings.max_runners.saturating_sub(runners.count(|runner| runner.holds_slot(now)));
-    let awaiting_credential = runners.count(|runner| runner.secret == Secret::Coming);
-    let allowed = room.min(seen.pace.at_once(now).saturating_sub(awaiting_credential));
-
-    if let Some(backoff) = &seen.backoff {
-        // A shared pool that is blocked is offered no jobs, so it must find out by itself that it has recovered.
-        let worth_trying = wanted > 0 || (settings.shared && settings.mode == Mode::Serving);
-        let probe = worth_trying
-            && allowed > 0
-            && now >= backoff.retry_at
-            && seen.probe().is_none_or(|probe| !probe.is_supply(now) || elapsed(probe.born, now) >= SLOW_PROBE);
-        return probe.then_some(Purpose::Probe).into_iter().collect();
+impl Allowed {
+    fn limit(&mut self, count: usize, reason: HoldReason) {
+        if count < self.count {
+            *self = Self { count, reason };
+        }
     }
-    let purpose = |place| match place < for_jobs {
-        true if demand.probing => Purpose::Probe,
-        true => Purpose::JobWaiting,
-        false => Purpose::Warm,
-    };
-    (0..wanted.min(allowed)).map(purpose).collect()
+}
+
+/// The runners without a job, as they will be once this plan's retirements have begun.
+#[derive(Default)]
+struct Supply {
+    /// Starting or idle.
+    available: usize,
+    /// Stopped with no job seen. Each may have run a job that is still counted as waiting.
+    unconfirmed: usize,
+    /// Running for long without connecting. They stay, since they may yet connect, but no job waits for them.
+    unconnected: usize,
+    /// On their way out, but still counting towards `maxRunners`.
+    stopping: usize,
+}
+
+impl Supply {
+    fn count(&Input { state, now, .. }: &Input, retirements: &Retirements) -> Self {
+        let mut supply = Self::default();
+        for (name, runner) in state.runners.active().filter(|(_, runner)| runner.job().is_none()) {
+            let retired = retirements.get(name).copied();
+            supply.stopping += usize::from(runner.holds_slot(now) && (retired.is_some() || runner.is_stopping()));
+            if runner.is_available() {
+                // A failed start is replaced by a later plan, once the back-off that it causes is in force.
+                supply.available += usize::from(retired.is_none_or(RetireReason::is_failed_start));
+                supply.unconnected += usize::from(runner.unconnected_for() >= CONNECT_TIMEOUT.first);
+            } else {
+                supply.unconfirmed += usize::from(runner.is_supply(now));
+            }
+        }
+        supply
+    }
+
+    fn total(&self) -> usize {
+        self.available + self.unconfirmed
+    }
+}
+
+/// The number of jobs that have waited too long although there are idle runners that are older than them.
+///
+/// Such a runner may be stuck, so it is replaced. Only a runner that is newer than a job can show that the job is
+/// unrunnable.
+pub(super) fn starved_jobs(&Input { state, demand, now, .. }: &Input) -> usize {
+    let has_been_accepting = state.accepting_since.is_some_and(|since| elapsed(since, now) >= STUCK_IDLE_TIMEOUT);
+    if !has_been_accepting || !state.runners.available().any(Runner::is_idle) {
+        return 0;
+    }
+    // A runner that is not idle yet counts as newer than every job.
+    let supply = state.runners.active().map(|(_, runner)| runner).filter(|runner| runner.is_supply(now));
+    let mut started: Vec<_> =
+        supply.map(|runner| runner.started_at.filter(|_| runner.is_idle()).unwrap_or(Monotonic::MAX)).collect();
+    started.sort_unstable();
+
+    // Starting with the newest job, pair each with the newest remaining runner if that started after the job arrived.
+    let cutoff = if demand.is_canary { now } else { earlier(now, STUCK_IDLE_TIMEOUT) };
+    let overdue = demand.waiting.iter().rev().filter(|arrived| **arrived <= cutoff);
+    let unpaired = overdue.filter(|arrived| started.pop_if(|started| *started >= **arrived).is_none()).count();
+    unpaired.min(started.len())
 }

@@ -1,70 +1,72 @@
-//! What to do about one pool. No I/O and no clock.
-//!
-//! Each pass of the pool's loop goes the same way:
-//!
-//! 1. [`Observed::observe`] takes in what has happened.
-//! 2. [`Observed::reckon`] sets it against the webhook view and gives the [`Demand`].
-//! 3. [`plan`] turns both into actions, each with its cause.
-//! 4. [`Observed::commit`] notes that they are under way, so that the next pass does not repeat them.
+//! Turns a pool's state and demand into a [`Plan`]. Everything here is a pure function that changes nothing.
 
-mod action;
-mod backoff;
 mod capacity;
-mod event;
-mod explain;
+mod hooks;
+mod job_checks;
 mod launch;
-mod observed;
-mod pace;
-mod pods;
-mod progress;
-mod reckon;
+mod pvc;
 mod retire;
-mod roster;
 mod runner;
-mod runners;
-mod settings;
-mod shelf;
 
-use jiff::Timestamp;
+use self::pvc::PvcPlanner;
+use super::{
+    action::{Plan, RunnerAction, SessionAction},
+    demand::{Demand, JobIndex},
+    settings::{Mode, Settings},
+    state::{PoolState, RunnerCounts},
+};
+use crate::model::{Monotonic, RunnerName};
 
-#[cfg(test)]
-pub use action::Purpose;
-pub use action::{Action, Ending};
-pub use backoff::Stage;
-pub use event::{Event, LaunchFailure, Outcome};
-pub use explain::diagnostic;
-pub use observed::Observed;
-pub use pods::{Departed, Parent};
-pub use roster::Worker;
-pub use settings::{Mode, Settings};
-pub use shelf::{Chore, Loan, Shelf};
-
-use crate::{model::RunnerName, scaling::demand::Demand};
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Plan {
-    pub actions: Vec<(RunnerName, Action)>,
-    /// What to tell GitHub that the pool can run.
-    pub capacity: usize,
-    /// An early audit would let the pool return to full speed sooner.
-    pub wants_audit: bool,
+/// What each part of the plan is decided from.
+struct Input<'a> {
+    state: &'a PoolState,
+    settings: &'a Settings,
+    demand: &'a Demand,
+    counts: RunnerCounts,
+    now: Monotonic,
 }
 
 pub fn plan(
-    seen: &Observed,
+    state: &PoolState,
+    jobs: &JobIndex,
     settings: &Settings,
     demand: &Demand,
-    now: Timestamp,
-    mut new_name: impl FnMut() -> RunnerName,
+    new_name: impl FnMut() -> RunnerName,
+    now: Monotonic,
 ) -> Plan {
-    let passed_over = launch::passed_over(seen, demand, now);
-    let retirements = retire::choose(seen, settings, demand, passed_over, now);
-    let launches = launch::choose(seen, settings, demand, passed_over, &retirements, now);
-
-    let mut actions: Vec<_> = launches.into_iter().map(|purpose| (new_name(), Action::Launch(purpose))).collect();
-    for (name, runner) in seen.runners.unsettled() {
-        let steps = [runner.next_in_cluster(now), runner.next_at_github(retirements.get(name).copied(), now)];
-        actions.extend(steps.into_iter().flatten().map(|action| (name.clone(), action)));
+    let input = Input { state, settings, demand, counts: state.runners.counts(now), now };
+    let job_checks = job_checks::choose(&input, jobs);
+    if settings.awaiting_preflight {
+        let mut runner_actions = runner::actions(&input, &retire::Retirements::new());
+        runner_actions.retain(|(_, action)| matches!(action, RunnerAction::MarkBusy { .. }));
+        return Plan { runner_actions, job_checks, ..Plan::default() };
     }
-    Plan { actions, capacity: capacity::advertised(seen, settings, demand, now), wants_audit: seen.awaits_probe() }
+
+    let pvcs = PvcPlanner::new(&state.pvcs, settings, state.pvcs.users(settings, &state.runners), now);
+    let pvc_actions = pvcs.actions();
+    let starved_jobs = launch::starved_jobs(&input);
+    let retirements = retire::choose(&input, starved_jobs, |name| pvcs.blocks(name));
+    let assign_pvcs = |count| pvcs.assign(count, &pvc_actions);
+    let (launches, limits) = launch::choose(&input, starved_jobs, &retirements, assign_pvcs, new_name);
+
+    let is_cleaned_up = settings.mode == Mode::Deleted && !state.runners.have_anything_left();
+    let must_delete_scale_set = settings.owns_scale_set && !state.scale_set_released;
+    // A pool without a valid spec must not open the session, because it would erase the scale set's labels.
+    let needs_session = if settings.mode == Mode::Deleted { must_delete_scale_set } else { settings.has_spec };
+    Plan {
+        launches,
+        limits,
+        runner_actions: runner::actions(&input, &retirements),
+        pvc_actions,
+        hook_actions: hooks::actions(&input),
+        job_checks,
+        session: match needs_session && settings.may_hold_session {
+            false => SessionAction::Close,
+            true if is_cleaned_up => SessionAction::DeleteScaleSet,
+            true => SessionAction::Poll { capacity: capacity::advertised(&input) },
+        },
+        // Only the list of runners can show that a canary with no job has come online.
+        resync_runners: state.canary().is_some_and(|canary| canary.is_available() && canary.running_since().is_some()),
+        delete_checkpoint: is_cleaned_up && !must_delete_scale_set,
+    }
 }

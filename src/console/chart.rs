@@ -1,0 +1,79 @@
+//! The last hour of each pool's counts, for the dashboard's chart.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Mutex,
+    time::Duration,
+};
+
+use serde::Serialize;
+
+use super::{Sources, lock};
+use crate::model::{Calendar, Monotonic, Snapshot, elapsed};
+
+const PERIOD: Duration = Duration::from_secs(5);
+const SAMPLES_KEPT: usize = 720;
+
+/// By the pool's name.
+#[derive(Default)]
+pub(super) struct ChartHistory(Mutex<BTreeMap<String, VecDeque<Sample>>>);
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Sample {
+    /// In seconds since 1970.
+    time: i64,
+    waiting: usize,
+    starting: usize,
+    idle: usize,
+    busy: usize,
+    oldest_wait_seconds: u64,
+}
+
+impl ChartHistory {
+    pub async fn run(&self, sources: &Sources) {
+        loop {
+            tokio::time::sleep(PERIOD).await;
+            let (snapshots, now) = (sources.snapshots.all(), sources.clock.now());
+            let mut pools = lock(&self.0);
+            let mut before = std::mem::take(&mut *pools);
+            for (key, snapshot) in snapshots {
+                let name = key.label(sources.several_namespaces);
+                let mut samples = before.remove(&name).unwrap_or_default();
+                if samples.len() == SAMPLES_KEPT {
+                    samples.pop_front();
+                }
+                samples.push_back(Sample::of(&snapshot, sources.clock.calendar(), now));
+                pools.insert(name, samples);
+            }
+        }
+    }
+
+    /// The samples of one pool, or the sums over all pools. Oldest first.
+    pub fn samples(&self, pool: Option<&str>) -> Vec<Sample> {
+        let pools = lock(&self.0);
+        let mut sums = BTreeMap::<i64, Sample>::new();
+        for sample in pools.iter().filter(|(name, _)| pool.is_none_or(|pool| pool == *name)).flat_map(|(_, all)| all) {
+            let sum = sums.entry(sample.time).or_insert(Sample { time: sample.time, ..Sample::default() });
+            sum.waiting += sample.waiting;
+            sum.starting += sample.starting;
+            sum.idle += sample.idle;
+            sum.busy += sample.busy;
+            sum.oldest_wait_seconds = sum.oldest_wait_seconds.max(sample.oldest_wait_seconds);
+        }
+        sums.into_values().collect()
+    }
+}
+
+impl Sample {
+    fn of(Snapshot { counts, oldest_job, .. }: &Snapshot, calendar: Calendar, now: Monotonic) -> Self {
+        Self {
+            time: calendar.timestamp(now).as_second(),
+            waiting: counts.waiting,
+            starting: counts.starting,
+            idle: counts.idle,
+            busy: counts.busy,
+            oldest_wait_seconds: oldest_job.map_or(0, |since| elapsed(since, now).as_secs()),
+        }
+    }
+}

@@ -1,0 +1,309 @@
+//! Finds the job that `why` is asked about: in memory if possible, and otherwise at GitHub.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use tokio::time::timeout;
+
+use super::{
+    Console, Question,
+    question::JobLocation,
+    report::{Explanation, Sibling},
+    why::{Overview, Pool, Subject},
+};
+use crate::{
+    github::{self, ScopeClient},
+    model::{
+        Diagnostic, JobEvent, JobFilter, JobId, JobState, KnownJob, QueuedJob, Reason, Repository, RunId, ScopeKind,
+        elapsed,
+    },
+};
+
+/// For a job that only GitHub can tell us of.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
+/// For a call that would only improve an answer that we already have.
+const SHORT_LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
+/// A job this old may have started or ended without its webhook reaching us.
+const VERIFY_AFTER: Duration = Duration::from_secs(30);
+/// Someone who has just changed the runner group will ask again at once, and must see the change.
+const ACCESS_MAX_AGE: Duration = Duration::from_secs(5);
+/// An id names no repository, so these few are tried.
+const REPOSITORIES_TRIED: usize = 5;
+const CREDENTIALS_TRIED: usize = 3;
+const SIBLINGS_SHOWN: usize = 50;
+
+impl Console {
+    pub(super) async fn why(&self, question: &Question) -> Explanation {
+        let overview = self.overview();
+        let found = match question {
+            Question::Job(location, id) => self.find_job(&overview, location, *id).await.map(|job| vec![job]),
+            Question::Run(location, run) => self.find_run(&overview, location, *run).await,
+            Question::Id(id) => self.find_id(&overview, *id).await,
+        };
+        let subjects = match found {
+            Ok(subjects) => subjects,
+            Err(diagnostic) => return diagnostic.into(),
+        };
+        let answer = self.answer(&subjects);
+        if self.recheck_access(&overview, &answer).await { self.answer(&subjects) } else { answer }
+    }
+
+    /// Of a run's jobs, the one that most needs explaining comes first.
+    fn answer(&self, subjects: &[Subject]) -> Explanation {
+        let jobs =
+            || subjects.iter().filter_map(|subject| if let Subject::Job(known) = subject { Some(known) } else { None });
+        let runners: BTreeSet<_> = jobs().filter_map(|known| known.runner.as_ref()).collect();
+        let run = jobs().next().map(|known| known.job.run);
+        let executions = self
+            .sources
+            .snapshots
+            .executions(|execution| (run.is_some() && execution.job.run == run) || runners.contains(&execution.runner));
+        let overview = self.overview();
+        let mut answers: Vec<_> = subjects.iter().map(|subject| overview.why(subject, &executions)).collect();
+        answers.sort_by_key(|answer| match answer.verdict.reason {
+            Reason::Completed => 4,
+            Reason::Running => 3,
+            Reason::AwaitingApproval => 2,
+            Reason::RunnerStarting => 1,
+            _ => 0,
+        });
+        let mut answers = answers.into_iter();
+        let Some(first) = answers.next() else {
+            let fix = "see the run's page: it may await approval, or its workflow file may be invalid";
+            return Diagnostic::new(Reason::Unknown, "GitHub lists no job in this run", fix).into();
+        };
+        let sibling = |answer: Explanation| Some(Sibling { job: answer.job?, reason: answer.verdict.reason });
+        Explanation { others: answers.filter_map(sibling).take(SIBLINGS_SHOWN).collect(), ..first }
+    }
+
+    /// Asks GitHub whether the runner group admits the job's repository, if that could change the answer.
+    async fn recheck_access(&self, overview: &Overview, answer: &Explanation) -> bool {
+        let may_explain_it = matches!(
+            answer.verdict.reason,
+            Reason::NotAssigned
+                | Reason::NoRepositoryAccess
+                | Reason::Unknown
+                | Reason::RunnerStarting
+                | Reason::PoolFull
+        );
+        let pool = overview.pools.values().find(|pool| Some(&pool.name) == answer.pool.as_ref());
+        let repository = answer.job.as_ref().and_then(|job| Repository::parse(job.repository.as_ref()?));
+        let Some((pool, repository)) = pool.zip(repository).filter(|_| may_explain_it) else { return false };
+        // GitHub assigns a job only where it may run.
+        let is_assigned = |queued: &QueuedJob| {
+            queued.assigned_at.is_some() && queued.job.repository.as_ref().is_some_and(|own| own.is(&repository))
+        };
+        !pool.queue.iter().any(is_assigned)
+            && timeout(SHORT_LOOKUP_TIMEOUT, self.check_access(pool, &repository, ACCESS_MAX_AGE)).await == Ok(true)
+    }
+
+    async fn find_job(&self, overview: &Overview, location: &JobLocation, id: JobId) -> Result<Subject, Diagnostic> {
+        let remembered = self.remembered(JobFilter::Id(id), Some(&location.repository)).pop();
+        let known = match remembered {
+            Some(known) => self.confirm(overview, location, known).await,
+            None => self
+                .ask(overview, location, "job", LOOKUP_TIMEOUT, |github| async move {
+                    github.job(&location.repository, id).await
+                })
+                .await?
+                .into(),
+        };
+        Ok(Subject::Job(Box::new(known)))
+    }
+
+    async fn confirm(&self, overview: &Overview, location: &JobLocation, known: KnownJob) -> KnownJob {
+        // If the job runs on one of our runners, we see its end without a webhook.
+        let is_certain = match known.state {
+            JobState::Completed { .. } => true,
+            JobState::Running => known.pool.is_some(),
+            JobState::Queued | JobState::Gated => false,
+        };
+        if is_certain || known.first_delivery_at.is_some_and(|heard| elapsed(heard, overview.now) < VERIFY_AFTER) {
+            return known;
+        }
+        let id = known.job.id;
+        match self
+            .ask(overview, location, "job", SHORT_LOOKUP_TIMEOUT, |github| async move {
+                github.job(&location.repository, id).await
+            })
+            .await
+        {
+            Ok(event) => merge(known, event),
+            Err(_) => known,
+        }
+    }
+
+    async fn find_run(
+        &self,
+        overview: &Overview,
+        location: &JobLocation,
+        run: RunId,
+    ) -> Result<Vec<Subject>, Diagnostic> {
+        let mut remembered = self.remembered(JobFilter::Run(run), Some(&location.repository));
+        let deadline = if remembered.is_empty() { LOOKUP_TIMEOUT } else { SHORT_LOOKUP_TIMEOUT };
+        match self
+            .ask(overview, location, "run", deadline, |github| async move {
+                github.run_jobs(&location.repository, run).await
+            })
+            .await
+        {
+            Ok(listed) => {
+                let merged = listed.into_iter().map(|event| {
+                    match remembered.iter().position(|known| known.job.id == event.job.id) {
+                        Some(index) => merge(remembered.swap_remove(index), event),
+                        None => event.into(),
+                    }
+                });
+                Ok(merged.map(|known| Subject::Job(Box::new(known))).collect())
+            }
+            Err(diagnostic) => Some(self.run_from_memory(overview, run, Some(&location.repository)))
+                .filter(|jobs| !jobs.is_empty())
+                .ok_or(diagnostic),
+        }
+    }
+
+    async fn find_id(&self, overview: &Overview, id: u64) -> Result<Vec<Subject>, Diagnostic> {
+        let location = |repository: &Repository| JobLocation { host: String::new(), repository: repository.clone() };
+        if let Some(known) = self.remembered(JobFilter::Id(JobId(id)), None).pop() {
+            let known = self.confirm(overview, &location(&known.job.repository), known).await;
+            return Ok(vec![Subject::Job(Box::new(known))]);
+        }
+        let of_run = self.run_from_memory(overview, RunId(id), None);
+        if !of_run.is_empty() {
+            return Ok(of_run);
+        }
+        let search = async {
+            for repository in self.likely_repositories(overview) {
+                if let Ok(job) = self.find_job(overview, &location(&repository), JobId(id)).await {
+                    return Some(vec![job]);
+                }
+            }
+            None
+        };
+        timeout(LOOKUP_TIMEOUT, search).await.ok().flatten().ok_or_else(|| {
+            Diagnostic::new(
+                Reason::Unknown,
+                format!(
+                    "Startline has not heard of a job or a run {id}, and GitHub finds a job only by its repository"
+                ),
+                "give the job's full URL",
+            )
+        })
+    }
+
+    fn remembered(&self, filter: JobFilter, repository: Option<&Repository>) -> Vec<KnownJob> {
+        let mut jobs = (self.sources.jobs)(filter);
+        jobs.retain(|known| repository.is_none_or(|repository| repository.is(&known.job.repository)));
+        jobs
+    }
+
+    /// From webhooks, or if they know nothing of the run, from the scale set.
+    fn run_from_memory(&self, overview: &Overview, run: RunId, repository: Option<&Repository>) -> Vec<Subject> {
+        let reported = self.remembered(JobFilter::Run(run), repository);
+        if !reported.is_empty() {
+            return reported.into_iter().map(|known| Subject::Job(Box::new(known))).collect();
+        }
+        let assigned = overview.pools.values().flat_map(|pool| {
+            let of_run = pool.queue.iter().filter(|queued| queued.job.run == Some(run));
+            of_run.map(|queued| Subject::Assigned(pool.key.clone(), queued.clone()))
+        });
+        let taken = self.sources.snapshots.executions(|execution| execution.job.run == Some(run));
+        assigned.chain(taken.into_iter().map(Subject::Taken)).collect()
+    }
+
+    /// Repositories with waiting jobs, then those with a pool of their own, then those whose jobs ran most recently.
+    fn likely_repositories(&self, overview: &Overview) -> Vec<Repository> {
+        let waiting =
+            overview.pools.values().flat_map(|pool| &pool.queue).filter_map(|queued| queued.job.repository.clone());
+        let served = overview.pools.values().filter_map(|pool| match pool.config()?.scope.kind() {
+            ScopeKind::Repository { owner, name } => Repository::parse(&format!("{owner}/{name}")),
+            _ => None,
+        });
+        let executions = self.sources.snapshots.executions(|_| true);
+        let recent = executions.iter().rev().filter_map(|execution| execution.job.repository.clone());
+        let mut seen = BTreeSet::new();
+        waiting
+            .chain(served)
+            .chain(recent)
+            .filter(|repository| seen.insert(repository.clone()))
+            .take(REPOSITORIES_TRIED)
+            .collect()
+    }
+
+    /// Asks with the credentials of the pools that serve the repository, each of which goes only to its own host.
+    async fn ask<T, F>(
+        &self,
+        overview: &Overview,
+        location: &JobLocation,
+        noun: &str,
+        deadline: Duration,
+        call: impl Fn(ScopeClient) -> F,
+    ) -> Result<T, Diagnostic>
+    where
+        F: Future<Output = Result<T, github::Error>>,
+    {
+        let pools = serving(overview, location);
+        let mut credentials = BTreeSet::new();
+        let distinct =
+            pools.iter().filter(|pool| pool.config().is_some_and(|config| credentials.insert(&config.credential)));
+        let clients: Vec<_> = distinct.filter_map(|pool| self.client(pool)).take(CREDENTIALS_TRIED).collect();
+        let mut failure = None;
+        let attempts = async {
+            for client in clients {
+                match call(client).await {
+                    Ok(answer) => return Some(answer),
+                    Err(error) => failure = Some(error),
+                }
+            }
+            None
+        };
+        let attempted = timeout(deadline, attempts).await;
+        let (why_not, fix) = match (attempted, failure) {
+            (Ok(Some(answer)), _) => return Ok(answer),
+            (Ok(None), Some(error)) if error.is_not_found() => (
+                format!("GitHub shows it no such {noun} in {}", location.repository),
+                "check the URL, and that the credential may read the repository's Actions".to_owned(),
+            ),
+            _ if let Some(diagnostic) = common_problem(&pools) => return Err(diagnostic),
+            (Ok(None), Some(error)) => (error.diagnostic().message, error.diagnostic().fix),
+            (Ok(None), None) => (
+                format!("no pool serves {}, so it cannot ask GitHub", location.repository),
+                "check the URL, or create a pool whose github.url covers the repository".to_owned(),
+            ),
+            (Err(_), _) => {
+                ("GitHub did not answer in time".to_owned(), "ask again, and see GitHub's status page".to_owned())
+            }
+        };
+        Err(Diagnostic::new(Reason::Unknown, format!("Startline has not heard of this {noun}, and {why_not}"), fix))
+    }
+
+    pub(super) fn client(&self, pool: &Pool) -> Option<ScopeClient> {
+        let config = pool.config()?;
+        Some(self.sources.github.scope(config.credential.as_ref()?, &config.scope))
+    }
+}
+
+/// The pools that may serve the repository: on its host, if any pool is.
+fn serving<'a>(overview: &'a Overview, JobLocation { host, repository }: &JobLocation) -> Vec<&'a Pool> {
+    let is_on_host = |pool: &Pool| pool.config().is_some_and(|config| config.scope.url().host() == host);
+    let knows_host = overview.pools.values().any(is_on_host);
+    let covers = |pool: &Pool| pool.config().is_some_and(|config| config.scope.may_include(repository));
+    overview.pools.values().filter(|pool| covers(pool) && (is_on_host(pool) || !knows_host)).collect()
+}
+
+/// If every pool that could run the job is cut off from GitHub in the same way, it does not matter which one it is for.
+fn common_problem(pools: &[&Pool]) -> Option<Diagnostic> {
+    let first = pools.first()?.snapshot.diagnostic.as_ref()?;
+    let is_cut_off =
+        matches!(first.reason, Reason::CredentialsRejected | Reason::GitHubUnreachable | Reason::RateLimited);
+    let is_shared =
+        pools.iter().all(|pool| pool.snapshot.diagnostic.as_ref().is_some_and(|own| own.reason == first.reason));
+    (is_cut_off && is_shared).then(|| first.clone())
+}
+
+/// Uses GitHub's answer if the job has moved on without a webhook saying so.
+fn merge(known: KnownJob, event: JobEvent) -> KnownJob {
+    match known.state.may_become(&event.state) {
+        false => known,
+        true => KnownJob { state: event.state, runner: event.runner.map(|(name, _)| name).or(known.runner), ..known },
+    }
+}

@@ -1,0 +1,177 @@
+//! Keeps a pool's checkpoint, in its state ConfigMap, up to date with what a new leader would need, in few writes.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{
+    cluster::{self, CheckpointKey, Cluster, PoolCheckpoint, StoredCheckpoint, pod::Owner},
+    model::{Diagnostic, JobId, Monotonic, Reason, Repository, elapsed, later},
+    scaling::{Demand, JobIndex, PoolState},
+};
+
+/// The two sources are often a moment apart, so a job that only one of them knows is not stored at once.
+const WRITE_DELAY: Duration = Duration::from_secs(2);
+/// With the delay above, a job is stored within five seconds.
+const MIN_WRITE_INTERVAL: Duration = Duration::from_secs(3);
+/// A job that has ended costs a new leader only one check, so removing it is not urgent.
+const PRUNE_INTERVAL: Duration = Duration::from_secs(30);
+/// Half of what a ConfigMap holds, which is room for about 25,000 jobs in a few repositories.
+const MAX_JOB_BYTES: usize = 512 * 1024;
+const MAX_ASSIGNMENTS: usize = 2_000;
+
+/// Reads the checkpoint, or else creates it as `initial`. Returns `None` if there is neither.
+pub(super) async fn open(
+    cluster: &Cluster,
+    key: &CheckpointKey,
+    initial: Option<PoolCheckpoint>,
+) -> Result<Option<StoredCheckpoint>, Diagnostic> {
+    match (cluster.read_checkpoint(key).await.map_err(|error| unwritable(key, &error))?, initial) {
+        (Some(stored), _) => stored.map(Some),
+        (None, None) => Ok(None),
+        (None, Some(record)) => {
+            let uid = cluster.create_checkpoint(key, &record).await.map_err(|error| unwritable(key, &error))?;
+            Ok(Some(StoredCheckpoint { key: key.clone(), uid, record }))
+        }
+    }
+}
+
+fn unwritable(key: &CheckpointKey, error: &cluster::Error) -> Diagnostic {
+    Diagnostic::new(
+        Reason::PodRefused,
+        format!("cannot write the pool's state ConfigMap {key}, which owns its pods: {error}"),
+        "check the controller's RBAC permissions for ConfigMaps, and the namespace's quota",
+    )
+}
+
+pub(super) fn duplicate(key: &CheckpointKey) -> Diagnostic {
+    let message = format!("the state ConfigMap {key} is a copy of another pool's");
+    Diagnostic::new(Reason::PoolConflict, message, "delete that ConfigMap")
+}
+
+pub(super) struct CheckpointWriter {
+    key: CheckpointKey,
+    pub wanted: PoolCheckpoint,
+    stored: PoolCheckpoint,
+    /// The ConfigMap's uid, or `None` while it may have been deleted.
+    uid: Option<String>,
+    /// Since when the stored checkpoint has lacked a job that a new leader would need.
+    incomplete_since: Option<Monotonic>,
+    last_write: Option<Monotonic>,
+    in_flight: bool,
+    /// Why the last write failed, and when to try again.
+    failure: Option<(Diagnostic, Monotonic)>,
+}
+
+/// What was written, and the ConfigMap's uid if it exists.
+pub(super) type Written = (PoolCheckpoint, Result<Option<String>, cluster::Error>);
+
+impl CheckpointWriter {
+    pub fn new(StoredCheckpoint { key, uid, record }: StoredCheckpoint) -> Self {
+        let (wanted, stored, uid) = (record.clone(), record, Some(uid));
+        Self { key, wanted, stored, uid, incomplete_since: None, last_write: None, in_flight: false, failure: None }
+    }
+
+    /// The ConfigMap as the owner of new pods. An error while it may be gone, since they would be garbage-collected.
+    pub fn owner(&self) -> Result<Owner, Diagnostic> {
+        match (&self.uid, &self.failure) {
+            (Some(uid), _) => Ok(Owner { name: self.key.name.clone(), uid: uid.clone(), id: self.wanted.id.clone() }),
+            (None, Some((diagnostic, _))) => Err(diagnostic.clone()),
+            (None, None) => Err(Diagnostic::new(
+                Reason::Unknown,
+                "the pool's state ConfigMap was deleted and is being created again",
+                "wait a few seconds",
+            )),
+        }
+    }
+
+    pub fn may_be_deleted(&mut self) {
+        self.uid = None;
+    }
+
+    /// Jobs are stored only while GitHub's count leaves some out. Otherwise a new leader learns of them from the count.
+    pub fn set_jobs(&mut self, jobs: &JobIndex, state: &PoolState, demand: &Demand) {
+        let mut by_repository = BTreeMap::<&Repository, Vec<JobId>>::new();
+        let mut bytes = 0;
+        for (repository, id) in jobs.jobs_to_checkpoint(&self.wanted.id) {
+            if !demand.webhooks_exceed_scale_set || bytes > MAX_JOB_BYTES {
+                break;
+            }
+            let ids = by_repository.entry(repository).or_default();
+            bytes += 21 + if ids.is_empty() { repository.owner.len() + repository.name.len() + 7 } else { 0 };
+            ids.push(id);
+        }
+        self.wanted.jobs = by_repository.into_iter().map(|(repository, ids)| (repository.to_string(), ids)).collect();
+        self.wanted.assignments = state.assignments_to_checkpoint().take(MAX_ASSIGNMENTS).cloned().collect();
+    }
+
+    /// The write that is due now, if any. With `recreate`, it creates the ConfigMap again if that has been deleted.
+    pub fn next_write(
+        &mut self,
+        cluster: &Cluster,
+        recreate: bool,
+        now: Monotonic,
+    ) -> Option<impl Future<Output = Written> + use<>> {
+        let (wanted, stored) = (&self.wanted, &self.stored);
+        // Ids and keys are sorted on both sides.
+        let is_stored = |repository: &String, id: &JobId| {
+            stored.jobs.get(repository).is_some_and(|ids| ids.binary_search(id).is_ok())
+        };
+        let is_incomplete = wanted.jobs.iter().any(|(repository, ids)| !ids.iter().all(|id| is_stored(repository, id)))
+            || !wanted.assignments.iter().all(|key| stored.assignments.binary_search(key).is_ok());
+        self.incomplete_since = is_incomplete.then(|| self.incomplete_since.unwrap_or(now));
+
+        let none_within = |interval| self.last_write.is_none_or(|last| elapsed(last, now) >= interval);
+        let is_urgent = (self.uid.is_none() && recreate)
+            || (&wanted.session_id, wanted.scale_set_id, &wanted.credentials)
+                != (&stored.session_id, stored.scale_set_id, &stored.credentials);
+        let adds_jobs = self.incomplete_since.is_some_and(|since| elapsed(since, now) >= WRITE_DELAY)
+            && none_within(MIN_WRITE_INTERVAL);
+        let prunes_jobs = !is_incomplete && wanted != stored && none_within(PRUNE_INTERVAL);
+        let must_wait = self.in_flight || self.failure.as_ref().is_some_and(|(_, retry_at)| now < *retry_at);
+        if must_wait || !(is_urgent || adds_jobs || prunes_jobs) {
+            return None;
+        }
+        (self.in_flight, self.last_write) = (true, Some(now));
+        Some(write(cluster.clone(), self.key.clone(), self.wanted.clone(), recreate))
+    }
+
+    pub fn write_ended(&mut self, (checkpoint, result): Written, now: Monotonic) {
+        self.in_flight = false;
+        match result {
+            Ok(uid) => (self.stored, self.uid, self.failure, self.incomplete_since) = (checkpoint, uid, None, None),
+            Err(error) => {
+                let diagnostic = unwritable(&self.key, &error);
+                if self.failure.as_ref().is_none_or(|(before, _)| *before != diagnostic) {
+                    tracing::warn!("{diagnostic}");
+                }
+                self.failure = Some((diagnostic, later(now, MIN_WRITE_INTERVAL)));
+            }
+        }
+    }
+
+    pub fn is_up_to_date(&self) -> bool {
+        self.wanted == self.stored && self.uid.is_some()
+    }
+
+    /// The last write before this process stops.
+    pub async fn flush(&mut self, cluster: &Cluster, now: Monotonic) {
+        if self.wanted != self.stored {
+            let written = write(cluster.clone(), self.key.clone(), self.wanted.clone(), false).await;
+            self.write_ended(written, now);
+        }
+    }
+
+    pub async fn delete(&self, cluster: &Cluster) -> Result<(), cluster::Error> {
+        match &self.uid {
+            Some(uid) => cluster.delete_checkpoint(&self.key, uid, None).await,
+            None => Ok(()),
+        }
+    }
+}
+
+async fn write(cluster: Cluster, key: CheckpointKey, checkpoint: PoolCheckpoint, recreate: bool) -> Written {
+    let result = match cluster.update_checkpoint(&key, &checkpoint).await {
+        Ok(None) if recreate => cluster.create_checkpoint(&key, &checkpoint).await.map(Some),
+        result => result,
+    };
+    (checkpoint, result)
+}

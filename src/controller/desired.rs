@@ -1,0 +1,109 @@
+//! Each pool's desired state, worked out from all the RunnerPools that exist. No I/O.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use kube::{ResourceExt, api::DynamicObject};
+
+use crate::{
+    cluster::{CheckpointKey, PoolCheckpoint},
+    crd::{Binding, Pool},
+    model::{Diagnostic, PoolId, PoolKey, Reason, Scope, Snapshot},
+};
+
+/// A RunnerPool as it is in the cluster, valid or not.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct PoolObject {
+    pub key: PoolKey,
+    pub uid: Arc<str>,
+    pub generation: i64,
+    pub created: Timestamp,
+    pub binding: Result<Binding, Diagnostic>,
+    pub pool: Result<Arc<Pool>, Diagnostic>,
+}
+
+impl PoolObject {
+    pub fn read(object: &DynamicObject) -> Self {
+        Self {
+            key: PoolKey::new(&object.namespace().unwrap_or_default(), &object.name_any()),
+            uid: object.uid().unwrap_or_default().into(),
+            generation: object.metadata.generation.unwrap_or_default(),
+            created: object.creation_timestamp().map_or(Timestamp::MAX, |time| time.0),
+            binding: Binding::read(object),
+            pool: Pool::read(object).map(Arc::new),
+        }
+    }
+
+    pub fn checkpoint_key(&self) -> Option<CheckpointKey> {
+        self.binding.as_ref().ok().map(|binding| CheckpointKey::of(&self.key, binding))
+    }
+
+    /// The checkpoint to create if there is none. An invalid pool gets none, so it does not reserve its scale set.
+    pub fn initial_checkpoint(&self, cluster: Option<&str>) -> Result<PoolCheckpoint, Diagnostic> {
+        let binding = &self.pool.as_ref().map_err(Clone::clone)?.github;
+        Ok(PoolCheckpoint {
+            id: PoolId::for_pool_uid(&self.uid),
+            pool: self.key.name.to_string(),
+            url: binding.scope.clone(),
+            credentials: binding.credentials.clone(),
+            runner_group: binding.runner_group.clone(),
+            scale_set_name: binding.scale_set_name(&self.key.name, cluster)?,
+            scale_set_id: None,
+            session_id: None,
+            jobs: BTreeMap::new(),
+            assignments: Vec::new(),
+        })
+    }
+
+    /// The snapshot of a pool that has no reconciler.
+    pub fn blocked_snapshot(&self, diagnostic: Diagnostic) -> Snapshot {
+        Snapshot {
+            uid: self.uid.clone(),
+            generation: self.generation,
+            diagnostic: Some(diagnostic),
+            ..Snapshot::default()
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct DesiredPool {
+    /// `None` once the pool has been deleted.
+    pub object: Option<Arc<PoolObject>>,
+    /// The pool may not use its credential, so it makes no call to GitHub.
+    pub credential_denied: Option<Diagnostic>,
+    /// The scale set belongs to this other pool.
+    pub conflicts_with: Option<PoolKey>,
+}
+
+impl DesiredPool {
+    pub fn pool(&self) -> Option<&Arc<Pool>> {
+        self.object.as_ref()?.pool.as_ref().ok()
+    }
+
+    /// Why a pool that exists may launch nothing.
+    pub fn blocker(&self, scale_set: &str) -> Option<Diagnostic> {
+        let invalid = self.object.as_ref()?.pool.as_ref().err();
+        invalid.or(self.credential_denied.as_ref()).cloned().or_else(|| {
+            Some(Diagnostic::new(
+                Reason::PoolConflict,
+                format!("the older pool {} already uses the scale set {scale_set:?}", self.conflicts_with.as_ref()?),
+                "delete one of them, or create this one again with another name or spec.github.scaleSetName",
+            ))
+        })
+    }
+}
+
+/// A scale set's scope, runner group and name. The names are in lower case, because GitHub ignores case.
+pub(super) type ScaleSetKey = (Scope, String, String);
+
+pub(super) fn scale_set_key(checkpoint: &PoolCheckpoint) -> ScaleSetKey {
+    (checkpoint.url.clone(), checkpoint.runner_group.to_lowercase(), checkpoint.scale_set_name.to_lowercase())
+}
+
+/// Each scale set belongs to the oldest pool that uses it. Timestamps are whole seconds, so the name breaks a tie.
+pub(super) fn owners<'a>(users: impl Iterator<Item = (ScaleSetKey, &'a PoolObject)>) -> BTreeMap<ScaleSetKey, PoolKey> {
+    let mut users: Vec<_> = users.collect();
+    users.sort_by_key(|(_, pool)| std::cmp::Reverse((pool.created, &pool.key)));
+    users.into_iter().map(|(scale_set_key, pool)| (scale_set_key, pool.key.clone())).collect()
+}

@@ -1,0 +1,170 @@
+//! Carries out a plan's actions, and turns their results into events. It decides nothing.
+
+mod hooks;
+mod launch;
+mod pvc;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use tokio::sync::Semaphore;
+
+use super::Context;
+use crate::{
+    cluster::{
+        self,
+        pod::{self, Owner, Protection},
+    },
+    crd::Pool,
+    github::{self, ScopeClient},
+    model::{JobEvent, JobRef, PoolId, Reason, Removal, RunnerId, RunnerName, ScaleSetId, elapsed, later},
+    scaling::{CheckError, JobCheck, Outcome, PodWrite, RetireReason, RunnerAction},
+};
+
+/// How long a job check may wait for GitHub's rate limit. Failing at once would launch a pod for every doubtful job.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// One pool's limits on calls in flight. They are lower than the limits for all pools together, so that one pool's
+/// burst or clean-up leaves room for the others.
+pub(super) struct PoolPermits {
+    launch_writes: Semaphore,
+    other_kubernetes_calls: Semaphore,
+    github_calls: Semaphore,
+}
+
+impl Default for PoolPermits {
+    fn default() -> Self {
+        Self {
+            launch_writes: Semaphore::new(64),
+            other_kubernetes_calls: Semaphore::new(12),
+            github_calls: Semaphore::new(12),
+        }
+    }
+}
+
+/// What the actions of one plan share.
+pub(super) struct Executor {
+    pub context: Arc<Context>,
+    pub namespace: Arc<str>,
+    pub pool_id: PoolId,
+    /// `None` if the pool has never had a valid spec.
+    pub pool: Option<Arc<Pool>>,
+    /// The runners in this plan that were built from another revision than `pool`.
+    pub outdated: BTreeSet<RunnerName>,
+    pub owner: Option<Owner>,
+    pub scale_set: Option<ScaleSetId>,
+    /// `None` while the pool may not use its credential.
+    pub github: Option<ScopeClient>,
+    pub permits: Arc<PoolPermits>,
+}
+
+impl Executor {
+    pub async fn runner_action(&self, name: &RunnerName, action: RunnerAction) -> Outcome {
+        let (cluster, namespace) = (&self.context.cluster, &*self.namespace);
+        match action {
+            RunnerAction::FindSecret => Outcome::SecretFound(
+                self.attempt(name, "look for its Secret", cluster.has_secret(namespace, name)).await,
+            ),
+            RunnerAction::FindRegistration => Outcome::RegistrationFound(self.is_registered(name).await),
+            RunnerAction::WakePod => {
+                let patch = pod::wake_patch();
+                let woken = self.attempt(name, "wake its pod", cluster.patch_pod(namespace, name, &patch)).await;
+                Outcome::PodWritten(woken.map(|()| PodWrite::Woken))
+            }
+            RunnerAction::MarkBusy { id, job } => {
+                let marked = self.attempt(name, "mark its pod busy", self.mark_busy(name, id, &job)).await;
+                if marked.is_some() {
+                    let repository = job.repository.as_ref().map(tracing::field::display);
+                    tracing::info!(runner = %name, repository, job = job.name.as_deref(), "a runner took a job");
+                }
+                Outcome::PodWritten(marked.map(|()| PodWrite::marking(&job)))
+            }
+            RunnerAction::Deregister { id, reason } => Outcome::Deregistered(self.deregister(name, id, reason).await),
+            RunnerAction::DeletePod { uid } => {
+                let deleted =
+                    self.attempt(name, "delete its pod", cluster.delete_pod(namespace, name, uid.as_deref())).await;
+                if deleted.is_some() {
+                    tracing::info!(runner = %name, "deleted a runner's pod");
+                }
+                Outcome::PodWritten(deleted.map(|()| PodWrite::Deleted))
+            }
+        }
+    }
+
+    /// Asks GitHub what state a job is in, and gives the answer to the job index.
+    pub async fn check_job(&self, check: JobCheck) {
+        let answer = match &self.github {
+            Some(github) => self.get_job(github, &check).await.map_err(|error| {
+                let (job, repository, diagnostic) = (check.id.0, &check.repository, error.diagnostic());
+                tracing::warn!(job, %repository, "cannot check a job, so it counts as waiting: {diagnostic}");
+                let is_refused = error.is_not_found() || diagnostic.reason == Reason::CredentialsRejected;
+                if is_refused { CheckError::Refused } else { CheckError::Failed }
+            }),
+            None => Err(CheckError::Failed),
+        };
+        self.context.jobs.with(|index| index.checked(&check, answer, self.context.clock.now()));
+    }
+
+    async fn mark_busy(&self, name: &RunnerName, id: Option<RunnerId>, job: &JobRef) -> Result<(), cluster::Error> {
+        let (cluster, namespace) = (&self.context.cluster, &*self.namespace);
+        // A pod keeps the annotations of the template that it was built from, so after an edit they must be read.
+        let protection = match self.pool.as_ref().filter(|_| !self.outdated.contains(name)) {
+            Some(pool) => Protection::of_template(pool.template.json()),
+            None => Protection::of_runner(&cluster.pod_metadata(namespace, name).await?.unwrap_or_default()),
+        };
+        cluster.patch_pod(namespace, name, &pod::busy_patch(&protection, id, job)).await
+    }
+
+    async fn get_job(&self, github: &ScopeClient, check: &JobCheck) -> Result<JobEvent, github::Error> {
+        let clock = self.context.clock;
+        let deadline = later(clock.now(), CHECK_TIMEOUT);
+        loop {
+            let answer = github.job(&check.repository, check.id).await;
+            match answer.as_ref().err().and_then(github::Error::retry_at) {
+                Some(retry_at) if clock.now() < deadline => {
+                    tokio::time::sleep(elapsed(clock.now(), retry_at.min(deadline)).max(Duration::from_secs(1))).await;
+                }
+                _ => return answer,
+            }
+        }
+    }
+
+    async fn is_registered(&self, name: &RunnerName) -> Option<bool> {
+        let _permit = self.permits.github_calls.acquire().await;
+        let found = self.github.as_ref()?.find_runner(name).await;
+        let log =
+            |error: &github::Error| tracing::warn!(runner = %name, "cannot look a runner up: {}", error.diagnostic());
+        found.inspect_err(log).ok().map(|id| id.is_some())
+    }
+
+    async fn deregister(&self, name: &RunnerName, id: Option<RunnerId>, why: RetireReason) -> Option<Removal> {
+        let _permit = self.permits.github_calls.acquire().await;
+        match self.github.as_ref()?.deregister(name, id).await {
+            Ok(answer) => {
+                tracing::info!(runner = %name, %why, %answer, "asked GitHub to release a runner");
+                Some(answer)
+            }
+            Err(error) => {
+                tracing::warn!(runner = %name, %why, "cannot deregister a runner; trying again: {}", error.diagnostic());
+                None
+            }
+        }
+    }
+
+    /// Logs a failure. A later plan repeats the action.
+    async fn attempt<T>(
+        &self,
+        name: &RunnerName,
+        what: &str,
+        call: impl Future<Output = Result<T, cluster::Error>>,
+    ) -> Option<T> {
+        let result = self.limited(call).await;
+        result.inspect_err(|error| tracing::warn!(runner = %name, %error, "cannot {what}; trying again")).ok()
+    }
+
+    /// Waits for permits to make a call to Kubernetes that is not part of a launch.
+    async fn limited<T>(&self, call: impl Future<Output = T>) -> T {
+        let _pools_permit = self.permits.other_kubernetes_calls.acquire().await;
+        let _permit = self.context.other_kubernetes_calls.acquire().await;
+        call.await
+    }
+}

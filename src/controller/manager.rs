@@ -1,0 +1,123 @@
+//! What the leader runs: the supervisor with its reconcilers, the runner resync, and the status and Event writers.
+//!
+//! Every task belongs to [`Manager::run`]. Dropping that future stops them all at once, as a crash would.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::{sync::Semaphore, task::JoinError};
+use tokio_util::sync::CancellationToken;
+
+use super::{events, jobs::SharedJobs, status, supervisor};
+use crate::{
+    clock::Clock,
+    cluster::Cluster,
+    github::{Credentials, GitHub},
+    model::Snapshots,
+    poller::RunnerResync,
+};
+
+/// With more in flight, a burst would get faster only by slowing the API server's other clients.
+const LAUNCH_WRITES_IN_FLIGHT: usize = 80;
+/// A separate limit, so that launches and other calls never wait for each other.
+const OTHER_CALLS_IN_FLIGHT: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub namespaces: Vec<String>,
+    /// This cluster's name, where several serve the same labels.
+    pub cluster: Option<String>,
+    pub debounce: Duration,
+    pub repair_interval: Duration,
+    /// The owner name that this process gives its scale-set sessions.
+    pub identity: String,
+}
+
+#[derive(Clone)]
+pub struct Manager(Arc<Context>);
+
+pub(super) struct Context {
+    pub options: Options,
+    pub cluster: Cluster,
+    pub github: GitHub,
+    pub credentials: Credentials,
+    pub clock: Clock,
+    pub resync: RunnerResync,
+    pub jobs: Arc<SharedJobs>,
+    pub snapshots: Snapshots,
+    pub launch_writes: Semaphore,
+    pub other_kubernetes_calls: Semaphore,
+    /// The pools of a namespace share one PodDisruptionBudget, so concurrent writes would only conflict.
+    pub pdb_writes: Semaphore,
+    pub synced: AtomicBool,
+}
+
+impl Manager {
+    pub fn new(options: Options, cluster: Cluster, github: GitHub, credentials: Credentials, clock: Clock) -> Self {
+        Self(Arc::new(Context {
+            resync: RunnerResync::new(github.clone(), clock, options.repair_interval),
+            options,
+            cluster,
+            github,
+            credentials,
+            clock,
+            jobs: Arc::new(SharedJobs::new(clock)),
+            snapshots: Snapshots::default(),
+            launch_writes: Semaphore::new(LAUNCH_WRITES_IN_FLIGHT),
+            other_kubernetes_calls: Semaphore::new(OTHER_CALLS_IN_FLIGHT),
+            pdb_writes: Semaphore::new(1),
+            synced: AtomicBool::new(false),
+        }))
+    }
+
+    /// Where the receiver puts deliveries.
+    pub fn jobs(&self) -> Arc<SharedJobs> {
+        self.0.jobs.clone()
+    }
+
+    pub fn snapshots(&self) -> Snapshots {
+        self.0.snapshots.clone()
+    }
+
+    /// Whether every pool, checkpoint and pod has been listed, and every pool that can have a reconciler has one.
+    pub fn is_synced(&self) -> bool {
+        self.0.synced.load(Ordering::Relaxed)
+    }
+
+    /// Runs until `stop`. Then it finishes the launches under way, closes its sessions and leaves the pods.
+    pub async fn run(&self, stop: CancellationToken) {
+        let _reset = ResetGuard(&self.0);
+        tokio::select! {
+            biased;
+            () = supervisor::run(&self.0, stop) => {}
+            _ = self.0.resync.run() => {}
+            () = status::run(&self.0) => {}
+            () = events::run(&self.0) => {}
+        }
+    }
+}
+
+/// Clears what is in memory however a run ends, so that the next starts from GitHub, the pods and the checkpoints.
+struct ResetGuard<'a>(&'a Context);
+
+impl Drop for ResetGuard<'_> {
+    fn drop(&mut self) {
+        self.0.synced.store(false, Ordering::Relaxed);
+        self.0.snapshots.retain(|_| false);
+        self.0.jobs.end_term();
+    }
+}
+
+/// Passes on a task's panic. Its pool would otherwise wait for ever, and a restart rebuilds the state.
+pub(super) fn joined<T>(result: Result<T, JoinError>) -> Option<T> {
+    match result.map_err(JoinError::try_into_panic) {
+        Ok(value) => Some(value),
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_cancelled)) => None,
+    }
+}

@@ -1,0 +1,255 @@
+//! The loop that reconciles one pool. It never waits on a call: calls run as tasks, and their results come back here.
+
+mod preflight;
+mod publish;
+mod reconcile;
+mod settings;
+mod warnings;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use self::{preflight::Preflight, warnings::Warnings};
+use super::{
+    Context,
+    checkpoint::{CheckpointWriter, Written},
+    connection::{GitHubConnection, GitHubEvent},
+    debounce::Debounce,
+    desired::DesiredPool,
+    executor::PoolPermits,
+    job_pods::JobPods,
+    joined,
+};
+use crate::{
+    cluster::StoredCheckpoint,
+    crd::Pool,
+    model::{PodFacts, PoolKey, Repository, RunnerName, SessionEvent},
+    poller::SessionOutcome,
+    scaling::{Event, Outcome, PoolState, PvcEvent, Reporter},
+};
+
+/// Timeouts need a reconcile even when no event comes.
+const TICK: Duration = Duration::from_secs(1);
+const TICK_AT_REST: Duration = Duration::from_secs(10);
+/// Together these two fit in Kubernetes' default termination grace period of 30 s.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(18);
+const LAST_CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// What the supervisor sends to a reconciler.
+pub(super) struct Inbox {
+    /// `None` until the supervisor has worked it out.
+    pub desired: watch::Receiver<Option<DesiredPool>>,
+    pub notices: mpsc::Receiver<Notice>,
+    pub job_pods: watch::Receiver<JobPods>,
+    pub stop: CancellationToken,
+}
+
+pub(super) enum Notice {
+    Pods(Event),
+    /// The watch says that the pool's state ConfigMap is gone, although the watch may be out of date.
+    CheckpointDeleted,
+}
+
+/// The result of a task.
+enum Finished {
+    Event(Event),
+    Launch(RunnerName, PvcEvent, Outcome),
+    Checkpoint(Box<Written>),
+    Preflight(preflight::Done),
+    Warnings(warnings::Done),
+    Nothing,
+}
+
+struct PoolReconciler {
+    context: Arc<Context>,
+    key: PoolKey,
+    desired: DesiredPool,
+    /// The last spec that was valid and passed preflight. It stays in force through a bad edit.
+    spec: Option<Arc<Pool>>,
+    state: PoolState,
+    preflight: Preflight,
+    warnings: Warnings,
+    checkpoint: CheckpointWriter,
+    github: GitHubConnection,
+    reporter: Reporter,
+    job_pods: watch::Receiver<JobPods>,
+    tasks: JoinSet<Finished>,
+    permits: Arc<PoolPermits>,
+    stop: CancellationToken,
+    rng: fastrand::Rng,
+}
+
+/// Ends when the controller stops, or when nothing is left of a deleted pool.
+pub(super) async fn run(context: Arc<Context>, stored: StoredCheckpoint, pods: Vec<PodFacts>, mut inbox: Inbox) {
+    let Ok(Some(desired)) = inbox.desired.wait_for(Option::is_some).await.map(|desired| desired.clone()) else {
+        return;
+    };
+    let key = PoolKey::new(&stored.key.namespace, &stored.record.pool);
+    let span = tracing::error_span!("pool", pool = %key);
+    let mut reconciler = PoolReconciler {
+        state: PoolState::new(stored.record.id.clone(), context.clock.calendar()),
+        context,
+        key,
+        desired: DesiredPool::default(),
+        spec: None,
+        preflight: Preflight::default(),
+        warnings: Warnings::default(),
+        checkpoint: CheckpointWriter::new(stored),
+        github: GitHubConnection::default(),
+        reporter: Reporter::default(),
+        job_pods: inbox.job_pods.clone(),
+        tasks: JoinSet::new(),
+        permits: Arc::default(),
+        stop: inbox.stop.clone(),
+        rng: fastrand::Rng::new(),
+    };
+    reconciler.apply_desired(desired);
+    reconciler.run(pods, inbox).instrument(span).await;
+}
+
+impl PoolReconciler {
+    async fn run(&mut self, pods: Vec<PodFacts>, mut inbox: Inbox) {
+        let id = self.checkpoint.wanted.id.clone();
+        let jobs_changed = self.context.jobs.subscribe(&id);
+        self.restore(pods);
+        let mut debounce = Debounce::new(self.context.options.debounce, Instant::now());
+        loop {
+            if debounce.due() <= Instant::now() {
+                let next = self.reconcile();
+                debounce.reconciled(Instant::now(), if next.is_at_rest { TICK_AT_REST } else { TICK });
+                if next.delete_checkpoint && !self.has_calls_in_flight() && self.delete_checkpoint().await {
+                    self.log_usage(true);
+                    return self.context.jobs.remove_pool(&id);
+                }
+            }
+            tokio::select! {
+                biased;
+                () = inbox.stop.cancelled() => return self.shut_down().await,
+                Ok(()) = inbox.desired.changed() => {
+                    self.apply_desired(inbox.desired.borrow_and_update().clone().unwrap_or_default());
+                }
+                Some(finished) = self.tasks.join_next() => self.task_finished(joined(finished)),
+                event = self.github.next() => self.github_event(event),
+                Some(notice) = inbox.notices.recv() => match notice {
+                    Notice::Pods(event) => self.apply(event),
+                    Notice::CheckpointDeleted => self.checkpoint.may_be_deleted(),
+                },
+                Ok(()) = inbox.job_pods.changed() => {}
+                () = jobs_changed.notified() => {}
+                () = tokio::time::sleep_until(debounce.due()) => continue,
+            }
+            debounce.mark_dirty();
+        }
+    }
+
+    /// Picks up where the last leader left off.
+    fn restore(&mut self, pods: Vec<PodFacts>) {
+        let now = self.context.clock.now();
+        self.apply(Event::PodsListed { asked: now, pods });
+        self.run_preflight(now);
+        self.apply(Event::Session(SessionEvent::Acquired(self.checkpoint.wanted.assignments.clone())));
+        let checkpoint = &self.checkpoint.wanted;
+        let jobs = checkpoint.jobs.iter().filter_map(|(name, ids)| Some((Repository::parse(name)?, ids)));
+        let jobs = jobs.flat_map(|(repository, ids)| ids.iter().map(move |id| (repository.clone(), *id)));
+        self.context.jobs.restore(&checkpoint.id, &self.selector(), jobs);
+    }
+
+    fn apply(&mut self, event: Event) {
+        self.state.apply(event, self.context.clock.now());
+    }
+
+    fn apply_desired(&mut self, desired: DesiredPool) {
+        if let Some(Ok(binding)) = desired.object.as_ref().map(|object| &object.binding) {
+            self.checkpoint.wanted.credentials = binding.credentials.clone();
+        }
+        self.desired = desired;
+    }
+
+    /// A shutdown cancels the call. The next leader repeats it, and should not have to wait for the Lease meanwhile.
+    fn spawn(&mut self, call: impl Future<Output = Finished> + Send + 'static) {
+        let (stop, call) = (self.stop.clone(), Box::pin(call));
+        self.spawn_to_finish(async move { stop.run_until_cancelled(call).await.unwrap_or(Finished::Nothing) });
+    }
+
+    /// A shutdown waits for the call.
+    fn spawn_to_finish(&mut self, call: impl Future<Output = Finished> + Send + 'static) {
+        self.tasks.spawn(call.in_current_span());
+    }
+
+    fn task_finished(&mut self, finished: Option<Finished>) {
+        let now = self.context.clock.now();
+        match finished {
+            Some(Finished::Event(event)) => self.apply(event),
+            Some(Finished::Launch(name, pvcs, outcome)) => {
+                self.apply(Event::Pvc(pvcs));
+                self.apply(Event::Done(name, outcome));
+            }
+            Some(Finished::Checkpoint(written)) => self.checkpoint.write_ended(*written, now),
+            Some(Finished::Preflight(done)) => self.preflight.finish(done, now),
+            Some(Finished::Warnings(done)) => self.warnings.finish(done, now),
+            Some(Finished::Nothing) | None => {}
+        }
+    }
+
+    fn github_event(&mut self, event: GitHubEvent) {
+        match event {
+            GitHubEvent::Session(event) => {
+                if let SessionEvent::Opened { scale_set, session, .. } = &event {
+                    let checkpoint = &mut self.checkpoint.wanted;
+                    (checkpoint.scale_set_id, checkpoint.session_id) = (Some(*scale_set), Some(session.clone()));
+                }
+                self.apply(Event::Session(event));
+            }
+            GitHubEvent::RunnersListed(list) => self.apply(Event::RunnersListed(list)),
+            // The session's id stays in the checkpoint. Deleting it may have failed, and doing so again is harmless.
+            GitHubEvent::Ended(SessionOutcome::SessionClosed | SessionOutcome::SessionReleased) => {}
+            GitHubEvent::Ended(SessionOutcome::ScaleSetDeleted | SessionOutcome::HeldByAnother) => {
+                self.apply(Event::ScaleSetReleased);
+            }
+        }
+    }
+
+    fn has_calls_in_flight(&self) -> bool {
+        self.github.has_session() || !self.tasks.is_empty()
+    }
+
+    async fn delete_checkpoint(&self) -> bool {
+        let deleted = self.checkpoint.delete(&self.context.cluster).await;
+        match &deleted {
+            Ok(()) => tracing::info!("nothing is left of the deleted pool"),
+            Err(error) => tracing::warn!(%error, "cannot delete the pool's state ConfigMap; trying again"),
+        }
+        deleted.is_ok()
+    }
+
+    /// Finishes launches and busy marks, closes the session, and checkpoints the jobs that only this process knows of.
+    async fn shut_down(&mut self) {
+        self.github.close_session();
+        let finish = async {
+            while self.has_calls_in_flight() {
+                tokio::select! {
+                    biased;
+                    Some(finished) = self.tasks.join_next() => self.task_finished(joined(finished)),
+                    event = self.github.next() => self.github_event(event),
+                }
+            }
+        };
+        if tokio::time::timeout(SHUTDOWN_TIMEOUT, finish).await.is_err() {
+            tracing::warn!("stopping with calls unanswered; the next start repairs what they leave");
+        }
+        self.log_usage(true);
+        let (settings, now) = (self.settings(false), self.context.clock.now());
+        self.context.jobs.with(|jobs| {
+            let demand = self.state.estimate_demand(jobs, &settings, now);
+            self.checkpoint.set_jobs(jobs, &self.state, &demand);
+        });
+        tokio::time::timeout(LAST_CHECKPOINT_TIMEOUT, self.checkpoint.flush(&self.context.cluster, now)).await.ok();
+    }
+}

@@ -1,0 +1,152 @@
+//! Two checks that a pool's spec must pass before it takes effect: its runners' ServiceAccount exists, and a dry run
+//! of its pod is accepted. Until then no idle runner is replaced, so a bad edit does not remove any.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Finished, PoolReconciler};
+use crate::{
+    cluster::{
+        self, Cluster,
+        pod::{self, CachePvcs, Owner},
+    },
+    crd::{Hooks, Pool},
+    model::{Diagnostic, Monotonic, Reason, RunnerName},
+    scaling::{PeriodicCheck, Reply},
+};
+
+/// How long the pool waits for an answer before it reports itself not ready. An ordinary edit is answered sooner.
+const ANSWER_WAIT: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+const SERVICE_ACCOUNT_INTERVAL: Duration = Duration::from_mins(1);
+
+type CheckResult = Result<(), Diagnostic>;
+/// The state ConfigMap's uid, and the container mode.
+type ServiceAccountKey = (String, &'static str);
+
+#[derive(Default)]
+pub(super) struct Preflight {
+    service_account: PeriodicCheck<ServiceAccountKey, CheckResult>,
+    /// Keyed by the pool's revision.
+    dry_run: PeriodicCheck<Arc<str>, CheckResult>,
+    /// Why the current spec cannot take effect.
+    pub blocker: Option<Diagnostic>,
+}
+
+pub(super) enum Done {
+    ServiceAccount(Reply<ServiceAccountKey, CheckResult>),
+    DryRun(Reply<Arc<str>, CheckResult>),
+}
+
+impl Preflight {
+    pub fn finish(&mut self, done: Done, now: Monotonic) {
+        match done {
+            Done::ServiceAccount(reply) => self.service_account.finish(reply, now),
+            Done::DryRun(reply) => self.dry_run.finish(reply, now),
+        }
+    }
+
+    /// Whether a check has only just been sent.
+    pub fn answer_is_imminent(&self, now: Monotonic) -> bool {
+        let waited = self.service_account.unanswered_for(now).or(self.dry_run.unanswered_for(now));
+        self.blocker.is_some() && waited.is_some_and(|waited| waited < ANSWER_WAIT)
+    }
+}
+
+impl PoolReconciler {
+    /// Puts the current spec into effect, once it has passed both checks.
+    pub(super) fn run_preflight(&mut self, now: Monotonic) {
+        self.preflight.blocker = None;
+        let (Some(pool), Ok(owner)) = (self.desired.pool().cloned(), self.checkpoint.owner()) else { return };
+        match self.check_service_account(&pool, &owner, now).and_then(|()| self.check_pod(&pool, &owner, now)) {
+            Ok(()) => self.spec = Some(pool),
+            Err(diagnostic) => self.preflight.blocker = Some(diagnostic),
+        }
+    }
+
+    fn check_service_account(&mut self, pool: &Pool, owner: &Owner, now: Monotonic) -> CheckResult {
+        let Some(hooks) = pool.hooks().filter(|_| !pool.template.names_service_account()) else {
+            self.preflight.service_account.clear();
+            return Ok(());
+        };
+        let key = (owner.uid.clone(), hooks.name());
+        if self.preflight.service_account.start_if_due(&key, now) {
+            let (cluster, namespace) = (self.context.cluster.clone(), self.key.namespace.clone());
+            let (key, owner, hooks) = (key.clone(), owner.clone(), hooks.clone());
+            self.spawn(async move {
+                let answer = ensure_service_account(&cluster, &namespace, &owner, &hooks).await;
+                Finished::Preflight(Done::ServiceAccount(Reply(key, answer)))
+            });
+        }
+        self.preflight.service_account.answer(&key).cloned().unwrap_or_else(unanswered)
+    }
+
+    /// A pool needs no dry run if it has no runner to lose and no unknown field. Its first launch shows the same.
+    fn check_pod(&mut self, pool: &Arc<Pool>, owner: &Owner, now: Monotonic) -> CheckResult {
+        let in_effect = self.spec.as_ref().is_some_and(|valid| valid.revision == pool.revision);
+        let needs_dry_run = || {
+            self.preflight.dry_run.answer(&pool.revision).is_some()
+                || pool.template.has_unknown_fields()
+                || self.state.has_other_revision(&pool.revision)
+        };
+        if in_effect || !needs_dry_run() {
+            self.preflight.dry_run.clear();
+            return Ok(());
+        }
+        if self.preflight.dry_run.start_if_due(&pool.revision, now) {
+            let name = RunnerName::fresh(&pool.key.name, &owner.id, &mut self.rng);
+            let (cluster, pool, owner) = (self.context.cluster.clone(), pool.clone(), owner.clone());
+            self.spawn(async move {
+                let answer = dry_run(&cluster, &pool, &name, &owner).await;
+                Finished::Preflight(Done::DryRun(Reply(pool.revision.clone(), answer)))
+            });
+        }
+        self.preflight.dry_run.answer(&pool.revision).cloned().unwrap_or_else(unanswered)
+    }
+}
+
+fn unanswered() -> CheckResult {
+    Err(Diagnostic::new(Reason::Unknown, "checking the pool's settings with the API server", "wait a few seconds"))
+}
+
+async fn ensure_service_account(
+    cluster: &Cluster,
+    namespace: &str,
+    owner: &Owner,
+    hooks: &Hooks,
+) -> Option<(CheckResult, Duration)> {
+    match cluster.ensure_service_account(namespace, owner, hooks).await {
+        Ok(()) => Some((Ok(()), SERVICE_ACCOUNT_INTERVAL)),
+        Err(error) if error.is_transient() => None,
+        Err(error) => {
+            let diagnostic = Diagnostic::new(
+                Reason::PodRefused,
+                format!("cannot create the ServiceAccount that the {} mode needs: {error}", hooks.name()),
+                "grant the controller the RBAC permissions for the Kubernetes modes in this namespace, \
+                 or name a ServiceAccount of your own in spec.template.spec.serviceAccountName",
+            );
+            Some((Err(diagnostic), RETRY_INTERVAL))
+        }
+    }
+}
+
+async fn dry_run(cluster: &Cluster, pool: &Pool, name: &RunnerName, owner: &Owner) -> Option<(CheckResult, Duration)> {
+    let manifest = pod::build(pool, name, owner, &CachePvcs::new());
+    let result = match cluster.dry_run_pod(&pool.key.namespace, &manifest).await {
+        Ok(()) => Ok(()),
+        Err(error) if error.code().is_none_or(|code| code == 429) => return None,
+        Err(error) => {
+            // A full quota or an admission webhook that is down says nothing against the edit. Launches report those.
+            let diagnostic = error.for_pod(pool);
+            let is_forbidden = error.code() == Some(403) && !is_quota_exceeded(&error);
+            let is_final = diagnostic.reason == Reason::InvalidPool || is_forbidden || error.is_by_policy();
+            if is_final { Err(diagnostic) } else { Ok(()) }
+        }
+    };
+    Some((result, RETRY_INTERVAL))
+}
+
+/// This is not true for "failed quota", which means that the pod lacks a request or a limit.
+fn is_quota_exceeded(error: &cluster::Error) -> bool {
+    let message = error.to_string();
+    message.contains("exceeded quota") || message.contains("status unknown for quota")
+}

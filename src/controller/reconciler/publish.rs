@@ -1,0 +1,81 @@
+//! Reports what a reconcile found: in the log, and in the pool's snapshot.
+
+use super::PoolReconciler;
+use crate::{
+    model::{JobFilter, Monotonic, PodStage, PoolConfig, Snapshot, elapsed},
+    scaling::{EndedPod, Settings},
+};
+
+impl PoolReconciler {
+    /// An idle pool's detail is refreshed at once, because it is small and the next reconcile is far off.
+    pub(super) fn publish(&mut self, snapshot: Snapshot, settings: &Settings, is_idle: bool, now: Monotonic) {
+        for repair in self.state.take_repairs() {
+            let (runner, job) = (repair.runner.as_deref(), repair.job.map(|job| job.0));
+            let what = if repair.kind.is_disagreement() { "disagreement" } else { "repair" };
+            tracing::warn!(reason = repair.kind.name(), runner, job, "{what}: {}", repair.detail);
+            self.reporter.record_repair(repair, now);
+        }
+        if is_idle || self.reporter.is_due(now) {
+            let queued_at =
+                |id| self.context.jobs.known(JobFilter::Id(id)).iter().find_map(|job| job.queued_at(settings.calendar));
+            for execution in self.reporter.refresh(&self.key, &self.state, queued_at, now) {
+                self.context.snapshots.archive(execution, now);
+            }
+        }
+        let Some(object) = &self.desired.object else { return };
+        let checkpoint = &self.checkpoint.wanted;
+        let config = settings.has_spec.then(|| PoolConfig {
+            scope: checkpoint.url.clone(),
+            credential: self.desired.credential_denied.is_none().then(|| checkpoint.credentials.clone()),
+            runner_group: checkpoint.runner_group.clone(),
+            labels: settings.selector.labels.clone(),
+            dropped_labels: self.state.dropped_labels(),
+            min_runners: settings.min_runners,
+            max_runners: settings.max_runners,
+            multi_cluster: settings.multi_cluster,
+            expects_webhooks: settings.expects_webhooks,
+        });
+        let snapshot = Snapshot {
+            uid: object.uid.clone(),
+            generation: object.generation,
+            warnings: self.warnings.current.clone(),
+            repairs: self.reporter.repair_counts.clone(),
+            config,
+            detail: self.reporter.detail.clone(),
+            ..snapshot
+        };
+        self.context.snapshots.publish(&self.key, snapshot);
+    }
+
+    /// Logs one line for each pod that has ended, for cost reports. With `flush` it does not wait for a job's name.
+    pub(super) fn log_usage(&mut self, flush: bool) {
+        let clock = self.context.clock;
+        for EndedPod { pod, job, at } in self.state.take_ended_pods(flush, clock.now()) {
+            let usage = &pod.usage;
+            let others = usage.requests.iter().filter(|(resource, _)| !matches!(resource.as_str(), "cpu" | "memory"));
+            let others: Vec<_> =
+                others.map(|(resource, thousandths)| format!("{resource}={}", thousandths / 1000)).collect();
+            let exit = if let PodStage::Exited(exit) = &pod.stage { Some(exit) } else { None };
+            tracing::info!(
+                runner = %pod.name,
+                had_job = job.is_some(),
+                repository = job.and_then(|job| job.repository.as_ref()).map(display),
+                workflow = job.and_then(|job| job.workflow.as_deref()),
+                job = job.and_then(|job| job.name.as_deref()),
+                run_id = job.and_then(|job| job.run).map(|run| run.0),
+                job_id = job.and_then(|job| job.id).map(|id| id.0),
+                node = usage.node.as_deref(),
+                cpu = usage.requests.get("cpu").map(|thousandths| *thousandths as f64 / 1000.0),
+                memory_bytes = usage.requests.get("memory").map(|thousandths| thousandths / 1000),
+                other_requests = (!others.is_empty()).then(|| display(others.join(","))),
+                created = %pod.created,
+                started = usage.started.map(display),
+                finished = usage.finished.map(display),
+                seconds = elapsed(pod.created, usage.finished.unwrap_or_else(|| clock.calendar().timestamp(at))).as_secs(),
+                exit_code = exit.and_then(|exit| exit.code),
+                ending = exit.map(|exit| &*exit.detail),
+                "a runner's pod ended"
+            );
+        }
+    }
+}

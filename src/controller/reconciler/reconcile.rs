@@ -1,0 +1,118 @@
+//! One reconcile: get a plan from `scaling`, start its actions, and publish the result.
+
+use std::sync::Arc;
+
+use super::{Finished, PoolReconciler};
+use crate::{
+    controller::executor::Executor,
+    poller::{DesiredSession, SessionEnd},
+    scaling::{Event, HookEvent, Plan, RunnerAction, SessionAction},
+};
+
+#[derive(Default)]
+pub(super) struct Next {
+    /// Nothing changes merely because time passes, so the next tick can be far off.
+    pub is_at_rest: bool,
+    pub delete_checkpoint: bool,
+}
+
+impl PoolReconciler {
+    pub(super) fn reconcile(&mut self) -> Next {
+        let now = self.context.clock.now();
+        self.run_preflight(now);
+        let awaiting_preflight = self.preflight.answer_is_imminent(now);
+        if awaiting_preflight && self.spec.is_none() {
+            return Next::default();
+        }
+        self.log_usage(false);
+        let job_pods = self.job_pods.borrow().values().cloned().collect();
+        self.apply(Event::Hook(HookEvent::JobPods(job_pods)));
+
+        let settings = self.settings(awaiting_preflight);
+        let (demand, plan) = self.context.jobs.with(|jobs| {
+            let (demand, plan) = self.state.reconcile(jobs, &settings, &mut self.rng, now);
+            self.checkpoint.set_jobs(jobs, &self.state, &demand);
+            (demand, plan)
+        });
+        let (snapshot, delete_checkpoint) =
+            (self.state.snapshot(&settings, &demand, &plan, now), plan.delete_checkpoint);
+        self.update_session(&plan);
+        self.execute(plan);
+        if awaiting_preflight {
+            return Next::default();
+        }
+
+        self.update_warnings(&settings, now);
+        if let Some(write) = self.checkpoint.next_write(&self.context.cluster, self.desired.object.is_some(), now) {
+            self.spawn_to_finish(async { Finished::Checkpoint(Box::new(write.await)) });
+        }
+        let is_idle = self.state.is_at_rest() && demand.is_empty();
+        self.publish(snapshot, &settings, is_idle, now);
+        Next {
+            is_at_rest: is_idle && self.preflight.blocker.is_none() && self.checkpoint.is_up_to_date(),
+            delete_checkpoint,
+        }
+    }
+
+    fn update_session(&mut self, plan: &Plan) {
+        let checkpoint = &self.checkpoint.wanted;
+        self.github.set_credential(&self.context, checkpoint, self.desired.credential_denied.is_none());
+        if plan.resync_runners {
+            self.github.resync_runners();
+        }
+        let (capacity, end) = match plan.session {
+            SessionAction::Unchanged => return,
+            SessionAction::Close => return self.github.close_session(),
+            SessionAction::Poll { capacity } => (capacity, None),
+            SessionAction::DeleteScaleSet => (0, Some(SessionEnd::DeleteScaleSet)),
+        };
+        let desired = DesiredSession { capacity, labels: self.labels(), end };
+        self.github.hold_session(&self.context, checkpoint, self.desired.object.is_some(), desired);
+    }
+
+    fn execute(&mut self, Plan { launches, runner_actions, pvc_actions, hook_actions, job_checks, .. }: Plan) {
+        if launches.len() + runner_actions.len() + pvc_actions.len() + hook_actions.len() + job_checks.len() == 0 {
+            return;
+        }
+        let revision = self.spec.as_ref().map_or("", |pool| &pool.revision);
+        let names = runner_actions.iter().map(|(name, _)| name);
+        let executor = Arc::new(Executor {
+            outdated: names.filter(|name| !self.state.is_of_revision(name, revision)).cloned().collect(),
+            context: self.context.clone(),
+            namespace: self.key.namespace.clone(),
+            pool_id: self.checkpoint.wanted.id.clone(),
+            pool: self.spec.clone(),
+            owner: self.checkpoint.owner().ok(),
+            scale_set: self.state.scale_set(),
+            github: self.github.client().cloned(),
+            permits: self.permits.clone(),
+        });
+        let executors = || std::iter::repeat_with(|| executor.clone());
+        for (action, executor) in pvc_actions.into_iter().zip(executors()) {
+            self.spawn(async move { Finished::Event(Event::Pvc(executor.pvc_action(action).await)) });
+        }
+        for (action, executor) in hook_actions.into_iter().zip(executors()) {
+            self.spawn(async move { Finished::Event(Event::Hook(executor.hook_action(action).await)) });
+        }
+        for (launch, executor) in launches.into_iter().zip(executors()) {
+            self.spawn_to_finish(async move {
+                let (pvcs, outcome) = executor.launch(&launch).await;
+                Finished::Launch(launch.name, pvcs, outcome)
+            });
+        }
+        for ((name, action), executor) in runner_actions.into_iter().zip(executors()) {
+            let protects_a_job = matches!(action, RunnerAction::MarkBusy { .. });
+            let call = async move {
+                let outcome = executor.runner_action(&name, action).await;
+                Finished::Event(Event::Done(name, outcome))
+            };
+            if protects_a_job { self.spawn_to_finish(call) } else { self.spawn(call) }
+        }
+        for (check, executor) in job_checks.into_iter().zip(executors()) {
+            self.spawn(async move {
+                executor.check_job(check).await;
+                Finished::Nothing
+            });
+        }
+    }
+}

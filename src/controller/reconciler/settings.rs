@@ -1,0 +1,76 @@
+//! Combines the pool's spec, its checkpoint and the controller's flags into the settings that `scaling` takes.
+
+use std::time::Duration;
+
+use super::PoolReconciler;
+use crate::scaling::{CacheSettings, Mode, PoolSelector, Settings};
+
+impl PoolReconciler {
+    /// While an edit is `awaiting_preflight`, the previous spec's settings apply unchanged.
+    pub(super) fn settings(&self, awaiting_preflight: bool) -> Settings {
+        let (context, checkpoint, pool) = (&self.context, &self.checkpoint.wanted, self.spec.as_deref());
+        let blocker = (self.desired.blocker(&checkpoint.scale_set_name))
+            .or_else(|| self.checkpoint.owner().err())
+            .or_else(|| self.preflight.blocker.clone().filter(|_| !awaiting_preflight));
+        let mode = match (&self.desired.object, blocker) {
+            (None, _) => Mode::Deleted,
+            (Some(_), Some(diagnostic)) => Mode::Suspended(diagnostic),
+            (Some(_), None) if pool.is_some_and(|pool| pool.drained) => Mode::Drained,
+            (Some(_), None) => Mode::Serving,
+        };
+        let caches = pool.iter().flat_map(|pool| &pool.caches).map(|cache| CacheSettings {
+            name: cache.name.clone(),
+            revision: cache.revision.clone(),
+            keep_for: cache.keep_for,
+        });
+        let has_conflict = self.desired.conflicts_with.is_some();
+        Settings {
+            revision: pool.filter(|_| matches!(mode, Mode::Serving | Mode::Drained)).map(|pool| pool.revision.clone()),
+            mode,
+            selector: self.selector(),
+            has_spec: pool.is_some(),
+            awaiting_preflight,
+            min_runners: pool.map_or(0, |pool| pool.min_runners_at(context.clock.wall())),
+            // A pool with no valid spec launches nothing. These generous limits keep it from retiring its runners.
+            max_runners: pool.map_or(usize::MAX, |pool| pool.max_runners),
+            idle_timeout: pool.map_or(Duration::from_mins(10), |pool| pool.idle_timeout),
+            start_timeout: pool.map_or(Duration::from_hours(1), |pool| pool.start_timeout),
+            caches: caches.collect(),
+            uses_hooks: pool.is_some_and(|pool| pool.hooks().is_some()),
+            may_hold_session: self.desired.credential_denied.is_none() && !has_conflict,
+            owns_scale_set: checkpoint.scale_set_id.is_some() && !has_conflict,
+            multi_cluster: context.options.cluster.is_some(),
+            expects_webhooks: context
+                .credentials
+                .webhook_secrets()
+                .iter()
+                .any(|own| own.credential == checkpoint.credentials),
+            repair_interval: context.options.repair_interval,
+            calendar: context.clock.calendar(),
+        }
+    }
+
+    /// The scale set's name comes first, because some GitHub servers keep only the first label.
+    pub(super) fn labels(&self) -> Vec<String> {
+        let checkpoint = &self.checkpoint.wanted;
+        let extra = self.spec.iter().flat_map(|pool| &pool.labels);
+        let mut labels: Vec<String> = Vec::new();
+        for label in [&checkpoint.scale_set_name, &checkpoint.pool].into_iter().chain(extra) {
+            if !labels.iter().any(|earlier| earlier.eq_ignore_ascii_case(label)) {
+                labels.push(label.clone());
+            }
+        }
+        labels
+    }
+
+    /// A deleted pool has no labels, so that it matches no job.
+    pub(super) fn selector(&self) -> PoolSelector {
+        let labels = if self.desired.object.is_some() { self.labels() } else { Vec::new() };
+        PoolSelector {
+            pool: self.key.clone(),
+            credential: self.checkpoint.wanted.credentials.clone(),
+            scope: self.checkpoint.wanted.url.clone(),
+            labels: labels.into_iter().collect(),
+        }
+    }
+}

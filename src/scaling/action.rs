@@ -1,0 +1,185 @@
+//! The output of scaling: a [`Plan`] and the actions in it.
+
+use std::sync::Arc;
+
+use super::{demand::JobCheck, state::Fault};
+use crate::model::{HookResource, JobRef, LaunchLimits, PvcFacts, PvcName, PvcRelease, RunnerId, RunnerName};
+
+/// Everything to do about one pool now. It is never edited, and the executor adds no decision of its own.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    pub launches: Vec<Launch>,
+    /// Why there are not more launches. `why`, status and metrics show this.
+    pub limits: LaunchLimits,
+    pub runner_actions: Vec<(RunnerName, RunnerAction)>,
+    pub pvc_actions: Vec<PvcAction>,
+    pub hook_actions: Vec<HookAction>,
+    /// Jobs whose real state to ask GitHub for.
+    pub job_checks: Vec<JobCheck>,
+    pub session: SessionAction,
+    /// List the runners at GitHub early, because that may show that a canary is online and end the back-off.
+    pub resync_runners: bool,
+    /// Nothing is left of a deleted pool, so its state ConfigMap can go once the calls in flight have ended.
+    pub delete_checkpoint: bool,
+}
+
+/// Create a pod, then its registration at GitHub, then the Secret with its credential.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    pub name: RunnerName,
+    pub reason: LaunchReason,
+    /// One for each of the pool's caches, in order. Empty if the runner starts without them.
+    pub pvcs: Vec<PvcAssignment>,
+}
+
+/// Logged as the field `why`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum LaunchReason {
+    JobWaiting,
+    /// To keep `minRunners` ready.
+    Warm,
+    /// To find out whether launches work again, or whether jobs marked unrunnable can run after all.
+    #[strum(to_string = "Probe")]
+    Canary,
+}
+
+/// Where a new runner gets one of its caches. With neither option, it starts with an empty directory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PvcAssignment {
+    pub reuse: Option<PvcName>,
+    /// Create a PVC if there is none to reuse, or if that one turns out to be gone.
+    pub may_create: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RunnerAction {
+    /// Find out whether a pod that an earlier process launched got its Secret.
+    FindSecret,
+    /// Touch the pod, so that a kubelet that tried to start it before the Secret existed tries again at once.
+    WakePod,
+    /// Patch the pod with the label and annotations that protect its job from eviction.
+    MarkBusy {
+        id: Option<RunnerId>,
+        job: JobRef,
+    },
+    /// Look the runner up by name, because GitHub's list left it out.
+    FindRegistration,
+    /// Ask GitHub to remove the runner. GitHub refuses if it has a job.
+    Deregister {
+        id: Option<RunnerId>,
+        reason: RetireReason,
+    },
+    DeletePod {
+        uid: Option<Arc<str>>,
+    },
+}
+
+/// Why a runner is deregistered. Logged as the field `why`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum RetireReason {
+    /// The pool has more runners than it needs.
+    Surplus,
+    /// The pool is drained or deleted, or `maxRunners` was lowered.
+    Unwanted,
+    /// The pod template has changed.
+    Outdated,
+    ScaleSetDeleted,
+    /// It stayed idle while a job waited.
+    #[strum(to_string = "PassedOver")]
+    StuckIdle,
+    NodeLost,
+    /// Its image cannot be pulled, or a container cannot be created.
+    #[strum(to_string = "Snagged")]
+    FailedToStart,
+    /// Its pod waits for a cache PVC that is broken or deleted.
+    VolumeUnavailable,
+    StartTimeout,
+    /// Its container runs but has never connected, and jobs are waiting.
+    NeverOnline,
+    Offline,
+    /// Its container runs, but its registration is gone.
+    Unlisted,
+    /// We thought that it had a job, but GitHub has long listed it without one.
+    NotBusy,
+    #[strum(transparent)]
+    Broken(Fault),
+}
+
+impl RetireReason {
+    /// Whether it counts as a failed launch, which makes the pool back off.
+    pub(super) fn is_failed_start(self) -> bool {
+        matches!(self, Self::FailedToStart | Self::StartTimeout | Self::NeverOnline)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PvcAction {
+    /// List the pool's PVCs. The answer repeats `has_caches`, so that one from before an edit is recognised.
+    List { has_caches: bool },
+    /// Record on the PVC that its runner no longer uses it.
+    Release(PvcName, PvcRelease),
+    /// Delete a PVC that has been unused for `keepFor`, unless it no longer matches these facts.
+    Delete(PvcFacts),
+    /// Read a pending pod's Events, to learn whether a volume is what keeps it from starting.
+    ReadPodEvents(RunnerName),
+}
+
+/// What to do about the job pods, Secrets and Jobs that GitHub's container hooks create for a runner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HookAction {
+    /// List the Secrets and Jobs. The answer repeats `has_runners`, so that an outdated one is recognised.
+    List {
+        has_runners: bool,
+    },
+    /// Give a job pod its runner's protection from eviction, and make the runner's pod its owner.
+    Protect {
+        pod: HookResource,
+        runner_uid: Arc<str>,
+        job: JobRef,
+    },
+    Delete(HookResource),
+    /// Its runner is unknown here. Ask the API server first, because one watch can be ahead of another.
+    DeleteIfRunnerIsGone(HookResource),
+}
+
+/// What to do with the pool's session on its scale set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SessionAction {
+    #[default]
+    Unchanged,
+    /// Keep polling, and tell GitHub that the pool can run this many jobs in all.
+    Poll {
+        capacity: usize,
+    },
+    Close,
+    DeleteScaleSet,
+}
+
+impl PvcAction {
+    /// The PVC that it writes, if any.
+    pub(super) fn pvc(&self) -> Option<&PvcName> {
+        match self {
+            Self::Release(name, _) | Self::Delete(PvcFacts { name, .. }) => Some(name),
+            Self::List { .. } | Self::ReadPodEvents(_) => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Fault::*, LaunchReason::*, RetireReason::*};
+
+    #[test]
+    fn reasons_keep_the_names_that_logs_show() {
+        assert_eq!([JobWaiting, Warm, Canary].map(|reason| reason.to_string()), ["JobWaiting", "Warm", "Probe"]);
+        let chosen =
+            [Surplus, Unwanted, Outdated, ScaleSetDeleted, StuckIdle, NodeLost, FailedToStart, VolumeUnavailable];
+        let unhealthy = [StartTimeout, NeverOnline, Offline, Unlisted, NotBusy];
+        let all = chosen.into_iter().chain(unhealthy).chain([Exited, Deleted, NoSecret, Orphan].map(Broken));
+        assert_eq!(
+            all.map(|reason| reason.to_string()).collect::<Vec<_>>().join(" "),
+            "Surplus Unwanted Outdated ScaleSetDeleted PassedOver NodeLost Snagged VolumeUnavailable \
+             StartTimeout NeverOnline Offline Unlisted NotBusy Exited Deleted NoSecret Orphan"
+        );
+    }
+}

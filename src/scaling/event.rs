@@ -1,0 +1,90 @@
+//! The input of scaling: everything that can happen to a pool.
+
+use std::sync::Arc;
+
+use super::{demand::QueueUpdates, state::PodWrite};
+use crate::model::{
+    Diagnostic, HookResource, Monotonic, PodFacts, PvcFacts, PvcName, PvcUpdate, Removal, RunnerId, RunnerList,
+    RunnerName, SessionEvent,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Pod(PodFacts),
+    PodGone(RunnerName),
+    /// Every pod of the pool, from a list that was requested at `asked`.
+    PodsListed {
+        asked: Monotonic,
+        pods: Vec<PodFacts>,
+    },
+    Webhooks(QueueUpdates),
+    Session(SessionEvent),
+    /// The scale set has been deleted, or another installation holds it. Either way, nothing is left to clean up.
+    ScaleSetReleased,
+    RunnersListed(RunnerList),
+    /// A launch or another action on this runner has ended.
+    Done(RunnerName, Outcome),
+    Pvc(PvcEvent),
+    Hook(HookEvent),
+}
+
+/// `None` always means that the call got no usable answer, and is to be repeated.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Launched { id: RunnerId, uid: Arc<str> },
+    LaunchFailed(Box<LaunchFailure>),
+    SecretFound(Option<bool>),
+    RegistrationFound(Option<bool>),
+    PodWritten(Option<PodWrite>),
+    Deregistered(Option<Removal>),
+}
+
+/// The steps of a runner's start, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LaunchStage {
+    Pod,
+    /// The registration at GitHub and the Secret.
+    Credential,
+    Online,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LaunchFailure {
+    pub stage: LaunchStage,
+    pub diagnostic: Diagnostic,
+    /// GitHub or the API server asked us to wait until then.
+    pub retry_at: Option<Monotonic>,
+    /// A write whose answer was lost may have happened, so the next three are true unless we know that it did not.
+    pub pod_may_exist: bool,
+    pub registration_may_exist: bool,
+    pub secret_may_exist: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PvcEvent {
+    /// `pvcs` is `None` if no answer came, and an error if the API server refused.
+    Listed {
+        has_caches: bool,
+        asked: Monotonic,
+        pvcs: Option<Result<Vec<PvcFacts>, Diagnostic>>,
+    },
+    Updated(PvcUpdate),
+    /// A launch has ended with these results for its PVCs. Its pod mounts at most those in `mounted`.
+    LaunchEnded {
+        runner: RunnerName,
+        updates: Vec<PvcUpdate>,
+        mounted: Vec<PvcName>,
+    },
+    /// The messages of a pod's Events about volumes that failed to attach or mount.
+    VolumeFailures(RunnerName, Vec<Arc<str>>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum HookEvent {
+    /// All of the pool's job pods.
+    JobPods(Vec<HookResource>),
+    /// The hooks' Secrets and Jobs in the whole namespace, or `None` if the list failed.
+    Listed { has_runners: bool, resources: Option<Vec<HookResource>> },
+    /// A call to protect or delete the resource with this uid has ended.
+    Done { uid: Arc<str>, is_delete: bool, succeeded: bool },
+}

@@ -1,0 +1,140 @@
+//! The lists of runners, jobs and repairs in a pool's snapshot, and the totals for metrics.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use crate::{
+    model::{
+        Detail, JobExecution, JobId, JobRef, Monotonic, PodStage, PoolKey, Repair, RepairKind, RunnerName, RunnerState,
+        RunnerSummary, elapsed,
+    },
+    scaling::{
+        state::{PodWrite, PoolState, Runner, RunnerJob},
+        timeouts::DETAIL_INTERVAL,
+    },
+};
+
+const REPAIRS_KEPT: usize = 50;
+
+#[derive(Default)]
+pub struct Reporter {
+    pub repair_counts: BTreeMap<RepairKind, u64>,
+    pub detail: Arc<Detail>,
+    refreshed_at: Option<Monotonic>,
+    repairs: VecDeque<Arc<(Monotonic, Repair)>>,
+}
+
+impl Reporter {
+    pub fn record_repair(&mut self, repair: Repair, now: Monotonic) {
+        *self.repair_counts.entry(repair.kind).or_default() += 1;
+        if self.repairs.len() == REPAIRS_KEPT {
+            self.repairs.pop_front();
+        }
+        self.repairs.push_back(Arc::new((now, repair)));
+    }
+
+    pub fn is_due(&self, now: Monotonic) -> bool {
+        self.refreshed_at.is_none_or(|last| elapsed(last, now) >= DETAIL_INTERVAL)
+    }
+
+    /// Rebuilds the detail, and returns the executions whose runners the pool has forgotten since the last time.
+    ///
+    /// `queued_at` says when a job that webhooks know of began to wait.
+    pub fn refresh(
+        &mut self,
+        pool: &PoolKey,
+        state: &PoolState,
+        queued_at: impl Fn(JobId) -> Option<Monotonic>,
+        now: Monotonic,
+    ) -> Vec<Arc<JobExecution>> {
+        let mut totals = self.detail.totals.clone();
+        totals.failures.clone_from(&state.launches.failures);
+        let mut executions = BTreeMap::new();
+        for (name, runner) in state.runners.all() {
+            let Some(job) = runner.job() else { continue };
+            let before = self.detail.executions.get(name);
+            let execution = execution((pool, name), runner, job, before, &queued_at, now);
+            totals.jobs_started += u64::from(before.is_none() && !execution.inherited);
+            totals.jobs_lost += u64::from(execution.lost.is_some() && before.is_none_or(|old| old.lost.is_none()));
+            let is_new_wait = !execution.inherited && before.is_none_or(|old| old.queued_at.is_none());
+            if let Some(queued_at) = execution.queued_at.filter(|_| is_new_wait) {
+                totals.waits.observe(elapsed(queued_at, execution.started_at));
+            }
+            executions.insert(name.clone(), execution);
+        }
+        let forgotten = self.detail.executions.values().filter(|old| !executions.contains_key(&old.runner));
+        let forgotten = forgotten.cloned().collect();
+
+        let live = state.runners.all().filter(|(_, runner)| runner.holds_slot(now));
+        let mut runners: Vec<_> = live.map(|(name, runner)| summary(name, runner)).collect();
+        runners.sort_by(|one, other| one.name.cmp(&other.name));
+        self.refreshed_at = Some(now);
+        self.detail = Arc::new(Detail {
+            runners,
+            executions,
+            assigned: state.demand.scale_set.announced().cloned().collect(),
+            repairs: self.repairs.iter().cloned().collect(),
+            totals,
+        });
+        forgotten
+    }
+}
+
+fn summary(name: &RunnerName, runner: &Runner) -> RunnerSummary {
+    let (state, since) = match (runner.job(), runner.stopping_since(), runner.online_at) {
+        (Some(job), ..) => (RunnerState::Busy, job.started_at),
+        (None, Some(since), _) => (RunnerState::Stopping, since),
+        (None, None, Some(since)) => (RunnerState::Idle, since),
+        (None, None, None) => (RunnerState::Starting, runner.created_at),
+    };
+    let pending_message = runner.pending_reason().map(|(reason, _)| reason.message().clone());
+    RunnerSummary { name: name.clone(), state, since, pending_message }
+}
+
+/// Most executions have not changed since the last refresh, and are shared with it.
+fn execution(
+    (pool, name): (&PoolKey, &RunnerName),
+    runner: &Runner,
+    job: &RunnerJob,
+    before: Option<&Arc<JobExecution>>,
+    queued_at: impl Fn(JobId) -> Option<Monotonic>,
+    now: Monotonic,
+) -> Arc<JobExecution> {
+    let has_ended = !runner.holds_slot(now);
+    let lost = before.and_then(|old| old.lost.clone()).or_else(|| has_ended.then(|| how_lost(runner, job)).flatten());
+    let (queued_by_scale_set, assigned_at) = job.queued_and_assigned_at.unzip();
+    let is_current = |old: &&Arc<JobExecution>| {
+        (&old.job, old.assigned_at, old.ended_at.is_some(), &old.lost) == (&job.job, assigned_at, has_ended, &lost)
+    };
+    if let Some(old) = before.filter(is_current) {
+        return old.clone();
+    }
+    Arc::new(JobExecution {
+        pool: pool.clone(),
+        runner: name.clone(),
+        job: job.job.clone(),
+        // A webhook's time is preferred, because only webhooks show a wait for approval.
+        queued_at: before.and_then(|old| old.queued_at).or_else(|| queued_at(job.job.id?)).or(queued_by_scale_set),
+        assigned_at,
+        launched_at: runner.created_at,
+        started_at: job.started_at,
+        inherited: before.map_or(runner.inherited && job.job == JobRef::default(), |old| old.inherited),
+        ended_at: has_ended.then(|| before.and_then(|old| old.ended_at).unwrap_or(now)),
+        lost,
+    })
+}
+
+/// How a runner that is no longer live died during its job, if it did. A runner exits with 0 even if the job fails.
+fn how_lost(runner: &Runner, job: &RunnerJob) -> Option<Arc<str>> {
+    let facts = runner.last_facts()?;
+    let ended_by_us = runner.pod_write == PodWrite::Deleted || !runner.is_registered();
+    match &facts.stage {
+        PodStage::Exited(exit) if facts.disrupted && !job.ended_by_scale_set => Some(exit.detail.clone()),
+        PodStage::Exited(exit) => (exit.code != Some(0) && runner.is_registered()).then(|| exit.detail.clone()),
+        _ if job.ended_by_scale_set => None,
+        _ if facts.unreachable => Some("its node stopped reporting".into()),
+        _ => (!ended_by_us).then(|| "its pod was deleted or evicted".into()),
+    }
+}

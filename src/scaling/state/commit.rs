@@ -1,0 +1,66 @@
+//! Notes that a plan's actions are under way, so that the next plan does not repeat them.
+
+use super::{
+    PoolState, diagnose_failed_start,
+    runner::{Phase, Runner},
+};
+use crate::{
+    model::{Monotonic, PendingReason, RunnerName},
+    scaling::{
+        action::{Plan, RetireReason, RunnerAction},
+        demand::JobIndex,
+        event::LaunchStage,
+        settings::Settings,
+    },
+};
+
+impl PoolState {
+    pub(in crate::scaling) fn commit(&mut self, plan: &Plan, jobs: &mut JobIndex, settings: &Settings, now: Monotonic) {
+        for launch in &plan.launches {
+            let revision = self.revision.clone().unwrap_or_default();
+            self.runners.get_or_insert(&launch.name, || Runner::launching(revision, now));
+            if let Some(backoff) = &mut self.launches.backoff {
+                backoff.canary = Some(launch.name.clone());
+            }
+        }
+        for (name, action) in &plan.runner_actions {
+            let Some(runner) = self.runners.get_mut(name) else { continue };
+            match action {
+                RunnerAction::Deregister { reason, .. } => self.start_retiring(name, *reason, now),
+                RunnerAction::FindRegistration => runner.github_call.in_flight = true,
+                RunnerAction::FindSecret
+                | RunnerAction::WakePod
+                | RunnerAction::MarkBusy { .. }
+                | RunnerAction::DeletePod { .. } => runner.kubernetes_call.in_flight = true,
+            }
+        }
+        if !settings.awaiting_preflight {
+            self.pvcs.commit(plan, self.calendar, now);
+            self.hooks.commit(&plan.hook_actions);
+        }
+        jobs.checks_started(&self.id, &plan.job_checks, now);
+        self.runners.settle(now);
+    }
+
+    fn start_retiring(&mut self, name: &RunnerName, reason: RetireReason, now: Monotonic) {
+        let Some(runner) = self.runners.get_mut(name) else { return };
+        runner.github_call.in_flight = true;
+        if matches!(runner.phase(), Phase::Retiring { .. }) {
+            return;
+        }
+        runner.retire(reason, now);
+        match reason {
+            RetireReason::Surplus if runner.online_at.is_none() => {
+                self.withdrawn_jobs = self.withdrawn_jobs.saturating_sub(1);
+            }
+            RetireReason::NeverOnline => self.launches.never_connected.record(runner.created_at, now),
+            _ => {}
+        }
+        // Waiting for a node is not the pool's failure, and backing off would only slow the cluster autoscaler.
+        let waited_for_node = matches!(runner.pending_reason(), Some((PendingReason::Unschedulable(_), _)));
+        if reason.is_failed_start() && !waited_for_node {
+            let diagnostic = diagnose_failed_start(name, runner, self.runner_version.as_deref());
+            self.record_failure(name, LaunchStage::Online, diagnostic, now);
+        }
+    }
+}

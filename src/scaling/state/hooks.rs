@@ -1,0 +1,78 @@
+//! The job pods, Secrets and Jobs that GitHub's container hooks have created for the pool's runners.
+//!
+//! They are found by the hooks' own label, so this needs neither our job pod template nor anything stored.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{
+    model::{HookResource, Monotonic, PoolId, later},
+    scaling::{
+        action::HookAction,
+        event::HookEvent,
+        periodic::{PeriodicCheck, Reply},
+        settings::Settings,
+        timeouts::{HOOK_LIST_INTERVAL, HOOK_LIST_INTERVAL_WITHOUT_RUNNERS, HOOK_REPEAT_DELAY, HOOK_RETRY_DELAY},
+    },
+};
+
+#[derive(Debug, Default)]
+pub struct HookResources {
+    /// Stays true once set. Runners outlive an edit of the container mode, and a template can set up the hooks itself.
+    in_use: bool,
+    job_pods: Vec<HookResource>,
+    /// The Secrets and Jobs from the last list, until one plan has seen them.
+    listed: Vec<HookResource>,
+    /// Keyed by whether the pool has runners, so that a list follows at once when the last one has gone.
+    pub listing: PeriodicCheck<bool, ()>,
+    /// Until when a call is not to be repeated, by the resource's uid and whether the call is a delete.
+    not_before: BTreeMap<(Arc<str>, bool), Monotonic>,
+}
+
+impl HookResources {
+    pub fn resources(&self) -> impl Iterator<Item = &HookResource> {
+        self.job_pods.iter().chain(&self.listed)
+    }
+
+    pub fn may_call(&self, resource: &HookResource, is_delete: bool) -> bool {
+        !self.not_before.contains_key(&(resource.uid.clone(), is_delete))
+    }
+
+    pub fn apply(&mut self, event: HookEvent, pool: &PoolId, now: Monotonic) {
+        match event {
+            HookEvent::JobPods(pods) => self.job_pods = pods,
+            HookEvent::Listed { has_runners, resources } => {
+                let interval = if has_runners { HOOK_LIST_INTERVAL } else { HOOK_LIST_INTERVAL_WITHOUT_RUNNERS };
+                self.listing.finish(Reply(has_runners, resources.as_ref().map(|_| ((), interval))), now);
+                self.listed = resources.unwrap_or_default();
+                self.listed.retain(|resource| resource.runner.pool_id().as_ref() == Some(pool));
+            }
+            HookEvent::Done { uid, is_delete, succeeded } => {
+                let delay = if succeeded { HOOK_REPEAT_DELAY } else { HOOK_RETRY_DELAY };
+                self.not_before.insert((uid, is_delete), later(now, delay));
+            }
+        }
+    }
+
+    pub fn tick(&mut self, settings: &Settings, has_runners: impl FnOnce() -> bool, now: Monotonic) {
+        self.in_use |= settings.uses_hooks || !self.job_pods.is_empty();
+        if self.in_use {
+            self.not_before.retain(|_, until| now < *until);
+            self.listing.set_key(&has_runners(), now);
+        }
+    }
+
+    pub fn commit(&mut self, actions: &[HookAction]) {
+        self.listed.clear();
+        for action in actions {
+            let (resource, is_delete) = match action {
+                HookAction::List { .. } => {
+                    self.listing.start();
+                    continue;
+                }
+                HookAction::Protect { pod, .. } => (pod, false),
+                HookAction::Delete(resource) | HookAction::DeleteIfRunnerIsGone(resource) => (resource, true),
+            };
+            self.not_before.insert((resource.uid.clone(), is_delete), Monotonic::MAX);
+        }
+    }
+}

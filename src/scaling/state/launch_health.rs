@@ -1,0 +1,146 @@
+//! How well a pool's launches have gone lately, which sets how many it may attempt.
+//!
+//! A pool whose launches work speeds up, as in TCP's slow start. A pool whose launches fail backs off: it launches one
+//! canary runner at a time, at growing intervals, until one works.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{
+    model::{Diagnostic, Monotonic, Reason, RunnerName, elapsed, later},
+    scaling::{
+        event::LaunchStage,
+        timeouts::{CONNECT_TIMEOUT, LAUNCH_BACKOFF, LAUNCH_FAILURE_TTL, SLOW_START_RESET},
+    },
+};
+
+/// Pods are created before their registrations, so an outage at GitHub wastes as many pods as there are launches in
+/// flight. This many are allowed before any has succeeded.
+const INITIAL_LAUNCHES_IN_FLIGHT: usize = 32;
+/// Twice the number of registrations that a pool makes at once, so that no launch queues behind more than one other.
+const MAX_LAUNCHES_IN_FLIGHT: usize = 96;
+
+#[derive(Debug, Default)]
+pub struct LaunchHealth {
+    pub backoff: Option<LaunchBackoff>,
+    /// The number of launches in a row that worked, and when the last one did.
+    successes: Option<(usize, Monotonic)>,
+    /// Runners whose container ran but never connected.
+    pub never_connected: FailureStreak,
+    /// Pods that were evicted or deleted before they came online.
+    pub evicted_early: FailureStreak,
+    /// Failed launches and starts since this process began, for metrics.
+    pub failures: BTreeMap<Reason, u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LaunchBackoff {
+    pub diagnostic: Diagnostic,
+    /// The latest stage at which a launch has failed. A canary must pass it to end the back-off.
+    pub stage: LaunchStage,
+    pub retry_at: Monotonic,
+    pub canary: Option<RunnerName>,
+    last_failure: Monotonic,
+    failed_canaries: u32,
+}
+
+/// Counts generations of runners that failed the same way. Runners that existed at the same time count once.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FailureStreak {
+    pub count: u32,
+    last: Option<Monotonic>,
+}
+
+impl FailureStreak {
+    pub fn record(&mut self, runner_created_at: Monotonic, now: Monotonic) {
+        if self.last.is_none_or(|last| runner_created_at >= last) {
+            *self = Self { count: self.count.saturating_add(1), last: Some(now) };
+        }
+    }
+}
+
+impl LaunchHealth {
+    /// How many pods may be waiting for their credential at once. Each launch that works adds one.
+    pub fn max_in_flight(&self, now: Monotonic) -> usize {
+        INITIAL_LAUNCHES_IN_FLIGHT.saturating_add(self.recent_successes(now)).min(MAX_LAUNCHES_IN_FLIGHT)
+    }
+
+    pub fn connect_timeout(&self) -> Duration {
+        CONNECT_TIMEOUT.delay(self.never_connected.count)
+    }
+
+    pub fn launched(&mut self, runner: &RunnerName, now: Monotonic) {
+        self.successes = Some((self.recent_successes(now).saturating_add(1), now));
+        self.passed(runner, LaunchStage::Credential);
+    }
+
+    pub fn came_online(&mut self, runner: &RunnerName, time_to_connect: Duration) {
+        self.evicted_early = FailureStreak::default();
+        if time_to_connect < CONNECT_TIMEOUT.first {
+            self.never_connected = FailureStreak::default();
+        }
+        self.passed(runner, LaunchStage::Online);
+    }
+
+    pub fn count_failure(&mut self, reason: Reason) {
+        *self.failures.entry(reason).or_default() += 1;
+        self.successes = None;
+    }
+
+    pub fn back_off(&mut self, runner: &RunnerName, stage: LaunchStage, diagnostic: Diagnostic, now: Monotonic) {
+        let Some(backoff) = &mut self.backoff else {
+            let retry_at = later(now, LAUNCH_BACKOFF.first);
+            self.backoff = Some(LaunchBackoff {
+                diagnostic,
+                stage,
+                retry_at,
+                canary: None,
+                last_failure: now,
+                failed_canaries: 0,
+            });
+            return;
+        };
+        (backoff.diagnostic, backoff.stage, backoff.last_failure) = (diagnostic, backoff.stage.max(stage), now);
+        // Only a canary lengthens the delay, so a hundred runners that fail together count as one failure.
+        if backoff.canary.take_if(|canary| canary == runner).is_some() {
+            backoff.failed_canaries = backoff.failed_canaries.saturating_add(1);
+            backoff.retry_at = later(now, LAUNCH_BACKOFF.delay(backoff.failed_canaries));
+        }
+    }
+
+    /// A server asked us to wait. A long wait is capped here, because a new credential may end it sooner. That sends
+    /// nothing early: the GitHub client refuses the canary by itself until the wait is over.
+    pub fn delay_retry(&mut self, until: Monotonic, now: Monotonic) {
+        if let Some(backoff) = &mut self.backoff {
+            backoff.retry_at = backoff.retry_at.max(until.min(later(now, LAUNCH_BACKOFF.max)));
+        }
+    }
+
+    /// One of the pool's pods has gone, so a pod that a ResourceQuota refused is worth trying again at once.
+    pub fn quota_may_be_free(&mut self, now: Monotonic) {
+        if let Some(backoff) = self.backoff.as_mut().filter(|backoff| backoff.diagnostic.reason == Reason::PodRefused) {
+            backoff.retry_at = backoff.retry_at.min(now);
+        }
+    }
+
+    /// The edit may be the fix, so the pool starts afresh.
+    pub fn template_changed(&mut self) {
+        (self.backoff, self.never_connected) = (None, FailureStreak::default());
+    }
+
+    pub fn expire_backoff(&mut self, now: Monotonic) {
+        self.backoff
+            .take_if(|backoff| now >= backoff.retry_at && elapsed(backoff.last_failure, now) >= LAUNCH_FAILURE_TTL);
+    }
+
+    /// Any runner that comes online ends a back-off for failed starts. For refused launches only the canary does,
+    /// because under a quota some launches of a burst always get through.
+    fn passed(&mut self, runner: &RunnerName, stage: LaunchStage) {
+        self.backoff.take_if(|backoff| {
+            stage >= backoff.stage && (backoff.stage == LaunchStage::Online || backoff.canary.as_ref() == Some(runner))
+        });
+    }
+
+    fn recent_successes(&self, now: Monotonic) -> usize {
+        self.successes.filter(|(_, last)| elapsed(*last, now) < SLOW_START_RESET).map_or(0, |(count, _)| count)
+    }
+}

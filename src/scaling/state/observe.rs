@@ -1,0 +1,70 @@
+//! Sums up what the pool's runners show about demand. The sources may not have caught up with it yet.
+
+use super::{
+    PoolState, Session,
+    runner::{Runner, Status},
+};
+use crate::{
+    model::{JobRef, Monotonic, RepairKind, elapsed},
+    scaling::{
+        demand::RunnerObservations,
+        settings::{Mode, Settings},
+        timeouts::{MISSED_WEBHOOK_AFTER, RESYNC_JITTER, UNRUNNABLE_AFTER},
+    },
+};
+
+impl PoolState {
+    /// Returns, once each, the jobs that a runner took a while ago and that no webhook has reported.
+    pub(in crate::scaling) fn find_missed_webhooks(&mut self, settings: &Settings, now: Monotonic) -> Vec<JobRef> {
+        let overdue = MISSED_WEBHOOK_AFTER.min(settings.repair_interval.saturating_add(RESYNC_JITTER));
+        let mut missed = Vec::new();
+        for (name, runner) in self.runners.active_mut().filter(|_| settings.expects_webhooks) {
+            let Some(job) = runner.job_mut() else { continue };
+            if !job.reported_by_webhook && !job.webhook_missed && elapsed(job.started_at, now) >= overdue {
+                job.webhook_missed = true;
+                missed.push(job.job.clone());
+                let repair = RepairKind::MissedWebhook.because("no delivery reported the job that it took");
+                self.repairs.push(repair.of_runner(name));
+            }
+        }
+        missed
+    }
+
+    pub(in crate::scaling) fn observe_runners(
+        &self,
+        settings: &Settings,
+        missed_webhooks: Vec<JobRef>,
+        now: Monotonic,
+    ) -> RunnerObservations {
+        let counts = self.runners.counts(now);
+        let takes_jobs =
+            settings.mode == Mode::Serving && !self.is_blocked(settings, now) && self.session != Session::Standby;
+        let mut observed = RunnerObservations {
+            room: if takes_jobs { settings.max_runners.saturating_sub(counts.busy) } else { 0 },
+            running: counts.running_for_scale_set,
+            expected_in_count: counts.expected_in_count,
+            missed_webhooks,
+            ..RunnerObservations::default()
+        };
+        for (_, runner) in self.runners.active() {
+            if runner.is_available() {
+                observed.available += 1;
+                observed.idle_runner_started = observed.idle_runner_started.max(self.proven_idle(runner, now));
+            }
+            if let Some(job) = runner.job().filter(|job| job.is_recent(now)) {
+                observed.unreported_by_webhook.extend((!job.reported_by_webhook).then_some(job.job.run));
+                observed.unreported_by_scale_set += usize::from(!job.reported_by_scale_set);
+            }
+        }
+        observed
+    }
+
+    /// When this runner started, if GitHub has since had a minute to give it a job and still lists it as idle.
+    fn proven_idle(&self, runner: &Runner, now: Monotonic) -> Option<Monotonic> {
+        let since = runner.online_at?.max(self.accepting_since?);
+        let still_listed_idle =
+            elapsed(since, runner.listed_as(Status::Idle)?.last) >= UNRUNNABLE_AFTER - RESYNC_JITTER;
+        let poll_answered = self.last_poll? > since;
+        runner.started_at.filter(|_| still_listed_idle && poll_answered && elapsed(since, now) >= UNRUNNABLE_AFTER)
+    }
+}

@@ -1,0 +1,169 @@
+//! Applies the result of an action on a runner.
+
+use super::{
+    PoolState, diagnose_failed_start,
+    runner::{Fault, Listed, Phase, Pod, PodWrite, Registration, Secret, Status},
+};
+use crate::{
+    model::{Diagnostic, Monotonic, Reason, Removal, Repair, RepairKind, RunnerName},
+    scaling::{
+        action::RetireReason,
+        event::{LaunchFailure, LaunchStage, Outcome},
+        timeouts::DEREGISTER_REFUSED_DELAY,
+    },
+};
+
+/// An eviction is normally not the pool's failure. But when this many generations of pods in a row are evicted before
+/// they come online, replacing them at once would be a hot loop.
+const EARLY_EVICTIONS_BEFORE_BACKOFF: u32 = 3;
+
+impl PoolState {
+    pub(super) fn action_ended(&mut self, name: &RunnerName, outcome: Outcome, now: Monotonic) {
+        let Some(runner) = self.runners.get_mut(name) else { return };
+        match outcome {
+            Outcome::Launched { id, uid } => {
+                (runner.secret, runner.id) = (Secret::Created(now), Some(id));
+                if let Pod::Expected { uid: unknown } = &mut runner.pod {
+                    *unknown = Some(uid);
+                }
+                self.launches.launched(name, now);
+            }
+            Outcome::LaunchFailed(failure) => self.launch_failed(name, *failure, now),
+            Outcome::SecretFound(found) => {
+                runner.kubernetes_call.finish(found.is_some(), now);
+                match (found, runner.secret) {
+                    (Some(true), Secret::Unknown) => runner.secret = Secret::Created(now),
+                    (Some(false), Secret::Unknown) if runner.job().is_none() => {
+                        runner.secret = Secret::Missing;
+                        runner.record_fault(Fault::NoSecret, now);
+                    }
+                    _ => {}
+                }
+            }
+            Outcome::RegistrationFound(found) => {
+                runner.github_call.finish(found.is_some(), now);
+                match found {
+                    Some(true) => runner.found_by_name_at = Some(now),
+                    Some(false) => runner.listed = Some(Listed { status: Status::Absent, first: now, last: now }),
+                    None => {}
+                }
+            }
+            Outcome::PodWritten(write) => {
+                runner.kubernetes_call.finish(write.is_some(), now);
+                runner.pod_write = runner.pod_write.max(write.unwrap_or(PodWrite::Created));
+                // The watch may never show a pod that it has not shown yet, so no event can be awaited.
+                if write == Some(PodWrite::Deleted) && matches!(runner.pod, Pod::Expected { .. }) {
+                    runner.pod = Pod::Gone { at: now, last: None, usage_logged: false };
+                }
+            }
+            Outcome::Deregistered(None) => runner.github_call.finish(false, now),
+            Outcome::Deregistered(Some(removal)) => self.deregistered(name, removal, now),
+        }
+    }
+
+    /// Counts a failed launch or start. The pool backs off, unless the template has been edited since.
+    pub(super) fn record_failure(
+        &mut self,
+        name: &RunnerName,
+        stage: LaunchStage,
+        diagnostic: Diagnostic,
+        now: Monotonic,
+    ) {
+        self.launches.count_failure(diagnostic.reason);
+        if self.revision.as_ref().is_none_or(|revision| self.is_of_revision(name, revision)) {
+            self.launches.back_off(name, stage, diagnostic, now);
+        }
+    }
+
+    fn launch_failed(&mut self, name: &RunnerName, failure: LaunchFailure, now: Monotonic) {
+        let Some(runner) = self.runners.get_mut(name) else { return };
+        runner.record_fault(Fault::NoSecret, now);
+        runner.secret = if failure.secret_may_exist { Secret::Missing } else { Secret::NeverCreated };
+        if !failure.registration_may_exist {
+            runner.registration = Registration::Gone;
+        }
+        if !failure.pod_may_exist && matches!(runner.pod, Pod::Expected { .. }) {
+            runner.pod = Pod::Gone { at: now, last: None, usage_logged: false };
+        }
+        self.record_failure(name, failure.stage, failure.diagnostic, now);
+        if let Some(until) = failure.retry_at {
+            self.launches.delay_retry(until, now);
+        }
+    }
+
+    fn deregistered(&mut self, name: &RunnerName, removal: Removal, now: Monotonic) {
+        let Some(runner) = self.runners.get_mut(name) else { return };
+        // If an earlier attempt got no answer, that attempt may be why the registration is gone.
+        let is_first_attempt = !runner.github_call.has_failed();
+        runner.github_call.finish(true, now);
+        if removal != Removal::Busy {
+            runner.registration = Registration::Gone;
+        }
+        let &Phase::Retiring { reason, .. } = runner.phase() else { return };
+
+        if removal == Removal::Busy {
+            runner.cancel_retirement();
+            runner.github_call.delay(DEREGISTER_REFUSED_DELAY, now);
+            if reason != RetireReason::Broken(Fault::Orphan) {
+                self.job_reported(&(name.clone(), None), now, |_| {});
+            }
+            return;
+        }
+
+        // GitHub drops an ephemeral runner after its job, so a missing registration suggests a job that nobody reported.
+        let diagnostic = diagnose_failed_start(name, runner, self.runner_version.as_deref());
+        let has_run = runner.started_at.is_some() && diagnostic.reason != Reason::RunnerOutdated;
+        if removal == Removal::Gone && has_run && is_first_attempt && may_have_run_a_job(reason) {
+            // A runner exits when its job ends. If this one still runs, someone more likely removed it by hand,
+            // so it must not be subtracted from the scale set's waiting jobs.
+            let was_removed = runner.job().is_none() && !runner.has_stopped();
+            if !runner.inherited {
+                self.job_reported(&(name.clone(), None), now, |job| job.reported_by_scale_set |= was_removed);
+            }
+            return;
+        }
+
+        self.repairs.extend(repair(reason, &diagnostic).map(|repair| repair.of_runner(name)));
+        let is_failed_start = match runner.fault() {
+            Some(Fault::Exited) => true,
+            Some(Fault::Deleted) if runner.online_at.is_none() => {
+                self.launches.evicted_early.record(runner.created_at, now);
+                self.launches.evicted_early.count >= EARLY_EVICTIONS_BEFORE_BACKOFF
+            }
+            _ => false,
+        };
+        if is_failed_start {
+            self.record_failure(name, LaunchStage::Online, diagnostic, now);
+        }
+    }
+}
+
+/// For the other reasons we already know that the runner could not take a job, or that it has no job any more.
+fn may_have_run_a_job(reason: RetireReason) -> bool {
+    use RetireReason::{Broken, Outdated, StuckIdle, Surplus, Unwanted};
+    matches!(reason, Surplus | Unwanted | Outdated | StuckIdle | Broken(Fault::Exited | Fault::Deleted))
+}
+
+/// How a retirement is reported, if something had gone wrong.
+fn repair(reason: RetireReason, failed_start: &Diagnostic) -> Option<Repair> {
+    use RetireReason as Why;
+    let (kind, detail) = match reason {
+        Why::Surplus | Why::Unwanted | Why::Outdated | Why::VolumeUnavailable => return None,
+        Why::Broken(Fault::Exited) | Why::FailedToStart | Why::NeverOnline => {
+            (RepairKind::RunnerFailed, failed_start.message.as_str())
+        }
+        Why::Broken(Fault::Deleted) => {
+            (RepairKind::RunnerDisrupted, "its pod was evicted or deleted before it took a job")
+        }
+        Why::Broken(Fault::NoSecret) => (RepairKind::MissingSecret, "its launch did not finish"),
+        Why::Broken(Fault::Orphan) => (RepairKind::OrphanRegistration, "it was registered and had no pod"),
+        Why::StuckIdle => (RepairKind::RunnerStuck, "it idled while a job waited"),
+        Why::NotBusy => (RepairKind::RunnerStuck, "it was reported busy, but GitHub has no job on it"),
+        Why::NodeLost => (RepairKind::NodeLost, "its node stopped reporting"),
+        Why::StartTimeout => (RepairKind::StartTimeout, "it was not online within startTimeout"),
+        Why::Offline => (RepairKind::RunnerOffline, "its pod runs, and GitHub has long listed it as offline"),
+        Why::Unlisted => (RepairKind::RunnerGone, "its pod outlived its registration"),
+        Why::ScaleSetDeleted => (RepairKind::RunnerGone, "its scale set was deleted"),
+    };
+    Some(kind.because(detail))
+}

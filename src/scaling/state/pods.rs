@@ -1,0 +1,97 @@
+//! Applies what the pod watch reports.
+
+use std::{collections::BTreeSet, mem::discriminant};
+
+use super::{
+    PoolState,
+    runner::{Fault, LivePod, Pod, PodWrite, Runner, Secret},
+};
+use crate::model::{Monotonic, PodFacts, PodStage, RunnerName};
+
+impl PoolState {
+    pub(super) fn pod_changed(&mut self, facts: PodFacts, now: Monotonic) {
+        let calendar = self.calendar;
+        let inherit = || Runner::inherited(&facts, calendar.monotonic(facts.created).min(now), now);
+        let runner = self.runners.get_or_insert(&facts.name, inherit);
+        // A create that we had given up on has gone through after all.
+        if matches!(runner.pod, Pod::Gone { .. }) && runner.pod_write == PodWrite::Deleted {
+            runner.pod_write = PodWrite::Created;
+        }
+        let has_run = match &facts.stage {
+            PodStage::Pending(_) => false,
+            PodStage::Running => true,
+            PodStage::Exited(exit) => exit.code.is_some(),
+        };
+        if has_run {
+            runner.started_at.get_or_insert(now);
+            // The container cannot start without its Secret.
+            if runner.secret == Secret::Unknown {
+                runner.secret = Secret::Created(runner.created_at);
+            }
+        }
+        if facts.deletion_deadline.is_some() {
+            runner.record_fault(Fault::Deleted, now);
+        } else if matches!(facts.stage, PodStage::Exited(_)) {
+            runner.record_fault(if facts.disrupted { Fault::Deleted } else { Fault::Exited }, now);
+        }
+        runner.id = runner.id.or(facts.runner_id);
+        if facts.marked_busy {
+            runner.pod_write = runner.pod_write.max(PodWrite::marking(&facts.usage.job));
+        }
+
+        let before = runner.live_pod();
+        let unchanged = before.filter(|pod| is_same_stage(&pod.facts.stage, &facts.stage));
+        runner.pod = Pod::Live(LivePod {
+            stage_since: unchanged.map_or(now, |pod| pod.stage_since),
+            unreachable_since: facts.unreachable.then(|| before.and_then(|pod| pod.unreachable_since).unwrap_or(now)),
+            deletion_deadline: facts.deletion_deadline.map(|deadline| calendar.monotonic(deadline)),
+            facts,
+        });
+    }
+
+    pub(super) fn pod_gone(&mut self, name: &RunnerName, now: Monotonic) {
+        let Some(runner) = self.runners.get_mut(name) else { return };
+        runner.record_fault(Fault::Deleted, now);
+        // A pod that never started is probably a failed canary, which frees only the quota that it took itself.
+        if runner.started_at.is_some() {
+            self.launches.quota_may_be_free(now);
+        }
+        let usage_logged = matches!(runner.pod, Pod::Gone { usage_logged: true, .. });
+        runner.pod = Pod::Gone { at: now, last: runner.last_facts().cloned(), usage_logged };
+    }
+
+    pub(super) fn pods_listed(&mut self, asked: Monotonic, pods: Vec<PodFacts>, now: Monotonic) {
+        let listed: BTreeSet<_> = pods.iter().map(|facts| &facts.name).collect();
+        let should_be_listed = |runner: &Runner| match (&runner.pod, runner.secret) {
+            (Pod::Live(_), _) => true,
+            (Pod::Expected { .. }, Secret::Created(at)) => at < asked,
+            _ => false,
+        };
+        let missing = self.runners.all().filter(|(name, runner)| should_be_listed(runner) && !listed.contains(name));
+        for name in missing.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.pod_gone(&name, now);
+        }
+        for facts in pods {
+            self.pod_changed(facts, now);
+        }
+    }
+
+    /// Whether putting this revision into effect would replace a runner.
+    pub fn has_other_revision(&self, revision: &str) -> bool {
+        self.runners.available().any(|runner| *runner.revision != *revision)
+    }
+
+    pub fn is_of_revision(&self, name: &RunnerName, revision: &str) -> bool {
+        self.runners.get(name).is_some_and(|runner| *runner.revision == *revision)
+    }
+}
+
+/// Ignores the messages, which change each time that the kubelet retries.
+fn is_same_stage(before: &PodStage, after: &PodStage) -> bool {
+    match (before, after) {
+        (PodStage::Pending(before), PodStage::Pending(after)) => {
+            before.as_ref().map(discriminant) == after.as_ref().map(discriminant)
+        }
+        _ => discriminant(before) == discriminant(after),
+    }
+}

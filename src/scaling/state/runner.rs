@@ -1,0 +1,392 @@
+//! One runner: its phase, and what is known of its pod, its Secret and its registration.
+
+use std::{sync::Arc, time::Duration};
+
+use super::retry::RetrySlot;
+use crate::{
+    model::{JobRef, Monotonic, PendingReason, PodFacts, PodStage, RunnerId, elapsed},
+    scaling::{
+        action::RetireReason,
+        timeouts::{NODE_LOST_AFTER, SOURCE_LAG},
+    },
+};
+
+#[derive(Clone, Debug)]
+pub struct Runner {
+    phase: Phase,
+    pub pod: Pod,
+    pub pod_write: PodWrite,
+    pub secret: Secret,
+    pub registration: Registration,
+    pub id: Option<RunnerId>,
+    pub revision: Arc<str>,
+    /// An earlier process launched it.
+    pub inherited: bool,
+    pub created_at: Monotonic,
+    /// The earliest time at which it can have come online. `None` until its container runs.
+    pub started_at: Option<Monotonic>,
+    /// When we learned that it was online.
+    pub online_at: Option<Monotonic>,
+    pub listed: Option<Listed>,
+    /// When a look-up by name last found it although GitHub's list left it out.
+    pub found_by_name_at: Option<Monotonic>,
+    /// There are two slots, so that a slow GitHub does not hold up a write to Kubernetes, or the reverse.
+    pub kubernetes_call: RetrySlot,
+    pub github_call: RetrySlot,
+}
+
+/// A runner's life.
+///
+/// ```text
+/// Starting ─▶ Idle ─▶ Busy ───────────────▶ its container exits and its pod is deleted
+///    │         │       │ ▲
+///    ├─────────┤       ▼ │ GitHub refuses, or a job is reported
+///    ▼         └────▶ Retiring ───────────▶ GitHub deregisters it and its pod is deleted
+/// Broken ──────────────▲
+/// ```
+#[derive(Clone, Debug)]
+pub enum Phase {
+    Starting,
+    Idle,
+    /// It has taken a job. It stays in this phase after the job, until it is forgotten.
+    Busy(RunnerJob),
+    /// It can no longer take a job, and none was seen. A late report of a job still makes it `Busy`.
+    Broken {
+        fault: Fault,
+        since: Monotonic,
+    },
+    /// A plan has chosen to deregister it. No event leads to this phase.
+    Retiring {
+        reason: RetireReason,
+        since: Monotonic,
+        job: Option<RunnerJob>,
+    },
+}
+
+/// Why a runner can no longer take a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum Fault {
+    /// Its container exited.
+    Exited,
+    /// Someone else deleted or evicted its pod.
+    Deleted,
+    /// Its launch did not finish, in this process or an earlier one.
+    NoSecret,
+    /// It is registered under this pool's id, but has no pod.
+    Orphan,
+}
+
+#[derive(Clone, Debug)]
+pub enum Pod {
+    /// We have created it, or are about to, and the watch has not shown it yet.
+    Expected {
+        uid: Option<Arc<str>>,
+    },
+    Live(LivePod),
+    Gone {
+        at: Monotonic,
+        last: Option<PodFacts>,
+        usage_logged: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct LivePod {
+    pub facts: PodFacts,
+    pub stage_since: Monotonic,
+    pub unreachable_since: Option<Monotonic>,
+    pub deletion_deadline: Option<Monotonic>,
+}
+
+/// Our writes to a pod, in the order in which they can happen. Each makes the earlier ones unnecessary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PodWrite {
+    Created,
+    Woken,
+    MarkedBusy,
+    /// Marked busy, and annotated with which job it runs.
+    MarkedWithJob,
+    Deleted,
+}
+
+impl PodWrite {
+    /// What marking a pod busy with this job achieves. Some evidence shows that there is a job, but not which.
+    pub fn marking(job: &JobRef) -> Self {
+        if job.repository.is_some() { Self::MarkedWithJob } else { Self::MarkedBusy }
+    }
+}
+
+/// The Secret that holds the runner's credential.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Secret {
+    /// The launch is still in progress.
+    Creating,
+    /// It has existed since this time at the latest.
+    Created(Monotonic),
+    /// The pod is inherited, and we have not looked yet.
+    Unknown,
+    /// It is missing, but a write that got no answer could still create it.
+    Missing,
+    /// No write was ever sent, so the pod cannot be running a job.
+    NeverCreated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Registration {
+    /// GitHub may have a runner with this name.
+    MayExist,
+    /// The same, but its scale set has been deleted. It may stay online, and will never get a job.
+    InDeletedScaleSet,
+    /// GitHub has confirmed that there is none, or none was ever requested.
+    Gone,
+}
+
+/// The status that consecutive runner resyncs have shown, with the first and last time that they did.
+#[derive(Clone, Copy, Debug)]
+pub struct Listed {
+    pub status: Status,
+    pub first: Monotonic,
+    pub last: Monotonic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// Not in GitHub's list, which may be cut short or leave out scale sets.
+    Omitted,
+    /// Not found by name either.
+    Absent,
+    Offline,
+    Idle,
+    Busy,
+}
+
+/// The job that a runner took, and which sources have caught up with that.
+#[derive(Clone, Debug, Default)]
+pub struct RunnerJob {
+    pub job: JobRef,
+    pub started_at: Monotonic,
+    /// According to the scale set: when the job was queued, and when it was assigned to the pool.
+    pub queued_and_assigned_at: Option<(Monotonic, Monotonic)>,
+    pub reported_by_webhook: bool,
+    pub reported_by_scale_set: bool,
+    pub ended_by_scale_set: bool,
+    /// Its webhook is overdue, and that has been reported.
+    pub webhook_missed: bool,
+}
+
+impl RunnerJob {
+    /// Whether a source that has not reported the job may simply be late.
+    pub fn is_recent(&self, now: Monotonic) -> bool {
+        elapsed(self.started_at, now) < SOURCE_LAG
+    }
+}
+
+/// Creating a runner, and the changes of its phase.
+impl Runner {
+    pub fn launching(revision: Arc<str>, now: Monotonic) -> Self {
+        Self {
+            phase: Phase::Starting,
+            pod: Pod::Expected { uid: None },
+            pod_write: PodWrite::Created,
+            secret: Secret::Creating,
+            registration: Registration::MayExist,
+            id: None,
+            revision,
+            inherited: false,
+            created_at: now,
+            started_at: None,
+            online_at: None,
+            listed: None,
+            found_by_name_at: None,
+            kubernetes_call: RetrySlot::default(),
+            github_call: RetrySlot::default(),
+        }
+    }
+
+    pub fn inherited(facts: &PodFacts, created_at: Monotonic, now: Monotonic) -> Self {
+        let mut runner = Self {
+            inherited: true,
+            secret: Secret::Unknown,
+            started_at: (facts.stage == PodStage::Running).then_some(created_at),
+            ..Self::launching(facts.revision.clone(), created_at)
+        };
+        if facts.marked_busy {
+            runner.take_job(now, |job| job.reported_by_webhook = true);
+        }
+        runner
+    }
+
+    pub fn orphan(id: RunnerId, now: Monotonic) -> Self {
+        Self {
+            phase: Phase::Broken { fault: Fault::Orphan, since: now },
+            pod: Pod::Gone { at: now, last: None, usage_logged: false },
+            secret: Secret::NeverCreated,
+            id: Some(id),
+            inherited: true,
+            ..Self::launching("".into(), now)
+        }
+    }
+
+    pub fn come_online(&mut self, now: Monotonic) {
+        self.online_at.get_or_insert(now);
+        if matches!(self.phase, Phase::Starting) {
+            self.phase = Phase::Idle;
+        }
+    }
+
+    /// The first evidence of a job overrides a fault or a plan to retire the runner. `update` records that evidence.
+    pub fn take_job(&mut self, now: Monotonic, update: impl FnOnce(&mut RunnerJob)) {
+        self.come_online(now);
+        if let Some(job) = self.job_mut() {
+            return update(job);
+        }
+        // The previous leader may have read the scale set's message, in which case it will not come again.
+        let mut job = RunnerJob { started_at: now, reported_by_scale_set: self.inherited, ..RunnerJob::default() };
+        update(&mut job);
+        self.phase = Phase::Busy(job);
+    }
+
+    /// The first fault is kept, unless the launch itself failed, which explains whatever else happened to the pod.
+    pub fn record_fault(&mut self, fault: Fault, now: Monotonic) {
+        if self.is_available() || (self.secret == Secret::Creating && fault == Fault::NoSecret && self.job().is_none())
+        {
+            self.phase = Phase::Broken { fault, since: now };
+        }
+    }
+
+    /// Only committing a plan calls this.
+    pub fn retire(&mut self, reason: RetireReason, now: Monotonic) {
+        self.phase = Phase::Retiring { reason, since: self.stopping_since().unwrap_or(now), job: self.job().cloned() };
+    }
+
+    pub fn cancel_retirement(&mut self) {
+        let jobless = if self.online_at.is_some() { Phase::Idle } else { Phase::Starting };
+        self.phase = self.job().cloned().map_or(jobless, Phase::Busy);
+    }
+}
+
+/// Questions about a runner.
+impl Runner {
+    pub fn phase(&self) -> &Phase {
+        &self.phase
+    }
+
+    pub fn job(&self) -> Option<&RunnerJob> {
+        match &self.phase {
+            Phase::Busy(job) | Phase::Retiring { job: Some(job), .. } => Some(job),
+            _ => None,
+        }
+    }
+
+    pub fn job_mut(&mut self) -> Option<&mut RunnerJob> {
+        match &mut self.phase {
+            Phase::Busy(job) | Phase::Retiring { job: Some(job), .. } => Some(job),
+            _ => None,
+        }
+    }
+
+    /// Its job as a source has described it, or else as an earlier process annotated it on the pod.
+    pub fn job_ref(&self) -> Option<&JobRef> {
+        let reported = &self.job()?.job;
+        Some(self.last_facts().filter(|_| reported.repository.is_none()).map_or(reported, |pod| &pod.usage.job))
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        match self.phase {
+            Phase::Broken { fault, .. } | Phase::Retiring { reason: RetireReason::Broken(fault), .. } => Some(fault),
+            _ => None,
+        }
+    }
+
+    /// Since when it has been broken or retiring.
+    pub fn stopping_since(&self) -> Option<Monotonic> {
+        match self.phase {
+            Phase::Broken { since, .. } | Phase::Retiring { since, .. } => Some(since),
+            Phase::Starting | Phase::Idle | Phase::Busy(_) => None,
+        }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping_since().is_some()
+    }
+
+    /// Whether it can take a job, now or once it has started.
+    pub fn is_available(&self) -> bool {
+        matches!(self.phase, Phase::Starting | Phase::Idle)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(self.phase, Phase::Idle)
+    }
+
+    /// Whether it is subtracted from the waiting jobs when launches are counted.
+    ///
+    /// A runner that stopped with no job seen still counts until GitHub says whether it had one. Otherwise a job that
+    /// ended before either source reported it would get a second pod.
+    pub fn is_supply(&self, now: Monotonic) -> bool {
+        let may_have_run_a_job = matches!(self.fault(), Some(Fault::Exited | Fault::Deleted))
+            && self.is_registered()
+            && self.stopping_since().is_some_and(|since| elapsed(since, now) < SOURCE_LAG);
+        self.is_available() || may_have_run_a_job
+    }
+
+    /// Whether it counts towards `maxRunners`.
+    pub fn holds_slot(&self, now: Monotonic) -> bool {
+        let deletion = self.live_pod().and_then(|pod| pod.deletion_deadline);
+        let is_lost = self.unreachable_for(now).is_some_and(|time| time >= NODE_LOST_AFTER || deletion.is_some());
+        let is_going = deletion.is_some_and(|deadline| now > deadline || !self.is_registered());
+        !(self.has_stopped() || self.pod_write == PodWrite::Deleted || is_lost || is_going)
+    }
+
+    /// Whether its container has exited or its pod is gone.
+    pub fn has_stopped(&self) -> bool {
+        matches!(self.pod, Pod::Gone { .. })
+            || self.facts().is_some_and(|facts| matches!(facts.stage, PodStage::Exited(_)))
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.registration != Registration::Gone
+    }
+
+    /// Whether it has a job that its pod's label and annotations do not show yet.
+    pub fn needs_busy_mark(&self) -> bool {
+        self.job().is_some_and(|job| self.pod_write < PodWrite::marking(&job.job))
+    }
+
+    pub fn live_pod(&self) -> Option<&LivePod> {
+        if let Pod::Live(pod) = &self.pod { Some(pod) } else { None }
+    }
+
+    pub fn facts(&self) -> Option<&PodFacts> {
+        self.live_pod().map(|pod| &pod.facts)
+    }
+
+    /// The pod as it was last seen, even if it is gone now.
+    pub fn last_facts(&self) -> Option<&PodFacts> {
+        if let Pod::Gone { last, .. } = &self.pod { last.as_ref() } else { self.facts() }
+    }
+
+    /// What keeps its pod from starting, and since when.
+    pub fn pending_reason(&self) -> Option<(&PendingReason, Monotonic)> {
+        let pod = self.live_pod()?;
+        if let PodStage::Pending(Some(reason)) = &pod.facts.stage { Some((reason, pod.stage_since)) } else { None }
+    }
+
+    pub fn running_since(&self) -> Option<Monotonic> {
+        self.live_pod().filter(|pod| pod.facts.stage == PodStage::Running).map(|pod| pod.stage_since)
+    }
+
+    pub fn unreachable_for(&self, now: Monotonic) -> Option<Duration> {
+        self.live_pod()?.unreachable_since.map(|since| elapsed(since, now))
+    }
+
+    pub fn listed_as(&self, status: Status) -> Option<Listed> {
+        self.listed.filter(|listed| listed.status == status)
+    }
+
+    /// How long its container is known to have run without ever connecting to GitHub.
+    pub fn unconnected_for(&self) -> Duration {
+        let offline = self.listed_as(Status::Offline).filter(|_| self.online_at.is_none());
+        self.running_since().zip(offline).map_or(Duration::ZERO, |(since, listed)| elapsed(since, listed.last))
+    }
+}

@@ -1,0 +1,192 @@
+//! A pool's runners, stored so that a reconcile costs time only for those that are changing.
+//!
+//! In a large pool most runners are running a job or have just finished one, and need nothing until the next event
+//! about them. Those are *settled*: a reconcile counts them without visiting them. The others are *active*. Any
+//! mutable access makes a runner active again.
+
+use std::collections::BTreeMap;
+
+use super::runner::{Pod, PodWrite, Runner, Secret, Status};
+use crate::{
+    model::{Monotonic, PodStage, RunnerName, elapsed},
+    scaling::timeouts::{COUNT_LAG, DEREGISTER_GIVE_UP, FORGET_INTERVAL, SOURCE_LAG},
+};
+
+type ByName = BTreeMap<RunnerName, Box<Runner>>;
+
+#[derive(Debug, Default)]
+pub struct Runners {
+    active: ByName,
+    settled_busy: ByName,
+    /// These only wait to be forgotten.
+    settled_finished: ByName,
+    last_forgotten: Option<Monotonic>,
+}
+
+/// Totals over all runners, settled ones included. Every count is of runners that hold a slot, except the last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RunnerCounts {
+    /// Those that count towards `maxRunners`.
+    pub live: usize,
+    pub busy: usize,
+    /// Broken or retiring.
+    pub stopping: usize,
+    /// Idle or busy, and not stopping.
+    pub online: usize,
+    /// Busy with a job that GitHub's count of running jobs has had time to include.
+    pub expected_in_count: usize,
+    /// Busy with a job that the scale set has reported started, or should have by now, and has not reported ended.
+    pub running_for_scale_set: usize,
+    /// Launches that are still in progress.
+    pub launching: usize,
+}
+
+impl RunnerCounts {
+    fn of_settled_busy(count: usize) -> Self {
+        Self {
+            live: count,
+            busy: count,
+            stopping: 0,
+            online: count,
+            expected_in_count: count,
+            running_for_scale_set: count,
+            launching: 0,
+        }
+    }
+
+    fn add(mut self, runner: &Runner, now: Monotonic) -> Self {
+        self.launching += usize::from(runner.secret == Secret::Creating);
+        if !runner.holds_slot(now) {
+            return self;
+        }
+        self.live += 1;
+        self.busy += usize::from(runner.job().is_some());
+        self.stopping += usize::from(runner.is_stopping());
+        self.online += usize::from(!runner.is_stopping() && runner.online_at.is_some());
+        if let Some(job) = runner.job().filter(|job| !job.ended_by_scale_set) {
+            let is_reported_or_older = |lag| job.reported_by_scale_set || elapsed(job.started_at, now) >= lag;
+            self.expected_in_count += usize::from(is_reported_or_older(COUNT_LAG));
+            self.running_for_scale_set +=
+                usize::from(is_reported_or_older(SOURCE_LAG) && runner.listed_as(Status::Absent).is_none());
+        }
+        self
+    }
+}
+
+impl Runners {
+    pub fn is_empty(&self) -> bool {
+        self.all().next().is_none()
+    }
+
+    /// Whether any pod is left, or any registration that we still mean to delete.
+    pub fn have_anything_left(&self) -> bool {
+        let is_left = |runner: &Runner| {
+            !matches!(runner.pod, Pod::Gone { .. }) || (runner.is_registered() && runner.is_stopping())
+        };
+        self.all().any(|(_, runner)| is_left(runner))
+    }
+
+    pub fn counts(&self, now: Monotonic) -> RunnerCounts {
+        let add = |counts: RunnerCounts, (_, runner): (_, &Runner)| counts.add(runner, now);
+        let counts = self.active().fold(RunnerCounts::of_settled_busy(self.settled_busy.len()), add);
+        debug_assert_eq!(counts, self.all().fold(RunnerCounts::default(), add));
+        counts
+    }
+
+    pub fn get(&self, name: &RunnerName) -> Option<&Runner> {
+        let maps = [&self.active, &self.settled_busy, &self.settled_finished];
+        maps.into_iter().find_map(|runners| Some(&**runners.get(name)?))
+    }
+
+    pub fn get_mut(&mut self, name: &RunnerName) -> Option<&mut Runner> {
+        self.activate(name);
+        self.active.get_mut(name).map(AsMut::as_mut)
+    }
+
+    pub fn get_or_insert(&mut self, name: &RunnerName, new: impl FnOnce() -> Runner) -> &mut Runner {
+        self.activate(name);
+        self.active.entry(name.clone()).or_insert_with(|| Box::new(new()))
+    }
+
+    /// In no particular order.
+    pub fn all(&self) -> impl Iterator<Item = (&RunnerName, &Runner)> {
+        let all = self.active.iter().chain(&self.settled_busy).chain(&self.settled_finished);
+        all.map(|(name, runner)| (name, &**runner))
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = (&RunnerName, &mut Runner)> {
+        self.active.append(&mut self.settled_busy);
+        self.active.append(&mut self.settled_finished);
+        self.active_mut()
+    }
+
+    /// Those that may need an action. They include every runner without a job, but only some of the busy ones.
+    pub fn active(&self) -> impl Iterator<Item = (&RunnerName, &Runner)> {
+        self.active.iter().map(|(name, runner)| (name, &**runner))
+    }
+
+    pub fn active_mut(&mut self) -> impl Iterator<Item = (&RunnerName, &mut Runner)> {
+        self.active.iter_mut().map(|(name, runner)| (name, &mut **runner))
+    }
+
+    /// Every runner that is starting or idle.
+    pub fn available(&self) -> impl Iterator<Item = &Runner> {
+        self.active.values().map(AsRef::as_ref).filter(|runner| runner.is_available())
+    }
+
+    pub fn forget_finished(&mut self, now: Monotonic) {
+        self.active.retain(|_, runner| !can_be_forgotten(runner, now));
+        if self.last_forgotten.is_none_or(|last| elapsed(last, now) >= FORGET_INTERVAL) {
+            self.settled_finished.retain(|_, runner| !can_be_forgotten(runner, now));
+            self.last_forgotten = Some(now);
+        }
+    }
+
+    /// The conditions for settling must be ones that the passing of time cannot end.
+    pub fn settle(&mut self, now: Monotonic) {
+        let is_busy = |runner: &Runner| is_healthy_and_busy(runner) && awaits_nothing(runner, now);
+        let is_finished =
+            |runner: &Runner| matches!(runner.pod, Pod::Gone { usage_logged: true, .. }) && awaits_nothing(runner, now);
+        self.settled_busy.extend(self.active.extract_if(.., |_, runner| is_busy(runner)));
+        self.settled_finished.extend(self.active.extract_if(.., |_, runner| is_finished(runner)));
+    }
+
+    fn activate(&mut self, name: &RunnerName) {
+        if !self.active.contains_key(name) {
+            let settled = self.settled_busy.remove_entry(name).or_else(|| self.settled_finished.remove_entry(name));
+            self.active.extend(settled);
+        }
+    }
+}
+
+fn is_healthy_and_busy(runner: &Runner) -> bool {
+    runner
+        .facts()
+        .is_some_and(|pod| pod.stage == PodStage::Running && pod.deletion_deadline.is_none() && !pod.unreachable)
+        && runner.job().is_some_and(|job| !job.ended_by_scale_set)
+        && !runner.needs_busy_mark()
+        && runner.listed.is_none_or(|listed| listed.status == Status::Busy)
+        && matches!(runner.secret, Secret::Created(_))
+        && runner.is_registered()
+        && runner.pod_write != PodWrite::Deleted
+}
+
+/// Whether no call about it is in flight, and neither source is behind on its job.
+fn awaits_nothing(runner: &Runner, now: Monotonic) -> bool {
+    let sources_caught_up =
+        runner.job().is_some_and(|job| (job.reported_by_webhook && job.reported_by_scale_set) || !job.is_recent(now));
+    sources_caught_up && !runner.is_stopping() && !has_call_in_flight(runner)
+}
+
+fn has_call_in_flight(runner: &Runner) -> bool {
+    runner.secret == Secret::Creating || runner.kubernetes_call.in_flight || runner.github_call.in_flight
+}
+
+/// A runner is remembered for a while after its pod has gone. A source may still be behind on its job, and a list of
+/// pods or runners that was already on its way may still show it.
+fn can_be_forgotten(runner: &Runner, now: Monotonic) -> bool {
+    let Pod::Gone { at, .. } = runner.pod else { return false };
+    let needs_deregistering = runner.is_registered() && runner.is_stopping() && elapsed(at, now) < DEREGISTER_GIVE_UP;
+    let is_recent = elapsed(at, now) < SOURCE_LAG || runner.job().is_some_and(|job| job.is_recent(now));
+    !(has_call_in_flight(runner) || needs_deregistering || is_recent)
+}

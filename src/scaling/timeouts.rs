@@ -1,0 +1,158 @@
+//! Every duration that a scaling decision depends on. The assertions at the end state how they must relate.
+
+use std::time::Duration;
+
+use crate::model::Backoff;
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+const fn mins(minutes: u64) -> Duration {
+    Duration::from_mins(minutes)
+}
+
+// Demand
+
+/// How long one source may take to report a job that a runner is known to have taken.
+pub const SOURCE_LAG: Duration = secs(45);
+/// When a runner's job has had no webhook for this long, GitHub is asked about the job.
+pub const MISSED_WEBHOOK_AFTER: Duration = secs(35);
+/// How far GitHub's count of running jobs normally trails a job's start.
+pub const COUNT_LAG: Duration = secs(2);
+/// GitHub's count also trails a pod's exit. A mismatch younger than this is not worth changing the capacity for.
+pub const RUNNING_MISMATCH_MIN_AGE: Duration = secs(10);
+/// The two sources are often seconds apart, so a count that is too low is reported only after this long.
+pub const UNDERCOUNT_REPORT_DELAY: Duration = secs(30);
+/// When a new runner has been idle this long, the jobs that were waiting before it started are marked unrunnable.
+pub const UNRUNNABLE_AFTER: Duration = mins(1);
+/// How much a runner resync may come early or late.
+pub const RESYNC_JITTER: Duration = secs(5);
+/// While jobs are unrunnable, the time from one canary runner coming online to the next one's launch.
+pub const CANARY_INTERVAL: Duration = secs(270);
+/// With several clusters, GitHub has this long to assign a job before each cluster tries a runner on it.
+pub const UNASSIGNED_JOB_DELAY: Duration = mins(1);
+/// GitHub withdraws an assignment that nobody takes after about five minutes. If one is older than this while a new
+/// runner is idle, the message that ended it was lost.
+pub const ASSIGNMENT_TTL: Duration = mins(7);
+/// How long an assignment is kept to route its job, if it arrives before the job's webhook.
+pub const EARLY_ASSIGNMENT_TTL: Duration = mins(2);
+/// A job whose state is unclear is left out of demand this long, so that GitHub's answer can save a pod.
+pub const UNVERIFIED_JOB_DELAY: Duration = secs(20);
+pub const QUEUED_RECHECK_MAX: Duration = mins(5);
+pub const GATED_RECHECK_MAX: Duration = mins(60);
+/// GitHub ends a job after a day in the queue.
+pub const QUEUED_JOB_TTL: Duration = Duration::from_hours(25);
+/// GitHub ends a job after 30 days without approval.
+pub const GATED_JOB_TTL: Duration = Duration::from_hours(31 * 24);
+
+// Launching
+
+/// The delay between canary runners while a pool's launches fail.
+pub const LAUNCH_BACKOFF: Backoff = Backoff::new(secs(5), secs(30));
+/// A canary that has neither failed nor worked by now may be stuck on its node, so another one is launched.
+pub const SLOW_CANARY: Duration = secs(30);
+/// A launch failure is no longer reported when nothing has retried it for this long.
+pub const LAUNCH_FAILURE_TTL: Duration = mins(5);
+/// Slow start begins again after this long without a launch, because older successes say nothing about GitHub now.
+pub const SLOW_START_RESET: Duration = secs(5);
+/// When a pod has been unschedulable this long the pool is not ready, and other clusters should get its jobs.
+pub const UNSCHEDULABLE_TIMEOUT: Duration = secs(45);
+
+// Retiring
+
+/// A healthy idle runner gets a waiting job within seconds. One that has not after this long is replaced.
+pub const STUCK_IDLE_TIMEOUT: Duration = secs(45);
+/// How long a container may run without connecting while jobs wait. The stock image waits two minutes for Docker.
+/// It doubles for each generation of runners that never connect, so that a slow image gets through in the end.
+pub const CONNECT_TIMEOUT: Backoff = Backoff::new(mins(3), mins(3 << 10));
+/// Long enough for the kubelet's first retry of a pull, which comes after 10 s.
+pub const IMAGE_PULL_GRACE: Duration = secs(15);
+/// Counted from when our Secret exists. A container that still cannot be created lacks something else.
+pub const CONTAINER_CREATE_GRACE: Duration = secs(30);
+/// How long a runner without a job may be on an unreachable node.
+pub const UNREACHABLE_GRACE: Duration = secs(10);
+/// How long a pod on an unreachable node counts towards `maxRunners`. Kubernetes takes most of a minute to notice first.
+pub const NODE_LOST_AFTER: Duration = mins(4);
+/// A runner reconnects by itself after a short network break, so it may be listed offline this long.
+pub const OFFLINE_TIMEOUT: Duration = secs(85);
+/// Gives a wrapper script time to finish its work after the job.
+pub const AFTER_JOB_GRACE: Duration = mins(2);
+/// A drained pool keeps its starting runners through a dip in GitHub's count that is shorter than this.
+pub const DRAIN_GRACE: Duration = secs(2);
+/// A container exits a moment after GitHub drops its registration, so a runner may be missing from the list this long.
+pub const OMITTED_GRACE: Duration = secs(10);
+/// Where GitHub's list never shows our runners, this keeps look-ups by name from becoming a poll for each runner.
+pub const LOOKUP_INTERVAL: Duration = mins(30);
+/// The pause after GitHub refuses to deregister a busy runner. One that died in a job stays busy for ten minutes.
+pub const DEREGISTER_REFUSED_DELAY: Duration = mins(2);
+/// How long to keep trying to deregister a runner whose pod is gone. The runner resync finds it again later.
+pub const DEREGISTER_GIVE_UP: Duration = mins(10);
+
+// Cache PVCs
+
+/// Our own writes are known at once. Listing shows which PVCs have been bound, or deleted by hand.
+pub const PVC_LIST_INTERVAL: Duration = secs(30);
+/// A pool without caches creates no PVCs. It lists them only to find those left from before an edit.
+pub const PVC_LIST_INTERVAL_WITHOUT_CACHES: Duration = Duration::from_hours(24);
+/// How long launches wait for the first list of PVCs before they start with empty caches.
+pub const PVC_LIST_WAIT: Duration = secs(2);
+/// A finished pod is gone in a moment, so a launch waits up to this long to reuse its warm cache.
+pub const PVC_RELEASE_WAIT: Duration = secs(10);
+/// The API server gives up on a request after a minute, so by now any pod whose create got no answer has been seen.
+pub const LOST_CREATE_TIMEOUT: Duration = mins(2);
+/// The pause after the API server refuses to create a PVC.
+pub const PVC_REFUSED_DELAY: Duration = mins(1);
+pub const PVC_QUARANTINE: Duration = mins(10);
+/// How long a pod may be unschedulable because of a volume. A disk is usually provisioned in half that.
+pub const PVC_SCHEDULING_TIMEOUT: Duration = secs(40);
+/// The same, if the nodes that suit the volume are merely full. The cluster autoscaler may be adding one.
+pub const PVC_FULL_NODES_TIMEOUT: Duration = mins(3);
+/// A disk that has just left another node can take over a minute to attach.
+pub const PVC_ATTACH_TIMEOUT: Duration = mins(2);
+/// How often the Events are read of a pod that may be waiting for a volume.
+pub const POD_EVENTS_INTERVAL: Duration = secs(30);
+
+// What the container hooks create
+
+/// Their Secrets and Jobs are listed and not watched, so that a pool without hooks needs no permission to see them.
+pub const HOOK_LIST_INTERVAL: Duration = secs(15);
+pub const HOOK_LIST_INTERVAL_WITHOUT_RUNNERS: Duration = mins(10);
+pub const HOOK_RETRY_DELAY: Duration = secs(5);
+/// The pause before repeating a write that succeeded. The watch shows it long before, unless the pod is slow to stop.
+pub const HOOK_REPEAT_DELAY: Duration = mins(1);
+
+// Housekeeping
+
+/// The pause before repeating a call that got no answer.
+pub const CALL_BACKOFF: Backoff = Backoff::new(secs(1), secs(16));
+/// A job can be over before either source has named it, so its pod's usage line waits this long for the name.
+pub const JOB_NAME_WAIT: Duration = secs(15);
+/// How often finished runners are scanned for those that can be forgotten.
+pub const FORGET_INTERVAL: Duration = secs(1);
+/// How often the lists of runners and jobs in a snapshot are rebuilt. A pool reconciles up to 20 times a second.
+pub const DETAIL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// `docs/reliability.md` promises that a waiting job gets a pod within a minute of a fault's end.
+const POD_PROMISE: Duration = mins(1);
+
+const _: () = {
+    const fn shorter(one: Duration, other: Duration) -> bool {
+        one.as_millis() < other.as_millis()
+    }
+    assert!(shorter(SOURCE_LAG, POD_PROMISE), "a job hidden by a lagging source must still get its pod in time");
+    assert!(shorter(STUCK_IDLE_TIMEOUT, POD_PROMISE), "a stuck idle runner must be replaced in time");
+    assert!(shorter(LAUNCH_BACKOFF.max, POD_PROMISE) && shorter(SLOW_CANARY, POD_PROMISE), "so must a canary");
+    assert!(shorter(UNSCHEDULABLE_TIMEOUT, POD_PROMISE), "other clusters must get the jobs in time");
+    assert!(shorter(UNVERIFIED_JOB_DELAY, POD_PROMISE) && shorter(CALL_BACKOFF.max, POD_PROMISE));
+    assert!(shorter(PVC_SCHEDULING_TIMEOUT, UNSCHEDULABLE_TIMEOUT), "one bad PVC must not make the pool unready");
+    assert!(shorter(MISSED_WEBHOOK_AFTER, SOURCE_LAG), "GitHub must be asked before the job counts as waiting again");
+    assert!(shorter(COUNT_LAG, SOURCE_LAG), "every settled busy runner is assumed to be in GitHub's count");
+    assert!(shorter(JOB_NAME_WAIT, SOURCE_LAG), "a pod's usage must be logged before its runner is forgotten");
+    assert!(shorter(DETAIL_INTERVAL, SOURCE_LAG), "a job must be reported before its runner is forgotten");
+    assert!(shorter(RESYNC_JITTER, UNRUNNABLE_AFTER) && shorter(UNRUNNABLE_AFTER, CANARY_INTERVAL));
+    assert!(shorter(CANARY_INTERVAL, mins(5)), "the manual promises a canary every five minutes");
+    assert!(shorter(LAUNCH_BACKOFF.max, LAUNCH_FAILURE_TTL), "a failure must outlive the wait for its retry");
+    assert!(shorter(UNREACHABLE_GRACE, NODE_LOST_AFTER), "a runner with no job must go before its slot is reused");
+    assert!(shorter(PVC_REFUSED_DELAY, PVC_QUARANTINE), "a refusal is remembered for as long as a quarantine");
+};
