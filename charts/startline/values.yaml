@@ -1,196 +1,213 @@
 ## Image
 
 image:
-  # Required. The image that you built and pushed, without its tag.
+  # Required. The repository of the controller image that you built and pushed, without a tag.
   repository: ""
-  # Defaults to the chart's appVersion.
+  # The controller image's tag. Defaults to the chart's appVersion.
   tag: ""
-  # Pins the image, as `sha256:…`.
+  # A digest that pins the controller image, as `sha256:…`.
   digest: ""
-  # When the kubelet pulls it.
+  # The controller image's `imagePullPolicy`.
   pullPolicy: IfNotPresent
-# Secrets for pulling the image, each as `{name: …}`.
+# Secrets for pulling the controller image, each as `{name: …}`.
 imagePullSecrets: []
 
 ## GitHub
 
-# Credentials by name. A pool uses `default` unless its `github.credentials` names another. `default: null` removes it.
+# GitHub credentials, by name. A pool uses `default` unless its `github.credentials` names another. Set `default: null`
+# to remove the default credential.
 credentials:
   default:
-    # A Secret in the release's namespace, from `startline setup` or ARC. Changes to it need no restart.
+    # The Secret that holds the credential, in the release's namespace. It can come from `startline setup` or from ARC.
+    # Changes to the Secret need no restart.
     secretName: startline-github
-    # The server, for GHES and `*.ghe.com`, or an organisation to confine the credential to. Replaces the Secret's
-    # `github_url`.
+    # The GitHub server's URL, for GHES and `*.ghe.com`, or an organisation's URL to restrict the credential to.
+    # Overrides the Secret's `github_url`.
     url: ""
-    # The namespaces whose pools may use it. Defaults to the Secret's `namespaces`, or else `runnerNamespace` alone.
+    # The namespaces whose pools may use the credential. Defaults to the Secret's `namespaces`, or else to
+    # `runnerNamespace` alone.
     namespaces: []
-    # Any volume source that holds the credential's files, such as `csi`, in place of the three values above. With
-    # `extraNamespaces` it needs a file `namespaces`.
+    # Any volume source that holds the credential's files, such as `csi`, in place of `secretName`, `url` and
+    # `namespaces`. With `extraNamespaces`, the volume must include a `namespaces` file.
     volume: {}
-# This cluster's name, where several serve the same labels. Scale sets are then named POOL-NAME.
+# This cluster's name, for when several clusters serve the same `runs-on` labels. Scale sets are then named POOL-NAME.
 cluster: ""
 proxy:
-  # The controller's proxy for https addresses. For one with a password, set HTTPS_PROXY from a Secret in `extraEnv`.
+  # The controller's proxy for HTTPS URLs. For a proxy with a password, set HTTPS_PROXY from a Secret in `extraEnv`
+  # instead.
   https: ""
-  # The same for http addresses.
+  # The controller's proxy for HTTP URLs. For a proxy with a password, set HTTP_PROXY from a Secret in `extraEnv`
+  # instead.
   http: ""
-  # Hosts and domains that are reached directly. Kubernetes always is.
+  # Hosts and domains that the controller reaches without the proxy. The Kubernetes API is always reached directly.
   noProxy: []
 caBundle:
-  # A ConfigMap in the release's namespace with more CAs to trust for GitHub. It is read when a replica starts.
+  # A ConfigMap in the release's namespace, with extra CA certificates that the controller trusts for GitHub. It is read
+  # when a replica starts.
   configMap: ""
-  # Its key that holds them, in PEM.
+  # The key in `caBundle.configMap` that holds the PEM certificates.
   key: ca.crt
 
 ## Pools
 
-# RunnerPools by name, each with a `spec` and optionally `namespace`, `labels` and `annotations`.
+# RunnerPools to create, by name. Each has a `spec`, and optionally `namespace`, `labels` and `annotations`.
 pools: {}
 runnerNamespace:
-  # Where pools and their runners live. Defaults to the release's namespace and `-runners`.
+  # The namespace for pools and their runner pods. Defaults to the release's namespace followed by `-runners`.
   name: ""
-  # Whether the chart makes it. An uninstall keeps it, since deleting it would kill running jobs.
+  # Whether the chart creates the runner namespace. An uninstall keeps it, because deleting it would kill running jobs.
   create: true
-  # Its labels, such as a Pod Security level.
+  # Labels for the runner namespace, such as a Pod Security level.
   labels: {}
-  # Its annotations.
+  # Annotations for the runner namespace.
   annotations: {}
-# More namespaces in which pools are served. They must exist.
+# More namespaces in which the controller watches pools. They must already exist.
 extraNamespaces: []
 
 ## Webhooks
 
 webhook:
-  # With `false` there is no Service and no port for deliveries, and jobs come from the scale set alone.
+  # Whether the controller receives webhooks. With `false`, there is no webhook Service or port, and jobs come from the
+  # scale set alone.
   enabled: true
-  # A `kubernetes.io/tls` Secret, for TLS at the receiver itself. A renewed certificate needs no restart. An
-  # Ingress or Gateway in front must then be told to use TLS.
+  # A `kubernetes.io/tls` Secret, to terminate TLS in the controller itself. A renewed certificate needs no restart. An
+  # Ingress or Gateway in front must then be configured to use TLS to the backend.
   tlsSecretName: ""
 service:
-  # `ClusterIP`, `NodePort` or `LoadBalancer`. The port is 443 with `webhook.tlsSecretName`, and otherwise 80.
+  # The webhook Service's type: `ClusterIP`, `NodePort` or `LoadBalancer`. Its port is 443 with `webhook.tlsSecretName`,
+  # and otherwise 80.
   type: ClusterIP
-  # Its annotations.
+  # Annotations for the webhook Service.
   annotations: {}
-  # For a `LoadBalancer`, the address ranges that may connect.
+  # The CIDR ranges that may connect to the webhook Service, if it is a `LoadBalancer`.
   loadBalancerSourceRanges: []
 ingress:
-  # Whether an Ingress leads `https://HOST/webhook`, and no other path, to the receiver.
+  # Whether to create an Ingress that routes `https://HOST/webhook`, and no other path, to the controller.
   enabled: false
-  # Required when enabled.
+  # The Ingress's host name. Required when `ingress.enabled` is true.
   host: ""
-  # Defaults to the cluster's default class.
+  # The Ingress's `ingressClassName`. Defaults to the cluster's default class.
   className: ""
-  # The host's certificate. Without it, the ingress controller uses its own.
+  # The Secret with the TLS certificate for `ingress.host`. Without it, the ingress controller uses its own certificate.
   tlsSecretName: ""
-  # Its annotations, such as cert-manager's issuer.
+  # Annotations for the Ingress, such as cert-manager's issuer.
   annotations: {}
 httpRoute:
-  # Whether a Gateway API route does the same. TLS is then the Gateway's.
+  # Whether to create a Gateway API HTTPRoute that routes `/webhook`, and no other path, to the controller. The Gateway
+  # then terminates TLS.
   enabled: false
-  # Required when enabled.
+  # The HTTPRoute's host name. Required when `httpRoute.enabled` is true.
   host: ""
-  # Required when enabled. The Gateways, each as `{name: …, namespace: …, sectionName: …}`.
+  # The HTTPRoute's Gateways, each as `{name: …, namespace: …, sectionName: …}`. Required when `httpRoute.enabled` is
+  # true.
   parentRefs: []
-  # Its annotations.
+  # Annotations for the HTTPRoute.
   annotations: {}
 
-## Rights
+## RBAC, CRD upgrades and NetworkPolicy
 
 rbac:
-  # Whether the chart makes the controller's Roles and their bindings.
+  # Whether the chart creates the controller's Roles and RoleBindings.
   create: true
-  # Grants what the Kubernetes container modes need in every served namespace. Otherwise only where `pools` uses one.
+  # Whether to grant the RBAC permissions for the Kubernetes container modes in every watched namespace. With `false`,
+  # they are granted only where a pool in `pools` uses such a mode. They are never granted in the release's namespace.
   kubernetesModes: false
 serviceAccount:
-  # Whether the chart makes the controller's account.
+  # Whether the chart creates the controller's ServiceAccount.
   create: true
-  # Defaults to the name of the chart's other objects.
+  # The name of the controller's ServiceAccount. Defaults to the name of the chart's other objects.
   name: ""
-  # Its annotations.
+  # Annotations for the controller's ServiceAccount.
   annotations: {}
 definition:
-  # Whether a Job updates the RunnerPool definition before each install and upgrade, as Helm itself does not.
+  # Whether a hook Job updates the RunnerPool CRD before each install and upgrade. Helm itself never upgrades CRDs.
   upgrade: true
-  # Labels for the Job's pod, over `podLabels`; for one, to keep a mesh's sidecar out.
+  # Labels for the CRD Job's pod, merged over `podLabels`. Use them, for example, to keep a service mesh's sidecar out.
   podLabels: {}
-  # Annotations for the Job's pod, over `podAnnotations`.
+  # Annotations for the CRD Job's pod, merged over `podAnnotations`.
   podAnnotations: {}
 networkPolicy:
-  # Whether a NetworkPolicy closes the controller's ports to all but its replicas and the peers below.
+  # Whether to create a NetworkPolicy that closes the controller's ports to all but its own replicas and the peers in
+  # `webhookFrom` and `metricsFrom`.
   enabled: false
-  # The peers that may reach the webhook port. Defaults to all.
+  # The NetworkPolicy peers that may reach the webhook port. Defaults to all.
   webhookFrom: []
-  # The peers that may scrape metrics. Defaults to none.
+  # The NetworkPolicy peers that may scrape metrics. Defaults to none.
   metricsFrom: []
-  # Rules that limit the controller's own connections; allow DNS, the API server and GitHub. Defaults to no limit.
+  # NetworkPolicy egress rules for the controller. They must allow DNS, the API server and GitHub. By default, egress is
+  # not restricted.
   egress: []
 
 ## Monitoring
 
 log:
-  # `error`, `warn`, `info` or `debug`.
+  # The controller's log level: `error`, `warn`, `info` or `debug`.
   level: info
-  # `text` or `json`.
+  # The controller's log format: `text` or `json`.
   format: text
 serviceMonitor:
-  # Whether the Prometheus Operator scrapes each replica, through a Service of its own.
+  # Whether to create a ServiceMonitor and a separate metrics Service, so that the Prometheus Operator scrapes each
+  # replica.
   enabled: false
-  # How often.
+  # The ServiceMonitor's scrape interval.
   interval: 30s
-  # Labels that your Prometheus selects monitors by.
+  # Labels for the ServiceMonitor, to match your Prometheus's selector.
   labels: {}
 alerts:
-  # Whether a PrometheusRule holds the alert rules.
+  # Whether to create a PrometheusRule with the alert rules.
   enabled: false
-  # Labels that your Prometheus selects rules by.
+  # Labels for the PrometheusRule, to match your Prometheus's selector.
   labels: {}
 grafanaDashboard:
-  # Whether a ConfigMap holds the dashboard.
+  # Whether to create a ConfigMap with the Grafana dashboard.
   enabled: false
-  # Labels that Grafana's sidecar selects it by.
+  # Labels for the dashboard's ConfigMap, by which Grafana's sidecar finds it.
   labels: {grafana_dashboard: "1"}
-  # Its annotations, such as the folder.
+  # Annotations for the dashboard's ConfigMap, such as the Grafana folder.
   annotations: {}
 
-## The controller's pods
+## Controller pods
 
-# Every replica receives deliveries, and one acts.
+# The number of controller replicas. Every replica receives webhooks, and only the elected leader does the scaling.
 replicas: 2
 podDisruptionBudget:
-  # Whether drains take one replica at a time.
+  # Whether to create a PodDisruptionBudget (PDB), so that node drains evict one controller replica at a time.
   enabled: true
-# The container's requests and limits.
+# The controller container's resource requests and limits.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 512Mi}
-# The pod's. The image's own user is 65532.
+# The controller pod's `securityContext`. The image runs as user 65532 by default.
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
-# The container's.
+# The controller container's `securityContext`.
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
-# Give it a class above the runners', so that they cannot crowd it out.
+# The controller pod's PriorityClass. Choose one above the runners', so that they cannot crowd the controller out.
 priorityClassName: ""
-# The nodes that it may run on.
+# The controller pod's `nodeSelector`.
 nodeSelector: {kubernetes.io/os: linux}
-# The taints that it tolerates.
+# The controller pod's `tolerations`.
 tolerations: []
-# Replaces the default, which keeps replicas on different nodes where there are several.
+# The controller pod's `affinity`. Replaces the default, which prefers to put replicas on different nodes.
 affinity: {}
-# Replaces the default, which spreads replicas over zones where there are several. `labelSelector` is filled in.
+# The controller pod's `topologySpreadConstraints`. Replaces the default, which prefers to spread replicas over zones.
+# The chart fills in a missing `labelSelector`.
 topologySpreadConstraints: []
-# More lines for its `/etc/hosts`.
+# The controller pod's `hostAliases`, which add entries to its `/etc/hosts`.
 hostAliases: []
-# More variables. Each flag of `startline serve` has one, such as `STARTLINE_REPAIR_INTERVAL`.
+# More environment variables for the controller. Each flag of `startline serve` has one, such as
+# `STARTLINE_REPAIR_INTERVAL`.
 extraEnv: []
 # More labels for the controller's pods.
 podLabels: {}
 # Annotations for the controller's pods.
 podAnnotations: {}
-# More labels for every object of the chart.
+# More labels for every object that the chart creates.
 commonLabels: {}
-# The name of the chart's objects. Defaults to the release's name, with `-startline` unless it holds that word.
+# The name of the chart's objects. Defaults to the release's name, followed by `-startline` unless it already contains
+# that word.
 fullnameOverride: ""

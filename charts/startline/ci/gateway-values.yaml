@@ -1,4 +1,4 @@
-# Webhooks through the Gateway API, with closed ports and the Prometheus Operator.
+# Webhooks through the Gateway API, with a NetworkPolicy and monitoring by the Prometheus Operator.
 image: {repository: registry.example.com/startline}
 httpRoute:
   enabled: true

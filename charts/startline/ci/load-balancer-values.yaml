@@ -1,4 +1,4 @@
-# One of several clusters, with TLS at the receiver behind a load balancer, on nodes set aside for controllers.
+# One of several clusters, on dedicated system nodes. The controller terminates TLS behind a load balancer.
 image: {repository: registry.example.com/startline}
 imagePullSecrets: [{name: registry}]
 cluster: east

@@ -10,6 +10,6 @@ pools:
   linux:
     spec:
       github: {url: "https://github.example.com/acme"}
-      # The values above are the controller's. This ConfigMap is a copy in the runners' namespace.
+      # The top-level proxy and caBundle apply only to the controller. Copy the ConfigMap to the runners' namespace.
       proxy: {https: {url: "http://proxy.example.com:3128"}, noProxy: [.internal.example.com]}
       caBundle: {configMap: company-ca}

@@ -1,4 +1,4 @@
-# A second team with a namespace and a credential of its own. Only its namespace gets the Kubernetes modes' rights.
+# A second team with its own namespace and credential. Only that namespace gets the RBAC rules for Kubernetes modes.
 image: {repository: registry.example.com/startline}
 extraNamespaces: [data-runners]
 credentials:

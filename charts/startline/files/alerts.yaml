@@ -1,4 +1,4 @@
-# Prometheus rules. Replicas are summed away, so that a failover neither doubles an alert nor restarts its clock.
+# Prometheus alert rules. They aggregate over replicas, so a failover neither duplicates an alert nor resets its timer.
 groups:
   - name: startline
     rules:
@@ -23,7 +23,7 @@ groups:
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: "The pool {{ $labels.pool }} runs jobs, but needs attention"
+          summary: "The pool {{ $labels.pool }} is running jobs, but has a warning that needs attention"
           runbook: docs/monitoring.md#startlinepoolwarning
 
       - alert: StartlinePollSilent
@@ -33,7 +33,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "GitHub does not answer the polls of the pool {{ $labels.pool }}"
+          summary: "GitHub is not answering the scale-set polls of the pool {{ $labels.pool }}"
           runbook: docs/monitoring.md#startlinepollsilent
 
       - alert: StartlineNoLeader
@@ -41,7 +41,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No replica of Startline leads, so no runner is started
+          summary: Startline has no leader, so no new runners are starting
           runbook: docs/monitoring.md#startlinenoleader
 
       - alert: StartlineDemandSetAside
@@ -49,14 +49,14 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The {{ $labels.view }} view of the pool {{ $labels.pool }} claims {{ $value }} jobs that no runner gets"
+          summary: "The {{ $labels.view }} source of the pool {{ $labels.pool }} reports {{ $value }} jobs that GitHub gives to no runner"
           runbook: docs/monitoring.md#startlinedemandsetaside
 
       - alert: StartlineCountTooLow
         expr: sum without (instance, pod, reason) (increase(startline_disagreements_total{reason="count_too_low"}[30m])) > 3
         labels: {severity: info}
         annotations:
-          summary: "GitHub's count for the pool {{ $labels.pool }} keeps leaving out jobs that wait"
+          summary: "GitHub's job count for the pool {{ $labels.pool }} keeps leaving out queued jobs"
           runbook: docs/monitoring.md#startlinecounttoolow
 
       - alert: StartlineRunnersFailing
@@ -71,7 +71,7 @@ groups:
         expr: sum without (instance, pod) (increase(startline_jobs_lost_total[30m])) > 3
         labels: {severity: warning}
         annotations:
-          summary: "Runners of the pool {{ $labels.pool }} are dying under their jobs"
+          summary: "Runners of the pool {{ $labels.pool }} are dying while running jobs"
           runbook: docs/monitoring.md#startlinejobslost
 
       - alert: StartlineDeliveriesRefused
@@ -81,7 +81,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Webhook deliveries are being refused: {{ $labels.result }}"
+          summary: "Webhook deliveries are being rejected: {{ $labels.result }}"
           runbook: docs/monitoring.md#startlinedeliveriesrefused
 
       - alert: StartlineWebhooksMissed
@@ -89,7 +89,7 @@ groups:
         for: 15m
         labels: {severity: info}
         annotations:
-          summary: "Jobs of the pool {{ $labels.pool }} run without their webhooks"
+          summary: "Webhook deliveries are missing for jobs of the pool {{ $labels.pool }}"
           runbook: docs/monitoring.md#startlinewebhooksmissed
 
       - alert: StartlineGitHubBudgetLow
@@ -97,5 +97,5 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The credential {{ $labels.credential }} has {{ $value }} REST calls left this hour"
+          summary: "The credential {{ $labels.credential }} has {{ $value }} calls left in this hour's GitHub REST rate limit"
           runbook: docs/monitoring.md#startlinegithubbudgetlow

@@ -1,4 +1,4 @@
-{{/* Short enough for the suffixes that objects and pods get. */}}
+{{/* The name is truncated to leave room for the suffixes that objects and pods get. */}}
 {{- define "startline.fullname" -}}
 {{- $name := ternary .Release.Name (printf "%s-startline" .Release.Name) (contains "startline" .Release.Name) -}}
 {{- .Values.fullnameOverride | default $name | replace "." "-" | trunc 45 | trimSuffix "-" -}}
@@ -12,7 +12,7 @@
 {{- .Values.runnerNamespace.name | default (printf "%s-runners" (trunc 55 .Release.Namespace)) -}}
 {{- end -}}
 
-{{/* The namespaces in which pools are served, with commas between. */}}
+{{/* The namespaces in which the controller watches pools, separated by commas. */}}
 {{- define "startline.namespaces" -}}
 {{- prepend (.Values.extraNamespaces | default list) (include "startline.runnerNamespace" .) | uniq | join "," -}}
 {{- end -}}
@@ -29,7 +29,7 @@ app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ index . 1 }}
 {{- end -}}
 
-{{/* Takes (list $ COMPONENT [MORE-LABELS]). The selector's labels win, so that no value can orphan a pod. */}}
+{{/* Takes (list $ COMPONENT [MORE-LABELS]). The selector's labels take precedence, so no value can orphan a pod. */}}
 {{- define "startline.labels" -}}
 {{- $top := first . -}}
 {{- $standard := dict
@@ -41,14 +41,14 @@ app.kubernetes.io/component: {{ index . 1 }}
 {{- mergeOverwrite $standard ($top.Values.commonLabels | default dict) $more (include "startline.selector" . | fromYaml) | toYaml -}}
 {{- end -}}
 
-{{/* Writes each entry of a dict that is not empty. Kubernetes drops empty ones, which GitOps tools take for drift. */}}
+{{/* Renders a dict's non-empty entries. Kubernetes drops empty ones, which GitOps tools would report as drift. */}}
 {{- define "startline.fields" -}}
 {{- $filled := dict -}}
 {{- range $key, $value := . }}{{ if $value }}{{ $_ := set $filled $key $value }}{{ end }}{{ end -}}
 {{- if $filled }}{{ toYaml $filled }}{{ end -}}
 {{- end -}}
 
-{{/* What the controller's pods share with the Job that updates the definition. */}}
+{{/* The pod settings that the controller shares with the Job that updates the CRD. */}}
 {{- define "startline.podSettings" -}}
 {{- include "startline.fields" (dict
   "imagePullSecrets" .Values.imagePullSecrets
@@ -59,7 +59,7 @@ app.kubernetes.io/component: {{ index . 1 }}
   "hostAliases" .Values.hostAliases
 ) }}
 automountServiceAccountToken: true
-# A Service's variables could be taken for settings, which also start with STARTLINE_.
+# Service link variables could be mistaken for the controller's settings, which also start with STARTLINE_.
 enableServiceLinks: false
 {{- end -}}
 
@@ -77,7 +77,7 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- if .Values.webhook.tlsSecretName }}443{{ else }}80{{ end -}}
 {{- end -}}
 
-{{/* Takes a credential. Gives those of its files that come from values and not from its Secret. */}}
+{{/* Takes a credential, and returns those of its files that come from the chart's values instead of its Secret. */}}
 {{- define "startline.credentialFiles" -}}
 {{- include "startline.fields" (dict "github_url" .url "namespaces" (.namespaces | default list | join "\n")) -}}
 {{- end -}}

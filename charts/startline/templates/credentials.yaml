@@ -1,4 +1,7 @@
-{{- /* With several namespaces, a credential that lists none would serve none, and so stop the pools that it had. */}}
+{{- /*
+When several namespaces are watched, no pool may use a credential that lists no namespaces. This default list keeps
+the pools in the runner namespace working when extraNamespaces is added.
+*/}}
 {{- if .Values.extraNamespaces }}
 apiVersion: v1
 kind: ConfigMap

@@ -11,7 +11,7 @@ spec:
     matchLabels: {{- toYaml $selector | nindent 6 }}
   strategy:
     type: RollingUpdate
-    # A leader that stops always has a ready follower to hand over to.
+    # Start a new replica first, so that a stopping leader always has a ready follower to hand over to.
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     metadata:
@@ -19,7 +19,7 @@ spec:
       {{- include "startline.fields" (dict "annotations" .Values.podAnnotations) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "startline.serviceAccount" . | quote }}
-      # The pause before the signal, and the 30 s that a clean stop may take.
+      # This covers the preStop sleep and the 30 s that a graceful shutdown may take.
       terminationGracePeriodSeconds: 40
       {{- include "startline.podSettings" . | nindent 6 }}
       affinity:
@@ -80,7 +80,7 @@ spec:
             - {name: webhook, containerPort: 8080, protocol: TCP}
             {{- end }}
             - {name: ops, containerPort: 9090, protocol: TCP}
-          # The ops port answers only once the API server has, which may be slow.
+          # The ops port responds only after the controller has reached the API server, which may be slow.
           startupProbe:
             httpGet: {path: /healthz, port: ops}
             periodSeconds: 1
@@ -97,7 +97,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 3
           {{- if .Values.webhook.enabled }}
-          # GitHub never repeats a delivery, so the port stays open until proxies have stopped sending to it.
+          # GitHub never retries a delivery, so keep the port open until proxies have stopped sending to it.
           lifecycle:
             preStop: {sleep: {seconds: 5}}
           {{- end }}
@@ -121,7 +121,7 @@ spec:
           {{- toYaml . | nindent 10 }}
           {{- else }}
           projected:
-            # Of two files with one name, the later wins.
+            # If two sources have a file of the same name, the later source wins.
             sources:
               {{- if $.Values.extraNamespaces }}
               - configMap: {name: {{ include "startline.fullname" $ }}-credentials}

@@ -1,6 +1,6 @@
 {{- $name := include "startline.runnerNamespace" . }}
 {{- if and .Values.runnerNamespace.create (ne $name .Release.Namespace) }}
-{{- /* Deleting it would kill the jobs in it, so neither Helm nor Argo CD nor Flux may. */}}
+{{- /* Deleting the namespace would kill its jobs, so these annotations stop Helm, Argo CD and Flux from doing so. */}}
 {{- $keep := dict
   "helm.sh/resource-policy" "keep"
   "argocd.argoproj.io/sync-options" "Prune=false,Delete=false"

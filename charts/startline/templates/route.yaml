@@ -1,6 +1,6 @@
 {{- $route := .Values.httpRoute }}
 {{- if $route.enabled }}
-{{- /* Every default of the Gateway API is written out, since Argo CD takes a missing one for drift. */}}
+{{- /* Every Gateway API default is written out, because Argo CD reports a missing one as drift. */}}
 apiVersion: gateway.networking.k8s.io/v1
 kind: HTTPRoute
 metadata:

@@ -1,4 +1,4 @@
-{{- /* Mistakes that the schema cannot see, or cannot give the fix for. This file renders nothing. */}}
+{{- /* Rejects mistakes in the values that the schema cannot detect or give a fix for. This file renders nothing. */}}
 {{- $values := .Values }}
 {{- $namespaces := include "startline.namespaces" . | splitList "," }}
 

@@ -37,7 +37,7 @@ subjects:
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, create, patch, delete]}
 {{- end }}
 
-{{- /* The controller must hold the container hooks' rights in order to grant them. */}}
+{{- /* Kubernetes lets the controller grant the container hooks' permissions only if it holds them itself. */}}
 {{- define "startline.kubernetesModeRules" -}}
 - {apiGroups: [""], resources: [serviceaccounts, pods/exec], verbs: [get, create]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get, list, watch]}

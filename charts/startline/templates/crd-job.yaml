@@ -1,7 +1,8 @@
 {{- /*
-Helm installs crds/ and never upgrades it, while a definition among the templates could not have pools beside it.
-So a Job applies the image's own, with rights that name that one object and go when the Job ends.
-A rollback runs no Job: the newer definition serves the older controller, and keeps every stored field.
+Helm installs crds/ but never upgrades it. The CRD cannot be a template either, because Helm could not then create
+RunnerPools in the same release. So a hook Job applies the CRD that is built into the image. The Job's RBAC
+permissions cover only that CRD, and are deleted when the Job ends.
+A rollback runs no Job: the newer CRD works with the older controller, and keeps every stored field.
 */}}
 {{- define "startline.hook" -}}
 helm.sh/hook: pre-install,pre-upgrade
@@ -29,7 +30,7 @@ metadata:
   labels: {{- nindent 4 $labels }}
   annotations: {{- nindent 4 $beforeTheJob }}
 rules:
-  # Argo CD runs this Job before it has applied crds/, so the definition may have to be created.
+  # Argo CD runs this Job before it has applied crds/, so the Job may have to create the CRD.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [runnerpools.startline.dev]
@@ -51,11 +52,11 @@ metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- nindent 4 $labels }}
-  # One that fails stays for a day, for its log.
+  # A failed Job is kept for a day, so that its log can be read.
   annotations: {{- include "startline.hook" (list 0 "hook-succeeded") | nindent 4 }}
 spec:
   backoffLimit: 2
-  # Otherwise an image that cannot be pulled would hold up the change that corrects it.
+  # Without a deadline, an image that cannot be pulled would block the upgrade that corrects it.
   activeDeadlineSeconds: 600
   ttlSecondsAfterFinished: 86400
   template:
