@@ -1,4 +1,4 @@
-//! What GitHub knows about the App itself. Every call is made afresh with its key, and costs no installation's quota.
+//! Reads the GitHub App's own settings. Calls are signed with its key, never cached, and cost no installation's quota.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,9 +9,9 @@ use url::Url;
 
 use super::{
     Api, Error,
-    account::{Answer, Auth},
     client::rest_call,
     credential::{self, Identity},
+    dispatcher::{ApiResponse, Auth},
     json::{Object, read_all},
     probe::Probe,
 };
@@ -22,7 +22,7 @@ pub struct App {
     pub slug: Arc<str>,
     /// Its public page, from which it is installed.
     pub page: Option<Arc<str>>,
-    /// What it asks of each installation.
+    /// The permissions and events that it requests from each installation.
     pub grants: Grants,
 }
 
@@ -36,11 +36,11 @@ pub struct Grants {
 pub struct Installation {
     pub id: u64,
     pub account: Arc<str>,
-    /// Its page of settings.
+    /// Its settings page.
     pub page: Option<Arc<str>>,
     pub is_suspended: bool,
     pub has_all_repositories: bool,
-    /// What the account has accepted.
+    /// The permissions and events that the account has accepted.
     pub grants: Grants,
 }
 
@@ -51,12 +51,12 @@ pub struct Hook {
     pub verifies_certificate: bool,
 }
 
-/// One try at delivering an event. A redelivery has the same `guid`.
+/// One attempt to deliver an event. A redelivery has the same `guid`.
 #[derive(Clone, Debug)]
 pub struct Attempt {
     pub guid: Arc<str>,
     pub at: Timestamp,
-    /// `OK`, or GitHub's words for the failure.
+    /// `OK`, or GitHub's description of the failure.
     pub status: Arc<str>,
     pub code: u16,
 }
@@ -91,7 +91,7 @@ pub struct AppProbe<'a> {
 }
 
 impl Probe {
-    /// `None` for a token.
+    /// `None` if the credential is a token.
     pub fn as_app(&self) -> Option<AppProbe<'_>> {
         match &self.credential.identity {
             Identity::App(app) => Some(AppProbe { probe: self, app }),
@@ -101,44 +101,48 @@ impl Probe {
 }
 
 impl AppProbe<'_> {
-    /// The one that `github_app_installation_id` names.
+    /// The installation that `github_app_installation_id` names.
     pub fn pinned_installation(&self) -> Option<u64> {
         self.app.installation
     }
 
     pub async fn app(&self) -> Result<App, Error> {
-        let answer = self.get("sign in as the App", "app").await.map_err(|error| {
+        let response = self.get("sign in as the App", "app").await.map_err(|error| {
             if !error.refused_with(&[401, 404]) {
                 return error;
             }
             let fix =
                 "put the App's ID in github_app_id, and one of its current private keys in github_app_private_key";
-            error.explained(Reason::CredentialsRejected, fix)
+            error.with_reason(Reason::CredentialsRejected, fix)
         })?;
-        answer.read(|body| {
+        response.read(|body| {
             Some(App { slug: body.text("slug")?, page: body.text("html_url"), grants: Grants::read(body) })
         })
     }
 
-    /// `None` if the App is not installed there. It never is on an enterprise.
+    /// `None` if the App is not installed on `scope`, which is always so for an enterprise.
     pub async fn installation(&self, scope: &Scope) -> Result<Option<Installation>, Error> {
         let path = match scope.kind() {
             ScopeKind::Organization(login) => format!("orgs/{login}/installation"),
             ScopeKind::Repository { owner, name } => format!("repos/{owner}/{name}/installation"),
             ScopeKind::Enterprise(_) => return Ok(None),
         };
-        found(self.get("find the App's installation", &path).await)?.map(|answer| answer.read(installation)).transpose()
+        found(self.get("find the App's installation", &path).await)?
+            .map(|response| response.read(installation))
+            .transpose()
     }
 
-    /// The first hundred.
+    /// The first hundred installations.
     pub async fn installations(&self) -> Result<Vec<Installation>, Error> {
         read_array(&self.get("list the App's installations", "app/installations?per_page=100").await?, installation)
     }
 
     /// `None` if the App has no webhook.
     pub async fn hook(&self) -> Result<Option<Hook>, Error> {
-        let Some(answer) = found(self.get("read the App's webhook", "app/hook/config").await)? else { return Ok(None) };
-        answer.read(|body| {
+        let Some(response) = found(self.get("read the App's webhook", "app/hook/config").await)? else {
+            return Ok(None);
+        };
+        response.read(|body| {
             // GitHub writes it as a string or as a number.
             let is_insecure = body.string("insecure_ssl").as_deref() == Some("1") || body.id("insecure_ssl") == Some(1);
             let has_secret = body.string("secret").is_some();
@@ -147,7 +151,7 @@ impl AppProbe<'_> {
         })
     }
 
-    /// The latest hundred.
+    /// The latest hundred delivery attempts.
     pub async fn attempts(&self) -> Result<Vec<Attempt>, Error> {
         read_array(&self.get("list the App's deliveries", "app/hook/deliveries?per_page=100").await?, |item| {
             let code = item.get("status_code").unwrap_or_default();
@@ -156,11 +160,11 @@ impl AppProbe<'_> {
         })
     }
 
-    async fn get(&self, purpose: &'static str, path: &str) -> Result<Answer, Error> {
-        let Probe { account, credential } = self.probe;
-        account.budget.honour_wait(Api::Rest)?;
-        let jwt = self.app.jwt(account.clock.wall())?;
-        account.send(&rest_call(&credential.url, purpose, Method::GET, path)?, Auth::Bearer(&jwt)).await
+    async fn get(&self, purpose: &'static str, path: &str) -> Result<ApiResponse, Error> {
+        let Probe { dispatcher, credential } = self.probe;
+        dispatcher.rate_limits.check_wait(Api::Rest)?;
+        let jwt = self.app.jwt(dispatcher.clock.wall())?;
+        dispatcher.send(&rest_call(&credential.url, purpose, Method::GET, path)?, Auth::Bearer(&jwt)).await
     }
 }
 
@@ -177,12 +181,12 @@ fn installation(body: &Object) -> Option<Installation> {
     })
 }
 
-fn read_array<T>(answer: &Answer, read: impl Fn(&Object) -> Option<T>) -> Result<Vec<T>, Error> {
-    let items = serde_json::from_str::<Vec<&RawValue>>(&answer.response.body).ok();
-    items.and_then(|items| read_all(&items, read)).ok_or_else(|| answer.unreadable())
+fn read_array<T>(response: &ApiResponse, read: impl Fn(&Object) -> Option<T>) -> Result<Vec<T>, Error> {
+    let items = serde_json::from_str::<Vec<&RawValue>>(&response.raw.body).ok();
+    items.and_then(|items| read_all(&items, read)).ok_or_else(|| response.unreadable())
 }
 
-pub(super) fn found(result: Result<Answer, Error>) -> Result<Option<Answer>, Error> {
+pub(super) fn found(result: Result<ApiResponse, Error>) -> Result<Option<ApiResponse>, Error> {
     match result {
         Err(error) if error.is_not_found() => Ok(None),
         other => other.map(Some),

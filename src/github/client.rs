@@ -11,77 +11,77 @@ use url::Url;
 
 use super::{
     Api, Credentials, Error,
-    account::{Account, Answer, Auth, Call},
     credential::Credential,
+    dispatcher::{ApiResponse, Auth, Call, Dispatcher},
     runners::RestListing,
     token_cache::TokenCache,
     token_chain::Service,
-    versions::Retirements,
+    versions::Deprecations,
 };
 use crate::model::{Diagnostic, GitHubUrl, Monotonic, Reason, Scope, ScopeKind};
 
-/// Under the credential's limits, so that one pool's burst leaves room for the others.
+/// Lower than the limits per credential, so that one pool's burst leaves room for other pools.
 const POOL_REGISTRATIONS: usize = 48;
 const POOL_REMOVALS: usize = 16;
 
 #[derive(Clone)]
 pub struct ScopeClient {
     pub(super) state: Arc<ScopeState>,
-    /// Apart, so that clean-up never delays a launch.
+    /// Registrations and removals have separate permits, so that clean-up never delays a launch.
     pub(super) registrations: Arc<Semaphore>,
     pub(super) removals: Arc<Semaphore>,
 }
 
 /// What all clients of one credential and scope share.
 pub(super) struct ScopeState {
-    pub account: Arc<Account>,
+    pub dispatcher: Arc<Dispatcher>,
     pub scope: Scope,
     pub installation: TokenCache<u64>,
     pub service: TokenCache<Service>,
-    /// Set while the scale-set service's own list of runners is known not to serve.
+    /// Set while runners are listed through the REST API, because the scale-set service cannot list them.
     pub rest_listing: Mutex<Option<RestListing>>,
-    pub retirements: Retirements,
+    pub deprecations: Deprecations,
     credentials: Credentials,
 }
 
 impl ScopeClient {
     pub(super) fn new(state: Arc<ScopeState>) -> Self {
-        let places = |count| Arc::new(Semaphore::new(count));
-        Self { state, registrations: places(POOL_REGISTRATIONS), removals: places(POOL_REMOVALS) }
+        let permits = |count| Arc::new(Semaphore::new(count));
+        Self { state, registrations: permits(POOL_REGISTRATIONS), removals: permits(POOL_REMOVALS) }
     }
 
     pub fn scope(&self) -> &Scope {
         &self.state.scope
     }
 
-    /// GitHub has told us to wait, so a registration would fail until then (by [`crate::model::Clock::now`]).
+    /// If a rate limit would make a registration fail now, returns when it ends and why.
     pub fn paused(&self) -> Option<(Monotonic, Diagnostic)> {
-        // Looking at the credential lifts a wait that belonged to the one it replaced.
+        // Reading the credential clears any wait that applied to the token or App that it replaced.
         self.state.credential().ok()?;
-        let budget = &self.state.account.budget;
-        let for_token = budget.wait(Api::Rest).filter(|_| self.state.service.usable().is_none());
-        budget.wait(Api::ScaleSet).into_iter().chain(for_token).max_by_key(|(until, _)| *until)
+        let rate_limits = &self.state.dispatcher.rate_limits;
+        let for_token = rate_limits.wait(Api::Rest).filter(|_| self.state.service.usable().is_none());
+        rate_limits.wait(Api::ScaleSet).into_iter().chain(for_token).max_by_key(|(until, _)| *until)
     }
 }
 
 impl ScopeState {
-    pub fn new(account: Arc<Account>, credentials: Credentials, scope: Scope) -> Self {
-        let (installation, service) = (TokenCache::new(account.clock), TokenCache::new(account.clock));
+    pub fn new(dispatcher: Arc<Dispatcher>, credentials: Credentials, scope: Scope) -> Self {
+        let (installation, service) = (TokenCache::new(dispatcher.clock), TokenCache::new(dispatcher.clock));
         Self {
-            account,
+            dispatcher,
             scope,
             installation,
             service,
             rest_listing: Mutex::default(),
-            retirements: Retirements::default(),
+            deprecations: Deprecations::default(),
             credentials,
         }
     }
 
-    /// Every call starts here, so a credential that was rotated or narrowed takes effect at once.
+    /// Every call starts here, so that rotating a credential or narrowing its `github_url` takes effect at once.
     pub fn credential(&self) -> Result<Arc<Credential>, Error> {
-        let credential = self.credentials.covering(&self.account.name, &self.scope)?;
-        self.account.budget.belongs_to(credential.fingerprint);
+        let credential = self.credentials.covering(&self.dispatcher.name, &self.scope)?;
+        self.dispatcher.rate_limits.set_identity(credential.fingerprint);
         Ok(credential)
     }
 
@@ -98,12 +98,12 @@ impl ScopeState {
     }
 
     /// Sends the call that `build` makes from the service's URL. An admin token that GitHub refuses is replaced once.
-    pub async fn send_admin(&self, build: impl Fn(&Url) -> Call) -> Result<Answer, Error> {
-        self.account.budget.honour_wait(Api::ScaleSet)?;
+    pub async fn send_admin(&self, build: impl Fn(&Url) -> Call) -> Result<ApiResponse, Error> {
+        self.dispatcher.rate_limits.check_wait(Api::ScaleSet)?;
         let mut replaced = false;
         loop {
             let service = self.service().await?;
-            let result = self.account.send(&build(&service.url), Auth::Bearer(&service.token)).await;
+            let result = self.dispatcher.send(&build(&service.url), Auth::Bearer(&service.token)).await;
             if !result.as_ref().is_err_and(|error| error.refused_with(&[401])) {
                 return result;
             }
@@ -126,7 +126,7 @@ pub(super) fn rest_call(host: &GitHubUrl, purpose: &'static str, method: Method,
     Ok(call.header("accept", "application/vnd.github+json").header("x-github-api-version", "2022-11-28"))
 }
 
-/// A call to the scale-set service, whose own path prefix and query are kept.
+/// Builds a call to the scale-set service, keeping the path prefix and query of the service's URL.
 pub(super) fn service_call(
     purpose: &'static str,
     method: Method,

@@ -1,4 +1,4 @@
-//! One credential: the files of one folder, read as people save them.
+//! Parses one credential from its directory's files, tolerating what editors and secret stores do to them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,11 +19,11 @@ pub const WEBHOOK_SECRET: &str = "webhook_secret";
 const NAMESPACES: &str = "namespaces";
 pub const FILE_NAMES: [&str; 7] = [TOKEN, APP_ID, APP_KEY, INSTALLATION, URL, WEBHOOK_SECRET, NAMESPACES];
 
-/// The text of a folder's files, by name.
+/// The contents of a credential's files, by file name.
 #[derive(Default)]
 pub struct Files(BTreeMap<String, SecretString>);
 
-/// Changes when the files behind it do.
+/// A hash of some of a credential's files, to detect changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Fingerprint([u8; 32]);
 
@@ -36,14 +36,13 @@ impl Files {
         self.0.get(name).map(ExposeSecret::expose_secret)
     }
 
-    /// Templates often leave the keys that they do not use empty.
-    pub fn filled(&self, name: &str) -> Option<&str> {
+    /// Treats an empty file as absent, because templates often leave unused keys empty.
+    pub fn non_empty(&self, name: &str) -> Option<&str> {
         self.get(name).filter(|text| !text.is_empty())
     }
 
     fn lines(&self, name: &str) -> Option<impl Iterator<Item = &str>> {
-        let lines = self.get(name)?.split(['\n', '\r']).map(|line| line.trim_start_matches('\u{feff}').trim());
-        Some(lines.filter(|line| !line.is_empty()))
+        Some(self.get(name)?.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()))
     }
 
     pub fn fingerprint(&self, names: &[&str]) -> Fingerprint {
@@ -58,7 +57,7 @@ impl Files {
 
 pub struct Credential {
     pub identity: Identity,
-    /// Of the identity alone, so that a new webhook secret costs no token.
+    /// Covers only the identity's files, so that changing the webhook secret does not discard cached tokens.
     pub fingerprint: Fingerprint,
     pub url: GitHubUrl,
     pub webhook_secrets: Vec<SecretString>,
@@ -77,16 +76,16 @@ pub struct App {
 }
 
 impl Credential {
-    /// `folder` is for messages, which quote no file: a secret may have been put in the wrong one.
-    pub fn parse(folder: &str, files: &Files) -> Result<Self, Diagnostic> {
+    /// `dir` is only for messages. They never quote a file, because a secret may have been put in the wrong one.
+    pub fn parse(dir: &str, files: &Files) -> Result<Self, Diagnostic> {
         let url = files.get(URL).unwrap_or("https://github.com").parse().map_err(|_| {
             unusable(
-                format!("{folder}/{URL} does not hold the address of a GitHub host, organisation or repository"),
+                format!("{dir}/{URL} does not contain the address of a GitHub host, organisation or repository"),
                 "write one such as https://github.com/acme, or remove the file to allow all of github.com",
             )
         })?;
         Ok(Self {
-            identity: Identity::parse(folder, files)?,
+            identity: Identity::parse(dir, files)?,
             fingerprint: files.fingerprint(&[TOKEN, APP_ID, APP_KEY, INSTALLATION]),
             url,
             webhook_secrets: files.lines(WEBHOOK_SECRET).into_iter().flatten().map(SecretString::from).collect(),
@@ -96,23 +95,23 @@ impl Credential {
 }
 
 impl Identity {
-    fn parse(folder: &str, files: &Files) -> Result<Self, Diagnostic> {
-        let lacks = |file, fix| Err(unusable(format!("{folder}/{file} is missing or empty"), fix));
-        match (files.filled(TOKEN), files.filled(APP_ID), files.filled(APP_KEY)) {
+    fn parse(dir: &str, files: &Files) -> Result<Self, Diagnostic> {
+        let missing = |file, fix| Err(unusable(format!("{dir}/{file} is missing or empty"), fix));
+        match (files.non_empty(TOKEN), files.non_empty(APP_ID), files.non_empty(APP_KEY)) {
             (Some(_), Some(_), Some(_)) => Err(unusable(
-                format!("{folder} holds both a token and a GitHub App"),
+                format!("{dir} contains both a token and a GitHub App"),
                 format!("remove either {TOKEN}, or {APP_ID} and {APP_KEY}"),
             )),
             (Some(token), ..) if token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(Self::Token(token.into())),
             (Some(_), ..) => Err(unusable(
-                format!("{folder}/{TOKEN} holds spaces, several lines or other characters that no token has"),
+                format!("{dir}/{TOKEN} contains spaces, several lines or other characters that no token has"),
                 "put the token alone in the file",
             )),
-            (None, Some(id), Some(key)) => App::parse(folder, id, key, files.filled(INSTALLATION)).map(Self::App),
-            (None, Some(_), None) => lacks(APP_KEY, "put the App's private key in it, as GitHub gave it"),
-            (None, None, Some(_)) => lacks(APP_ID, "put the App ID from the App's settings page in it"),
+            (None, Some(id), Some(key)) => App::parse(dir, id, key, files.non_empty(INSTALLATION)).map(Self::App),
+            (None, Some(_), None) => missing(APP_KEY, "put the App's private key in it, as GitHub gave it"),
+            (None, None, Some(_)) => missing(APP_ID, "put the App ID from the App's settings page in it"),
             (None, None, None) => Err(unusable(
-                format!("{folder} holds no token and no GitHub App"),
+                format!("{dir} contains no token and no GitHub App"),
                 format!("put a token in the file {TOKEN} there, or an App in {APP_ID} and {APP_KEY}"),
             )),
         }
@@ -120,40 +119,40 @@ impl Identity {
 }
 
 impl App {
-    pub fn parse(folder: &str, id: &str, key: &str, installation: Option<&str>) -> Result<Self, Diagnostic> {
+    pub fn parse(dir: &str, id: &str, key: &str, installation: Option<&str>) -> Result<Self, Diagnostic> {
         let number = |text: &str| text.parse::<u64>().ok().filter(|number| *number > 0);
         let is_client_id = id.starts_with("Iv") && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'.');
         if number(id).is_none() && !is_client_id {
             return Err(unusable(
-                format!("{folder}/{APP_ID} holds neither an App ID nor a client ID"),
+                format!("{dir}/{APP_ID} contains neither an App ID nor a client ID"),
                 "copy the App ID, a number, from the App's settings page",
             ));
         }
         let bad_installation = || {
             unusable(
-                format!("{folder}/{INSTALLATION} does not hold a number"),
+                format!("{dir}/{INSTALLATION} does not contain a number"),
                 "copy the number that ends the installation's URL, or remove the file to have it looked up",
             )
         };
         let installation = installation.map(|text| number(text).ok_or_else(bad_installation)).transpose()?;
-        // Some vaults store line breaks as `\n`, and PEM would take a blank line for the end of its headers.
+        // Some secret stores write line breaks as `\n`. Blank lines are dropped, because in PEM one ends the headers.
         let key = key.replace("\\r", "\n").replace("\\n", "\n");
         let lines: Vec<&str> = key.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        // Only signing shows whether the key is whole.
+        // A damaged key can still parse, so sign something to test it.
         EncodingKey::from_rsa_pem(lines.join("\n").as_bytes())
             .ok()
             .map(|key| Self { id: id.to_owned(), key, installation })
             .filter(|app| app.jwt(Timestamp::UNIX_EPOCH).is_ok())
             .ok_or_else(|| {
                 unusable(
-                    format!("{folder}/{APP_KEY} is not a readable RSA private key"),
+                    format!("{dir}/{APP_KEY} is not a readable RSA private key"),
                     "use the whole .pem file from the App's settings page, PKCS#1 or PKCS#8, with no passphrase",
                 )
             })
     }
 
     pub fn jwt(&self, wall: Timestamp) -> Result<SecretString, Diagnostic> {
-        // Both ends leave room for a clock that differs from GitHub's, which allows ten minutes.
+        // GitHub allows a JWT ten minutes. Both `iat` and `exp` leave a margin for clock skew.
         let issued = wall.as_second() - 60;
         let claims = json!({"iss": self.id, "iat": issued, "exp": issued + 9 * 60});
         jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, &self.key)

@@ -1,4 +1,4 @@
-//! What went wrong with a call, for people and for the code that decides what to do next.
+//! The error of a GitHub call: a diagnostic for people, and a kind for the code that decides what to do next.
 
 use std::fmt;
 
@@ -16,13 +16,13 @@ pub struct Error {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// The call was not made: no connection, no token, or a wait to honour.
+    /// The call was not made: there was no connection or no token, or a rate limit was in force.
     NotSent,
     TimedOut,
-    /// The connection broke, or GitHub failed on its side or asked us to wait.
+    /// The connection broke, or GitHub returned a server error or a rate limit.
     Failed,
     Unreadable,
-    /// GitHub understood, and said no.
+    /// GitHub understood the request and refused it.
     Refused(StatusCode),
     RunnerBusy,
     SessionTaken,
@@ -33,23 +33,23 @@ impl Error {
     pub(super) fn new(kind: Kind, diagnostic: Diagnostic) -> Self {
         let may_have_happened = match kind {
             Kind::TimedOut | Kind::Failed | Kind::Unreadable => diagnostic.reason != Reason::RateLimited,
-            // The name is taken, perhaps by an earlier try.
+            // A 409 means that the name is taken, perhaps by an earlier attempt of ours.
             Kind::Refused(status) => status == StatusCode::CONFLICT,
             Kind::NotSent | Kind::RunnerBusy | Kind::SessionTaken | Kind::SessionGone => false,
         };
         Self { diagnostic, kind, may_have_happened, retry_at: None }
     }
 
-    pub(super) fn until(self, retry_at: Option<Monotonic>) -> Self {
+    pub(super) fn with_retry_at(self, retry_at: Option<Monotonic>) -> Self {
         Self { retry_at, ..self }
     }
 
-    /// This failure kept another call from being made. A 404 for a token must not read as a 404 for a runner.
-    pub(super) fn on_the_way(self) -> Self {
+    /// For the failure of a prerequisite call, so that a 404 for a token is not mistaken for a 404 for a runner.
+    pub(super) fn into_not_sent(self) -> Self {
         Self { kind: Kind::NotSent, may_have_happened: false, ..self }
     }
 
-    pub(super) fn explained(mut self, reason: Reason, fix: impl AsRef<str>) -> Self {
+    pub(super) fn with_reason(mut self, reason: Reason, fix: impl AsRef<str>) -> Self {
         self.diagnostic = Diagnostic::new(reason, &self.diagnostic.message, fix);
         self
     }
@@ -68,17 +68,17 @@ impl Error {
         self.may_have_happened
     }
 
-    /// When GitHub or the rate budget allows another try, by [`crate::model::Clock::now`].
+    /// When GitHub or our own rate limiter allows another attempt.
     pub fn retry_at(&self) -> Option<Monotonic> {
         self.retry_at
     }
 
-    /// GitHub also says this of things that the credential may not see.
+    /// GitHub also returns 404 for things that the credential is not allowed to see.
     pub fn is_not_found(&self) -> bool {
         self.refused_with(&[404])
     }
 
-    /// GitHub understood the call and said no, so the same call is unlikely to fare better.
+    /// GitHub understood the call and refused it, so repeating it is unlikely to help.
     pub fn is_refusal(&self) -> bool {
         matches!(self.kind, Kind::Refused(_) | Kind::RunnerBusy | Kind::SessionTaken | Kind::SessionGone)
     }
@@ -96,7 +96,7 @@ impl Error {
     }
 }
 
-/// Trouble found before anything was sent.
+/// A problem found before anything was sent.
 impl From<Diagnostic> for Error {
     fn from(diagnostic: Diagnostic) -> Self {
         Self::new(Kind::NotSent, diagnostic)

@@ -1,14 +1,14 @@
-//! Asking the REST API whether a runner group admits a repository.
+//! Checks through the REST API whether a repository may use a runner group.
 
 use http::Method;
 
 use super::{Error, ScopeClient, json::Object, rate_limit::Priority};
 use crate::model::{Repository, ScopeKind};
 
-const ACCESS_CHECK: Priority = Priority::Repair { burst: 60 };
+const ACCESS_CHECK: Priority = Priority::Background { burst: 60 };
 
 impl ScopeClient {
-    /// `None` where GitHub does not say: only an organisation lists its groups by repository.
+    /// `None` if GitHub cannot tell us: only an organisation can list its groups by repository.
     pub async fn group_admits(&self, group: &str, repository: &Repository) -> Result<Option<bool>, Error> {
         let ScopeKind::Organization(login) = self.scope().kind() else { return Ok(None) };
         let name = &repository.name;
@@ -16,9 +16,9 @@ impl ScopeClient {
         let call = self.state.rest_call("list the runner groups", Method::GET, &path)?.priority(ACCESS_CHECK);
         self.state.send_rest(&call).await?.read(|body| {
             let groups: Vec<Object> = body.get("runner_groups")?;
-            let is_whole = body.get::<usize>("total_count").is_some_and(|total| total <= groups.len());
+            let is_complete = body.get::<usize>("total_count").is_some_and(|total| total <= groups.len());
             let admits = groups.iter().any(|listed| is_named(listed, group));
-            Some((admits || is_whole).then_some(admits))
+            Some((admits || is_complete).then_some(admits))
         })
     }
 }

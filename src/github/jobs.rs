@@ -1,23 +1,23 @@
-//! Asking the REST API about jobs.
+//! Looks up jobs through the REST API.
 
 use http::Method;
 
 use super::{Error, ScopeClient, json::Object, rate_limit::Priority};
 use crate::model::{Job, JobEvent, JobId, JobState, Repository, RunId, ScopeKind};
 
-const JOB_CHECK: Priority = Priority::Repair { burst: 60 };
+const JOB_CHECK: Priority = Priority::Background { burst: 60 };
 const PAGE_SIZE: usize = 100;
 /// A matrix makes at most 256 jobs.
 const RUN_PAGES: usize = 5;
 
 impl ScopeClient {
     /// Fails with `RateLimited` rather than spend quota that launches need.
-    /// "Not found" may only mean that the credential cannot see the repository.
+    /// A 404 may only mean that the credential cannot see the repository.
     pub async fn job(&self, repository: &Repository, id: JobId) -> Result<JobEvent, Error> {
         let path = format!("repos/{repository}/actions/jobs/{id}");
         let call = self.state.rest_call("check a job", Method::GET, &path)?.priority(JOB_CHECK);
-        let answer = self.state.send_rest(&call).await?;
-        answer.read(|body| self.job_event(repository, body).filter(|event| event.job.id == id))
+        let response = self.state.send_rest(&call).await?;
+        response.read(|body| self.job_event(repository, body).filter(|event| event.job.id == id))
     }
 
     /// The jobs of a run's latest attempt, up to a few hundred.
@@ -40,7 +40,7 @@ impl ScopeClient {
 
     fn job_event(&self, repository: &Repository, body: &Object) -> Option<JobEvent> {
         let state = state(body)?;
-        let taken = !matches!(state, JobState::Queued | JobState::Gated);
+        let has_started = !matches!(state, JobState::Queued | JobState::Gated);
         let job = Job {
             id: JobId(body.id("id")?),
             run: RunId(body.id("run_id").unwrap_or_default()),
@@ -54,7 +54,7 @@ impl ScopeClient {
             labels: body.labels("labels"),
             created: body.time("created_at"),
         };
-        Some(JobEvent { job, state, runner: body.runner("runner_name", "runner_id").filter(|_| taken) })
+        Some(JobEvent { job, state, runner: body.runner("runner_name", "runner_id").filter(|_| has_started) })
     }
 }
 

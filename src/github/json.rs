@@ -1,4 +1,4 @@
-//! Lenient reading of GitHub's JSON: keys in any case, and a bad field spoils only itself.
+//! Lenient parsing of GitHub's JSON: keys match in any case, and an invalid field does not affect the others.
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use crate::model::{Labels, RunnerId, RunnerName, text::plain};
 
 const TEXT_LIMIT: usize = 256;
-/// As many as a runner can have.
+/// The most labels that a runner can have.
 const LABEL_LIMIT: usize = 100;
 
 /// A JSON object whose values are parsed only when asked for.
@@ -59,8 +59,8 @@ impl<'a> Object<'a> {
         Some((RunnerName(self.text(name_key)?), self.id(id_key).map(RunnerId)))
     }
 
-    /// The items of the scale-set service's `{count, value}`. `None` unless the list is plainly whole,
-    /// because callers conclude from what it lacks.
+    /// The items of the scale-set service's `{count, value}`. `None` unless the list is clearly complete, because
+    /// callers treat a missing item as one that does not exist.
     pub fn list(&self) -> Option<Vec<&'a RawValue>> {
         match (self.get::<usize>("count"), self.get::<Vec<&RawValue>>("value")) {
             (count, Some(items)) => count.is_none_or(|count| count <= items.len()).then_some(items),
@@ -72,7 +72,7 @@ impl<'a> Object<'a> {
     }
 }
 
-/// Reads every item of a whole `{count, value}` list, or nothing.
+/// Reads every item of a complete `{count, value}` list. `None` if any item is unreadable.
 pub fn read_list<T>(body: &str, read: impl Fn(&Object) -> Option<T>) -> Option<Vec<T>> {
     read_all(&Object::parse(body)?.list()?, read)
 }

@@ -1,18 +1,18 @@
-//! Reading a message of a scale set's queue. What cannot be read is skipped, and the rest is kept.
+//! Parses a message from a scale set's queue. Unreadable parts are skipped, and the rest is kept.
 
 use serde_json::value::RawValue;
 
 use super::json::Object;
 use crate::model::{Assignment, Batch, Change, Repository, RunId, Statistics};
 
-/// Names a job that the acquire back end offers.
+/// Identifies a job that GitHub offers, on the back end where jobs must be acquired.
 pub type RequestId = u64;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Message {
     pub id: u64,
     pub batch: Batch,
-    /// Jobs that wait until someone acquires them.
+    /// Jobs that are on offer, and stay queued until a scale set acquires them.
     pub offers: Vec<RequestId>,
     /// Parts that were malformed or of an unknown type.
     pub skipped: usize,
@@ -31,10 +31,10 @@ impl Message {
 
     fn read_body(&mut self, envelope: &Object) -> Option<()> {
         envelope.string("messageType").filter(|kind| kind.eq_ignore_ascii_case("RunnerScaleSetJobMessages"))?;
-        // A string that holds a JSON array.
+        // The body is a string that contains a JSON array.
         let raw = envelope.get::<&RawValue>("body").map_or("null", RawValue::get);
         let body = serde_json::from_str::<Option<String>>(raw).ok()?.unwrap_or_default();
-        let body = body.trim_start_matches('\u{feff}').trim();
+        let body = body.trim();
         if !body.is_empty() {
             for item in serde_json::from_str::<Vec<&RawValue>>(body).ok()? {
                 if Object::parse(item.get()).and_then(|item| self.read_item(&item)).is_none() {
@@ -72,9 +72,9 @@ fn assignment(item: &Object) -> Option<Assignment> {
     })
 }
 
-/// A count that is missing or absurd is no count. It must not read as zero.
-pub(super) fn statistics(holder: &Object) -> Option<Statistics> {
-    let statistics: Object = holder.get("statistics")?;
+/// `None` if the assigned count is missing or out of range. Reading it as zero would mean that there is no demand.
+pub(super) fn statistics(parent: &Object) -> Option<Statistics> {
+    let statistics: Object = parent.get("statistics")?;
     let count = |key| usize::try_from(statistics.get::<i32>(key)?).ok();
     Some(Statistics { assigned: count("totalAssignedJobs")?, running: count("totalRunningJobs").unwrap_or_default() })
 }
@@ -83,7 +83,7 @@ pub(super) fn statistics(holder: &Object) -> Option<Statistics> {
 pub(super) fn salvage_id(text: &str) -> Option<u64> {
     let text = text.to_ascii_lowercase();
     let (_, rest) = text.split_once("\"messageid\"")?;
-    // The number must be seen to end: one that was cut short names another message.
+    // Require a delimiter after the number, because a truncated id would name another message.
     let (number, _) = rest.trim_start().strip_prefix(':')?.split_once([',', '}'])?;
     number.trim().parse().ok()
 }

@@ -1,17 +1,17 @@
 //! The client for GitHub's REST API and its scale-set service.
 //!
 //! ```text
-//! GitHub ─▶ Account (per credential: rate budget, installation tokens)
+//! GitHub ─▶ Dispatcher (per credential: rate limits, installation tokens)
 //!             └─▶ ScopeClient (per credential and scope: admin token) ─▶ Session (queue token)
 //! ```
 //!
-//! Nothing here retries a call that failed, except to replace a token: callers know what is safe to repeat.
+//! A failed call is retried here only to replace a token, because only the caller knows what is safe to repeat.
 
-mod account;
 pub mod app;
 mod client;
 mod credential;
 mod credentials;
+mod dispatcher;
 mod error;
 mod groups;
 mod jobs;
@@ -36,10 +36,10 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use account::Account;
 pub use client::ScopeClient;
 use client::ScopeState;
 pub use credentials::Credentials;
+use dispatcher::Dispatcher;
 pub use error::Error;
 pub use message::{Message, RequestId};
 pub use rate_limit::{Api, Usage};
@@ -54,10 +54,10 @@ use crate::{
     model::{CredentialName, Scope},
 };
 
-/// Pools name credentials and scopes freely. Beyond this many, those that no client uses are forgotten.
-const KEPT_UNUSED: usize = 1000;
+/// Pools can name any credential and scope, so a registry of this size drops the entries that no client uses.
+const REGISTRY_SOFT_LIMIT: usize = 1000;
 
-/// Hands out clients that share tokens and rate budgets.
+/// Creates clients that share tokens and rate limits.
 #[derive(Clone)]
 pub struct GitHub(Arc<Shared>);
 
@@ -65,34 +65,34 @@ struct Shared {
     transport: Transport,
     credentials: Credentials,
     clock: Clock,
-    accounts: Registry<CredentialName, Account>,
+    dispatchers: Registry<CredentialName, Dispatcher>,
     scopes: Registry<(CredentialName, Scope), ScopeState>,
 }
 
 impl GitHub {
     pub fn new(transport: Transport, credentials: Credentials, clock: Clock) -> Self {
-        Self(Arc::new(Shared { transport, credentials, clock, accounts: Registry::new(), scopes: Registry::new() }))
+        Self(Arc::new(Shared { transport, credentials, clock, dispatchers: Registry::new(), scopes: Registry::new() }))
     }
 
-    /// Call this once per pool: a client and its clones share one pool's allowance of concurrent calls.
+    /// Call this once per pool: a client and its clones share one pool's limits on concurrent calls.
     pub fn scope(&self, credential: &CredentialName, scope: &Scope) -> ScopeClient {
         let Shared { credentials, scopes, .. } = &*self.0;
-        let (account, key) = (self.account(credential), (credential.clone(), scope.clone()));
-        ScopeClient::new(scopes.get_or(key, || ScopeState::new(account, credentials.clone(), scope.clone())))
+        let (dispatcher, key) = (self.dispatcher(credential), (credential.clone(), scope.clone()));
+        ScopeClient::new(scopes.get_or(key, || ScopeState::new(dispatcher, credentials.clone(), scope.clone())))
     }
 
-    fn account(&self, credential: &CredentialName) -> Arc<Account> {
-        let Shared { transport, clock, accounts, .. } = &*self.0;
-        accounts.get_or(credential.clone(), || Account::new(credential.clone(), transport.clone(), *clock))
+    fn dispatcher(&self, credential: &CredentialName) -> Arc<Dispatcher> {
+        let Shared { transport, clock, dispatchers, .. } = &*self.0;
+        dispatchers.get_or(credential.clone(), || Dispatcher::new(credential.clone(), transport.clone(), *clock))
     }
 
-    /// What each credential has spent, for metrics.
+    /// Each credential's call counts and remaining quota, for metrics.
     pub fn usage(&self) -> Vec<Usage> {
-        lock(&self.0.accounts.0).values().map(|account| account.budget.usage()).collect()
+        lock(&self.0.dispatchers.0).values().map(|dispatcher| dispatcher.rate_limits.usage()).collect()
     }
 }
 
-/// One shared value per key, made on first use.
+/// One shared value per key, created on first use.
 struct Registry<K, V>(Mutex<BTreeMap<K, Arc<V>>>);
 
 impl<K: Ord, V> Registry<K, V> {
@@ -102,14 +102,14 @@ impl<K: Ord, V> Registry<K, V> {
 
     fn get_or(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
         let mut values = lock(&self.0);
-        if values.len() >= KEPT_UNUSED && !values.contains_key(&key) {
+        if values.len() >= REGISTRY_SOFT_LIMIT && !values.contains_key(&key) {
             values.retain(|_, value| Arc::strong_count(value) > 1);
         }
         values.entry(key).or_insert_with(|| Arc::new(make())).clone()
     }
 }
 
-/// Every lock here guards a cache or a counter, which a panic elsewhere leaves usable.
+/// Ignores poisoning: every lock here guards a cache or a counter, which stays usable after a panic elsewhere.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,4 @@
-//! The calls that `doctor` makes. They share the controller's rate budget, and create nothing but short-lived tokens.
+//! The calls that `doctor` makes. They share the controller's rate limits, and create nothing but short-lived tokens.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,84 +9,84 @@ use url::Url;
 
 use super::{
     Error, GitHub, ScopeClient,
-    account::{Account, Auth},
     app::found,
     client::rest_call,
     credential::{Credential, Identity},
+    dispatcher::{Auth, Dispatcher},
     json::Object,
     rate_limit::{Priority, http_date},
     transport::{Failure, Request},
 };
 use crate::model::{CredentialName, Diagnostic, GitHubUrl, ScopeKind, text::plain};
 
-/// Like any repair, it leaves the quota's reserve to runners.
-const PROBE: Priority = Priority::Repair { burst: 120 };
-const GREETING_DEADLINE: Duration = Duration::from_secs(12);
+/// Like all background calls, these leave the last tenth of the quota for starting runners.
+const PROBE: Priority = Priority::Background { burst: 120 };
+const CONNECTION_CHECK_TIMEOUT: Duration = Duration::from_secs(12);
 
-/// Asks about one credential, as it was when this was made.
+/// Inspects one credential, as it was when the probe was created.
 pub struct Probe {
-    pub(super) account: Arc<Account>,
+    pub(super) dispatcher: Arc<Dispatcher>,
     pub(super) credential: Arc<Credential>,
 }
 
-/// What came of a request that carried no credential.
+/// The result of an unauthenticated request to GitHub.
 #[derive(Clone, Debug)]
 pub struct Contact {
     /// The proxy that this process's environment chooses for the host, without its password.
     pub proxy: Option<String>,
     pub is_https: bool,
-    /// The error is why none came.
+    /// The response, or why there was none.
     pub answer: Result<Greeting, String>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Greeting {
     pub status: StatusCode,
-    /// Whether it bears GitHub's request id, which a proxy's own page would not.
+    /// Whether it has GitHub's request id, which a proxy's own page would not.
     pub is_from_github: bool,
-    /// How far our clock is ahead of the server's, to a second or two.
+    /// How far our clock is ahead of the server's, accurate to a second or two.
     pub lead: Option<SignedDuration>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Token {
-    /// Only a classic token has any.
+    /// Only a classic token has scopes.
     pub scopes: Option<Vec<String>>,
     pub expires: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct GroupAccess {
-    /// `None` if it is open to all.
+    /// `None` if all repositories may use the group.
     pub selected_repositories: Option<usize>,
     pub admits_public: bool,
 }
 
 impl GitHub {
     pub fn probe(&self, name: &CredentialName) -> Result<Probe, Diagnostic> {
-        let (account, credential) = (self.account(name), self.0.credentials.named(name)?);
-        account.budget.belongs_to(credential.fingerprint);
-        Ok(Probe { account, credential })
+        let (dispatcher, credential) = (self.dispatcher(name), self.0.credentials.named(name)?);
+        dispatcher.rate_limits.set_identity(credential.fingerprint);
+        Ok(Probe { dispatcher, credential })
     }
 
-    /// The address that it asks costs no quota, and any answer shows that the way is open.
+    /// Requests `/rate_limit`, which costs no quota. Any response shows that the host is reachable.
     pub async fn contact(&self, host: &GitHubUrl) -> Contact {
         let address = format!("{}/rate_limit", host.rest_base());
         let proxy = address.parse().ok().and_then(|address| Matcher::from_system().intercept(&address));
         Contact {
             proxy: proxy.map(|proxy| plain(proxy.uri().to_string().trim_end_matches('/'), 200)),
             is_https: address.starts_with("https:"),
-            answer: self.greet(&address).await,
+            answer: self.get_anonymously(&address).await,
         }
     }
 
-    async fn greet(&self, address: &str) -> Result<Greeting, String> {
+    async fn get_anonymously(&self, address: &str) -> Result<Greeting, String> {
         let (url, (headers, body)) = (Url::parse(address).map_err(|error| error.to_string())?, Default::default());
         let request =
-            Request { method: Method::GET, url, headers, body, deadline: GREETING_DEADLINE, body_limit: 1 << 16 };
+            Request { method: Method::GET, url, headers, body, timeout: CONNECTION_CHECK_TIMEOUT, body_limit: 1 << 16 };
         let response = self.0.transport.send(request).await.map_err(|failure| match failure {
             Failure::NotSent(cause) | Failure::Broken(cause, _) => cause,
-            Failure::TimedOut => format!("gave up after {} s", GREETING_DEADLINE.as_secs()),
+            Failure::TimedOut => format!("gave up after {} s", CONNECTION_CHECK_TIMEOUT.as_secs()),
         })?;
         Ok(Greeting {
             status: response.status,
@@ -102,30 +102,30 @@ impl Probe {
         &self.credential.url
     }
 
-    /// Whether GitHub knows the token, and what it says of it. Of an App it asks nothing.
+    /// Checks that GitHub accepts the token, and returns its scopes and expiry. For an App it makes no call.
     pub async fn token(&self) -> Result<Token, Error> {
         let Identity::Token(token) = &self.credential.identity else { return Ok(Token::default()) };
         let call = rest_call(self.url(), "sign in with the token", Method::GET, "rate_limit")?;
-        // A server with no rate limits answers 404, though only to a token that it knows.
-        let Some(answer) = found(self.account.send(&call, Auth::Quota(token)).await)? else {
+        // A server with rate limits disabled returns 404, but only to a valid token.
+        let Some(response) = found(self.dispatcher.send(&call, Auth::Quota(token)).await)? else {
             return Ok(Token::default());
         };
         let scopes = |list: &str| list.split(',').take(100).map(|scope| plain(scope, 80)).collect();
         let time = |text: &str| Timestamp::strptime("%Y-%m-%d %H:%M:%S %z", text.replace("UTC", "+0000")).ok();
         Ok(Token {
-            scopes: answer.response.header("x-oauth-scopes").map(scopes),
-            expires: answer.response.header("github-authentication-token-expiration").and_then(time),
+            scopes: response.raw.header("x-oauth-scopes").map(scopes),
+            expires: response.raw.header("github-authentication-token-expiration").and_then(time),
         })
     }
 }
 
 impl ScopeClient {
-    /// Asks for a registration token and drops it, since nothing else shows that a fine-grained token may write.
+    /// Requests a registration token and drops it, since nothing else shows that a fine-grained token may write.
     pub async fn try_write_access(&self) -> Result<(), Error> {
         self.state.registration_token(PROBE).await.map(drop)
     }
 
-    /// `None` where GitHub does not say: outside an organisation, or for a group that it inherits.
+    /// `None` if GitHub cannot tell us: outside an organisation, or for a group inherited from the enterprise.
     pub async fn group_access(&self, group: &str) -> Result<Option<GroupAccess>, Error> {
         let ScopeKind::Organization(login) = self.scope().kind() else { return Ok(None) };
         let get = async |path: String| {

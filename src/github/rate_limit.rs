@@ -1,4 +1,4 @@
-//! One credential's rate budget: the waits that GitHub has imposed, and repair's share of the REST quota.
+//! One credential's rate limits: the waits that GitHub imposes, and background calls' share of the REST quota.
 
 use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
@@ -8,75 +8,68 @@ use tracing::warn;
 use super::{Error, credential::Fingerprint, lock, transport::Response};
 use crate::{
     clock::Clock,
-    model::{CredentialName, Diagnostic, Monotonic, Reason, elapsed, later},
+    model::{Backoff, CredentialName, Diagnostic, Monotonic, RateLimiter, Reason, elapsed, later},
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
-/// GitHub's rule when it names no time: a minute, then longer each time.
-const FIRST_BLIND_WAIT: Duration = Duration::from_secs(60);
-const LONGEST_BLIND_WAIT: Duration = Duration::from_secs(900);
-const SHORTEST_WAIT: Duration = Duration::from_secs(1);
-/// A token's quota, assumed until GitHub names one.
-const USUAL_LIMIT: u32 = 5000;
-const FIX: &str = "wait, for Startline goes on by itself; if it recurs, give Startline a GitHub App of its own";
+/// What GitHub asks for when a rate-limited response names no time: wait a minute, then longer each time.
+const DEFAULT_WAIT: Backoff = Backoff::new(Duration::from_secs(60), Duration::from_secs(900));
+const MIN_WAIT: Duration = Duration::from_secs(1);
+/// A token's hourly quota, assumed until GitHub reports the real one.
+const DEFAULT_QUOTA: u32 = 5000;
+const FIX: &str = "wait, and Startline will resume by itself; if it recurs, give Startline a GitHub App of its own";
 
-/// The two are limited separately: a wait on one does not stop the other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The two APIs have separate rate limits: a wait on one does not stop the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Api {
     Rest,
     ScaleSet,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Ok,
     /// A 4xx, often an expected one such as "busy".
     Refused,
     RateLimited,
-    /// A 5xx, or no answer.
+    /// A 5xx, or no response.
     Failed,
 }
 
 impl Api {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Rest => "rest",
-            Self::ScaleSet => "scale_set",
-        }
+        self.into()
     }
 }
 
 impl Outcome {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Refused => "refused",
-            Self::RateLimited => "rate_limited",
-            Self::Failed => "failed",
-        }
+        self.into()
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Usage {
     pub credential: CredentialName,
-    /// Calls sent since the start.
+    /// Calls sent since the process started.
     pub calls: BTreeMap<(Api, Outcome), u64>,
-    /// What is left of this hour's REST quota, if GitHub has said.
+    /// What is left of this hour's REST quota, if GitHub has reported it.
     pub remaining: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Priority {
-    /// Stopped only by GitHub's own waits.
+    /// Needed to start or remove runners, so only a wait that GitHub imposes stops it.
     Essential,
-    /// Paced, and stopped at the reserve. It may run `burst` calls ahead of the pace.
-    Repair { burst: u32 },
-    /// The rest of a repair that has begun. It may overdraw the pace, and later repairs wait the longer.
-    RepairContinued,
+    /// Rate limited by us, allowing `burst` calls at once, and stopped when a tenth of the quota is left.
+    Background { burst: u32 },
+    /// A later call of background work that has begun. It may exceed the rate, and new work then waits longer.
+    BackgroundContinued,
 }
 
-pub(super) struct Budget {
+pub(super) struct RateLimits {
     credential: CredentialName,
     clock: Clock,
     state: Mutex<State>,
@@ -87,16 +80,15 @@ struct State {
     identity: Fingerprint,
     waits: BTreeMap<Api, Wait>,
     quota: Option<Quota>,
-    /// When repair will have paid, at its pace, for the calls made so far.
-    repair_paid: Monotonic,
+    background: RateLimiter,
     calls: BTreeMap<(Api, Outcome), u64>,
 }
 
 struct Wait {
     until: Monotonic,
     diagnostic: Diagnostic,
-    /// Waits in a row with no success between them.
-    strikes: u32,
+    /// How many waits came before this one with no successful call in between.
+    repeats: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -111,19 +103,19 @@ impl State {
         self.quota.filter(|quota| now < quota.reset)
     }
 
-    /// Repair may spend half of the quota, evenly over the hour.
-    fn repair_pace(&self) -> Duration {
-        HOUR / (self.quota.map_or(USUAL_LIMIT, |quota| quota.limit) / 2).max(1)
+    /// The time between background calls that uses half of the quota, evenly over the hour.
+    fn background_interval(&self) -> Duration {
+        HOUR / (self.quota.map_or(DEFAULT_QUOTA, |quota| quota.limit) / 2).max(1)
     }
 }
 
-impl Budget {
+impl RateLimits {
     pub fn new(credential: CredentialName, clock: Clock) -> Self {
         Self { credential, clock, state: Mutex::default() }
     }
 
-    /// Another token or App may have another quota, and it takes one call to find out.
-    pub fn belongs_to(&self, identity: Fingerprint) {
+    /// Resets the REST limit when the token or App changes: it may have another quota, and one call will tell.
+    pub fn set_identity(&self, identity: Fingerprint) {
         let mut state = lock(&self.state);
         if state.identity != identity {
             state.identity = identity;
@@ -138,41 +130,42 @@ impl Budget {
         Some((wait.until, wait.diagnostic.clone()))
     }
 
-    pub fn honour_wait(&self, api: Api) -> Result<(), Error> {
-        self.wait(api).map_or(Ok(()), |(until, diagnostic)| Err(Error::from(diagnostic).until(Some(until))))
+    pub fn check_wait(&self, api: Api) -> Result<(), Error> {
+        self.wait(api).map_or(Ok(()), |(until, diagnostic)| Err(Error::from(diagnostic).with_retry_at(Some(until))))
     }
 
-    /// Decides whether a call may be sent now, and charges it.
+    /// Decides whether a call may be sent now, and counts a background call against the limiter.
     pub fn admit(&self, api: Api, priority: Priority) -> Result<(), Error> {
-        self.honour_wait(api)?;
+        self.check_wait(api)?;
         if priority == Priority::Essential {
             return Ok(());
         }
         let (mut state, now) = (lock(&self.state), self.clock.now());
-        let put_off = |why: &str, until| {
-            let message = format!("checks with the credential \"{}\" are put off: {why}", self.credential);
-            Err(Error::from(Diagnostic::new(Reason::RateLimited, message, FIX)).until(Some(until)))
+        let postpone = |why: &str, until| {
+            let message = format!("checks with the credential \"{}\" are postponed: {why}", self.credential);
+            Err(Error::from(Diagnostic::new(Reason::RateLimited, message, FIX)).with_retry_at(Some(until)))
         };
         if let Some(quota) = state.quota(now).filter(|quota| quota.remaining <= quota.limit / 10) {
-            return put_off("the last tenth of its hourly quota is kept for starting runners", quota.reset);
+            return postpone("the last tenth of its hourly quota is reserved for starting runners", quota.reset);
         }
-        let pace = state.repair_pace();
-        let paid = later(state.repair_paid.max(now), pace);
-        if let Priority::Repair { burst } = priority {
-            // A small quota allows only a small burst.
-            let early = elapsed(now, paid).saturating_sub(pace.saturating_mul(burst).min(HOUR / 4).max(pace));
-            if !early.is_zero() {
-                return put_off("they have used their share of its hourly quota", later(now, early));
+        let interval = state.background_interval();
+        if let Priority::Background { burst } = priority {
+            // A burst is capped at 15 minutes' worth of calls, so that a small quota allows only a small one.
+            let burst = interval.saturating_mul(burst).min(HOUR / 4).max(interval);
+            let wait = state.background.wait(interval, burst, now);
+            if !wait.is_zero() {
+                return postpone("they have used their share of its hourly quota", later(now, wait));
             }
         }
-        state.repair_paid = paid;
+        state.background.charge(interval, now);
         Ok(())
     }
 
-    /// A 304 costs no quota.
-    pub fn refund_repair(&self) {
+    /// For a 304, which costs no quota.
+    pub fn refund_background(&self) {
         let mut state = lock(&self.state);
-        state.repair_paid = crate::model::earlier(state.repair_paid, state.repair_pace());
+        let interval = state.background_interval();
+        state.background.refund(interval);
     }
 
     pub fn count(&self, api: Api, outcome: Outcome) {
@@ -183,8 +176,8 @@ impl Budget {
         }
     }
 
-    /// Reads the quota from an answer to a call that was charged to it.
-    pub fn note_quota(&self, response: &Response) {
+    /// Reads the quota from the response to a call that counted against it.
+    pub fn record_quota(&self, response: &Response) {
         let number = |name| response.header(name)?.parse::<u32>().ok();
         let (Some(remaining), Some(wait)) = (number("x-ratelimit-remaining"), self.until_reset(response)) else {
             return;
@@ -192,50 +185,49 @@ impl Budget {
         if response.header("x-ratelimit-resource").is_some_and(|resource| resource != "core") {
             return;
         }
-        let limit = number("x-ratelimit-limit").unwrap_or(USUAL_LIMIT);
+        let limit = number("x-ratelimit-limit").unwrap_or(DEFAULT_QUOTA);
         lock(&self.state).quota = Some(Quota { limit, remaining, reset: later(self.clock.now(), wait) });
         if remaining == 0 && response.status.is_success() {
-            self.impose(Api::Rest, Some(wait), "its hourly quota is spent");
+            self.start_wait(Api::Rest, Some(wait), "its hourly quota is used up");
         }
     }
 
-    /// Starts the wait that a rate-limited answer asks for, and returns it.
-    pub fn note_limit(&self, api: Api, response: &Response, evidence: &str) -> (Monotonic, Diagnostic) {
-        let reset = || is_spent(response).then(|| self.until_reset(response)).flatten();
-        self.impose(api, self.retry_after(response).or_else(reset), evidence)
+    /// Starts the wait that a rate-limited response asks for, and returns it.
+    pub fn record_limit(&self, api: Api, response: &Response, cause: &str) -> (Monotonic, Diagnostic) {
+        let reset = || is_exhausted(response).then(|| self.until_reset(response)).flatten();
+        self.start_wait(api, self.retry_after(response).or_else(reset), cause)
     }
 
-    fn impose(&self, api: Api, asked: Option<Duration>, evidence: &str) -> (Monotonic, Diagnostic) {
+    fn start_wait(&self, api: Api, requested: Option<Duration>, cause: &str) -> (Monotonic, Diagnostic) {
         let (mut state, now) = (lock(&self.state), self.clock.now());
         let last = state.waits.get(&api);
-        // Answers to calls that were already under way are the same strike.
-        let running = last.filter(|wait| now < wait.until);
-        let strikes = last.map_or(0, |wait| wait.strikes.saturating_add(running.is_none().into()));
-        let blind = FIRST_BLIND_WAIT.saturating_mul(2u32.saturating_pow(strikes)).min(LONGEST_BLIND_WAIT);
-        let length = asked.unwrap_or(blind);
-        let until = later(now, length).max(running.map_or(now, |wait| wait.until));
+        // A response that arrives during a wait is to a call that was already in flight, so it is not a repeat.
+        let current = last.filter(|wait| now < wait.until);
+        let repeats = last.map_or(0, |wait| wait.repeats.saturating_add(current.is_none().into()));
+        let length = requested.unwrap_or(DEFAULT_WAIT.delay(repeats));
+        let until = later(now, length).max(current.map_or(now, |wait| wait.until));
         let shown = later(self.clock.wall(), elapsed(now, until)).strftime("%H:%M:%S UTC");
-        let message = format!("the credential \"{}\" is rate limited until {shown}: {evidence}", self.credential);
+        let message = format!("the credential \"{}\" is rate limited until {shown}: {cause}", self.credential);
         let diagnostic = Diagnostic::new(Reason::RateLimited, message, FIX);
-        if running.is_none() {
+        if current.is_none() {
             warn!(api = api.as_str(), "{diagnostic}");
         }
-        state.waits.insert(api, Wait { until, diagnostic: diagnostic.clone(), strikes });
+        state.waits.insert(api, Wait { until, diagnostic: diagnostic.clone(), repeats });
         (until, diagnostic)
     }
 
     pub fn retry_after(&self, response: &Response) -> Option<Duration> {
         let text = response.header("retry-after")?;
         let by_date = || Some(elapsed(self.server_time(response), http_date(text)?));
-        Some(text.parse().ok().map(Duration::from_secs).or_else(by_date)?.clamp(SHORTEST_WAIT, HOUR))
+        Some(text.parse().ok().map(Duration::from_secs).or_else(by_date)?.clamp(MIN_WAIT, HOUR))
     }
 
     fn until_reset(&self, response: &Response) -> Option<Duration> {
         let reset = Timestamp::from_second(response.header("x-ratelimit-reset")?.parse().ok()?).ok()?;
-        Some(elapsed(self.server_time(response), reset).clamp(SHORTEST_WAIT, HOUR))
+        Some(elapsed(self.server_time(response), reset).clamp(MIN_WAIT, HOUR))
     }
 
-    /// GitHub's times are compared with its own clock where it shows one, since ours may differ.
+    /// GitHub's times are compared with its own `Date` header if there is one, because our clock may differ.
     fn server_time(&self, response: &Response) -> Timestamp {
         response.header("date").and_then(http_date).unwrap_or_else(|| self.clock.wall())
     }
@@ -248,20 +240,20 @@ impl Budget {
     }
 }
 
-/// A 403 is also GitHub's answer to a missing permission, so it takes evidence.
+/// GitHub also returns 403 for a missing permission, so a 403 counts only with some other sign of a rate limit.
 pub(super) fn is_rate_limit(response: &Response) -> bool {
-    let says_so = || {
+    let mentions_limit = || {
         let body = response.body.to_ascii_lowercase();
-        ["rate limit", "rate-limit", "abuse"].iter().any(|sign| body.contains(sign))
+        ["rate limit", "rate-limit", "abuse"].iter().any(|pattern| body.contains(pattern))
     };
     match response.status.as_u16() {
         429 => true,
-        403 => is_spent(response) || response.header("retry-after").is_some() || says_so(),
+        403 => is_exhausted(response) || response.header("retry-after").is_some() || mentions_limit(),
         _ => false,
     }
 }
 
-fn is_spent(response: &Response) -> bool {
+fn is_exhausted(response: &Response) -> bool {
     response.header("x-ratelimit-remaining") == Some("0")
 }
 

@@ -10,8 +10,8 @@ use url::Url;
 
 use super::{
     Error, ScopeClient,
-    account::take_turn,
     client::service_call,
+    dispatcher::acquire_permit,
     error::Kind,
     json::{Object, read_all, read_list},
     lock,
@@ -24,15 +24,15 @@ const AGENTS: &str = "_apis/distributedtask/pools/0/agents";
 /// The service does not page its list, and a group may hold 10,000 runners.
 const AGENT_LIST_LIMIT: usize = 32 << 20;
 const PAGE_LIMIT: usize = 500;
-/// After this long on the REST list, the service's list gets another chance.
-const REST_LISTING_TERM: Duration = Duration::from_secs(600);
-/// A larger burst than job checks have, so that they cannot starve the audit.
-const FIRST_PAGE: Priority = Priority::Repair { burst: 120 };
+/// After falling back to the REST API for this long, we try the scale-set service's list again.
+const REST_LISTING_TTL: Duration = Duration::from_secs(600);
+/// A larger burst than job checks have, so that they cannot starve the runner resync.
+const FIRST_PAGE: Priority = Priority::Background { burst: 120 };
 
 #[derive(Debug)]
 pub struct Registration {
     pub id: RunnerId,
-    /// The runner's one-time configuration. It holds a private key, and GitHub never shows it again.
+    /// The runner's just-in-time configuration. It contains a private key, and GitHub never returns it again.
     pub config: SecretString,
 }
 
@@ -50,8 +50,8 @@ struct Page {
 impl ScopeClient {
     /// If the error [may have happened](Error::may_have_happened), deregister the name and do not use it again.
     pub async fn register(&self, scale_set: ScaleSetId, name: &RunnerName) -> Result<Registration, Error> {
-        let _pools_turn = take_turn(&self.registrations).await?;
-        let _turn = take_turn(&self.state.account.registrations).await?;
+        let _pool_permit = acquire_permit(&self.registrations).await?;
+        let _permit = acquire_permit(&self.state.dispatcher.registrations).await?;
         let path = format!("{SCALE_SETS}/{scale_set}/generatejitconfig");
         let body = json!({"name": name, "workFolder": "_work"});
         let call = |url: &Url| service_call("register a runner", Method::POST, url, &path, &[]).json(&body);
@@ -61,27 +61,24 @@ impl ScopeClient {
         })
     }
 
-    /// An error means that GitHub has not agreed: the runner may be running a job.
+    /// An error means that GitHub has not confirmed the removal, so the runner may be running a job.
     pub async fn deregister(&self, name: &RunnerName, id: Option<RunnerId>) -> Result<Removal, Error> {
-        let _turn = take_turn(&self.removals).await?;
-        // GitHub may agree to delete a runner that it does not have, so only a list tells removed from gone.
+        let _permit = acquire_permit(&self.removals).await?;
+        // GitHub may report success for a runner that it does not have, so look it up to tell `Removed` from `Gone`.
         let listed = match (self.find_runner(name).await, id) {
             (Ok(listed), _) => listed,
-            (Err(unknown), Some(id)) => {
-                return self
-                    .delete_runner(id)
-                    .await
-                    .map_err(|error| if error.is_not_found() { unknown } else { error });
+            (Err(lookup), Some(id)) => {
+                return self.delete_runner(id).await.map_err(|error| if error.is_not_found() { lookup } else { error });
             }
             (Err(error), None) => return Err(error),
         };
-        // Even an unlisted one is deleted, so that a list that is behind cannot hide a refusal.
+        // Delete it even if the lookup missed it: the list may be stale, and only the deletion shows if it is busy.
         let Some(id) = listed.or(id) else { return Ok(Removal::Gone) };
         match self.delete_runner(id).await {
             Ok(Removal::Removed) if listed.is_none() => Ok(Removal::Gone),
-            // A 404 also comes from proxies, and for what a credential may not see.
+            // Proxies and missing permissions also cause a 404, so check that a listed runner is really gone.
             Err(error) if error.is_not_found() => match listed.is_some() && self.find_runner(name).await?.is_some() {
-                true => Err(error.on_the_way()),
+                true => Err(error.into_not_sent()),
                 false => Ok(Removal::Gone),
             },
             result => result,
@@ -92,7 +89,7 @@ impl ScopeClient {
         let path = format!("{AGENTS}/{id}");
         let call = |url: &Url| service_call("remove a runner", Method::DELETE, url, &path, &[]);
         match self.state.send_admin(call).await {
-            Ok(answer) => answer.deleted().map(|()| Removal::Removed),
+            Ok(response) => response.deleted().map(|()| Removal::Removed),
             Err(error) if error.kind == Kind::RunnerBusy => Ok(Removal::Busy),
             Err(error) => Err(error),
         }
@@ -100,23 +97,23 @@ impl ScopeClient {
 
     pub async fn find_runner(&self, name: &RunnerName) -> Result<Option<RunnerId>, Error> {
         let call = |url: &Url| service_call("find a runner", Method::GET, url, AGENTS, &[("agentName", name)]);
-        let answer = self.state.send_admin(call).await.map_err(Error::on_the_way)?;
-        let found = read_list(&answer.response.body, |runner| Some((runner.id("id")?, runner.string("name")?)));
-        let found = found.ok_or_else(|| answer.unreadable())?;
+        let response = self.state.send_admin(call).await.map_err(Error::into_not_sent)?;
+        let found = read_list(&response.raw.body, |runner| Some((runner.id("id")?, runner.string("name")?)));
+        let found = found.ok_or_else(|| response.unreadable())?;
         Ok(found.into_iter().find(|(_, own)| own.eq_ignore_ascii_case(name)).map(|(id, _)| RunnerId(id)))
     }
 
-    /// Every runner of the scope, other people's too. A list that cannot be read whole is an error.
+    /// Every runner in the scope, including those that are not ours. An incomplete list is an error.
     pub async fn list_runners(&self) -> Result<Vec<ListedRunner>, Error> {
-        let (listing, now) = (&self.state.rest_listing, self.state.account.clock.now());
+        let (listing, now) = (&self.state.rest_listing, self.state.dispatcher.clock.now());
         if lock(listing).as_ref().is_none_or(|listing| listing.until <= now) {
             let runners = self.list_agents().await?;
-            let by_rest = || RestListing { until: later(now, REST_LISTING_TERM), pages: BTreeMap::new() };
+            let by_rest = || RestListing { until: later(now, REST_LISTING_TTL), pages: BTreeMap::new() };
             *lock(listing) = runners.is_none().then(by_rest);
             if let Some(runners) = runners {
                 return Ok(runners);
             }
-            debug!(scope = %self.scope(), "the scale-set service lists no runner states, so the REST API will");
+            debug!(scope = %self.scope(), "the scale-set service lists no runner states; using the REST API");
         }
         self.list_pages().await.inspect_err(|error| {
             if error.is_refusal() {
@@ -125,12 +122,12 @@ impl ScopeClient {
         })
     }
 
-    /// One call that costs no quota. `None` if this server cannot say which runners are online and busy.
+    /// Lists runners in one call that costs no quota. `None` if this server does not say which are online and busy.
     async fn list_agents(&self) -> Result<Option<Vec<ListedRunner>>, Error> {
         let call = |url: &Url| service_call("list runners", Method::GET, url, AGENTS, &[]).body_limit(AGENT_LIST_LIMIT);
         match self.state.send_admin(call).await {
-            Ok(answer) if answer.response.oversized => Ok(None),
-            Ok(answer) => answer.read(|body| Some(read_all(&body.list()?, listed_runner))),
+            Ok(response) if response.raw.oversized => Ok(None),
+            Ok(response) => response.read(|body| Some(read_all(&body.list()?, listed_runner))),
             Err(error) if error.is_refusal() => Ok(None),
             Err(error) => Err(error),
         }
@@ -142,10 +139,10 @@ impl ScopeClient {
         if last <= 1 {
             return Ok(first.runners.clone());
         }
-        // Backwards: a runner that ends meanwhile moves the rest to earlier pages, which reading forwards would miss.
+        // Read backwards: when a runner is removed meanwhile, the rest shift to earlier pages, which are still to come.
         let mut runners = BTreeMap::new();
         for number in (1..=last).rev() {
-            let page = self.page(number, Priority::RepairContinued).await?;
+            let page = self.page(number, Priority::BackgroundContinued).await?;
             runners.extend(page.runners.iter().map(|runner| (runner.id, runner.clone())));
         }
         Ok(runners.into_values().collect())
@@ -153,19 +150,19 @@ impl ScopeClient {
 
     async fn page(&self, number: usize, priority: Priority) -> Result<Arc<Page>, Error> {
         let state = &self.state;
-        let known = lock(&state.rest_listing).as_ref().and_then(|listing| listing.pages.get(&number).cloned());
+        let cached = lock(&state.rest_listing).as_ref().and_then(|listing| listing.pages.get(&number).cloned());
         let path = format!("{}/actions/runners?per_page=100&page={number}", state.rest_path());
         let mut call = state.rest_call("list runners", Method::GET, &path)?.priority(priority);
-        if let Some(etag) = known.as_ref().and_then(|page| page.etag.as_ref()) {
+        if let Some(etag) = cached.as_ref().and_then(|page| page.etag.as_ref()) {
             call = call.header("if-none-match", etag);
         }
-        let answer = state.send_rest(&call).await?;
-        if answer.response.status == StatusCode::NOT_MODIFIED {
-            return known.ok_or_else(|| answer.unreadable());
+        let response = state.send_rest(&call).await?;
+        if response.raw.status == StatusCode::NOT_MODIFIED {
+            return cached.ok_or_else(|| response.unreadable());
         }
-        let page = Arc::new(answer.read(|body| {
+        let page = Arc::new(response.read(|body| {
             let runners = read_all(&body.get::<Vec<&RawValue>>("runners")?, listed_runner)?;
-            let etag = answer.response.header("etag").map(str::to_owned);
+            let etag = response.raw.header("etag").map(str::to_owned);
             let page = Page { etag, total: body.get("total_count")?, runners };
             (number > 1 || page_count(&page) <= PAGE_LIMIT).then_some(page)
         })?);
@@ -176,7 +173,7 @@ impl ScopeClient {
     }
 }
 
-/// By the first page's length, since a server may give fewer than we asked for.
+/// Uses the first page's length as the page size, since a server may return fewer than we asked for.
 fn page_count(first: &Page) -> usize {
     match first.runners.len() {
         0 if first.total > 0 => usize::MAX,

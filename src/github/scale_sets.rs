@@ -26,16 +26,16 @@ pub struct ScaleSet {
 impl ScopeClient {
     /// `None` if there is no group of that name.
     pub async fn find_runner_group(&self, name: &str) -> Result<Option<GroupId>, Error> {
-        // Its id is fixed, and a repository has no groups to ask about.
+        // The default group's id is fixed, and at repository scope there are no groups to look up.
         if name.eq_ignore_ascii_case("default") {
             return Ok(Some(GroupId(1)));
         }
         let query = [("groupName", name)];
         let call =
             |url: &Url| service_call("find the runner group", Method::GET, url, "_apis/runtime/runnergroups/", &query);
-        let answer = self.state.send_admin(call).await?;
-        let groups = read_list(&answer.response.body, |group| Some((group.id("id")?, group.string("name")?)));
-        let groups = groups.ok_or_else(|| answer.unreadable())?;
+        let response = self.state.send_admin(call).await?;
+        let groups = read_list(&response.raw.body, |group| Some((group.id("id")?, group.string("name")?)));
+        let groups = groups.ok_or_else(|| response.unreadable())?;
         Ok(groups.into_iter().find(|(_, own)| own.to_lowercase() == name.to_lowercase()).map(|(id, _)| GroupId(id)))
     }
 
@@ -54,19 +54,19 @@ impl ScopeClient {
         let group = group.0.to_string();
         let query = [("runnerGroupId", group.as_str()), ("name", name)];
         let call = |url: &Url| service_call("find the scale set", Method::GET, url, SCALE_SETS, &query);
-        let answer = self.state.send_admin(call).await?;
-        let found = read_list(&answer.response.body, scale_set).ok_or_else(|| answer.unreadable())?;
-        // Should a race ever leave two, everyone picks the same.
+        let response = self.state.send_admin(call).await?;
+        let found = read_list(&response.raw.body, scale_set).ok_or_else(|| response.unreadable())?;
+        // If a race ever creates two with the same name, every process picks the same one.
         Ok(found.into_iter().filter(|found| found.name.eq_ignore_ascii_case(name)).min_by_key(|found| found.id))
     }
 
-    /// Everyone's. GitHub's own client never asks without a name, so a server may refuse.
+    /// Includes scale sets that are not ours. GitHub's own client always filters by name, so a server may refuse.
     pub async fn list_scale_sets(&self, group: GroupId) -> Result<Vec<ScaleSet>, Error> {
         let group = group.0.to_string();
         let call =
             |url: &Url| service_call("list scale sets", Method::GET, url, SCALE_SETS, &[("runnerGroupId", &group)]);
-        let answer = self.state.send_admin(call).await?;
-        read_list(&answer.response.body, scale_set).ok_or_else(|| answer.unreadable())
+        let response = self.state.send_admin(call).await?;
+        read_list(&response.raw.body, scale_set).ok_or_else(|| response.unreadable())
     }
 
     pub async fn scale_set(&self, id: ScaleSetId) -> Result<ScaleSet, Error> {
@@ -83,7 +83,7 @@ impl ScopeClient {
         self.state.send_admin(call).await?.read(scale_set)
     }
 
-    /// Some servers drop labels without a word, so read them back with [`Self::scale_set`].
+    /// Some servers drop labels silently, so read them back with [`Self::scale_set`].
     pub async fn write_labels(&self, id: ScaleSetId, labels: &[String]) -> Result<(), Error> {
         let (path, body) = (format!("{SCALE_SETS}/{id}"), settings(labels));
         let call = |url: &Url| service_call("label the scale set", Method::PATCH, url, &path, &[]).json(&body);
@@ -98,7 +98,7 @@ impl ScopeClient {
     }
 }
 
-/// A runner that updated itself would do so again in every new pod.
+/// Self-update is disabled, because every new pod would download the update again.
 fn settings(labels: &[String]) -> Value {
     let labels: Vec<Value> = labels.iter().map(|name| json!({"type": "System", "name": name})).collect();
     json!({"labels": labels, "RunnerSetting": {"disableUpdate": true}})

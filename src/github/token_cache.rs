@@ -10,15 +10,14 @@ use jiff::Timestamp;
 use super::{Error, credential::Fingerprint, lock};
 use crate::{
     clock::Clock,
-    model::{Monotonic, Reason, elapsed, later},
+    model::{Backoff, Monotonic, Reason, elapsed, later},
 };
 
 const RENEW_EARLY: Duration = Duration::from_secs(60);
-/// For a token whose expiry is unknown, or has passed by our clock. A 401 corrects the guess.
-const ASSUMED_LIFE: Duration = Duration::from_secs(600);
-/// How long a failure answers for everyone, at first and at most.
-const FIRST_HOLD: Duration = Duration::from_secs(1);
-const LONGEST_HOLD: Duration = Duration::from_secs(15);
+/// For a token whose expiry is unknown, or has already passed by our clock. If the guess is too long, a 401 shows it.
+const ASSUMED_TTL: Duration = Duration::from_secs(600);
+/// How long a failed renewal is returned to every caller before another is attempted.
+const FAILURE_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(15));
 
 pub struct TokenCache<T> {
     clock: Clock,
@@ -29,7 +28,7 @@ pub struct TokenCache<T> {
 struct State<T> {
     token: Option<Token<T>>,
     failure: Option<Failure>,
-    /// Until then a 401 is not blamed on the token.
+    /// Until this time, a 401 does not cause the token to be discarded.
     trusted_until: Monotonic,
 }
 
@@ -43,7 +42,8 @@ struct Token<T> {
 struct Failure {
     error: Error,
     identity: Fingerprint,
-    hold: Duration,
+    /// How many failures in a row came before this one.
+    repeats: u32,
     until: Monotonic,
 }
 
@@ -53,38 +53,38 @@ impl<T> TokenCache<T> {
         Self { clock, state: Mutex::new(state), renewing: tokio::sync::Mutex::new(()) }
     }
 
-    /// The token for `identity`. `mint` makes one, and gives its expiry by the calendar.
+    /// The token for `identity`. If a new one is needed, `mint` creates it and returns it with its expiry.
     pub async fn get<F>(&self, identity: Fingerprint, mint: impl FnOnce() -> F) -> Result<Arc<T>, Error>
     where
         F: Future<Output = Result<(T, Option<Timestamp>), Error>>,
     {
-        if let Some(known) = self.known(identity) {
-            return known;
+        if let Some(cached) = self.cached(identity) {
+            return cached;
         }
         let _renewing = match (self.renewing.try_lock(), self.usable()) {
             (Ok(guard), _) => guard,
             (Err(_), Some(old)) => return Ok(old),
             (Err(_), None) => self.renewing.lock().await,
         };
-        if let Some(known) = self.known(identity) {
-            return known;
+        if let Some(cached) = self.cached(identity) {
+            return cached;
         }
         // Boxed, or every call's future would be as large as the whole token chain.
         match Box::pin(mint()).await {
-            Ok((value, expires)) => Ok(self.keep(identity, value, expires)),
+            Ok((value, expires)) => Ok(self.store(identity, value, expires)),
             Err(error) => {
-                self.note_failure(identity, error.clone());
+                self.record_failure(identity, error.clone());
                 self.usable().ok_or(error)
             }
         }
     }
 
-    /// The last token, if it has not expired. It bridges a renewal that is slow or fails.
+    /// The last token, if it has not expired. Callers use it while a renewal is slow or failing.
     pub fn usable(&self) -> Option<Arc<T>> {
         lock(&self.state).usable(self.clock.now())
     }
 
-    /// Drops a token that GitHub refused, and says whether to try again with another.
+    /// Drops a token that GitHub refused, and returns whether the caller should retry with a new one.
     pub fn discard(&self, refused: &Arc<T>) -> bool {
         let mut state = lock(&self.state);
         if self.clock.now() < state.trusted_until {
@@ -94,12 +94,12 @@ impl<T> TokenCache<T> {
         true
     }
 
-    /// A new token was refused as well. Minting one for each call would only spend the quota.
+    /// Call this when a fresh token was refused too. Minting another for each call would only waste the quota.
     pub fn stop_discarding(&self) {
-        lock(&self.state).trusted_until = later(self.clock.now(), LONGEST_HOLD);
+        lock(&self.state).trusted_until = later(self.clock.now(), FAILURE_BACKOFF.max);
     }
 
-    fn known(&self, identity: Fingerprint) -> Option<Result<Arc<T>, Error>> {
+    fn cached(&self, identity: Fingerprint) -> Option<Result<Arc<T>, Error>> {
         let (state, now) = (lock(&self.state), self.clock.now());
         if let Some(token) = state.token.as_ref().filter(|token| token.identity == identity && now < token.renew_at) {
             return Some(Ok(token.value.clone()));
@@ -108,26 +108,26 @@ impl<T> TokenCache<T> {
         Some(state.usable(now).ok_or_else(|| failure.error.clone()))
     }
 
-    fn keep(&self, identity: Fingerprint, value: T, expires: Option<Timestamp>) -> Arc<T> {
-        let life = expires.map(|expires| elapsed(self.clock.wall(), expires)).filter(|life| !life.is_zero());
-        let (life, now, value) = (life.unwrap_or(ASSUMED_LIFE), self.clock.now(), Arc::new(value));
-        let renew_at = later(now, life.saturating_sub(RENEW_EARLY).max(life / 2));
-        let token = Token { value: value.clone(), identity, renew_at, expires: later(now, life) };
+    fn store(&self, identity: Fingerprint, value: T, expires: Option<Timestamp>) -> Arc<T> {
+        let ttl = expires.map(|expires| elapsed(self.clock.wall(), expires)).filter(|ttl| !ttl.is_zero());
+        let (ttl, now, value) = (ttl.unwrap_or(ASSUMED_TTL), self.clock.now(), Arc::new(value));
+        let renew_at = later(now, ttl.saturating_sub(RENEW_EARLY).max(ttl / 2));
+        let token = Token { value: value.clone(), identity, renew_at, expires: later(now, ttl) };
         *lock(&self.state) = State { token: Some(token), failure: None, trusted_until: Monotonic::MIN };
         value
     }
 
-    fn note_failure(&self, identity: Fingerprint, error: Error) {
+    fn record_failure(&self, identity: Fingerprint, error: Error) {
         let (mut state, now) = (lock(&self.state), self.clock.now());
         let reason = error.diagnostic().reason;
         if reason == Reason::CredentialsRejected {
-            // A bad replacement must show now, while someone is watching, and not when the old token expires.
+            // A bad new credential must fail now, while someone is watching, and not when the old token expires.
             state.token.take_if(|token| token.identity != identity);
         }
         let last = state.failure.as_ref().filter(|failure| failure.identity == identity);
-        let hold = last.map_or(FIRST_HOLD, |failure| (failure.hold * 2).min(LONGEST_HOLD));
-        let until = error.retry_at().unwrap_or(Monotonic::MAX).min(later(now, hold));
-        state.failure = Some(Failure { error, identity, hold, until });
+        let repeats = last.map_or(0, |failure| failure.repeats.saturating_add(1));
+        let until = error.retry_at().unwrap_or(Monotonic::MAX).min(later(now, FAILURE_BACKOFF.delay(repeats)));
+        state.failure = Some(Failure { error, identity, repeats, until });
     }
 }
 

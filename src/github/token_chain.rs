@@ -1,8 +1,9 @@
-//! From a credential to the scale-set service:
+//! The chain of token exchanges from a credential to the scale-set service:
 //! App JWT ─▶ installation token (or a personal one) ─▶ registration token ─▶ admin token and service URL.
 
 use std::{sync::Arc, time::Duration};
 
+use backon::Retryable;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::Method;
 use jiff::Timestamp;
@@ -12,19 +13,19 @@ use url::Url;
 
 use super::{
     Api, Error,
-    account::{Answer, Auth, Call},
     client::ScopeState,
     credential::{App, Credential, Identity, unusable},
+    dispatcher::{ApiResponse, Auth, Call},
     json::Object,
     rate_limit::Priority,
     token_cache::TokenCache,
 };
 use crate::model::{Reason, ScopeKind};
 
-/// A new registration token can take a moment to work.
+/// The delays between attempts to exchange a new registration token, which can take a moment to become valid.
 const EXCHANGE_RETRIES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
 
-/// Where the scale-set service is for one scope, and the admin token that opens it.
+/// The scale-set service's URL for one scope, and the admin token for it.
 pub struct Service {
     pub url: Url,
     pub token: SecretString,
@@ -33,21 +34,21 @@ pub struct Service {
 impl ScopeState {
     pub async fn service(&self) -> Result<Arc<Service>, Error> {
         let credential = self.credential()?;
-        self.service.get(credential.fingerprint, || self.connect()).await.map_err(Error::on_the_way)
+        self.service.get(credential.fingerprint, || self.connect()).await.map_err(Error::into_not_sent)
     }
 
     /// Sends a REST call as the credential. An installation token that GitHub refuses is replaced once.
-    pub async fn send_rest(&self, call: &Call) -> Result<Answer, Error> {
+    pub async fn send_rest(&self, call: &Call) -> Result<ApiResponse, Error> {
         let credential = self.credential()?;
         let app = match &credential.identity {
-            Identity::Token(token) => return self.account.send(call, Auth::Quota(token)).await,
+            Identity::Token(token) => return self.dispatcher.send(call, Auth::Quota(token)).await,
             Identity::App(app) => app,
         };
         let mut replaced = false;
         loop {
-            let (cache, token) = self.installation_token(&credential, app).await.map_err(Error::on_the_way)?;
-            let result = self.account.send(call, Auth::Quota(&token)).await;
-            // A token keeps the permissions it was minted with, so a 403 may be cured by a new one too.
+            let (cache, token) = self.installation_token(&credential, app).await.map_err(Error::into_not_sent)?;
+            let result = self.dispatcher.send(call, Auth::Quota(&token)).await;
+            // A token keeps the permissions it was minted with, so a new token may fix a 403 too.
             if !result.as_ref().is_err_and(|error| error.refused_with(&[401, 403])) {
                 return result;
             }
@@ -71,10 +72,10 @@ impl ScopeState {
             None => self.installation.get(credential.fingerprint, || self.find_installation(app)).await?,
         };
         let key = (self.scope.url().rest_base(), *id);
-        let cache = self.account.installation_tokens.get_or(key, || TokenCache::new(self.account.clock));
+        let cache = self.dispatcher.installation_tokens.get_or(key, || TokenCache::new(self.dispatcher.clock));
         let token = cache.get(credential.fingerprint, || self.mint_installation_token(app, *id)).await;
         if token.as_ref().is_err_and(Error::is_not_found) {
-            // An App that is installed again gets another id.
+            // An App that is reinstalled gets a new installation id.
             self.installation.discard(&id);
         }
         Ok((cache, token?))
@@ -90,22 +91,22 @@ impl ScopeState {
         }
         let path = format!("{}/installation", self.rest_path());
         let call = self.rest_call("find the App's installation", Method::GET, &path)?;
-        let answer = self.send_as_app(app, &call, &format!("install the App on {}", self.scope)).await?;
-        Ok((answer.read(|body| body.id("id"))?, Some(Timestamp::MAX)))
+        let response = self.send_as_app(app, &call, &format!("install the App on {}", self.scope)).await?;
+        Ok((response.read(|body| body.id("id"))?, Some(Timestamp::MAX)))
     }
 
     async fn mint_installation_token(&self, app: &App, id: u64) -> Result<(SecretString, Option<Timestamp>), Error> {
         let path = format!("app/installations/{id}/access_tokens");
         let call = self.rest_call("get an installation token", Method::POST, &path)?;
         let fix = "check that the App is installed and not suspended, and correct or remove github_app_installation_id";
-        let answer = self.send_as_app(app, &call, fix).await?;
-        answer.read(|body| Some((token(body, "token")?, body.time("expires_at"))))
+        let response = self.send_as_app(app, &call, fix).await?;
+        response.read(|body| Some((token(body, "token")?, body.time("expires_at"))))
     }
 
-    async fn send_as_app(&self, app: &App, call: &Call, fix_if_absent: &str) -> Result<Answer, Error> {
-        self.account.budget.honour_wait(Api::Rest)?;
-        let jwt = app.jwt(self.account.clock.wall())?;
-        self.account.send(call, Auth::Bearer(&jwt)).await.map_err(|error| {
+    async fn send_as_app(&self, app: &App, call: &Call, fix_if_absent: &str) -> Result<ApiResponse, Error> {
+        self.dispatcher.rate_limits.check_wait(Api::Rest)?;
+        let jwt = app.jwt(self.dispatcher.clock.wall())?;
+        self.dispatcher.send(call, Auth::Bearer(&jwt)).await.map_err(|error| {
             let fix = if error.refused_with(&[401]) {
                 "check that github_app_private_key is a current key of the App in github_app_id, and this machine's clock"
             } else if error.refused_with(&[403, 404, 422]) {
@@ -113,7 +114,7 @@ impl ScopeState {
             } else {
                 return error;
             };
-            error.explained(Reason::CredentialsRejected, fix)
+            error.with_reason(Reason::CredentialsRejected, fix)
         })
     }
 
@@ -122,22 +123,18 @@ impl ScopeState {
         let call = self
             .rest_call("reach the scale-set service", Method::POST, "actions/runner-registration")?
             .json(&json!({"url": self.scope.to_string(), "runner_event": "register"}));
-        let mut pauses = EXCHANGE_RETRIES.into_iter();
-        let answer = loop {
-            match (self.account.send(&call, Auth::Registration(&registration)).await, pauses.next()) {
-                (Err(error), Some(pause)) if error.refused_with(&[401, 403]) => tokio::time::sleep(pause).await,
-                (result, _) => break result?,
-            }
-        };
-        let (url, token) = answer.read(|body| Some((body.string("url")?, token(body, "token")?)))?;
+        let exchange = || self.dispatcher.send(&call, Auth::Registration(&registration));
+        let response =
+            exchange.retry(EXCHANGE_RETRIES.into_iter()).when(|error| error.refused_with(&[401, 403])).await?;
+        let (url, token) = response.read(|body| Some((body.string("url")?, token(body, "token")?)))?;
         let expires = jwt_expiry(&token);
-        Ok((Service { url: self.returned_url(&answer, &url)?, token }, expires))
+        Ok((Service { url: self.checked_url(&response, &url)?, token }, expires))
     }
 
     pub async fn registration_token(&self, priority: Priority) -> Result<SecretString, Error> {
         let path = format!("{}/actions/runners/registration-token", self.rest_path());
         let call = self.rest_call("get a registration token", Method::POST, &path)?.priority(priority);
-        let answer = self.send_rest(&call).await.map_err(|error| {
+        let response = self.send_rest(&call).await.map_err(|error| {
             if !error.refused_with(&[403, 404]) {
                 return error;
             }
@@ -146,20 +143,20 @@ impl ScopeState {
                 ScopeKind::Repository { .. } => "write access to its administration (classic token: repo)",
                 ScopeKind::Enterprise(_) => "the classic scope manage_runners:enterprise",
             };
-            let (scope, name) = (&self.scope, &self.account.name);
+            let (scope, name) = (&self.scope, &self.dispatcher.name);
             let fix = format!("check that {scope} exists, and give the credential \"{name}\" {permission}");
-            error.explained(Reason::CredentialsRejected, fix)
+            error.with_reason(Reason::CredentialsRejected, fix)
         })?;
-        answer.read(|body| token(body, "token"))
+        response.read(|body| token(body, "token"))
     }
 
-    /// Checks a URL that GitHub gave us to send a token to.
-    pub fn returned_url(&self, answer: &Answer, text: &str) -> Result<Url, Error> {
-        let url = Url::parse(text).map_err(|_| answer.unreadable())?;
+    /// Validates a URL that GitHub returned, before we send a token to it.
+    pub fn checked_url(&self, response: &ApiResponse, text: &str) -> Result<Url, Error> {
+        let url = Url::parse(text).map_err(|_| response.unreadable())?;
         match url.scheme() {
             "https" => Ok(url),
             "http" if self.scope.url().rest_base().starts_with("http:") => Ok(url),
-            _ => Err(answer.flawed("names a URL that is not https, where no token may go")),
+            _ => Err(response.invalid("names a URL that is not https, so no token will be sent to it")),
         }
     }
 }
@@ -168,7 +165,7 @@ pub fn token(body: &Object, key: &str) -> Option<SecretString> {
     body.string(key).filter(|token| token.bytes().all(|byte| byte.is_ascii_graphic())).map(SecretString::from)
 }
 
-/// Unverified: it only tells us when to renew.
+/// The JWT's signature is not verified, because the expiry only tells us when to renew.
 fn jwt_expiry(token: &SecretString) -> Option<Timestamp> {
     let claims = token.expose_secret().split('.').nth(1)?.trim_end_matches('=');
     let claims = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?).ok()?;

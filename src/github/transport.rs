@@ -1,4 +1,4 @@
-//! One HTTP exchange, with a deadline, a bounded body, and no redirect to another origin.
+//! One HTTP exchange, with a timeout, a limit on the body's size, and no redirects to another origin.
 
 use std::{error::Error as StdError, path::Path, time::Duration};
 
@@ -11,24 +11,24 @@ use url::Url;
 
 use crate::{
     clock::Fence,
-    model::{Diagnostic, Reason},
+    model::{Diagnostic, Reason, text::decode},
 };
 
 const USER_AGENT: &str = concat!("startline/", env!("CARGO_PKG_VERSION"));
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-/// Below the idle limits of common load balancers, so that we do not write to a connection they have dropped.
-const IDLE_CONNECTION: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Below the idle timeouts of common load balancers, so that we do not write to a connection they have dropped.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const REDIRECT_LIMIT: usize = 5;
-/// How much of each end of an oversized body is kept, so that a queue message can still be named and deleted.
-const KEPT_END: usize = 4096;
-/// An oversized body is read no further than this, or its limit, in search of its end.
+/// How much of the start and the end of an oversized body is kept, so that a queue message's id can still be found.
+const HEAD_TAIL_BYTES: usize = 4096;
+/// To find the end of an oversized body, we read at most this much, or the body's own limit if that is larger.
 const DRAIN_LIMIT: usize = 32 << 20;
 
 #[derive(Clone)]
-pub struct Transport(Wire, Option<Fence>);
+pub struct Transport(Backend, Option<Fence>);
 
 #[derive(Clone)]
-enum Wire {
+enum Backend {
     Network(reqwest::Client),
     #[cfg(test)]
     InProcess(axum::Router),
@@ -40,14 +40,14 @@ pub(super) struct Request {
     pub url: Url,
     pub headers: HeaderMap,
     pub body: Bytes,
-    pub deadline: Duration,
+    pub timeout: Duration,
     pub body_limit: usize,
 }
 
 pub(super) struct Response {
     pub status: StatusCode,
     pub headers: HeaderMap,
-    /// Without a byte order mark. If `oversized`, only its two ends, which never parse as JSON.
+    /// If `oversized`, only the start and the end of the body, which together never parse as JSON.
     pub body: String,
     pub oversized: bool,
 }
@@ -55,7 +55,7 @@ pub(super) struct Response {
 pub(super) enum Failure {
     /// No connection was made, so nothing happened.
     NotSent(String),
-    /// The request may have arrived. The headers are the answer's, if it broke off after them.
+    /// The request may have arrived. Holds the response's headers, if the connection broke after them.
     Broken(String, HeaderMap),
     TimedOut,
 }
@@ -66,7 +66,7 @@ impl Transport {
         Self::build(ca_file, |builder| builder)
     }
 
-    /// For a GitHub stand-in on this machine, which a proxy could not reach.
+    /// For a fake GitHub on this machine, which a proxy could not reach.
     #[cfg(any(test, feature = "fakes"))]
     pub fn without_proxy(ca_file: Option<&Path>) -> Result<Self, Diagnostic> {
         Self::build(ca_file, ClientBuilder::no_proxy)
@@ -75,22 +75,22 @@ impl Transport {
     /// Opens no socket, so it works under paused time.
     #[cfg(test)]
     pub fn in_process(router: axum::Router) -> Self {
-        Self(Wire::InProcess(router), None)
+        Self(Backend::InProcess(router), None)
     }
 
-    /// For a leader: it sends nothing unless `fence` is open. Even a poll acts, by offering capacity.
+    /// Sends nothing unless `fence` is open. This includes polls, because a poll advertises capacity to GitHub.
     pub fn behind(self, fence: Fence) -> Self {
         Self(self.0, Some(fence))
     }
 
     fn build(ca_file: Option<&Path>, adjust: fn(ClientBuilder) -> ClientBuilder) -> Result<Self, Diagnostic> {
         let builder = || {
-            // Over HTTP/2, held polls would use up the one connection's streams, and all would share its fate.
+            // Over HTTP/2, long polls would use up the one connection's streams, and all would fail with it.
             adjust(reqwest::Client::builder())
                 .http1_only()
                 .redirect(redirect::Policy::none())
-                .connect_timeout(CONNECT_DEADLINE)
-                .pool_idle_timeout(IDLE_CONNECTION)
+                .connect_timeout(CONNECT_TIMEOUT)
+                .pool_idle_timeout(IDLE_TIMEOUT)
         };
         let extra = ca_file.map(read_certificates).transpose()?.unwrap_or_default();
         let client = builder().tls_certs_merge(extra.clone()).build().or_else(|_| {
@@ -99,7 +99,7 @@ impl Transport {
             }
             builder().tls_certs_only(extra).build()
         });
-        client.map(|client| Self(Wire::Network(client), None)).map_err(|error| match ca_file {
+        client.map(|client| Self(Backend::Network(client), None)).map_err(|error| match ca_file {
             Some(path) => bad_ca_file(path, &causes(&error)),
             None => Diagnostic::new(
                 Reason::GitHubUnreachable,
@@ -110,18 +110,18 @@ impl Transport {
     }
 
     pub(super) async fn send(&self, request: Request) -> Result<Response, Failure> {
-        let deadline = request.deadline;
+        let timeout = request.timeout;
         let exchange = async {
             match &self.1 {
-                Some(fence) => fence.guard(self.follow(request)).await,
-                None => self.follow(request).await,
+                Some(fence) => fence.guard(self.follow_redirects(request)).await,
+                None => self.follow_redirects(request).await,
             }
         };
-        tokio::time::timeout(deadline, exchange).await.unwrap_or(Err(Failure::TimedOut))
+        tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(Failure::TimedOut))
     }
 
-    /// Keeps the method, as GitHub asks of its clients. A redirect that is not followed is the answer.
-    async fn follow(&self, mut request: Request) -> Result<Response, Failure> {
+    /// Keeps the method, as GitHub asks of its clients. A redirect that is not followed is returned as the response.
+    async fn follow_redirects(&self, mut request: Request) -> Result<Response, Failure> {
         request.headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
         for _ in 0..REDIRECT_LIMIT {
             let response = self.exchange(&request).await?;
@@ -138,7 +138,7 @@ impl Transport {
 
     async fn exchange(&self, request: &Request) -> Result<Response, Failure> {
         match &self.0 {
-            Wire::Network(client) => {
+            Backend::Network(client) => {
                 let mut outgoing = reqwest::Request::new(request.method.clone(), request.url.clone());
                 *outgoing.headers_mut() = request.headers.clone();
                 if matches!(request.method, Method::POST | Method::PATCH) {
@@ -148,14 +148,14 @@ impl Transport {
                 }
                 let response = client.execute(outgoing).await.map_err(|error| {
                     let never_sent = error.is_connect() || error.is_builder();
-                    // A queue's URL may hold a secret.
+                    // A queue's URL may contain a secret.
                     let cause = causes(&error.without_url());
                     if never_sent { Failure::NotSent(cause) } else { Failure::Broken(cause, HeaderMap::new()) }
                 })?;
                 read(http::Response::<reqwest::Body>::from(response), request.body_limit).await
             }
             #[cfg(test)]
-            Wire::InProcess(router) => {
+            Backend::InProcess(router) => {
                 let mut outgoing = http::Request::new(axum::body::Body::from(request.body.clone()));
                 *outgoing.method_mut() = request.method.clone();
                 *outgoing.uri_mut() = request.url.as_str().parse().unwrap();
@@ -188,21 +188,21 @@ where
         };
         length = length.saturating_add(data.len());
         kept.extend_from_slice(&data);
-        if length > limit && kept.len() > 2 * KEPT_END {
-            // A NUL marks the cut, because JSON allows one nowhere.
-            kept.splice(KEPT_END..kept.len() - KEPT_END, [0]);
+        if length > limit && kept.len() > 2 * HEAD_TAIL_BYTES {
+            // A NUL marks the cut. JSON allows none anywhere, so the remainder cannot parse by accident.
+            kept.splice(HEAD_TAIL_BYTES..kept.len() - HEAD_TAIL_BYTES, [0]);
         }
     }
-    let body = String::from_utf8_lossy(kept.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&kept)).into_owned();
+    let body = decode(&kept).into_owned();
     Ok(Response { status: parts.status, headers: parts.headers, body, oversized: length > limit })
 }
 
 fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Diagnostic> {
     let pem = std::fs::read(path).map_err(|error| bad_ca_file(path, &error.to_string()))?;
-    Certificate::from_pem_bundle(pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&pem))
+    Certificate::from_pem_bundle(decode(&pem).as_bytes())
         .ok()
         .filter(|certificates| !certificates.is_empty())
-        .ok_or_else(|| bad_ca_file(path, "it holds no PEM certificate"))
+        .ok_or_else(|| bad_ca_file(path, "it contains no PEM certificate"))
 }
 
 fn bad_ca_file(path: &Path, cause: &str) -> Diagnostic {

@@ -1,17 +1,17 @@
-//! The pollers that make up for lost webhooks: each pool's scale-set session, and each scope's audit of runners.
+//! Polls GitHub to make up for lost webhooks: each pool's scale-set session, and each scope's runner resync.
 
-mod audit;
-mod backlog;
+mod ack_queue;
 mod backoff;
+mod desired;
 mod labels;
 mod poll;
 mod reporter;
+mod resync;
 mod session;
 #[cfg(test)]
 #[cfg(feature = "fakes")]
 mod tests;
-mod wish;
 
-pub use audit::{RunnerResync, Subscription};
+pub use desired::{DesiredSession, ScaleSetRef, SessionEnd, SessionOutcome};
+pub use resync::{RunnerResync, Subscription};
 pub use session::{ORPHAN_SESSION_TTL, hold_session};
-pub use wish::{DesiredSession, ScaleSetRef, SessionEnd, SessionOutcome};

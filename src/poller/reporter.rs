@@ -1,4 +1,4 @@
-//! Tells the pool how its session fares: each change once, and a single blip not at all.
+//! Reports the session's state to the pool. Each change is reported once, and a single transient failure not at all.
 
 use std::time::Duration;
 
@@ -15,15 +15,15 @@ use crate::{
 pub struct Reporter {
     events: mpsc::Sender<SessionEvent>,
     scale_set: String,
-    told: Told,
-    /// Set once the pool has asked for an ending. It may then have stopped listening.
+    reported: Reported,
+    /// Set once the pool has asked to end the session, after which it may no longer be receiving events.
     ending: bool,
     pub backoff: Backoff,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Told {
-    NoTrouble,
+enum Reported {
+    Healthy,
     Standby,
     Interrupted(Reason),
 }
@@ -31,19 +31,19 @@ enum Told {
 impl Reporter {
     pub fn new(events: mpsc::Sender<SessionEvent>, scale_set: &str, clock: Clock) -> Self {
         let backoff = Backoff::new(clock);
-        Self { events, scale_set: scale_set.to_owned(), told: Told::NoTrouble, ending: false, backoff }
+        Self { events, scale_set: scale_set.to_owned(), reported: Reported::Healthy, ending: false, backoff }
     }
 
     pub fn sender(&self) -> mpsc::Sender<SessionEvent> {
         self.events.clone()
     }
 
-    pub fn stop_waiting_for_the_pool(&mut self) {
+    pub fn stop_blocking(&mut self) {
         self.ending = true;
     }
 
     pub fn is_interrupted(&self) -> bool {
-        matches!(self.told, Told::Interrupted(_))
+        matches!(self.reported, Reported::Interrupted(_))
     }
 
     pub async fn opened(&mut self, session: &Session) {
@@ -58,7 +58,7 @@ impl Reporter {
             info!(scale_set = self.scale_set, "polling again");
             self.send(SessionEvent::Resumed).await;
         }
-        self.told = Told::NoTrouble;
+        self.reported = Reported::Healthy;
     }
 
     pub async fn polled(&mut self, batch: Batch) {
@@ -69,36 +69,36 @@ impl Reporter {
 
     pub async fn standby(&mut self) {
         self.backoff.reset();
-        if self.told != Told::Standby {
+        if self.reported != Reported::Standby {
             info!(scale_set = self.scale_set, "another process holds the scale set's session; standing by");
             self.send(SessionEvent::Standby).await;
-            self.told = Told::Standby;
+            self.reported = Reported::Standby;
         }
     }
 
-    /// Counts a failure, reports it if it is more than a blip, and returns the pause before the next try.
-    pub async fn setback(&mut self, error: &Error) -> Duration {
-        let (pause, diagnostic) = (self.backoff.fail(error), error.diagnostic());
-        let lasts = self.backoff.failures() > 1
+    /// Counts a failure, reports it unless it looks transient, and returns the delay before the next attempt.
+    pub async fn failed(&mut self, error: &Error) -> Duration {
+        let (delay, diagnostic) = (self.backoff.fail(error), error.diagnostic());
+        let is_persistent = self.backoff.failures() > 1
             || error.is_timeout()
             || diagnostic.reason == Reason::InvalidPool
-            || self.backoff.asked_to_wait(error).is_some_and(|wait| wait > backoff::LONGEST);
-        let told = Told::Interrupted(diagnostic.reason);
-        if lasts && self.told != told {
+            || self.backoff.requested_wait(error).is_some_and(|wait| wait > backoff::MAX_DELAY);
+        let reported = Reported::Interrupted(diagnostic.reason);
+        if is_persistent && self.reported != reported {
             warn!(scale_set = self.scale_set, reason = %diagnostic.reason, "{diagnostic}");
             self.send(SessionEvent::Interrupted(diagnostic)).await;
-            self.told = told;
+            self.reported = reported;
         } else {
             debug!(scale_set = self.scale_set, "{diagnostic}");
         }
-        pause
+        delay
     }
 
     async fn send(&self, event: SessionEvent) {
         if self.ending {
             self.events.try_send(event).ok();
         } else if self.events.send(event).await.is_err() {
-            // Going on would acknowledge messages that nobody has heard.
+            // The pool is gone. Continuing would acknowledge messages that nobody has received.
             std::future::pending().await
         }
     }

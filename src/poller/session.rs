@@ -1,6 +1,6 @@
-//! One pool's hold on its scale set: find or create it, open its session, poll, and let go.
+//! Manages one pool's session: finds or creates the scale set, opens its session, polls it, and closes it.
 //!
-//! Each phase is a future that an ending may drop at any point, so all that must survive is in [`Holder`].
+//! Ending the session can cancel any phase at any point, so all state that must survive is in [`SessionManager`].
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -13,11 +13,11 @@ use tracing::{debug, info, warn};
 
 use super::{
     DesiredSession, ScaleSetRef, SessionEnd, SessionOutcome,
-    backlog::Backlog,
-    labels::keep_labels,
+    ack_queue::AckQueue,
+    desired::until,
+    labels::reconcile_labels,
     poll::{Delivered, Poller},
     reporter::Reporter,
-    wish::until,
 };
 use crate::{
     clock::Clock,
@@ -26,27 +26,27 @@ use crate::{
 };
 
 const STANDBY_RETRY: Duration = Duration::from_secs(5);
-const CLOSE_DEADLINE: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 const CLOSE_RETRY: Duration = Duration::from_secs(1);
-/// An orphaned session expires within about 92 s. One that outlasts this has a live holder.
+/// An orphaned session expires within about 92 s, so one that lasts longer than this belongs to a live process.
 pub const ORPHAN_SESSION_TTL: Duration = Duration::from_secs(130);
 
-/// Holds the session and reports on it until the wish names an ending. Nothing that GitHub does makes it return.
+/// Holds the session and reports on it until `desired` asks to end it. No failure at GitHub makes this return.
 pub async fn hold_session(
     client: ScopeClient,
-    claim: ScaleSetRef,
-    mut wish: watch::Receiver<DesiredSession>,
+    target: ScaleSetRef,
+    mut desired: watch::Receiver<DesiredSession>,
     events: mpsc::Sender<SessionEvent>,
     clock: Clock,
 ) -> SessionOutcome {
-    let mut holder = Holder {
-        reporter: Reporter::new(events, &claim.scale_set_name, clock),
-        backlog: Backlog::new(wish.clone(), clock),
-        wish: wish.clone(),
-        stale: claim.predecessor.clone(),
-        may_own_an_orphan: claim.predecessor.is_some() && !claim.predecessor_released,
+    let mut manager = SessionManager {
+        reporter: Reporter::new(events, &target.scale_set_name, clock),
+        ack_queue: AckQueue::new(desired.clone(), clock),
+        desired: desired.clone(),
+        stale: target.predecessor.clone(),
+        may_own_an_orphan: target.predecessor.is_some() && !target.predecessor_released,
         client,
-        claim,
+        target,
         clock,
         session: None,
         opening: None,
@@ -54,64 +54,64 @@ pub async fn hold_session(
         held_by_another: false,
         delivered: None,
     };
-    let ending = tokio::select! {
+    let end = tokio::select! {
         biased;
-        ending = wished_ending(&mut wish, |_| true) => ending,
-        never = holder.serve() => match never {},
+        end = requested_end(&mut desired, |_| true) => end,
+        never = manager.serve() => match never {},
     };
-    holder.reporter.stop_waiting_for_the_pool();
-    if ending == SessionEnd::DeleteScaleSet {
+    manager.reporter.stop_blocking();
+    if end == SessionEnd::DeleteScaleSet {
         tokio::select! {
             biased;
-            _ = wished_ending(&mut wish, |ending| ending == SessionEnd::CloseSession) => {}
-            ended = holder.delete_scale_set() => return ended,
+            _ = requested_end(&mut desired, |end| end == SessionEnd::CloseSession) => {}
+            ended = manager.delete_scale_set() => return ended,
         }
     }
-    timeout(CLOSE_DEADLINE, holder.close()).await.unwrap_or_else(|_| {
+    timeout(CLOSE_TIMEOUT, manager.close()).await.unwrap_or_else(|_| {
         warn!(
-            scale_set = holder.claim.scale_set_name,
+            scale_set = manager.target.scale_set_name,
             "could not close the session in time; GitHub will let it expire"
         );
         SessionOutcome::SessionClosed
     })
 }
 
-async fn wished_ending(wish: &mut watch::Receiver<DesiredSession>, test: fn(SessionEnd) -> bool) -> SessionEnd {
-    let wish = wish.wait_for(|wish| wish.end.is_some_and(test)).await;
-    wish.ok().and_then(|wish| wish.end).unwrap_or(SessionEnd::CloseSession)
+async fn requested_end(desired: &mut watch::Receiver<DesiredSession>, test: fn(SessionEnd) -> bool) -> SessionEnd {
+    let desired = desired.wait_for(|desired| desired.end.is_some_and(test)).await;
+    desired.ok().and_then(|desired| desired.end).unwrap_or(SessionEnd::CloseSession)
 }
 
-struct Holder {
+struct SessionManager {
     client: ScopeClient,
-    claim: ScaleSetRef,
-    wish: watch::Receiver<DesiredSession>,
+    target: ScaleSetRef,
+    desired: watch::Receiver<DesiredSession>,
     clock: Clock,
     reporter: Reporter,
-    backlog: Backlog,
+    ack_queue: AckQueue,
     session: Option<Arc<Session>>,
-    /// A request to open that is under way. Dropping it could leave a session whose id nobody knows.
+    /// An in-flight request to open a session. Cancelling it could leave a session whose id nobody knows.
     opening: Option<BoxFuture<'static, Result<Session, Error>>>,
-    /// A session of ours, or of our predecessor, that may still be open.
+    /// A session that we or our predecessor opened, and that may still be open.
     stale: Option<(ScaleSetId, SessionId)>,
     may_own_an_orphan: bool,
-    /// When the current run of 409s began.
+    /// When the current series of 409s began.
     refused_since: Option<Instant>,
-    /// The last 409 came from a live holder, and not from an orphan of ours.
+    /// The last 409 was caused by another live process, and not by a session that we orphaned.
     held_by_another: bool,
     delivered: Option<(ScaleSetId, Delivered)>,
 }
 
-impl Holder {
+impl SessionManager {
     async fn serve(&mut self) -> Infallible {
         loop {
-            let error = match self.take_session().await {
+            let error = match self.acquire_session().await {
                 Ok((scale_set, session)) => self.poll(scale_set, &session).await,
                 Err(error) => error,
             };
             self.wait_after(&error).await;
             if self.held_by_another {
-                // A pool that takes no jobs would win the session when its holder restarts, and starve it.
-                until(&self.wish, |wish| wish.capacity > 0).await;
+                // Without capacity, do not compete: we would win the session when its holder restarts, and run no jobs.
+                until(&self.desired, |desired| desired.capacity > 0).await;
             }
         }
     }
@@ -121,18 +121,18 @@ impl Holder {
             self.reporter.standby().await;
             sleep(STANDBY_RETRY).await;
         } else {
-            sleep(self.reporter.setback(error).await).await;
+            sleep(self.reporter.failed(error).await).await;
         }
     }
 
-    /// Always by name: GitHub deletes scale sets that go unused, and people delete them too.
-    async fn take_session(&mut self) -> Result<(ScaleSet, Arc<Session>), Error> {
-        let (client, name) = (&self.client, &self.claim.scale_set_name);
-        let group = client.runner_group(&self.claim.runner_group).await?;
-        let scale_set = match client.find_scale_set(group, name).await?.filter(|found| self.claim.covers(found.id)) {
+    /// Looks the scale set up by name each time, because GitHub deletes unused scale sets, and so do people.
+    async fn acquire_session(&mut self) -> Result<(ScaleSet, Arc<Session>), Error> {
+        let (client, name) = (&self.client, &self.target.scale_set_name);
+        let group = client.runner_group(&self.target.runner_group).await?;
+        let scale_set = match client.find_scale_set(group, name).await?.filter(|found| self.target.covers(found.id)) {
             Some(found) => found,
-            None if self.claim.create => {
-                let labels = self.wish.borrow().labels_or(name);
+            None if self.target.create => {
+                let labels = self.desired.borrow().labels_or(name);
                 create(client, group, name, &labels).await?
             }
             None => {
@@ -147,21 +147,21 @@ impl Holder {
     async fn open(&mut self, scale_set: ScaleSetId) -> Result<Arc<Session>, Error> {
         self.stale.take_if(|(stale, _)| *stale != scale_set);
         if let Err(error) = self.delete_stale().await {
-            debug!(scale_set = self.claim.scale_set_name, "waiting the old session out: {error}");
+            debug!(scale_set = self.target.scale_set_name, "waiting for the old session to expire: {error}");
         }
-        let (client, owner) = (self.client.clone(), self.claim.owner.clone());
+        let (client, owner) = (self.client.clone(), self.target.owner.clone());
         let result = self.opening.insert(Box::pin(async move { client.open_session(scale_set, &owner).await })).await;
-        self.note_opening(result)
+        self.record_open_result(result)
     }
 
     async fn finish_opening(&mut self) {
         if let Some(opening) = &mut self.opening {
             let result = opening.await;
-            self.note_opening(result).ok();
+            self.record_open_result(result).ok();
         }
     }
 
-    fn note_opening(&mut self, result: Result<Session, Error>) -> Result<Arc<Session>, Error> {
+    fn record_open_result(&mut self, result: Result<Session, Error>) -> Result<Arc<Session>, Error> {
         self.opening = None;
         if result.as_ref().map_or_else(Error::may_have_happened, |_| true) {
             self.may_own_an_orphan = true;
@@ -185,8 +185,8 @@ impl Holder {
         Ok(())
     }
 
-    /// Marks the session for deletion: GitHub may call it gone and still refuse another because of it.
-    fn give_up_session(&mut self) {
+    /// Marks the session for deletion, because GitHub may report it as gone and still refuse to open another.
+    fn mark_session_stale(&mut self) {
         if let Some(session) = self.session.take() {
             self.stale = Some((session.scale_set, session.id.clone()));
         }
@@ -194,33 +194,33 @@ impl Holder {
 
     /// Returns why the session ended.
     async fn poll(&mut self, scale_set: ScaleSet, session: &Session) -> Error {
-        let Self { client, wish, reporter, backlog, .. } = self;
+        let Self { client, desired, reporter, ack_queue, .. } = self;
         if self.delivered.take_if(|(id, _)| *id != scale_set.id).is_some() {
-            *backlog = Backlog::new(wish.clone(), self.clock);
+            *ack_queue = AckQueue::new(desired.clone(), self.clock);
         }
         let (_, delivered) = self.delivered.get_or_insert_with(|| (scale_set.id, Delivered::new()));
-        backlog.begin_session();
+        ack_queue.begin_session();
         reporter.opened(session).await;
-        let labels = keep_labels(client, scale_set, wish, reporter.sender(), self.clock);
+        let labels = reconcile_labels(client, scale_set, desired, reporter.sender(), self.clock);
         let acquired = reporter.sender();
-        let poller = Poller { client, session, wish, backlog, reporter, delivered };
+        let poller = Poller { client, session, desired, ack_queue, reporter, delivered };
         let error = tokio::select! {
             biased;
             never = labels => match never {},
-            error = backlog.pay(client, session, acquired) => error,
+            error = ack_queue.run(client, session, acquired) => error,
             error = poller.run() => error,
         };
-        info!(scale_set = self.claim.scale_set_name, "the session has ended, and a new one will be opened: {error}");
-        self.give_up_session();
+        info!(scale_set = self.target.scale_set_name, "the session has ended, and a new one will be opened: {error}");
+        self.mark_session_stale();
         error
     }
 
     async fn close(&mut self) -> SessionOutcome {
         self.finish_opening().await;
         let was_held = self.session.is_some();
-        self.give_up_session();
+        self.mark_session_stale();
         while let Err(error) = self.delete_stale().await {
-            debug!(scale_set = self.claim.scale_set_name, "{error}");
+            debug!(scale_set = self.target.scale_set_name, "{error}");
             if error.is_refusal() {
                 return SessionOutcome::SessionClosed;
             }
@@ -243,10 +243,10 @@ impl Holder {
     }
 
     async fn try_to_delete(&mut self) -> Result<(), Error> {
-        // Nothing polls now, so the session may have lapsed and gone to another installation.
+        // Polling has stopped, so the session may have expired and been taken by another installation.
         if let Some(session) = &self.session {
             match session.refresh().await {
-                Err(error) if error.is_session_gone() => self.give_up_session(),
+                Err(error) if error.is_session_gone() => self.mark_session_stale(),
                 result => result?,
             }
         }
@@ -265,9 +265,9 @@ impl Holder {
     }
 
     async fn find(&mut self) -> Result<Option<ScaleSetId>, Error> {
-        let Some(group) = self.client.find_runner_group(&self.claim.runner_group).await? else { return Ok(None) };
-        let found = self.client.find_scale_set(group, &self.claim.scale_set_name).await?;
-        Ok(found.filter(|found| self.claim.covers(found.id)).map(|found| found.id))
+        let Some(group) = self.client.find_runner_group(&self.target.runner_group).await? else { return Ok(None) };
+        let found = self.client.find_scale_set(group, &self.target.scale_set_name).await?;
+        Ok(found.filter(|found| self.target.covers(found.id)).map(|found| found.id))
     }
 }
 
@@ -279,11 +279,11 @@ async fn create(client: &ScopeClient, group: GroupId, name: &str, labels: &[Stri
         }
         Err(error) => error,
     };
-    // Someone else was quicker, or our own answer was lost.
+    // Another process may have created it first, or our call succeeded and its response was lost.
     if let Some(found) = client.find_scale_set(group, name).await? {
         return Ok(found);
     }
-    // A label that the server will not take should cost that label, not the pool.
+    // If the server rejects a label, create the scale set with only its name, so that the pool still works.
     let bare = [name.to_owned()];
     if error.is_refusal() && labels != bare { client.create_scale_set(group, name, &bare).await } else { Err(error) }
 }

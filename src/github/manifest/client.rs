@@ -1,4 +1,4 @@
-//! The calls that go with a manifest. They precede any credential folder, so they share no account or budget.
+//! The calls of the App manifest flow. No credential exists yet, so they bypass the dispatcher and its rate limits.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -16,12 +16,12 @@ use crate::{
     model::{Diagnostic, GitHubUrl, Reason, text::plain},
 };
 
-const DEADLINE: Duration = Duration::from_secs(15);
-/// To give up on this answer is to lose the key.
-const REDEEM_DEADLINE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// Longer, because GitHub sends the App's key only once, so a timeout would lose it.
+const REDEEM_TIMEOUT: Duration = Duration::from_secs(60);
 const BODY_LIMIT: usize = 1 << 20;
-const CHECK_THE_WAY: &str = "check the URL, GitHub's status page, and any proxy or IP allow list";
-const APP_IS_REFUSED: &str = "if the App or its key was deleted, remove the stored credential and start afresh";
+const NETWORK_FIX: &str = "check the URL, GitHub's status page, and any proxy or IP allow list";
+const APP_REJECTED_FIX: &str = "if the App or its key was deleted, remove the stored credential and start again";
 
 pub struct Client {
     transport: Transport,
@@ -32,7 +32,7 @@ pub struct Client {
 #[derive(Clone)]
 pub struct Profile {
     pub name: String,
-    /// In lower case.
+    /// The owner's login, in lower case.
     pub owner: String,
     pub owner_is_user: bool,
     pub install_page: String,
@@ -55,7 +55,7 @@ impl Client {
         Self { transport, host }
     }
 
-    /// Shows that GitHub can be reached. `None` if it does not tell strangers what kind of account this is.
+    /// Also checks that GitHub is reachable. `None` if it does not reveal the account's type without authentication.
     pub async fn is_user(&self, login: &str) -> Result<Option<bool>, Diagnostic> {
         const PURPOSE: &str = "reach GitHub";
         let response = self.send(PURPOSE, Method::GET, &format!("users/{login}"), None).await?;
@@ -66,22 +66,22 @@ impl Client {
         }
     }
 
-    /// GitHub's answer as it came, for [`AppCredential::from_answer`]. `None` if the code is spent or too old.
+    /// GitHub's raw response, for [`AppCredential::from_response`]. `None` if the code is used or has expired.
     pub async fn redeem(&self, code: &Code) -> Result<Option<SecretString>, Diagnostic> {
         const PURPOSE: &str = "fetch the App's key";
         let response = self.send(PURPOSE, Method::POST, &format!("app-manifests/{}/conversions", code.0), None).await?;
         match response.status {
             status if status.is_success() => Ok(Some(response.body.into())),
             _ if is_absent(&response) => Ok(None),
-            _ => Err(Diagnostic { fix: CHECK_THE_WAY.into(), ..refusal(PURPOSE, &response) }),
+            _ => Err(Diagnostic { fix: NETWORK_FIX.into(), ..refusal(PURPOSE, &response) }),
         }
     }
 
     pub async fn profile(&self, app: &AppCredential) -> Result<Profile, Diagnostic> {
-        let hook = self.ask(app, "read the App's webhook", "app/hook/config", |hook| Some(hook.get("url"))).await?;
-        let profile = self.ask(app, "read the App's settings", "app", |body| {
+        let hook = self.get(app, "read the App's webhook", "app/hook/config", |hook| Some(hook.get("url"))).await?;
+        let profile = self.get(app, "read the App's settings", "app", |body| {
             let owner: Object = body.get("owner")?;
-            // The path differs between github.com, ghe.com and GHES, so only the host is ours to choose.
+            // The path differs between github.com, ghe.com and GHES, so keep GitHub's path and use our own host.
             let page = body.get::<Url>("html_url")?.path().trim_matches('/').to_owned();
             Some(Profile {
                 name: body.text("name")?.to_string(),
@@ -94,7 +94,7 @@ impl Client {
             })
         });
         profile.await?.ok_or_else(|| {
-            Diagnostic::new(Reason::CredentialsRejected, format!("GitHub knows no App {}", app.id), APP_IS_REFUSED)
+            Diagnostic::new(Reason::CredentialsRejected, format!("GitHub knows no App {}", app.id), APP_REJECTED_FIX)
         })
     }
 
@@ -109,10 +109,10 @@ impl Client {
             })
         };
         let kind = if manifest.owner_is_user { "users" } else { "orgs" };
-        let found = self.ask(app, PURPOSE, &format!("{kind}/{}/installation", manifest.owner), read).await?;
+        let found = self.get(app, PURPOSE, &format!("{kind}/{}/installation", manifest.owner), read).await?;
         match (found, manifest.repository()) {
             (Some(Installed::OnSomeRepositories | Installed::Everywhere), Some(repository)) => {
-                let found = self.ask(app, PURPOSE, &format!("repos/{repository}/installation"), read).await?;
+                let found = self.get(app, PURPOSE, &format!("repos/{repository}/installation"), read).await?;
                 Ok(found.unwrap_or(Installed::WithoutTheRepository))
             }
             (found, _) => Ok(found.unwrap_or(Installed::Nowhere)),
@@ -120,7 +120,7 @@ impl Client {
     }
 
     /// `None` for a 404.
-    async fn ask<T>(
+    async fn get<T>(
         &self,
         app: &AppCredential,
         purpose: &str,
@@ -143,44 +143,44 @@ impl Client {
         jwt: Option<SecretString>,
     ) -> Result<Response, Diagnostic> {
         let base = self.host.rest_base();
-        let unanswered = |cause: &str| {
+        let transport_error = |cause: &str| {
             let fix = match cause.contains("certificate") {
                 true => "pass the CA that signed the server's certificate with --ca-file",
                 false => "check the address, DNS, the firewall and HTTPS_PROXY",
             };
             Diagnostic::new(Reason::GitHubUnreachable, format!("cannot {purpose}: no answer from {base}: {cause}"), fix)
         };
-        let url = Url::parse(&format!("{base}/{path}")).map_err(|error| unanswered(&error.to_string()))?;
+        let url = Url::parse(&format!("{base}/{path}")).map_err(|error| transport_error(&error.to_string()))?;
         let mut headers = HeaderMap::new();
         headers.insert(header::ACCEPT, HeaderValue::from_static("application/vnd.github+json"));
         if let Some(Ok(mut value)) = jwt.map(|jwt| HeaderValue::try_from(format!("Bearer {}", jwt.expose_secret()))) {
             value.set_sensitive(true);
             headers.insert(header::AUTHORIZATION, value);
         }
-        let deadline = if method == Method::POST { REDEEM_DEADLINE } else { DEADLINE };
-        let request = Request { method, url, headers, body: Default::default(), deadline, body_limit: BODY_LIMIT };
+        let timeout = if method == Method::POST { REDEEM_TIMEOUT } else { TIMEOUT };
+        let request = Request { method, url, headers, body: Default::default(), timeout, body_limit: BODY_LIMIT };
         self.transport.send(request).await.map_err(|failure| match failure {
-            Failure::NotSent(cause) | Failure::Broken(cause, _) => unanswered(&cause),
-            Failure::TimedOut => unanswered(&format!("gave up after {} s", deadline.as_secs())),
+            Failure::NotSent(cause) | Failure::Broken(cause, _) => transport_error(&cause),
+            Failure::TimedOut => transport_error(&format!("gave up after {} s", timeout.as_secs())),
         })
     }
 }
 
-/// A proxy's own 404 is not JSON, and says nothing of what GitHub has.
+/// Only a 404 with a JSON body counts. Any other comes from a proxy, and says nothing about what GitHub has.
 fn is_absent(response: &Response) -> bool {
     response.status == StatusCode::NOT_FOUND && Object::parse(&response.body).is_some()
 }
 
-/// Quotes nothing but GitHub's `message`: a proxy's page may repeat the request, which holds a secret.
+/// Quotes only GitHub's `message`, because a proxy's page may echo the request, which contains a secret.
 fn refusal(purpose: &str, response: &Response) -> Diagnostic {
-    let said = Object::parse(&response.body).and_then(|body| body.string("message"));
-    let said = said.map_or_else(|| "not what GitHub's API would say".into(), |said| plain(&said, 300));
+    let detail = Object::parse(&response.body).and_then(|body| body.string("message"));
+    let detail = detail.map_or_else(|| "not what GitHub's API would say".into(), |detail| plain(&detail, 300));
     let (reason, fix) = match response.status {
-        StatusCode::UNAUTHORIZED if said.contains("('iat')") || said.contains("('exp')") => {
+        StatusCode::UNAUTHORIZED if detail.contains("('iat')") || detail.contains("('exp')") => {
             (Reason::CredentialsRejected, "set this machine's clock")
         }
-        StatusCode::UNAUTHORIZED => (Reason::CredentialsRejected, APP_IS_REFUSED),
-        _ => (Reason::GitHubUnreachable, CHECK_THE_WAY),
+        StatusCode::UNAUTHORIZED => (Reason::CredentialsRejected, APP_REJECTED_FIX),
+        _ => (Reason::GitHubUnreachable, NETWORK_FIX),
     };
-    Diagnostic::new(reason, format!("cannot {purpose}: the answer was {}: {said}", response.status), fix)
+    Diagnostic::new(reason, format!("cannot {purpose}: the answer was {}: {detail}", response.status), fix)
 }

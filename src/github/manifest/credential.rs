@@ -1,4 +1,4 @@
-//! An App's credential, from GitHub's answer to the files that `serve` reads, and back.
+//! Converts an App's credential from GitHub's response to the files that `serve` reads, and reads those files back.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use crate::{
     github::{
         credential::{APP_ID, APP_KEY, App, Files, URL, WEBHOOK_SECRET},
-        credentials::read_folder,
+        credentials::read_credential_dir,
         json::Object,
     },
     model::{Diagnostic, GitHubUrl},
@@ -17,27 +17,27 @@ use crate::{
 #[derive(Clone)]
 pub struct AppCredential {
     pub id: String,
-    /// The account that it is confined to.
+    /// The GitHub account that the credential is restricted to.
     pub account: GitHubUrl,
     key: SecretString,
     webhook_secret: Option<SecretString>,
 }
 
 impl AppCredential {
-    /// Asks no more of the answer than it must, since there will be no second one.
-    pub fn from_answer(answer: &str, account: &GitHubUrl) -> Option<Self> {
-        let answer = Object::parse(answer)?;
+    /// Requires as few fields as possible, because GitHub sends this response only once.
+    pub fn from_answer(response: &str, account: &GitHubUrl) -> Option<Self> {
+        let response = Object::parse(response)?;
         Some(Self {
-            id: answer.id("id").map(|id| id.to_string()).or_else(|| Some(answer.text("client_id")?.to_string()))?,
+            id: response.id("id").map(|id| id.to_string()).or_else(|| Some(response.text("client_id")?.to_string()))?,
             account: account.clone(),
-            key: answer.string("pem")?.into(),
-            webhook_secret: answer.string("webhook_secret").map(Into::into),
+            key: response.string("pem")?.into(),
+            webhook_secret: response.string("webhook_secret").map(Into::into),
         })
     }
 
-    /// `None` if the folder holds something else.
-    pub fn from_folder(folder: &Path) -> Result<Option<Self>, Diagnostic> {
-        Ok(Self::read(&read_folder(folder)?))
+    /// `None` if the directory contains something other than an App's credential.
+    pub fn from_folder(dir: &Path) -> Result<Option<Self>, Diagnostic> {
+        Ok(Self::read(&read_credential_dir(dir)?))
     }
 
     pub fn from_files(contents: &BTreeMap<String, Vec<u8>>) -> Option<Self> {
@@ -48,14 +48,14 @@ impl AppCredential {
 
     fn read(files: &Files) -> Option<Self> {
         Some(Self {
-            id: files.filled(APP_ID)?.into(),
-            account: files.filled(URL)?.parse().ok()?,
-            key: files.filled(APP_KEY)?.into(),
-            webhook_secret: files.filled(WEBHOOK_SECRET).map(Into::into),
+            id: files.non_empty(APP_ID)?.into(),
+            account: files.non_empty(URL)?.parse().ok()?,
+            key: files.non_empty(APP_KEY)?.into(),
+            webhook_secret: files.non_empty(WEBHOOK_SECRET).map(Into::into),
         })
     }
 
-    /// The installation's id is left to be looked up, so these are written once and outlast a second installation.
+    /// Omits the installation id, which is looked up at run time, so that the files stay valid after a reinstall.
     pub fn files(&self) -> Vec<(&'static str, SecretString)> {
         let always =
             [(APP_ID, self.id.clone().into()), (APP_KEY, self.key.clone()), (URL, self.account.to_string().into())];

@@ -16,7 +16,7 @@ use url::Url;
 use crate::model::{Diagnostic, GitHubUrl, Reason, Scope, ScopeKind};
 
 pub const EVENT: &str = "workflow_job";
-const LONGEST_NAME: usize = 34;
+const MAX_NAME_LENGTH: usize = 34;
 
 /// The App that pools at `scope` need.
 #[derive(Clone)]
@@ -95,7 +95,7 @@ impl Manifest {
     pub fn json(&self, created: &str, installed: &str) -> Value {
         let permissions = self.permissions().map(|permission| (permission.key, permission.level));
         let mut manifest = json!({
-            "name": format!("Startline {}", self.owner).chars().take(LONGEST_NAME).collect::<String>(),
+            "name": format!("Startline {}", self.owner).chars().take(MAX_NAME_LENGTH).collect::<String>(),
             "description": "Gives each GitHub Actions job a fresh runner pod on Kubernetes.",
             "url": self.account.to_string(),
             "public": false,
@@ -112,7 +112,7 @@ impl Manifest {
     }
 }
 
-/// What GitHub trades for the App's key, once and within an hour. It has no `Debug`, since it is as good as the key.
+/// The code that GitHub exchanges for the App's key, once and within an hour. It is as secret as the key: no `Debug`.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Code(String);
@@ -122,6 +122,6 @@ impl TryFrom<String> for Code {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let is_word = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
-        (is_word && (1..=256).contains(&text.len())).then_some(Self(text)).ok_or("that is no code of GitHub's")
+        (is_word && (1..=256).contains(&text.len())).then_some(Self(text)).ok_or("not a valid code from GitHub")
     }
 }

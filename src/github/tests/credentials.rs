@@ -38,27 +38,27 @@ fn secrets(credentials: &Credentials) -> Vec<String> {
 }
 
 #[test]
-fn each_bad_folder_gets_a_message_that_names_the_file_and_quotes_no_secret() {
+fn each_invalid_credential_gets_a_message_that_names_the_file_and_quotes_no_secret() {
     let key = &*AppKey::shared().pkcs1;
     let lines: Vec<&str> = key.lines().collect();
     let cut_key = [&lines[..5], &lines[9..]].concat().join("\n");
     let (id, pem) = ("default/github_app_id", "default/github_app_private_key");
     let cases: &[(&[(&str, &str)], &str)] = &[
-        (&[], "holds no credential folder"),
-        (&[("github_token", "hunter2")], "holds no credential folder"),
-        (&[("default/github_token", "\n")], "default holds no token"),
-        (&[("other/token", "hunter2")], "other holds no token"),
-        (&[("default/github_token", "hunter2\nhunter2")], "github_token holds spaces"),
+        (&[], "contains no credential directory"),
+        (&[("github_token", "hunter2")], "contains no credential directory"),
+        (&[("default/github_token", "\n")], "default contains no token"),
+        (&[("other/token", "hunter2")], "other contains no token"),
+        (&[("default/github_token", "hunter2\nhunter2")], "github_token contains spaces"),
         (&[("default/github_token/inner", "")], "github_token: it is not a regular file"),
         (&[(id, "7")], "github_app_private_key is missing"),
         (&[(pem, key)], "github_app_id is missing"),
-        (&[(id, "hunter2"), (pem, key)], "github_app_id holds neither"),
+        (&[(id, "hunter2"), (pem, key)], "github_app_id contains neither"),
         (&[(id, "7"), (pem, "hunter2")], "github_app_private_key is not a readable"),
         (&[(id, "7"), (pem, &cut_key)], "github_app_private_key is not a readable"),
         (&[(id, "7"), (pem, key), ("default/github_app_installation_id", "hunter2")], "installation_id does not"),
         (&[(id, "7"), (pem, key), ("default/github_token", "hunter2")], "both a token and"),
         (&[("default/github_token", "t"), ("default/github_url", "hunter2")], "github_url does not"),
-        (&[("default/github_token", ""), ("other/github_token", "t")], "default holds no token"),
+        (&[("default/github_token", ""), ("other/github_token", "t")], "default contains no token"),
     ];
     for (files, expected) in cases {
         let message = Credentials::open(dir_with(files).path()).err().expect(expected).to_string();
@@ -104,7 +104,7 @@ fn files_work_as_editors_and_shells_save_them() {
 }
 
 #[test]
-fn a_pool_needs_a_sound_credential_that_covers_its_url_and_namespace() {
+fn a_pool_needs_a_valid_credential_that_covers_its_url_and_namespace() {
     let dir = dir_with(&[
         ("default/github_token", "t"),
         ("team/github_token", "t"),
@@ -134,7 +134,7 @@ fn a_pool_needs_a_sound_credential_that_covers_its_url_and_namespace() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_mounted_volume_is_followed_through_rotation_damage_and_removal() {
+async fn a_mounted_volume_is_reloaded_through_rotation_damage_and_removal() {
     let dir = tempdir().unwrap();
     let publish = |version: &str, token: &str| {
         write(dir.path(), &format!("{version}/default/github_token"), token);
@@ -147,7 +147,7 @@ async fn a_mounted_volume_is_followed_through_rotation_damage_and_removal() {
     let credentials = Credentials::open(dir.path()).unwrap();
     assert!(credentials.permit(&"absent".into(), &acme(), "ci", false).unwrap_err().fix.ends_with("one of: default"));
 
-    let story = async {
+    let scenario = async {
         publish("..2", "second");
         pass(3).await;
         assert_eq!(
@@ -167,7 +167,7 @@ async fn a_mounted_volume_is_followed_through_rotation_damage_and_removal() {
     };
     tokio::select! {
         biased;
-        () = story => {}
+        () = scenario => {}
         () = credentials.keep_fresh() => panic!("it stopped rereading"),
     }
 }

@@ -35,7 +35,7 @@ fn bad_items_are_skipped_one_by_one_and_keys_match_in_any_case() {
 }
 
 #[test]
-fn a_count_that_is_absent_or_absurd_does_not_read_as_zero() {
+fn a_count_that_is_missing_or_out_of_range_is_not_read_as_zero() {
     for statistics in [json!(null), json!({}), json!({"totalAssignedJobs": -1}), json!({"totalAssignedJobs": u64::MAX})]
     {
         let message = Message::parse(&json!({"messageId": 1, "statistics": statistics}).to_string()).unwrap();
@@ -44,7 +44,7 @@ fn a_count_that_is_absent_or_absurd_does_not_read_as_zero() {
 }
 
 #[test]
-fn only_a_whole_id_is_salvaged_from_a_broken_message() {
+fn only_a_complete_id_is_salvaged_from_a_malformed_message() {
     assert_eq!(salvage_id(r#"{"body":"{\"messageId\":1,}","MessageId" : 100000002, "sta"#), Some(100_000_002));
     assert_eq!(salvage_id(r#"{"messageId":1000"#), None);
 }
@@ -55,12 +55,12 @@ fn damage_to_one_item_spares_the_next_and_lets_no_control_character_through() {
         "messageType": "JobStarted", "jobId": "a", "runnerName": "r", "runnerId": 9, "ownerName": "acme",
         "repositoryName": "web", "jobDisplayName": "build", "requestLabels": ["linux"], "queueTime": "2026-03-02T09:15:00Z",
     });
-    let splinters = ["\\u001b", "\\u0000", "\\ud800", "\u{9b}", "-", "99999999999999999999", "\"", "[", "}", "/..", ""];
+    let fragments = ["\\u001b", "\\u0000", "\\ud800", "\u{9b}", "-", "99999999999999999999", "\"", "[", "}", "/..", ""];
     let (mut rng, mut read, mut skipped) = (fastrand::Rng::with_seed(1), 0, 0);
     for _ in 0..2000 {
         let mut damaged = item.to_string();
         let at = rng.usize(..damaged.len());
-        damaged.replace_range(at..at + rng.usize(..2), rng.choice(splinters).unwrap());
+        damaged.replace_range(at..at + rng.usize(..2), rng.choice(fragments).unwrap());
         let body = format!(r#"[{damaged},{{"messageType":"JobAvailable","runnerRequestId":4}}]"#);
         let envelope = json!({"messageId": 3, "messageType": "RunnerScaleSetJobMessages", "body": body}).to_string();
 

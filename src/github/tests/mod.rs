@@ -1,4 +1,4 @@
-//! The client against the stand-in, and the rig that the pollers' tests share.
+//! Tests of the client against the fake GitHub, and the test rig that the poller's tests also use.
 
 mod credentials;
 mod messages;
@@ -23,7 +23,7 @@ use tokio::task::JoinSet;
 use super::{Credentials, GitHub, ScopeClient, Transport};
 use crate::{
     clock::Clock,
-    fakes::github::{self as stand_in, AppKey, Operation},
+    fakes::github::{self as fake, AppKey, Operation},
     model::{RunnerName, ScaleSetId},
 };
 
@@ -32,9 +32,9 @@ pub const TOKEN: &str = "ghp_first";
 
 type Script = Box<dyn FnMut(&Request) -> Option<Response> + Send>;
 
-/// Our client and the stand-in, joined without a socket. The credential is `default`.
+/// Our client, connected to the fake GitHub without a socket. The credential is named `default`.
 pub struct Rig {
-    pub hub: stand_in::GitHub,
+    pub hub: fake::GitHub,
     pub github: GitHub,
     pub credentials: Credentials,
     pub clock: Clock,
@@ -47,7 +47,7 @@ pub struct Rig {
 impl Rig {
     pub fn new() -> Self {
         let clock = Clock::starting_at("2030-01-01T00:00:00Z".parse().unwrap());
-        let hub = stand_in::GitHub::new(URL, clock, 1);
+        let hub = fake::GitHub::new(URL, clock, 1);
         hub.add_token(TOKEN);
         hub.record_requests();
         let script: Arc<Mutex<Script>> = Arc::new(Mutex::new(Box::new(|_| None)));
@@ -69,7 +69,7 @@ impl Rig {
         Self { hub, github, credentials, clock, client, script, tasks }
     }
 
-    /// The App is 7. It is installed nowhere yet.
+    /// Uses a GitHub App with the id 7, which is not installed anywhere yet.
     pub fn with_app() -> Self {
         let rig = Self::new();
         rig.hub.add_app_key("7", AppKey::shared());
@@ -85,19 +85,19 @@ impl Rig {
         self.github.scope(&"default".into(), &format!("{URL}/{path}").parse().unwrap())
     }
 
-    /// Answers in the stand-in's place whenever `script` returns a response.
+    /// Overrides the fake GitHub whenever `script` returns a response.
     pub fn script(&self, script: impl FnMut(&Request) -> Option<Response> + Send + 'static) {
         *self.script.lock().unwrap() = Box::new(script);
     }
 
-    /// Answers each request whose `METHOD URL` holds all of `signs`.
-    pub fn answer(&self, signs: &'static [&str], status: u16, headers: &[(&'static str, &str)], body: &str) {
+    /// Responds to each request whose `METHOD URL` contains all of `patterns`.
+    pub fn answer(&self, patterns: &'static [&str], status: u16, headers: &[(&'static str, &str)], body: &str) {
         let headers: http::HeaderMap =
             headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
         let answer = (StatusCode::from_u16(status).unwrap(), headers, body.to_owned());
         self.script(move |request| {
             let line = format!("{} {}", request.method(), request.uri());
-            signs.iter().all(|sign| line.contains(sign)).then(|| answer.clone().into_response())
+            patterns.iter().all(|pattern| line.contains(pattern)).then(|| answer.clone().into_response())
         });
     }
 
@@ -120,7 +120,7 @@ pub fn name(number: usize) -> RunnerName {
     format!("linux-bcdfghj-{number:09}").as_str().into()
 }
 
-/// Moves the paused clock on, and lets everything that is due happen.
+/// Advances the paused clock, running everything that becomes due.
 pub async fn pass(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
 }

@@ -1,4 +1,4 @@
-//! What only real sockets show. Everything is on loopback.
+//! Tests that need real sockets. All of them are on loopback.
 
 use std::{
     path::Path,
@@ -11,7 +11,7 @@ use tokio::{net::TcpListener, process::Command, task::JoinSet};
 use super::{TOKEN, name};
 use crate::{
     clock::Clock,
-    fakes::github::{self as stand_in, Server, Tls},
+    fakes::github::{self as fake, Server, Tls},
     github::{Credentials, GitHub, ScopeClient, Transport},
     model::{JobId, Reason, Repository, ScaleSetId},
 };
@@ -26,10 +26,10 @@ fn client(transport: Transport, url: &str) -> ScopeClient {
 }
 
 /// Writes the certificate to `ca_file`.
-async fn serve_https(ca_file: &Path) -> (stand_in::GitHub, Server) {
+async fn serve_https(ca_file: &Path) -> (fake::GitHub, Server) {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     std::fs::write(ca_file, format!("\u{feff}{}", made.cert.pem().replace('\n', "\r\n"))).unwrap();
-    let hub = stand_in::GitHub::new("https://127.0.0.1", Clock::system(), 1);
+    let hub = fake::GitHub::new("https://127.0.0.1", Clock::system(), 1);
     hub.add_token(TOKEN);
     let tls = Tls { certificate: made.cert.pem(), key: made.signing_key.serialize_pem() };
     let server = hub.serve(Some(tls)).await.unwrap();
@@ -115,12 +115,12 @@ async fn the_proxy_variables_and_a_ca_file_work_on_a_system_that_trusts_no_ca() 
             .await
             .unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
-        assert_eq!(hub.ledger().calls_to(stand_in::Operation::FindAgents), lists);
+        assert_eq!(hub.ledger().calls_to(fake::Operation::FindAgents), lists);
         assert_eq!(*tunnels.lock().unwrap() > 0, is_proxied);
     }
 }
 
-/// A proxy that leads only to `target`.
+/// A proxy that connects only to `target`.
 async fn tunnel(listener: TcpListener, target: std::net::SocketAddr, count: Arc<Mutex<usize>>) {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     let mut tunnels = JoinSet::new();

@@ -67,7 +67,7 @@ async fn waits_with_no_time_grow_until_a_call_succeeds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_missing_permission_is_no_rate_limit() {
+async fn a_missing_permission_is_not_mistaken_for_a_rate_limit() {
     let rig = Rig::new();
     rig.answer(&["/jobs/"], 403, &[("x-accepted-github-permissions", "actions=read")], "{}");
     let diagnostic = check(&rig, 1).await.unwrap_err().diagnostic();
@@ -79,7 +79,7 @@ async fn a_missing_permission_is_no_rate_limit() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_rest_wait_stops_registrations_only_when_the_admin_token_runs_out() {
+async fn a_rest_wait_stops_registrations_only_when_the_admin_token_expires() {
     let rig = Rig::new();
     let (scale_set, job) = (rig.add_scale_set(), queue(&rig));
     rig.client.register(scale_set, &name(0)).await.unwrap();
@@ -117,7 +117,7 @@ async fn a_scale_set_wait_pauses_all_of_the_credentials_pools_and_no_rest_call()
 }
 
 #[tokio::test(start_paused = true)]
-async fn repair_leaves_the_last_of_the_quota_to_launches() {
+async fn background_calls_leave_the_last_tenth_of_the_quota_for_launches() {
     let rig = Rig::new();
     let (scale_set, job) = (rig.add_scale_set(), queue(&rig));
     check(&rig, job).await.unwrap();
@@ -130,7 +130,7 @@ async fn repair_leaves_the_last_of_the_quota_to_launches() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn eager_job_checks_spend_half_the_hours_quota_and_do_not_starve_the_audit() {
+async fn constant_job_checks_use_half_the_hourly_quota_and_do_not_starve_the_resync() {
     let rig = Rig::new();
     let job = queue(&rig);
     rig.hub.inject(Fault::on(Operation::FindAgents, Effect::Status(404)));
@@ -143,7 +143,7 @@ async fn eager_job_checks_spend_half_the_hours_quota_and_do_not_starve_the_audit
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_pools_stuck_burst_and_many_held_polls_leave_room_for_another_pool() {
+async fn one_pools_stuck_burst_and_many_long_polls_leave_room_for_another_pool() {
     let rig = Rig::new();
     let scale_set = rig.add_scale_set();
     let session = rig.client.open_session(scale_set, "us").await.unwrap();

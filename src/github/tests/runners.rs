@@ -18,7 +18,7 @@ async fn run_a_job(rig: &mut Rig) -> u64 {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_registration_whose_answer_is_spoiled_is_not_repeated_and_can_be_removed_by_name() {
+async fn a_registration_with_a_bad_response_is_not_retried_and_can_be_removed_by_name() {
     let rig = Rig::new();
     let scale_set = rig.add_scale_set();
     let effects = [
@@ -61,7 +61,7 @@ async fn removal_tells_removed_gone_and_busy_apart() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_doubtful_answer_counts_as_agreement_to_remove_a_busy_runner() {
+async fn an_ambiguous_response_never_confirms_the_removal_of_a_busy_runner() {
     let mut rig = Rig::new();
     run_a_job(&mut rig).await;
     let id = RunnerId(rig.hub.runner(&name(0)).unwrap().id);
@@ -130,7 +130,7 @@ async fn the_services_list_shows_each_state_and_costs_no_quota() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_service_that_cannot_list_states_is_passed_over_for_rest_with_etags() {
+async fn listing_falls_back_to_rest_with_etags_when_the_service_has_no_runner_states() {
     let lists = [
         (404, ""),
         (200, r#"{"count":1,"value":[{"id":1,"name":"a"}]}"#),
@@ -150,7 +150,7 @@ async fn a_service_that_cannot_list_states_is_passed_over_for_rest_with_etags() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn runners_that_end_between_pages_hide_no_other() {
+async fn runners_removed_between_pages_do_not_hide_other_runners() {
     let rig = Rig::new();
     (0..250).for_each(|number| drop(rig.hub.add_plain_runner("acme", &name(number), &["x"])));
     let (hub, mut ended) = (rig.hub.clone(), 0..);

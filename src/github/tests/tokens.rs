@@ -41,7 +41,7 @@ async fn a_burst_over_two_scopes_shares_one_installation_token() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_failed_renewal_answers_all_who_waited_for_it() {
+async fn one_failed_renewal_is_returned_to_every_waiting_caller() {
     let (rig, names) = (Rig::new(), (0..32).map(name).collect::<Vec<_>>());
     let scale_set = rig.add_scale_set();
     rig.hub.inject(Fault::on(Operation::RegistrationToken, Effect::Hang).times(1));
@@ -113,7 +113,7 @@ async fn a_rotated_credential_leaves_no_gap_even_while_rest_is_down() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_narrowed_github_url_stops_tokens_already_in_hand() {
+async fn narrowing_github_url_also_stops_the_use_of_cached_tokens() {
     let rig = Rig::new();
     let session = rig.client.open_session(rig.add_scale_set(), "us").await.unwrap();
     rig.use_files(&[("github_token", TOKEN), ("github_url", &format!("{URL}/other"))]);

@@ -1,8 +1,8 @@
-//! The pollers against the stand-in, under a paused clock.
+//! Tests of the poller against the fake GitHub, with a paused clock.
 
-mod audit;
-mod holding;
 mod queue;
+mod resync;
+mod session;
 
 use std::time::Duration;
 
@@ -19,14 +19,14 @@ use crate::{
     model::{Change, SessionEvent},
 };
 
-/// The pool's side of [`hold_session`]. Dropping it is a crash.
+/// The pool's side of [`hold_session`]. Dropping it simulates a crash.
 struct Pool {
-    wish: watch::Sender<DesiredSession>,
+    desired: watch::Sender<DesiredSession>,
     events: mpsc::Receiver<SessionEvent>,
     task: JoinSet<SessionOutcome>,
 }
 
-fn claim() -> ScaleSetRef {
+fn target() -> ScaleSetRef {
     ScaleSetRef {
         runner_group: "Default".into(),
         scale_set_name: "linux".into(),
@@ -39,30 +39,30 @@ fn claim() -> ScaleSetRef {
 
 impl Pool {
     async fn start(rig: &Rig) -> Self {
-        Self::claiming(rig, claim()).await
+        Self::start_with(rig, target()).await
     }
 
-    async fn claiming(rig: &Rig, claim: ScaleSetRef) -> Self {
-        let pool = Self::spawn(rig, claim, 100_000);
+    async fn start_with(rig: &Rig, target: ScaleSetRef) -> Self {
+        let pool = Self::spawn(rig, target, 100_000);
         pass(1).await;
         pool
     }
 
-    fn spawn(rig: &Rig, claim: ScaleSetRef, queue_length: usize) -> Self {
-        let wish =
+    fn spawn(rig: &Rig, target: ScaleSetRef, queue_length: usize) -> Self {
+        let desired =
             watch::Sender::new(DesiredSession { capacity: 10, labels: vec!["linux".into(), "X64".into()], end: None });
         let ((sender, events), mut task) = (mpsc::channel(queue_length), JoinSet::new());
-        task.spawn(hold_session(rig.client_for("acme"), claim, wish.subscribe(), sender, rig.clock));
-        Self { wish, events, task }
+        task.spawn(hold_session(rig.client_for("acme"), target, desired.subscribe(), sender, rig.clock));
+        Self { desired, events, task }
     }
 
-    fn heard(&mut self) -> Vec<SessionEvent> {
+    fn drain_events(&mut self) -> Vec<SessionEvent> {
         std::iter::from_fn(|| self.events.try_recv().ok()).collect()
     }
 
-    /// What was heard since the last look, in words, leaving out polls with no assignment and labels that were kept.
-    fn story(&mut self) -> Vec<String> {
-        let words = self.heard().into_iter().flat_map(|event| match event {
+    /// The events since the last call, as strings. Omits polls with no assignment, and reports of no dropped labels.
+    fn summary(&mut self) -> Vec<String> {
+        let words = self.drain_events().into_iter().flat_map(|event| match event {
             SessionEvent::Opened { .. } => vec!["Opened".to_owned()],
             SessionEvent::Interrupted(diagnostic) => vec![diagnostic.reason.to_string()],
             SessionEvent::LabelsDropped(labels) => labels.iter().map(|label| format!("Dropped {label}")).collect(),
@@ -76,13 +76,13 @@ impl Pool {
         words.collect()
     }
 
-    fn offer(&self, capacity: usize) {
-        self.wish.send_modify(|wish| wish.capacity = capacity);
+    fn set_capacity(&self, capacity: usize) {
+        self.desired.send_modify(|desired| desired.capacity = capacity);
     }
 
     /// `None` if it has not ended within `seconds`.
-    async fn end(&mut self, ending: SessionEnd, seconds: u64) -> Option<SessionOutcome> {
-        self.wish.send_modify(|wish| wish.end = Some(ending));
+    async fn end(&mut self, end: SessionEnd, seconds: u64) -> Option<SessionOutcome> {
+        self.desired.send_modify(|desired| desired.end = Some(end));
         timeout(Duration::from_secs(seconds), self.task.join_next()).await.ok().map(|ended| ended.unwrap().unwrap())
     }
 }

@@ -47,13 +47,13 @@ async fn jobs_arrive_for_hours_on_both_back_ends_as_every_token_expires() {
         let rig = rig_on(back_end);
         rig.hub.switch(|switches| (switches.decorated_urls, switches.byte_order_mark) = (true, true));
         let mut pool = Pool::start(&rig).await;
-        assert_eq!(pool.story(), ["Opened"]);
+        assert_eq!(pool.summary(), ["Opened"]);
         for _ in 0..6 {
             pass(1800).await;
             let job = queue(&rig, "build");
             pass(1).await;
             let expected: &[_] = if back_end == BackEnd::Acquire { &["Acquired", "build"] } else { &["build"] };
-            assert_eq!(pool.story(), expected);
+            assert_eq!(pool.summary(), expected);
             rig.hub.cancel(job);
         }
         assert_eq!(rig.calls(Operation::RefreshSession), 3);
@@ -65,12 +65,12 @@ async fn a_change_of_capacity_reaches_github_at_once_but_at_most_every_two_secon
     let rig = Rig::new();
     let pool = Pool::start(&rig).await;
     pass(10).await;
-    pool.offer(0);
+    pool.set_capacity(0);
     tokio::time::sleep(Duration::from_millis(1)).await;
     assert_eq!(scale_set(&rig).capacity, Some(0));
 
     for capacity in 1..=200 {
-        pool.offer(capacity);
+        pool.set_capacity(capacity);
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     pass(2).await;
@@ -79,35 +79,35 @@ async fn a_change_of_capacity_reaches_github_at_once_but_at_most_every_two_secon
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_blip_is_silent_and_an_outage_is_one_interruption() {
+async fn a_single_failure_is_not_reported_and_an_outage_is_reported_once() {
     let rig = Rig::new();
     rig.hub.inject(Fault::on(Operation::Poll, Effect::Status(502)).times(1));
     let mut pool = Pool::start(&rig).await;
     pass(5).await;
-    assert_eq!(pool.story(), ["Opened"]);
+    assert_eq!(pool.summary(), ["Opened"]);
 
     rig.hub.switch(|switches| switches.outage = true);
     pass(70).await;
-    assert_eq!(pool.story(), ["GitHubUnreachable"]);
+    assert_eq!(pool.summary(), ["GitHubUnreachable"]);
     assert!(rig.calls(Operation::Poll) < 20);
 
     rig.hub.switch(|switches| switches.outage = false);
     pass(25).await;
-    assert_eq!(pool.story().last().unwrap(), "Resumed");
+    assert_eq!(pool.summary().last().unwrap(), "Resumed");
 }
 
 #[tokio::test(start_paused = true)]
-async fn polls_that_keep_vanishing_stay_an_interruption() {
+async fn the_session_stays_interrupted_while_polls_keep_timing_out() {
     let rig = Rig::new();
     rig.hub.switch(|switches| (switches.hanging_polls, switches.orphan_expiry) = (true, Duration::from_secs(3600)));
     let mut pool = Pool::start(&rig).await;
     pass(500).await;
-    assert_eq!(pool.story().last().unwrap(), "GitHubUnreachable");
+    assert_eq!(pool.summary().last().unwrap(), "GitHubUnreachable");
 
     rig.hub.switch(|switches| switches.hanging_polls = false);
     queue(&rig, "build");
     pass(130).await;
-    assert_eq!(pool.story(), ["Resumed", "build"]);
+    assert_eq!(pool.summary(), ["Resumed", "build"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -119,25 +119,25 @@ async fn a_throttled_poll_is_not_repeated_before_its_time() {
     pass(43).await;
     assert_eq!(rig.calls(Operation::Poll), 1);
     pass(4).await;
-    assert_eq!(pool.story(), ["Opened", "RateLimited", "Resumed"]);
+    assert_eq!(pool.summary(), ["Opened", "RateLimited", "Resumed"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn failing_acknowledgements_hold_up_no_news_and_are_made_good() {
+async fn failing_acknowledgements_delay_no_messages_and_are_retried() {
     for effect in [Effect::Status(500), Effect::Hang] {
         let rig = Rig::new();
         let mut pool = Pool::start(&rig).await;
-        pool.heard();
+        pool.drain_events();
         rig.hub.inject(Fault::on(Operation::Acknowledge, effect));
         for name in ["one", "two", "three"] {
             queue(&rig, name);
             pass(2).await;
-            assert_eq!(pool.story(), [name]);
+            assert_eq!(pool.summary(), [name]);
         }
         rig.hub.clear_faults();
         pass(30).await;
         pool.end(SessionEnd::CloseSession, 1).await.unwrap();
-        assert_eq!(Pool::start(&rig).await.story(), ["Opened"], "nothing was left in the queue");
+        assert_eq!(Pool::start(&rig).await.summary(), ["Opened"], "nothing was left in the queue");
     }
 }
 
@@ -150,12 +150,12 @@ async fn a_message_that_comes_again_in_a_new_session_is_not_delivered_again() {
     pass(1).await;
     rig.hub.drop_session("linux");
     pass(60).await;
-    assert_eq!(pool.story(), ["Opened", "build", "Opened"]);
+    assert_eq!(pool.summary(), ["Opened", "build", "Opened"]);
     assert_eq!(rig.calls(Operation::Acknowledge), 2);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_message_id_that_is_used_again_for_other_news_is_delivered() {
+async fn a_different_message_that_reuses_an_id_is_delivered() {
     let rig = Rig::new();
     answer_polls(&rig, |poll| {
         let Some(name) = ["build", "test"].get(poll as usize) else { return (202, String::new()) };
@@ -166,7 +166,7 @@ async fn a_message_id_that_is_used_again_for_other_news_is_delivered() {
     });
     let mut pool = Pool::start(&rig).await;
     pass(10).await;
-    assert_eq!(pool.story(), ["Opened", "build", "test"]);
+    assert_eq!(pool.summary(), ["Opened", "build", "test"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -189,8 +189,8 @@ async fn offers_wait_while_there_is_no_capacity_even_across_a_restart() {
     for restart in [false, true] {
         let rig = rig_on(BackEnd::Acquire);
         let mut pool = Pool::start(&rig).await;
-        // The poll that is being held still says 10.
-        pool.offer(0);
+        // The poll that is in flight still advertises a capacity of 10.
+        pool.set_capacity(0);
         queue(&rig, "build");
         pass(60).await;
         assert_eq!((rig.calls(Operation::AcquireJobs), rig.calls(Operation::Acknowledge)), (0, 1));
@@ -199,14 +199,14 @@ async fn offers_wait_while_there_is_no_capacity_even_across_a_restart() {
             pool.end(SessionEnd::CloseSession, 1).await.unwrap();
             pool = Pool::start(&rig).await;
         }
-        pool.offer(5);
+        pool.set_capacity(5);
         pass(3).await;
-        assert_eq!(pool.story(), ["Opened", "Acquired", "build"]);
+        assert_eq!(pool.summary(), ["Opened", "Acquired", "build"]);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_instant_answer_makes_the_poller_spin() {
+async fn no_immediate_response_makes_the_poller_spin() {
     let message = |id: u64| json!({"messageId": id, "messageType": "New"}).to_string();
     let answers =
         [(202, ""), (200, ""), (200, "{}"), (200, "<html>"), (400, ""), (401, ""), (403, ""), (404, ""), (500, "")];
@@ -221,7 +221,7 @@ async fn no_instant_answer_makes_the_poller_spin() {
         rig.script(|_| None);
         queue(&rig, "build");
         pass(25).await;
-        assert!(pool.story().contains(&"build".into()), "{label}");
+        assert!(pool.summary().contains(&"build".into()), "{label}");
     }
 
     let rig = Rig::new();
@@ -245,12 +245,12 @@ async fn a_message_that_can_never_be_read_is_deleted_and_a_new_session_brings_th
         let mut pool = Pool::start(&rig).await;
         queue(&rig, "build");
         pass(30).await;
-        assert_eq!(pool.story(), ["Opened", "GitHubUnreachable", "Opened", "Resumed", "build"]);
+        assert_eq!(pool.summary(), ["Opened", "GitHubUnreachable", "Opened", "Resumed", "build"]);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn after_any_fault_on_any_call_the_pool_hears_of_a_waiting_job() {
+async fn after_any_fault_on_any_call_the_pool_learns_of_a_queued_job() {
     use Operation::*;
     let operations = [
         RegistrationToken,
@@ -277,7 +277,7 @@ async fn after_any_fault_on_any_call_the_pool_hears_of_a_waiting_job() {
                 pass(40).await;
                 rig.hub.clear_faults();
                 pass(125).await;
-                assert!(shows_a_job(&pool.heard()), "{back_end:?} {operation:?} {effect:?}");
+                assert!(shows_a_job(&pool.drain_events()), "{back_end:?} {operation:?} {effect:?}");
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Every call made for one credential passes here: it is admitted, sent, counted and, if it fails, explained.
+//! Sends every call made with one credential: applies its limits, counts the call, and turns a failure into an error.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::{
     Registry,
     error::{Error, Kind},
     json::Object,
-    rate_limit::{Api, Budget, Outcome, Priority, is_rate_limit},
+    rate_limit::{Api, Outcome, Priority, RateLimits, is_rate_limit},
     token_cache::TokenCache,
     transport::{Failure, Request, Response, Transport},
 };
@@ -21,32 +21,32 @@ use crate::{
     model::{CredentialName, Diagnostic, Reason, later, text::plain},
 };
 
-/// GitHub gives a request up after 10 s.
-const DEADLINE: Duration = Duration::from_secs(15);
-/// A poll is held for about 50 s, and 88 s has been seen.
-const POLL_DEADLINE: Duration = Duration::from_secs(120);
+/// GitHub itself times a request out after 10 s.
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// GitHub holds a long poll open for about 50 s, and 88 s has been observed.
+const POLL_TIMEOUT: Duration = Duration::from_secs(120);
 const BODY_LIMIT: usize = 4 << 20;
-/// GitHub allows 100.
+/// GitHub allows 100 concurrent requests.
 const CONCURRENT_CALLS: usize = 80;
-/// Leaves places for sessions, tokens and clean-up while several pools burst.
+/// Leaves permits for sessions, tokens and clean-up while several pools start many runners at once.
 const CONCURRENT_REGISTRATIONS: usize = 64;
-const CONCURRENT_REPAIRS: usize = 8;
-const RETRYING: &str = "Startline keeps trying; if it lasts, see GitHub's status page and check any proxy on the way";
+const CONCURRENT_BACKGROUND_CALLS: usize = 8;
+const RETRY_FIX: &str = "Startline keeps retrying; if it persists, see GitHub's status page and check any proxy";
 
-pub struct Account {
+pub struct Dispatcher {
     pub name: CredentialName,
     pub clock: Clock,
-    pub budget: Budget,
+    pub rate_limits: RateLimits,
     /// By REST base and installation id.
     pub(super) installation_tokens: Registry<(String, u64), TokenCache<SecretString>>,
     pub(super) registrations: Semaphore,
     transport: Transport,
     calls: Semaphore,
-    repairs: Semaphore,
+    background: Semaphore,
 }
 
 pub struct Call {
-    /// Completes "cannot …".
+    /// Completes "cannot …" in error messages.
     purpose: &'static str,
     api: Api,
     priority: Priority,
@@ -62,16 +62,16 @@ pub enum Auth<'a> {
     Registration(&'a SecretString),
 }
 
-/// A 2xx or a 304.
-pub struct Answer {
+/// A successful response: a 2xx or a 304.
+pub struct ApiResponse {
     purpose: &'static str,
-    pub response: Response,
+    pub raw: Response,
 }
 
 impl Call {
     pub fn new(purpose: &'static str, api: Api, method: Method, url: Url) -> Self {
         let (headers, body) = Default::default();
-        let request = Request { method, url, headers, body, deadline: DEADLINE, body_limit: BODY_LIMIT };
+        let request = Request { method, url, headers, body, timeout: TIMEOUT, body_limit: BODY_LIMIT };
         Self { purpose, api, priority: Priority::Essential, is_poll: false, request }
     }
 
@@ -97,37 +97,37 @@ impl Call {
     }
 
     pub fn long_poll(mut self) -> Self {
-        self.request.deadline = POLL_DEADLINE;
+        self.request.timeout = POLL_TIMEOUT;
         Self { is_poll: true, ..self }
     }
 }
 
-impl Account {
+impl Dispatcher {
     pub fn new(name: CredentialName, transport: Transport, clock: Clock) -> Self {
         Self {
-            budget: Budget::new(name.clone(), clock),
+            rate_limits: RateLimits::new(name.clone(), clock),
             name,
             clock,
             installation_tokens: Registry::new(),
             registrations: Semaphore::new(CONCURRENT_REGISTRATIONS),
             transport,
             calls: Semaphore::new(CONCURRENT_CALLS),
-            repairs: Semaphore::new(CONCURRENT_REPAIRS),
+            background: Semaphore::new(CONCURRENT_BACKGROUND_CALLS),
         }
     }
 
-    pub async fn send(&self, call: &Call, auth: Auth<'_>) -> Result<Answer, Error> {
-        self.budget.honour_wait(call.api)?;
-        let is_repair = call.priority != Priority::Essential;
-        let _repair_turn = if is_repair { Some(take_turn(&self.repairs).await?) } else { None };
-        let _turn = if call.is_poll { None } else { Some(take_turn(&self.calls).await?) };
-        self.budget.admit(call.api, call.priority)?;
+    pub async fn send(&self, call: &Call, auth: Auth<'_>) -> Result<ApiResponse, Error> {
+        self.rate_limits.check_wait(call.api)?;
+        let is_background = call.priority != Priority::Essential;
+        let _background_permit = if is_background { Some(acquire_permit(&self.background).await?) } else { None };
+        let _permit = if call.is_poll { None } else { Some(acquire_permit(&self.calls).await?) };
+        self.rate_limits.admit(call.api, call.priority)?;
 
         let mut request = call.request.clone();
         request.headers.insert(header::AUTHORIZATION, auth.header()?);
         let response = self.transport.send(request).await.map_err(|failure| {
-            self.budget.count(call.api, Outcome::Failed);
-            unanswered(call, failure)
+            self.rate_limits.count(call.api, Outcome::Failed);
+            transport_error(call, failure)
         })?;
 
         let outcome = match response.status.as_u16() {
@@ -136,38 +136,40 @@ impl Account {
             408 | 500.. => Outcome::Failed,
             _ => Outcome::Refused,
         };
-        self.budget.count(call.api, outcome);
+        self.rate_limits.count(call.api, outcome);
         if matches!(auth, Auth::Quota(_)) {
-            self.budget.note_quota(&response);
+            self.rate_limits.record_quota(&response);
         }
-        if is_repair && response.status == StatusCode::NOT_MODIFIED {
-            self.budget.refund_repair();
+        if is_background && response.status == StatusCode::NOT_MODIFIED {
+            self.rate_limits.refund_background();
         }
         match outcome {
-            Outcome::Ok => Ok(Answer { purpose: call.purpose, response }),
-            _ => Err(self.explain(call, auth, outcome, &response)),
+            Outcome::Ok => Ok(ApiResponse { purpose: call.purpose, raw: response }),
+            _ => Err(self.to_error(call, auth, outcome, &response)),
         }
     }
 
-    fn explain(&self, call: &Call, auth: Auth, outcome: Outcome, response: &Response) -> Error {
+    fn to_error(&self, call: &Call, auth: Auth, outcome: Outcome, response: &Response) -> Error {
         let body = Object::parse(&response.body);
         let field = |key| body.as_ref().and_then(|body| body.string(key));
         let is_prose = body.is_none() && !response.body.trim_start().starts_with(['<', '{']);
-        let said = field("message").or_else(|| is_prose.then(|| response.body.clone())).unwrap_or_default();
-        // Proxies have been known to quote the request.
-        let said = plain(&said.replace(auth.token().expose_secret(), "[token]"), 300);
-        let said = if said.is_empty() { said } else { format!(": {said}") };
-        let evidence = format!("GitHub answered {}{said}{}", response.status, request_id(&response.headers));
+        let detail = field("message").or_else(|| is_prose.then(|| response.body.clone())).unwrap_or_default();
+        // Some proxies echo the request, including its token.
+        let detail = plain(&detail.replace(auth.token().expose_secret(), "[token]"), 300);
+        let detail = if detail.is_empty() { detail } else { format!(": {detail}") };
+        let cause = format!("GitHub answered {}{detail}{}", response.status, request_id(&response.headers));
         if outcome == Outcome::RateLimited {
-            let (until, diagnostic) = self.budget.note_limit(call.api, response, &evidence);
-            return Error::new(Kind::Failed, diagnostic).until(Some(until));
+            let (until, diagnostic) = self.rate_limits.record_limit(call.api, response, &cause);
+            return Error::new(Kind::Failed, diagnostic).with_retry_at(Some(until));
         }
 
         let type_name = field("typeName").unwrap_or_default();
         let kind = match outcome {
             _ if type_name.contains("JobStillRunning") => Kind::RunnerBusy,
-            // An error in plain text has no type.
-            Outcome::Refused if said.contains("running a job") || said.contains("JobStillRunning") => Kind::RunnerBusy,
+            // A plain-text error has no `typeName`, so only its wording identifies it.
+            Outcome::Refused if detail.contains("running a job") || detail.contains("JobStillRunning") => {
+                Kind::RunnerBusy
+            }
             _ if type_name.contains("SessionConflict") => Kind::SessionTaken,
             _ if type_name.contains("SessionExpired") => Kind::SessionGone,
             Outcome::Failed => Kind::Failed,
@@ -184,12 +186,13 @@ impl Account {
             ),
             (300..=399, _) => (
                 Reason::GitHubUnreachable,
-                "use the address that GitHub has now: credentials follow no redirect to another host".to_owned(),
+                "use GitHub's current address: credentials are never sent after a redirect to another host".to_owned(),
             ),
-            _ => (Reason::GitHubUnreachable, RETRYING.to_owned()),
+            _ => (Reason::GitHubUnreachable, RETRY_FIX.to_owned()),
         };
-        let retry_at = self.budget.retry_after(response).map(|wait| later(self.clock.now(), wait));
-        Error::new(kind, Diagnostic::new(reason, format!("cannot {}: {evidence}", call.purpose), fix)).until(retry_at)
+        let retry_at = self.rate_limits.retry_after(response).map(|wait| later(self.clock.now(), wait));
+        Error::new(kind, Diagnostic::new(reason, format!("cannot {}: {cause}", call.purpose), fix))
+            .with_retry_at(retry_at)
     }
 }
 
@@ -202,57 +205,57 @@ impl<'a> Auth<'a> {
     fn header(self) -> Result<HeaderValue, Diagnostic> {
         let scheme = if matches!(self, Self::Registration(_)) { "RemoteAuth" } else { "Bearer" };
         let mut value = HeaderValue::try_from(format!("{scheme} {}", self.token().expose_secret()))
-            .map_err(|_| Diagnostic::new(Reason::GitHubUnreachable, "a token holds control characters", RETRYING))?;
+            .map_err(|_| Diagnostic::new(Reason::GitHubUnreachable, "a token has control characters", RETRY_FIX))?;
         value.set_sensitive(true);
         Ok(value)
     }
 }
 
-impl Answer {
+impl ApiResponse {
     /// Reads the body as one JSON object.
     pub fn read<T>(&self, read: impl FnOnce(&Object) -> Option<T>) -> Result<T, Error> {
-        Object::parse(&self.response.body).as_ref().and_then(read).ok_or_else(|| self.unreadable())
+        Object::parse(&self.raw.body).as_ref().and_then(read).ok_or_else(|| self.unreadable())
     }
 
-    /// A proxy's page comes with a 200. Only a 204 shows that GitHub deleted something.
+    /// Only a 204 proves that GitHub deleted something, because a proxy may return its own page with a 200.
     pub fn deleted(&self) -> Result<(), Error> {
-        if self.response.status == StatusCode::NO_CONTENT { Ok(()) } else { Err(self.unreadable()) }
+        if self.raw.status == StatusCode::NO_CONTENT { Ok(()) } else { Err(self.unreadable()) }
     }
 
     pub fn unreadable(&self) -> Error {
-        let flaw = match &self.response {
-            response if response.oversized => "is too large",
-            response if response.body.trim().is_empty() => "is empty",
+        let problem = match &self.raw {
+            raw if raw.oversized => "is too large",
+            raw if raw.body.trim().is_empty() => "is empty",
             _ => "is malformed or incomplete",
         };
-        self.flawed(flaw)
+        self.invalid(problem)
     }
 
-    /// Logs the flaw. The body is never quoted, since it may hold a token.
-    pub fn flawed(&self, flaw: &str) -> Error {
-        let message = format!("cannot {}: GitHub's answer {flaw}{}", self.purpose, self.request_id());
+    /// Logs the problem and returns it as an error. The body is never quoted, since it may contain a token.
+    pub fn invalid(&self, problem: &str) -> Error {
+        let message = format!("cannot {}: GitHub's response {problem}{}", self.purpose, self.request_id());
         warn!("{message}");
-        Error::new(Kind::Unreadable, Diagnostic::new(Reason::GitHubUnreachable, message, RETRYING))
+        Error::new(Kind::Unreadable, Diagnostic::new(Reason::GitHubUnreachable, message, RETRY_FIX))
     }
 
     pub fn request_id(&self) -> String {
-        request_id(&self.response.headers)
+        request_id(&self.raw.headers)
     }
 }
 
-/// Waits for one of a bounded number of places, first come first served.
-pub async fn take_turn(places: &Semaphore) -> Result<SemaphorePermit<'_>, Error> {
-    let permit = tokio::time::timeout(DEADLINE, places.acquire()).await.ok().and_then(Result::ok);
+/// Waits for a permit, first come first served, but no longer than a call may take.
+pub async fn acquire_permit(permits: &Semaphore) -> Result<SemaphorePermit<'_>, Error> {
+    let permit = tokio::time::timeout(TIMEOUT, permits.acquire()).await.ok().and_then(Result::ok);
     permit.ok_or_else(|| {
-        Diagnostic::new(Reason::GitHubUnreachable, "GitHub answers too slowly for the calls that wait", RETRYING).into()
+        Diagnostic::new(Reason::GitHubUnreachable, "GitHub is slow, and a queued call timed out", RETRY_FIX).into()
     })
 }
 
-fn unanswered(call: &Call, failure: Failure) -> Error {
+fn transport_error(call: &Call, failure: Failure) -> Error {
     let (kind, cause) = match failure {
         Failure::NotSent(cause) => (Kind::NotSent, cause),
         Failure::Broken(cause, headers) => (Kind::Failed, format!("{cause}{}", request_id(&headers))),
-        Failure::TimedOut => (Kind::TimedOut, format!("gave up after {} s", call.request.deadline.as_secs())),
+        Failure::TimedOut => (Kind::TimedOut, format!("gave up after {} s", call.request.timeout.as_secs())),
     };
     let fix = if cause.contains("certificate") {
         "pass the CA that signed the server's certificate with --ca-file"
@@ -264,7 +267,7 @@ fn unanswered(call: &Call, failure: Failure) -> Error {
     Error::new(kind, Diagnostic::new(Reason::GitHubUnreachable, message, fix))
 }
 
-/// What GitHub's support asks for, as ` (request ID)`, or nothing.
+/// The ids that GitHub's support asks for, as ` (request ID)`. Empty if the response has none.
 fn request_id(headers: &HeaderMap) -> String {
     [("x-github-request-id", "request"), ("activityid", "activity")]
         .iter()

@@ -1,4 +1,4 @@
-//! What a pool asks of its poller.
+//! The state that a pool wants its session to be in, and how the session ended.
 
 use tokio::sync::watch;
 
@@ -9,11 +9,11 @@ use crate::model::{ScaleSetId, SessionId};
 pub struct ScaleSetRef {
     pub runner_group: String,
     pub scale_set_name: String,
-    /// Shown to whoever else tries to open the session.
+    /// The session's owner name, which GitHub shows to anyone else who tries to open one.
     pub owner: String,
     /// The session that an earlier process of this installation may have left open.
     pub predecessor: Option<(ScaleSetId, SessionId)>,
-    /// That session was [released](Ended::SessionReleased), so whoever holds one now is someone else.
+    /// That session was [released](SessionOutcome::SessionReleased), so any session open now is someone else's.
     pub predecessor_released: bool,
     /// Whether to create the scale set if there is none.
     pub create: bool,
@@ -21,10 +21,10 @@ pub struct ScaleSetRef {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DesiredSession {
-    /// How many jobs the pool can run in all.
+    /// The total number of jobs that the pool can run at once.
     pub capacity: usize,
     pub labels: Vec<String>,
-    /// It cannot be taken back. Dropping the sender means [`SessionEnd::CloseSession`].
+    /// Once set, it cannot be unset. Dropping the sender means [`SessionEnd::CloseSession`].
     pub end: Option<SessionEnd>,
 }
 
@@ -38,7 +38,7 @@ pub enum SessionEnd {
 pub enum SessionOutcome {
     /// The session was held to the end, and GitHub confirmed its deletion.
     SessionReleased,
-    /// A session of ours may linger.
+    /// A session of ours may still be open at GitHub.
     SessionClosed,
     ScaleSetDeleted,
     /// Another installation holds the session, so the scale set stays.
@@ -46,7 +46,7 @@ pub enum SessionOutcome {
 }
 
 impl ScaleSetRef {
-    /// To a pool that is only cleaning up, a scale set that was made again under the same name is someone else's.
+    /// Whether `found` is ours. For a pool that is only cleaning up, one recreated under the same name is not.
     pub(super) fn covers(&self, found: ScaleSetId) -> bool {
         self.create || self.predecessor.as_ref().is_none_or(|(recorded, _)| *recorded == found)
     }
@@ -59,7 +59,7 @@ impl DesiredSession {
     }
 }
 
-/// Waits until the value passes `test`, which is for ever if it fails and its sender is gone.
+/// Waits until the value passes `test`. Never returns if the sender is dropped before then.
 pub(super) async fn until<T>(value: &watch::Receiver<T>, test: impl FnMut(&T) -> bool) {
     if value.clone().wait_for(test).await.is_err() {
         std::future::pending().await

@@ -8,14 +8,14 @@ use crate::{
 };
 
 fn start(rig: &Rig) -> (RunnerResync, JoinSet<()>) {
-    let audits = RunnerResync::new(rig.github.clone(), rig.clock, Duration::from_secs(30));
-    let (running, mut task) = (audits.clone(), JoinSet::new());
+    let resync = RunnerResync::new(rig.github.clone(), rig.clock, Duration::from_secs(30));
+    let (running, mut task) = (resync.clone(), JoinSet::new());
     task.spawn(async move { running.run().await });
-    (audits, task)
+    (resync, task)
 }
 
-fn subscribe(audits: &RunnerResync, scope: &str, record: &str) -> Subscription {
-    audits.subscribe(&"default".into(), &format!("{URL}/{scope}").parse().unwrap(), &record.into())
+fn subscribe(resync: &RunnerResync, scope: &str, pool_id: &str) -> Subscription {
+    resync.subscribe(&"default".into(), &format!("{URL}/{scope}").parse().unwrap(), &pool_id.into())
 }
 
 #[tokio::test(start_paused = true)]
@@ -24,8 +24,8 @@ async fn pools_share_one_listing_and_each_sees_only_its_own_runners_in_the_lates
     for runner in [&*name(0), "linux-zzzzzzz-000000000", "build-01"] {
         rig.hub.add_plain_runner("acme", runner, &["x"]);
     }
-    let ((audits, _task), began) = (start(&rig), rig.clock.now());
-    let (mut ours, mut empty) = (subscribe(&audits, "acme", "bcdfghj"), subscribe(&audits, "acme", "kkkkkkk"));
+    let ((resync, _task), began) = (start(&rig), rig.clock.now());
+    let (mut ours, mut empty) = (subscribe(&resync, "acme", "bcdfghj"), subscribe(&resync, "acme", "kkkkkkk"));
 
     let listing = ours.next().await;
     assert_eq!((listing.asked, listing.runners.len(), &listing.runners[0].name), (began, 1, &name(0)));
@@ -36,10 +36,10 @@ async fn pools_share_one_listing_and_each_sees_only_its_own_runners_in_the_lates
 }
 
 #[tokio::test(start_paused = true)]
-async fn hurrying_brings_listings_five_seconds_apart_and_unsubscribing_ends_them() {
+async fn triggered_listings_are_five_seconds_apart_and_unsubscribing_stops_them() {
     let rig = Rig::new();
-    let (audits, _task) = start(&rig);
-    let subscription = subscribe(&audits, "acme", "bcdfghj");
+    let (resync, _task) = start(&rig);
+    let subscription = subscribe(&resync, "acme", "bcdfghj");
     for _ in 0..22 {
         subscription.trigger();
         pass(1).await;
@@ -49,18 +49,18 @@ async fn hurrying_brings_listings_five_seconds_apart_and_unsubscribing_ends_them
     drop(subscription);
     pass(300).await;
     assert_eq!(rig.calls(Operation::FindAgents), 5);
-    timeout(Duration::from_secs(1), subscribe(&audits, "acme", "bcdfghj").next()).await.unwrap();
+    timeout(Duration::from_secs(1), subscribe(&resync, "acme", "bcdfghj").next()).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_scope_that_hangs_sends_nothing_and_delays_no_other() {
     let rig = Rig::new();
     rig.hub.inject(Fault::on(Operation::FindAgents, Effect::Hang).times(1));
-    let (audits, _task) = start(&rig);
-    let mut stuck = subscribe(&audits, "acme", "bcdfghj");
+    let (resync, _task) = start(&rig);
+    let mut stuck = subscribe(&resync, "acme", "bcdfghj");
     pass(1).await;
 
-    timeout(Duration::from_secs(1), subscribe(&audits, "other", "bcdfghj").next()).await.unwrap();
+    timeout(Duration::from_secs(1), subscribe(&resync, "other", "bcdfghj").next()).await.unwrap();
     timeout(Duration::from_secs(28), stuck.next()).await.unwrap_err();
     timeout(Duration::from_secs(2), stuck.next()).await.unwrap();
 }
@@ -70,10 +70,10 @@ async fn fifty_idle_pools_make_under_300_rest_calls_an_hour_even_when_rest_lists
     let rig = Rig::with_app();
     rig.hub.install_app("7", "acme");
     rig.hub.inject(Fault::on(Operation::FindAgents, Effect::Status(404)));
-    let (audits, _task) = start(&rig);
+    let (resync, _task) = start(&rig);
     let pool = |number| {
-        let claim = ScaleSetRef { scale_set_name: format!("pool-{number}"), ..claim() };
-        (Pool::spawn(&rig, claim, 1000), subscribe(&audits, "acme", &format!("{number:07}")))
+        let target = ScaleSetRef { scale_set_name: format!("pool-{number}"), ..target() };
+        (Pool::spawn(&rig, target, 1000), subscribe(&resync, "acme", &format!("{number:07}")))
     };
     let _pools: Vec<_> = (0..50).map(pool).collect();
     pass(3600).await;

@@ -1,4 +1,4 @@
-//! Taking a session, standing by, labels, and the two endings.
+//! Opening a session, standing by, labels, closing the session and deleting the scale set.
 
 use std::time::Duration;
 
@@ -12,23 +12,22 @@ use crate::{
     model::{ScaleSetId, SessionId},
 };
 
-/// Leaves an orphaned session, and returns a claim that knows its id.
+/// Leaves an orphaned session, and returns a reference that names it as the predecessor.
 async fn crash(rig: &Rig) -> ScaleSetRef {
-    let SessionEvent::Opened { scale_set, session, .. } = Pool::start(rig).await.heard().remove(0) else {
+    let SessionEvent::Opened { scale_set, session, .. } = Pool::start(rig).await.drain_events().remove(0) else {
         panic!("the first event is the opening")
     };
-    ScaleSetRef { predecessor: Some((scale_set, session)), ..claim() }
+    ScaleSetRef { predecessor: Some((scale_set, session)), ..target() }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_new_pool_creates_its_scale_set_without_self_update_and_closes_its_session_at_the_end() {
     let rig = Rig::new();
     let stored = Some((ScaleSetId(999), SessionId::from("long-gone")));
-    let mut pool = Pool::claiming(&rig, ScaleSetRef { predecessor: stored, ..claim() }).await;
+    let mut pool = Pool::start_with(&rig, ScaleSetRef { predecessor: stored, ..target() }).await;
 
-    assert!(
-        matches!(&pool.heard()[..], [SessionEvent::Opened { .. }, SessionEvent::LabelsDropped(none)] if none.is_empty())
-    );
+    let events = pool.drain_events();
+    assert!(matches!(&events[..], [SessionEvent::Opened { .. }, SessionEvent::LabelsDropped(none)] if none.is_empty()));
     let status = scale_set(&rig);
     assert_eq!((status.labels.len(), status.capacity, status.session_owner.as_deref()), (2, Some(10), Some("us")));
     let created = rig.hub.take_requests().into_iter().find(|call| call.operation == Operation::CreateScaleSet).unwrap();
@@ -40,7 +39,7 @@ async fn a_new_pool_creates_its_scale_set_without_self_update_and_closes_its_ses
 }
 
 #[tokio::test(start_paused = true)]
-async fn losing_the_race_to_create_the_scale_set_is_no_trouble() {
+async fn losing_the_race_to_create_the_scale_set_reports_no_problem() {
     let rig = Rig::new();
     let (hub, mut raced) = (rig.hub.clone(), false);
     rig.script(move |request| {
@@ -52,54 +51,54 @@ async fn losing_the_race_to_create_the_scale_set_is_no_trouble() {
         }
         None
     });
-    let mut pool = Pool::spawn(&rig, claim(), 100);
+    let mut pool = Pool::spawn(&rig, target(), 100);
     tokio::time::sleep(Duration::from_millis(100)).await;
-    assert_eq!((pool.story(), rig.hub.scale_sets().len()), (vec!["Opened".into()], 1));
+    assert_eq!((pool.summary(), rig.hub.scale_sets().len()), (vec!["Opened".into()], 1));
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_unknown_runner_group_is_an_invalid_pool_until_it_is_created() {
     let rig = Rig::new();
-    let mut pool = Pool::claiming(&rig, ScaleSetRef { runner_group: "R&D Linux".into(), ..claim() }).await;
-    assert_eq!(pool.story(), ["InvalidPool"]);
+    let mut pool = Pool::start_with(&rig, ScaleSetRef { runner_group: "R&D Linux".into(), ..target() }).await;
+    assert_eq!(pool.summary(), ["InvalidPool"]);
 
     rig.hub.set_group(Group::named("R&D Linux"));
     pass(11).await;
-    assert_eq!(pool.story(), ["Opened", "Resumed"]);
+    assert_eq!(pool.summary(), ["Opened", "Resumed"]);
     assert_eq!(scale_set(&rig).group, "R&D Linux");
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_taken_session_means_standby_that_touches_nothing_and_then_takeover() {
+async fn a_pool_stands_by_without_writing_while_the_session_is_taken_and_then_takes_over() {
     let rig = Rig::new();
     rig.hub.add_scale_set("acme", "linux", &["linux", "theirs"]);
     rig.hub.occupy_session("linux", "them");
     let mut pool = Pool::start(&rig).await;
     pass(3600).await;
-    assert_eq!(pool.story(), ["Standby"]);
+    assert_eq!(pool.summary(), ["Standby"]);
     assert_eq!(rig.calls(Operation::UpdateScaleSet) + rig.calls(Operation::DeleteSession), 0);
 
     rig.hub.drop_session("linux");
     pass(6).await;
-    assert_eq!(pool.story(), ["Opened"]);
+    assert_eq!(pool.summary(), ["Opened"]);
     assert!(scale_set(&rig).labels.iter().any(|label| label.eq_ignore_ascii_case("x64")));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_successor_deletes_its_predecessors_session_or_waits_it_out() {
-    for (may_delete, wait, story) in [(true, 0, &["Opened"][..]), (false, 100, &["Standby", "Opened"])] {
+async fn a_successor_deletes_its_predecessors_session_or_waits_for_it_to_expire() {
+    for (may_delete, wait, summary) in [(true, 0, &["Opened"][..]), (false, 100, &["Standby", "Opened"])] {
         let rig = Rig::new();
         rig.hub.switch(|switches| switches.successor_may_delete_session = may_delete);
-        let claim = crash(&rig).await;
+        let target = crash(&rig).await;
         rig.hub.revoke_derived_tokens();
-        let mut pool = Pool::claiming(&rig, claim).await;
+        let mut pool = Pool::start_with(&rig, target).await;
         pass(wait).await;
-        assert_eq!(pool.story(), story);
+        assert_eq!(pool.summary(), summary);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lost_session_or_scale_set_is_replaced_without_a_fuss() {
+async fn a_lost_session_or_scale_set_is_replaced_without_reporting_an_interruption() {
     for loss in [SessionLoss::Expired, SessionLoss::Dropped, SessionLoss::EmptyAnswer] {
         for (whole_scale_set, plain_text) in [(false, false), (false, true), (true, false)] {
             let rig = Rig::new();
@@ -108,7 +107,7 @@ async fn a_lost_session_or_scale_set_is_replaced_without_a_fuss() {
             assert!(if whole_scale_set { rig.hub.delete_scale_set("linux") } else { rig.hub.drop_session("linux") });
             queue(&rig, "build");
             pass(55).await;
-            assert_eq!(pool.story(), ["Opened", "Opened", "build"], "{loss:?} {whole_scale_set}");
+            assert_eq!(pool.summary(), ["Opened", "Opened", "build"], "{loss:?} {whole_scale_set}");
         }
     }
 }
@@ -119,7 +118,7 @@ async fn a_session_that_github_calls_gone_but_keeps_is_deleted_before_the_next_i
     rig.hub.inject(Fault::on(Operation::Poll, Effect::Status(404)).times(1));
     let mut pool = Pool::start(&rig).await;
     pass(2).await;
-    assert_eq!(pool.story(), ["Opened", "Opened"]);
+    assert_eq!(pool.summary(), ["Opened", "Opened"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -127,13 +126,13 @@ async fn label_edits_are_written_and_those_that_github_drops_or_refuses_are_repo
     let rig = Rig::new();
     let mut pool = Pool::start(&rig).await;
     let mut add = async |label: &str| {
-        pool.heard();
-        pool.wish.send_modify(|wish| wish.labels.push(label.into()));
+        pool.drain_events();
+        pool.desired.send_modify(|desired| desired.labels.push(label.into()));
         queue(&rig, "job");
         pass(5).await;
-        let mut story = pool.story();
-        story.sort();
-        story
+        let mut summary = pool.summary();
+        summary.sort();
+        summary
     };
     assert_eq!(add("gpu").await, ["job"]);
     assert_eq!(scale_set(&rig).labels.len(), 3);
@@ -148,7 +147,7 @@ async fn label_edits_are_written_and_those_that_github_drops_or_refuses_are_repo
     rig.hub.clear_faults();
     rig.hub.switch(|switches| switches.patch_changes_labels = true);
     pass(31).await;
-    assert!(pool.heard().contains(&SessionEvent::LabelsDropped(vec![])));
+    assert!(pool.drain_events().contains(&SessionEvent::LabelsDropped(vec![])));
 }
 
 #[tokio::test(start_paused = true)]
@@ -156,7 +155,7 @@ async fn closing_while_the_session_is_being_opened_leaves_none_behind() {
     let rig = Rig::new();
     let scale_set = rig.add_scale_set();
     rig.hub.switch(|switches| switches.latency = Delay::of(Duration::from_secs(1)));
-    let mut pool = Pool::spawn(&rig, claim(), 100);
+    let mut pool = Pool::spawn(&rig, target(), 100);
     while rig.calls(Operation::CreateSession) == 0 {
         tokio::time::sleep(Duration::from_millis(300)).await;
     }
@@ -168,17 +167,17 @@ async fn closing_while_the_session_is_being_opened_leaves_none_behind() {
 #[tokio::test(start_paused = true)]
 async fn closing_waits_neither_for_a_silent_github_nor_for_a_pool_that_has_stopped_listening() {
     let rig = Rig::new();
-    let mut pool = Pool::spawn(&rig, claim(), 1);
+    let mut pool = Pool::spawn(&rig, target(), 1);
     queue(&rig, "build");
     pass(5).await;
-    assert_eq!(rig.calls(Operation::Acknowledge), 0, "nobody has heard the message");
+    assert_eq!(rig.calls(Operation::Acknowledge), 0, "the pool has not received the message");
 
     rig.hub.inject(Fault::everywhere(Effect::Hang));
     assert_eq!(pool.end(SessionEnd::CloseSession, 6).await, Some(SessionOutcome::SessionClosed));
 }
 
 #[tokio::test(start_paused = true)]
-async fn deleting_the_scale_set_outlasts_a_running_job_and_a_lost_answer() {
+async fn deleting_the_scale_set_is_retried_through_a_running_job_and_a_lost_response() {
     let mut rig = Rig::new();
     let mut pool = Pool::start(&rig).await;
     let runner = rig.client.register(ScaleSetId(scale_set(&rig).id), &name(0)).await.unwrap();
@@ -222,13 +221,13 @@ async fn a_scale_set_whose_session_another_holds_is_not_deleted() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_successor_waits_out_an_orphan_to_delete_the_scale_set() {
+async fn a_successor_waits_for_an_orphaned_session_to_expire_to_delete_the_scale_set() {
     let rig = Rig::new();
     rig.hub.switch(|switches| switches.successor_may_delete_session = false);
-    let claim = ScaleSetRef { create: false, ..crash(&rig).await };
+    let target = ScaleSetRef { create: false, ..crash(&rig).await };
     rig.hub.revoke_derived_tokens();
     assert_eq!(
-        Pool::claiming(&rig, claim).await.end(SessionEnd::DeleteScaleSet, 120).await,
+        Pool::start_with(&rig, target).await.end(SessionEnd::DeleteScaleSet, 120).await,
         Some(SessionOutcome::ScaleSetDeleted)
     );
     assert_eq!(rig.hub.scale_sets(), []);
@@ -237,9 +236,9 @@ async fn a_successor_waits_out_an_orphan_to_delete_the_scale_set() {
 #[tokio::test(start_paused = true)]
 async fn a_pool_that_is_only_cleaning_up_creates_no_scale_set() {
     let rig = Rig::new();
-    let mut pool = Pool::claiming(&rig, ScaleSetRef { create: false, ..claim() }).await;
+    let mut pool = Pool::start_with(&rig, ScaleSetRef { create: false, ..target() }).await;
     pass(60).await;
-    assert_eq!(pool.story(), ["InvalidPool"]);
+    assert_eq!(pool.summary(), ["InvalidPool"]);
     assert_eq!(pool.end(SessionEnd::DeleteScaleSet, 1).await, Some(SessionOutcome::ScaleSetDeleted));
     assert_eq!(rig.calls(Operation::CreateScaleSet), 0);
 }

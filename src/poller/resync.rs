@@ -1,4 +1,4 @@
-//! Lists each scope's runners at intervals, once for all of its pools.
+//! The runner resync: periodically lists each scope's runners at GitHub, once for all of the scope's pools.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,7 +19,8 @@ use crate::{
     model::{CredentialName, ListedRunner, Monotonic, PoolId, Reason, RunnerList, Scope},
 };
 
-const HURRIED_INTERVAL: Duration = Duration::from_secs(5);
+/// The minimum time between listings when a pool asks for one early.
+const TRIGGERED_INTERVAL: Duration = Duration::from_secs(5);
 
 type Key = (CredentialName, Scope);
 
@@ -36,22 +37,22 @@ struct Shared {
 
 #[derive(Default)]
 struct Feed {
-    latest: watch::Sender<Sorted>,
+    latest: watch::Sender<Listing>,
     trigger: Notify,
 }
 
-/// A scope's runners that may be ours, by the record that their names point to.
+/// A scope's runners that may be ours, grouped by the pool id in their names.
 #[derive(Default)]
-struct Sorted {
+struct Listing {
     asked: Monotonic,
     runners: BTreeMap<PoolId, Vec<ListedRunner>>,
 }
 
-/// The scope is listed for as long as it has one of these.
+/// One pool's subscription. A scope is listed for as long as it has at least one.
 pub struct Subscription {
-    record: PoolId,
+    pool_id: PoolId,
     feed: Arc<Feed>,
-    latest: watch::Receiver<Sorted>,
+    latest: watch::Receiver<Listing>,
 }
 
 impl RunnerResync {
@@ -59,59 +60,59 @@ impl RunnerResync {
         Self(Arc::new(Shared { github, clock, interval, feeds: Mutex::default(), feed_added: Notify::new() }))
     }
 
-    pub fn subscribe(&self, credential: &CredentialName, scope: &Scope, record: &PoolId) -> Subscription {
+    pub fn subscribe(&self, credential: &CredentialName, scope: &Scope, pool_id: &PoolId) -> Subscription {
         let mut feeds = self.feeds();
         let feed = feeds.entry((credential.clone(), scope.clone())).or_insert_with(|| {
             self.0.feed_added.notify_one();
             Arc::default()
         });
-        // A pool that joins others should not wait out their interval.
+        // List now, so that a new pool does not wait for the interval that the scope's other pools have started.
         feed.trigger.notify_one();
-        Subscription { record: record.clone(), feed: feed.clone(), latest: feed.latest.subscribe() }
+        Subscription { pool_id: pool_id.clone(), feed: feed.clone(), latest: feed.latest.subscribe() }
     }
 
-    /// Never returns. One scope's trouble delays no other.
+    /// Never returns. Scopes are listed concurrently, so a slow or failing one delays no other.
     pub async fn run(&self) {
-        let (mut running, mut audits) = (BTreeSet::new(), FuturesUnordered::new());
+        let (mut running, mut resyncs) = (BTreeSet::new(), FuturesUnordered::new());
         loop {
             self.feeds().retain(|key, feed| {
                 if !feed.latest.is_closed() && running.insert(key.clone()) {
-                    audits.push(self.audit_while_wanted(key.clone(), feed.clone()));
+                    resyncs.push(self.resync_while_subscribed(key.clone(), feed.clone()));
                 }
                 running.contains(key)
             });
             tokio::select! {
                 biased;
-                Some(key) = audits.next() => drop(running.remove(&key)),
+                Some(key) = resyncs.next() => drop(running.remove(&key)),
                 () = self.0.feed_added.notified() => {}
             }
         }
     }
 
-    async fn audit_while_wanted(&self, key: Key, feed: Arc<Feed>) -> Key {
+    async fn resync_while_subscribed(&self, key: Key, feed: Arc<Feed>) -> Key {
         tokio::select! {
             biased;
             () = feed.latest.closed() => {}
-            () = self.audit(&key, &feed) => {}
+            () = self.resync(&key, &feed) => {}
         }
         key
     }
 
-    async fn audit(&self, (credential, scope): &Key, feed: &Feed) {
+    async fn resync(&self, (credential, scope): &Key, feed: &Feed) {
         let Shared { github, clock, interval, .. } = &*self.0;
         let client = github.scope(credential, scope);
         let mut limited = false;
         loop {
-            // This listing answers whoever has asked so far.
+            // Clear any pending trigger, because this listing satisfies it.
             feed.trigger.notified().now_or_never();
-            let (asked, due, earliest) = (clock.now(), sleep(*interval), sleep(HURRIED_INTERVAL));
+            let (asked, due, earliest) = (clock.now(), sleep(*interval), sleep(TRIGGERED_INTERVAL));
             let result = client.list_runners().await;
             let was_limited = limited;
             limited = result.as_ref().is_err_and(|error| error.diagnostic().reason == Reason::RateLimited);
             match result {
-                Ok(runners) => drop(feed.latest.send_replace(Sorted::new(asked, runners))),
-                Err(error) if limited && was_limited => debug!(%credential, %scope, "no audit: {error}"),
-                Err(error) => warn!(%credential, %scope, "no audit: {error}"),
+                Ok(runners) => drop(feed.latest.send_replace(Listing::new(asked, runners))),
+                Err(error) if limited && was_limited => debug!(%credential, %scope, "runner resync failed: {error}"),
+                Err(error) => warn!(%credential, %scope, "runner resync failed: {error}"),
             }
             tokio::select! {
                 biased;
@@ -126,23 +127,23 @@ impl RunnerResync {
     }
 }
 
-impl Sorted {
+impl Listing {
     fn new(asked: Monotonic, listed: Vec<ListedRunner>) -> Self {
         let mut runners = BTreeMap::<_, Vec<_>>::new();
-        for (record, runner) in listed.into_iter().filter_map(|runner| Some((runner.name.record()?, runner))) {
-            runners.entry(record).or_default().push(runner);
+        for (pool_id, runner) in listed.into_iter().filter_map(|runner| Some((runner.name.record()?, runner))) {
+            runners.entry(pool_id).or_default().push(runner);
         }
         Self { asked, runners }
     }
 }
 
 impl Subscription {
-    /// The newest listing that this subscriber has not had. Cancel-safe.
+    /// Waits for a listing that this subscriber has not seen, and returns the newest. Cancel-safe.
     pub async fn next(&mut self) -> RunnerList {
-        // This cannot fail: we hold the sender.
+        // This cannot fail, because `feed` keeps the sender alive.
         self.latest.changed().await.ok();
-        let sorted = self.latest.borrow_and_update();
-        RunnerList { asked: sorted.asked, runners: sorted.runners.get(&self.record).cloned().unwrap_or_default() }
+        let listing = self.latest.borrow_and_update();
+        RunnerList { asked: listing.asked, runners: listing.runners.get(&self.pool_id).cloned().unwrap_or_default() }
     }
 
     /// Asks for the next listing early.
