@@ -1,4 +1,4 @@
-//! Reads a stranger's body within limits of size, time and memory.
+//! Reads an untrusted request body within limits on size, time and memory.
 
 use std::time::Duration;
 
@@ -10,14 +10,14 @@ use super::signature::Verifier;
 
 /// GitHub sends nothing larger.
 pub const LIMIT: usize = 25 << 20;
-/// The longest that any GitHub waits for an answer.
-const DEADLINE: Duration = Duration::from_secs(30);
-/// Bodies are kept in blocks of one size, so that what one frees the next can use. Buffers that grow leave gaps.
+/// The longest that any edition of GitHub waits for a response.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// Bodies are stored in fixed-size blocks, so that freed memory can be reused. Growing buffers fragment the heap.
 const BLOCK: usize = 16 << 10;
-/// What each body may hold without asking, so that no flood of large ones starves a job's 8 to 14 KB.
-/// The listener's cap on connections bounds the sum.
+/// What each body may use without a permit, so that a flood of large bodies cannot starve job events of 8 to 14 KB. The
+/// listener's connection limit bounds the total.
 const ALLOWANCE: usize = 3 * BLOCK;
-/// What all bodies together may hold beyond their allowances.
+/// What all bodies together may use beyond their allowances.
 pub const SHARED: usize = 2 * LIMIT;
 
 #[derive(Debug)]
@@ -26,17 +26,17 @@ pub enum BodyError {
     Incomplete,
 }
 
-/// The shared memory, one permit to a block.
-pub struct Budget(Semaphore);
+/// The memory that all bodies share, as one permit per block.
+pub struct BodyMemory(Semaphore);
 
-/// A body in memory. It gives its share of the budget back when dropped.
-pub struct Held<'a> {
+/// A body in memory. It releases its permits when dropped.
+pub struct Buffered<'a> {
     blocks: Vec<Vec<u8>>,
-    share: SemaphorePermit<'a>,
+    permits: SemaphorePermit<'a>,
 }
 
-impl Held<'_> {
-    /// The body in one piece. It is still charged for.
+impl Buffered<'_> {
+    /// Returns the body in one piece. Its permits stay held until `self` is dropped.
     pub fn take_bytes(&mut self) -> Vec<u8> {
         match <[_; 1]>::try_from(std::mem::take(&mut self.blocks)) {
             Ok([only]) => only,
@@ -45,19 +45,19 @@ impl Held<'_> {
     }
 }
 
-impl Budget {
+impl BodyMemory {
     pub fn new() -> Self {
         Self(Semaphore::new(SHARED / BLOCK))
     }
 
-    /// Passes the whole body through `verifier`, and returns it unless memory ran short.
-    pub async fn read(&self, body: Body, verifier: &mut Verifier) -> Result<Option<Held<'_>>, BodyError> {
+    /// Passes the whole body through `verifier`. Returns it, or `None` if memory ran out or there is no secret.
+    pub async fn read(&self, body: Body, verifier: &mut Verifier) -> Result<Option<Buffered<'_>>, BodyError> {
         if body.size_hint().lower() > LIMIT as u64 {
             return Err(BodyError::TooLarge);
         }
         let read = async {
-            let share = self.0.try_acquire_many(0).ok().filter(|_| verifier.has_secret());
-            let mut held = share.map(|share| Held { blocks: Vec::new(), share });
+            let permits = self.0.try_acquire_many(0).ok().filter(|_| verifier.has_secret());
+            let mut buffered = permits.map(|permits| Buffered { blocks: Vec::new(), permits });
             let mut length = 0_usize;
             let mut chunks = body.into_data_stream();
             while let Some(chunk) = chunks.next().await {
@@ -67,29 +67,29 @@ impl Budget {
                     return Err(BodyError::TooLarge);
                 }
                 verifier.update(&chunk);
-                held = held.and_then(|held| self.append(held, &chunk));
+                buffered = buffered.and_then(|buffered| self.append(buffered, &chunk));
                 if length > ALLOWANCE {
-                    // Digesting is work, and small deliveries go first.
+                    // Hashing a large body takes time, so let small deliveries run in between.
                     tokio::task::yield_now().await;
                 }
             }
-            Ok(held)
+            Ok(buffered)
         };
-        tokio::time::timeout(DEADLINE, read).await.unwrap_or(Err(BodyError::Incomplete))
+        tokio::time::timeout(READ_TIMEOUT, read).await.unwrap_or(Err(BodyError::Incomplete))
     }
 
-    /// Charges for bytes that came, never for a declared length, which costs a sender nothing.
-    fn append<'a>(&'a self, mut held: Held<'a>, mut chunk: &[u8]) -> Option<Held<'a>> {
+    /// Takes permits for the bytes received, never for the declared length, which a sender can inflate for free.
+    fn append<'a>(&'a self, mut buffered: Buffered<'a>, mut chunk: &[u8]) -> Option<Buffered<'a>> {
         while !chunk.is_empty() {
-            if held.blocks.last().is_none_or(|block| block.len() == BLOCK) {
-                if held.blocks.len() * BLOCK >= ALLOWANCE {
-                    held.share.merge(self.0.try_acquire().ok()?);
+            if buffered.blocks.last().is_none_or(|block| block.len() == BLOCK) {
+                if buffered.blocks.len() * BLOCK >= ALLOWANCE {
+                    buffered.permits.merge(self.0.try_acquire().ok()?);
                 }
-                held.blocks.push(Vec::with_capacity(BLOCK));
+                buffered.blocks.push(Vec::with_capacity(BLOCK));
             }
-            let block = held.blocks.last_mut()?;
+            let block = buffered.blocks.last_mut()?;
             block.extend_from_slice(chunk.split_off(..chunk.len().min(BLOCK - block.len()))?);
         }
-        Some(held)
+        Some(buffered)
     }
 }

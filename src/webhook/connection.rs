@@ -1,4 +1,4 @@
-//! One client's connection, with a deadline for each thing that we wait for.
+//! One client's connection, with a timeout on everything that we wait for.
 
 use std::{
     convert::Infallible,
@@ -32,64 +32,64 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 /// For the TLS handshake, and again for the first request's headers.
-const OPENING_DEADLINE: Duration = Duration::from_secs(10);
-/// Between requests. Proxies give up idle connections sooner, so none sends a delivery into one that we are closing.
-const IDLE_DEADLINE: Duration = Duration::from_secs(120);
+const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
+/// Between requests. Longer than proxies' idle timeouts, so that none sends a delivery on a connection we are closing.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const LINGER: Duration = Duration::from_secs(5);
 /// Bounds both a request's headers and what a connection buffers.
 const BUFFER_LIMIT: usize = 16 << 10;
 
-/// Whose move it is on a connection.
+/// Which side a connection is waiting for.
 #[derive(Clone, Copy)]
-pub enum Turn {
-    /// We have waited for a whole request since then.
+pub enum WaitingFor {
+    /// We have been waiting for a complete request since this time.
     Client(Instant),
     Server,
 }
 
 /// What the connections of one listener share.
 #[derive(Clone)]
-pub struct Site {
+pub struct Context {
     pub router: Router,
     pub stop: CancellationToken,
-    /// Set while others wait for a place. Connections then close after their answer.
-    pub crowded: Arc<AtomicBool>,
+    /// Set while the listener is at its connection limit. Connections then close after their response.
+    pub at_capacity: Arc<AtomicBool>,
 }
 
-impl Site {
-    pub async fn serve(self, mut stream: TcpStream, tls: Option<TlsAcceptor>, turn: watch::Sender<Turn>) {
-        // Failing only costs latency.
+impl Context {
+    pub async fn serve(self, mut stream: TcpStream, tls: Option<TlsAcceptor>, waiting_for: watch::Sender<WaitingFor>) {
+        // If this fails, it only costs latency.
         let _ = stream.set_nodelay(true);
         match tls {
-            None => self.speak_http(&mut stream, turn).await,
+            None => self.serve_http(&mut stream, waiting_for).await,
             Some(tls) => {
-                let handshake = self.stop.run_until_cancelled(timeout(OPENING_DEADLINE, tls.accept(&mut stream)));
+                let handshake = self.stop.run_until_cancelled(timeout(OPENING_TIMEOUT, tls.accept(&mut stream)));
                 let Some(Ok(Ok(secured))) = handshake.await else { return };
-                self.speak_http(secured, turn).await;
+                self.serve_http(secured, waiting_for).await;
             }
         }
-        // Closing on unread bytes resets the connection, and a client still sending would never see its 413.
-        let mut nowhere = tokio::io::sink();
+        // Drain before closing: unread bytes cause a TCP reset, and a client still sending would never see its 413.
+        let mut discard = tokio::io::sink();
         let _ = tokio::io::AsyncWriteExt::shutdown(&mut stream).await;
-        self.stop.run_until_cancelled(timeout(LINGER, tokio::io::copy(&mut stream, &mut nowhere))).await;
+        self.stop.run_until_cancelled(timeout(LINGER, tokio::io::copy(&mut stream, &mut discard))).await;
     }
 
-    async fn speak_http(&self, stream: impl AsyncRead + AsyncWrite + Unpin, turn: watch::Sender<Turn>) {
-        let asked = AtomicBool::new(false);
+    async fn serve_http(&self, stream: impl AsyncRead + AsyncWrite + Unpin, waiting_for: watch::Sender<WaitingFor>) {
+        let got_request = AtomicBool::new(false);
         let service = service_fn(|request| {
-            asked.store(true, Ordering::Relaxed);
-            self.answer(request, &turn)
+            got_request.store(true, Ordering::Relaxed);
+            self.respond(request, &waiting_for)
         });
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_DEADLINE).max_buf_size(BUFFER_LIMIT);
+        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(BUFFER_LIMIT);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         let silent = async {
-            sleep(OPENING_DEADLINE).await;
-            if asked.load(Ordering::Relaxed) {
+            sleep(OPENING_TIMEOUT).await;
+            if got_request.load(Ordering::Relaxed) {
                 std::future::pending::<()>().await;
             }
         };
-        // A connection's errors are the client's, and not worth a stranger's line in our log.
+        // Connection errors are not logged: they are the client's, and anyone could fill the log with them.
         tokio::select! {
             biased;
             _ = connection.as_mut() => {}
@@ -101,28 +101,28 @@ impl Site {
         }
     }
 
-    async fn answer(
+    async fn respond(
         &self,
         request: Request<Incoming>,
-        turn: &watch::Sender<Turn>,
+        waiting_for: &watch::Sender<WaitingFor>,
     ) -> Result<axum::response::Response, Infallible> {
-        let request = request.map(|body| on_arrival(body, turn.clone()));
+        let request = request.map(|body| track_arrival(body, waiting_for.clone()));
         let mut response = TowerToHyperService::new(self.router.clone()).call(request).await?;
-        turn.send_replace(Turn::Client(Instant::now()));
-        if self.crowded.load(Ordering::Relaxed) {
+        waiting_for.send_replace(WaitingFor::Client(Instant::now()));
+        if self.at_capacity.load(Ordering::Relaxed) {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)
     }
 }
 
-/// Makes it the server's turn once a body of known length has arrived.
-fn on_arrival(body: Incoming, turn: watch::Sender<Turn>) -> Body {
+/// Sets the state to `WaitingFor::Server` once a body of known length has fully arrived.
+fn track_arrival(body: Incoming, waiting_for: watch::Sender<WaitingFor>) -> Body {
     let mut missing = body.size_hint().exact().unwrap_or(u64::MAX);
     let mut arrived = move |bytes: usize| {
         missing = missing.saturating_sub(bytes as u64);
         if missing == 0 {
-            turn.send_replace(Turn::Server);
+            waiting_for.send_replace(WaitingFor::Server);
         }
     };
     arrived(0);

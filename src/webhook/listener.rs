@@ -1,4 +1,4 @@
-//! A port that serves HTTP/1.1, with or without TLS, and stays open to newcomers however many others stall.
+//! An HTTP/1.1 server, with or without TLS, that keeps accepting new clients however many others stall.
 
 use std::{
     collections::BTreeMap,
@@ -18,26 +18,26 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    connection::{Site, Turn},
+    connection::{Context, WaitingFor},
     open_files,
     tls::{Identity, Tls},
 };
 use crate::model::{Diagnostic, Reason};
 
-/// Each may hold about 128 KiB. More wait in the kernel's backlog.
-const MOST_CONNECTIONS: usize = 1024;
+/// Each connection may use about 128 KiB. Further clients wait in the kernel's backlog.
+const MAX_CONNECTIONS: usize = 1024;
 const BACKLOG: u32 = 4096;
-/// When every place is taken, a client that has owed us a request for this long loses its own.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// At the connection limit, a client that has not completed a request for this long is disconnected.
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
-/// How long requests under way may take once we stop.
-const GRACE: Duration = Duration::from_secs(5);
+/// How long in-flight requests may take during shutdown.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     identity: Option<Identity>,
-    pub(super) most_connections: usize,
+    pub(super) max_connections: usize,
 }
 
 impl Listener {
@@ -52,36 +52,36 @@ impl Listener {
             };
             Diagnostic::new(Reason::Unknown, format!("cannot listen on {address}: {error}"), fix)
         })?;
-        // The other half is kept for calling GitHub and Kubernetes, and for reading credentials.
-        let most_connections = MOST_CONNECTIONS.min(open_files::raise_limit() / 2);
-        Ok(Self { socket, address, identity, most_connections })
+        // The other half of the file descriptors is for calling GitHub and Kubernetes, and for reading credentials.
+        let max_connections = MAX_CONNECTIONS.min(open_files::raise_limit() / 2);
+        Ok(Self { socket, address, identity, max_connections })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
         self.address
     }
 
-    /// Serves until `stop`, then lets requests under way finish. Dropping the future closes every connection.
+    /// Serves until `stop`, then lets in-flight requests finish. Dropping the future closes every connection.
     pub async fn serve(self, router: Router, stop: CancellationToken) {
-        let site = Site { router, stop: stop.clone(), crowded: Arc::default() };
+        let context = Context { router, stop: stop.clone(), at_capacity: Arc::default() };
         let mut connections = Connections::default();
-        let follow_certificate = async {
+        let reload_certificate = async {
             match &self.identity {
-                Some(identity) => identity.follow().await,
+                Some(identity) => identity.run_reloader().await,
                 None => std::future::pending().await,
             }
         };
         tokio::select! {
             biased;
             () = stop.cancelled() => {}
-            _ = follow_certificate => {}
-            () = self.accept(&site, &mut connections) => {}
+            _ = reload_certificate => {}
+            () = self.accept(&context, &mut connections) => {}
         }
         drop(self.socket);
-        let _ = timeout(GRACE, connections.tasks.join_all()).await;
+        let _ = timeout(SHUTDOWN_GRACE, connections.tasks.join_all()).await;
     }
 
-    async fn accept(&self, site: &Site, connections: &mut Connections) {
+    async fn accept(&self, context: &Context, connections: &mut Connections) {
         loop {
             let accepted = tokio::select! {
                 biased;
@@ -94,21 +94,21 @@ impl Listener {
             let stream = match accepted {
                 Ok((stream, _)) => stream,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
-                // Most likely the process may open no more files.
+                // Most likely the process has run out of file descriptors.
                 Err(_) => {
                     connections.make_room().await;
                     continue;
                 }
             };
-            while connections.tasks.len() >= self.most_connections {
-                site.crowded.store(true, Ordering::Relaxed);
+            while connections.tasks.len() >= self.max_connections {
+                context.at_capacity.store(true, Ordering::Relaxed);
                 connections.make_room().await;
             }
-            site.crowded.store(false, Ordering::Relaxed);
+            context.at_capacity.store(false, Ordering::Relaxed);
 
-            let (turn, watched) = watch::channel(Turn::Client(Instant::now()));
+            let (waiting_for, watched) = watch::channel(WaitingFor::Client(Instant::now()));
             let tls = self.identity.as_ref().map(Identity::acceptor);
-            let task = connections.tasks.spawn(site.clone().serve(stream, tls, turn));
+            let task = connections.tasks.spawn(context.clone().serve(stream, tls, waiting_for));
             connections.open.insert(task.id(), (task, watched));
         }
     }
@@ -125,7 +125,7 @@ fn listen_in_any_family(address: SocketAddr) -> io::Result<(TcpListener, SocketA
 
 fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // On Unix this lets a restart take its port back at once. On Windows it would let two programs share it.
+    // On Unix this lets a restarted process rebind at once. On Windows it would let two programs share the port.
     socket.set_reuseaddr(cfg!(unix))?;
     socket.bind(address)?;
     let address = socket.local_addr()?;
@@ -135,7 +135,7 @@ fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
 #[derive(Default)]
 struct Connections {
     tasks: JoinSet<()>,
-    open: BTreeMap<Id, (AbortHandle, watch::Receiver<Turn>)>,
+    open: BTreeMap<Id, (AbortHandle, watch::Receiver<WaitingFor>)>,
 }
 
 impl Connections {
@@ -143,14 +143,14 @@ impl Connections {
         self.open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
     }
 
-    /// Closes the connection that has stalled longest, if one has, and waits a moment for any to end.
+    /// Closes the connection that has stalled longest, if any has, and waits briefly for a connection to end.
     async fn make_room(&mut self) {
-        let waited_for = self.open.values().filter_map(|(task, turn)| match *turn.borrow() {
-            Turn::Client(since) => Some((since, task)),
-            Turn::Server => None,
+        let stalled = self.open.values().filter_map(|(task, waiting_for)| match *waiting_for.borrow() {
+            WaitingFor::Client(since) => Some((since, task)),
+            WaitingFor::Server => None,
         });
-        if let Some((since, task)) = waited_for.min_by_key(|(since, _)| *since)
-            && since.elapsed() >= PATIENCE
+        if let Some((since, task)) = stalled.min_by_key(|(since, _)| *since)
+            && since.elapsed() >= STALL_TIMEOUT
         {
             task.abort();
         }

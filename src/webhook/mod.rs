@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! listener ──▶ body ──────────────▶ payload ──▶ receiver ──▶ Sink
-//! TLS, limits  size and signature   job event   repeats, answer
+//! TLS, limits  size and signature   job event   duplicates, response
 //! ```
 //!
 //! Nothing is parsed before its signature has been checked.

@@ -4,9 +4,9 @@
 #[cfg(unix)]
 const WANTED: u64 = 1 << 16;
 
-/// Raises the soft limit on open files as far as we may and need, and returns it.
+/// Raises the soft limit on open files to what we need, or to the hard limit if that is lower, and returns it.
 ///
-/// containerd 2 starts a container with 1,024, which strangers' connections alone would use up.
+/// containerd 2 starts containers with a limit of 1,024, which unauthenticated connections alone could use up.
 #[cfg(unix)]
 pub fn raise_limit() -> usize {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

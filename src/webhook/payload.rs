@@ -1,4 +1,4 @@
-//! Reads a delivery's body. Only what identifies a job must be right; a flaw in anything else costs just that field.
+//! Parses a delivery's body. Only the fields that identify a job must be valid; other invalid fields are ignored.
 
 use std::{borrow::Cow, fmt, sync::Arc};
 
@@ -8,13 +8,16 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use crate::model::{Job, JobEvent, JobId, JobState, Labels, Repository, RunId, RunnerId, text::plain};
+use crate::model::{
+    Job, JobEvent, JobId, JobState, Labels, Repository, RunId, RunnerId,
+    text::{decode, plain},
+};
 
 /// GitHub's own payloads are fewer than ten deep.
-const MOST_DEPTH: usize = 64;
-/// No runner has more.
-const MOST_LABELS: usize = 100;
-/// One more than a pool's label may have, so that a label cut short matches none.
+const MAX_DEPTH: usize = 64;
+/// The most labels that a runner can have.
+const MAX_LABELS: usize = 100;
+/// One character more than a pool's label may have, so that a truncated label matches no pool.
 const TEXT_LIMIT: usize = 256;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,15 +28,15 @@ pub enum Unreadable {
     NoObject,
     #[error("the body is not valid JSON: {0}")]
     Json(String),
-    #[error("the body is nested more than {MOST_DEPTH} deep")]
+    #[error("the body is nested more than {MAX_DEPTH} deep")]
     TooDeep,
-    #[error("workflow_job.labels must be a list of at most {MOST_LABELS} strings")]
+    #[error("workflow_job.labels must be a list of at most {MAX_LABELS} strings")]
     Labels,
     #[error("{0} is missing or is not {1}")]
     Field(&'static str, &'static str),
 }
 
-/// Left unparsed until it is needed, so that no body grows in memory.
+/// A field left unparsed until it is needed, so that a body cannot expand into a large tree in memory.
 type Raw<'a> = Option<&'a RawValue>;
 
 #[derive(Deserialize)]
@@ -72,7 +75,8 @@ struct Enterprise {
 
 /// The job event in a body, or `None` for another event or an action that we do not know.
 pub fn read(event: Option<&str>, body: &[u8]) -> Result<Option<JobEvent>, Unreadable> {
-    let json = document(body)?;
+    let body = decode(body);
+    let json = document(&body)?;
     if is_too_deep(&json) {
         return Err(Unreadable::TooDeep);
     }
@@ -105,30 +109,30 @@ fn job_event(action: &str, envelope: &Envelope) -> Result<JobEvent, Unreadable> 
         created: value(fields.created_at),
     };
 
-    // The action and the status may disagree. Whichever is further along is true; a hold outranks `queued`.
+    // The action and the status may disagree. The more advanced state wins, and waiting for approval beats `queued`.
     let state = match (action, &*text(fields.status).unwrap_or_default()) {
         ("completed", _) | (_, "completed") => JobState::Completed { conclusion: text(fields.conclusion) },
         ("in_progress", _) | (_, "in_progress") => JobState::Running,
         ("waiting", _) | (_, "waiting" | "pending" | "requested") => JobState::Gated,
         _ => JobState::Queued,
     };
-    // A `queued` delivery has been seen to name a runner, which means nothing. For none, GitHub writes 0, null or "".
+    // A `queued` delivery can name a runner, which means nothing. GitHub writes 0, null or "" for no runner.
     let name = text(fields.runner_name).filter(|_| matches!(action, "in_progress" | "completed"));
     let runner_id = value(fields.runner_id).filter(|id| *id != 0).map(RunnerId);
     Ok(JobEvent { job, state, runner: name.map(|name| ((*name).into(), runner_id)) })
 }
 
-/// The JSON in a body. The body itself says how it is encoded: it is signed, and `Content-Type` is not.
-fn document(body: &[u8]) -> Result<Cow<'_, str>, Unreadable> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
-    if body.starts_with(b"{") {
-        return Ok(String::from_utf8_lossy(body));
+/// Finds the JSON in a raw or form-encoded body. `Content-Type` is ignored, because the signature does not cover it.
+fn document(body: &str) -> Result<Cow<'_, str>, Unreadable> {
+    let body = body.trim_ascii();
+    if body.starts_with('{') {
+        return Ok(body.into());
     }
-    let field = url::form_urlencoded::parse(body).find(|(name, _)| name == "payload");
+    let field = url::form_urlencoded::parse(body.as_bytes()).find(|(name, _)| name == "payload");
     field.map(|(_, json)| json).filter(|json| json.trim_start().starts_with('{')).ok_or(Unreadable::NoObject)
 }
 
-/// serde_json sets no limit on the depth of what it skips.
+/// Checked by hand, because serde_json does not limit the depth of values that it skips.
 fn is_too_deep(json: &str) -> bool {
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
     json.bytes().any(|byte| {
@@ -140,7 +144,7 @@ fn is_too_deep(json: &str) -> bool {
             b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
             _ => {}
         }
-        depth > MOST_DEPTH
+        depth > MAX_DEPTH
     })
 }
 
@@ -153,7 +157,7 @@ fn text(raw: Raw) -> Option<Arc<str>> {
     (!text.is_empty()).then(|| text.into())
 }
 
-/// Stops at the first label too many.
+/// Stops parsing as soon as there are too many labels.
 fn labels(raw: &RawValue) -> Result<Labels, Unreadable> {
     struct AtMost;
 
@@ -166,7 +170,7 @@ fn labels(raw: &RawValue) -> Result<Labels, Unreadable> {
 
         fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Labels, A::Error> {
             // serde_json refuses a list that its visitor leaves unfinished.
-            let labels = std::iter::from_fn(|| list.next_element::<String>().transpose()).take(MOST_LABELS);
+            let labels = std::iter::from_fn(|| list.next_element::<String>().transpose()).take(MAX_LABELS);
             labels.map(|label| Ok(plain(&label?, TEXT_LIMIT))).collect()
         }
     }

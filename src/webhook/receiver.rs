@@ -1,4 +1,4 @@
-//! Judges one delivery and answers it.
+//! Verifies one delivery, passes it to the sink, and responds.
 
 use std::{
     borrow::Cow,
@@ -15,30 +15,31 @@ use futures::future::BoxFuture;
 use http::{HeaderMap, StatusCode, header};
 use moka::{policy::EvictionPolicy, sync::Cache};
 use sha2::{Digest, Sha256};
+use strum::VariantArray;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    body::{BodyError, Budget},
+    body::{BodyError, BodyMemory},
     payload,
     signature::{SIGNATURE_HEADER, Signature, Verifier},
 };
 use crate::model::{Delivery, WebhookSecret};
 
 /// GitHub hangs up after 10 s.
-const SINK_DEADLINE: Duration = Duration::from_secs(8);
-/// Short, so that asking GitHub to redeliver still mends what a crash lost. Later repeats are harmless: jobs are a set.
-const REPEAT_WINDOW: Duration = Duration::from_secs(10 * 60);
-const MOST_REMEMBERED: u64 = 20_000;
+const SINK_TIMEOUT: Duration = Duration::from_secs(8);
+/// Short, so that a redelivery can still restore what a crash lost. Later duplicates are harmless: jobs are a set.
+const DUPLICATE_WINDOW: Duration = Duration::from_secs(10 * 60);
+const MAX_ACCEPTED_KEYS: u64 = 20_000;
 
-/// The webhook secrets in force. It is called for every delivery, so it must not block.
+/// Returns the current webhook secrets. It is called for every delivery, so it must not block.
 pub type Secrets = Arc<dyn Fn() -> Arc<[WebhookSecret]> + Send + Sync>;
 
-/// Takes job events. `Ok` promises that the event will be acted on.
+/// Receives job events. `Ok` promises that the event will be acted on.
 pub trait Sink: Send + Sync {
     fn accept<'a>(&'a self, delivery: Delivery, signed: &'a Signed) -> BoxFuture<'a, Result<(), Unavailable>>;
 }
 
-/// A delivery as GitHub sent it, so that another replica can check it for itself.
+/// A delivery exactly as GitHub sent it, so that another replica can verify its signature again.
 #[derive(Clone)]
 pub struct Signed {
     pub body: Bytes,
@@ -46,13 +47,14 @@ pub struct Signed {
     pub headers: HeaderMap,
 }
 
-/// Why a delivery cannot be taken now. The sender reads it in a 503.
+/// Why a delivery cannot be accepted now. It becomes the body of a 503.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Unavailable(pub &'static str);
 
-/// What became of a delivery.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// The result of handling a delivery. The names are metric labels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Accepted,
     Ignored,
@@ -66,31 +68,8 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub const ALL: [Self; 9] = [
-        Self::Accepted,
-        Self::Ignored,
-        Self::Repeated,
-        Self::TooLarge,
-        Self::Incomplete,
-        Self::NoSecret,
-        Self::BadSignature,
-        Self::Unreadable,
-        Self::Unavailable,
-    ];
-
-    /// For a metric's label.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Accepted => "accepted",
-            Self::Ignored => "ignored",
-            Self::Repeated => "repeated",
-            Self::TooLarge => "too_large",
-            Self::Incomplete => "incomplete",
-            Self::NoSecret => "no_secret",
-            Self::BadSignature => "bad_signature",
-            Self::Unreadable => "unreadable",
-            Self::Unavailable => "unavailable",
-        }
+        self.into()
     }
 
     fn status(self) -> StatusCode {
@@ -115,41 +94,41 @@ struct Verdict {
     why: Cow<'static, str>,
 }
 
-/// Clones share their counts, their memory of repeats and their budget.
+/// Clones share their counters, their cache of accepted deliveries and their memory limit.
 #[derive(Clone)]
 pub struct Receiver(Arc<Shared>);
 
 struct Shared {
     secrets: Secrets,
     sink: Arc<dyn Sink>,
-    budget: Budget,
+    memory: BodyMemory,
     /// When each delivery was accepted. Its age is checked here, as moka's own clock cannot be paused.
     accepted: Cache<[u8; 32], Instant>,
-    counts: [AtomicU64; Outcome::ALL.len()],
+    counts: [AtomicU64; Outcome::VARIANTS.len()],
 }
 
 impl Receiver {
     pub fn new(secrets: Secrets, sink: Arc<dyn Sink>) -> Self {
-        // moka's default policy would turn new entries away once it is full.
-        let accepted = Cache::builder().max_capacity(MOST_REMEMBERED).eviction_policy(EvictionPolicy::lru()).build();
-        Self(Arc::new(Shared { secrets, sink, budget: Budget::new(), accepted, counts: Default::default() }))
+        // moka's default policy would reject new entries once the cache is full.
+        let accepted = Cache::builder().max_capacity(MAX_ACCEPTED_KEYS).eviction_policy(EvictionPolicy::lru()).build();
+        Self(Arc::new(Shared { secrets, sink, memory: BodyMemory::new(), accepted, counts: Default::default() }))
     }
 
     /// `POST /webhook` and nothing else.
     pub fn router(&self) -> Router {
-        Router::new().route("/webhook", post(answer)).with_state(self.0.clone())
+        Router::new().route("/webhook", post(respond)).with_state(self.0.clone())
     }
 
-    /// Deliveries since the start, for every outcome.
-    pub fn counts(&self) -> [(Outcome, u64); Outcome::ALL.len()] {
-        Outcome::ALL.map(|outcome| (outcome, self.0.counts[outcome as usize].load(Ordering::Relaxed)))
+    /// The number of deliveries with each outcome since the process started.
+    pub fn counts(&self) -> Vec<(Outcome, u64)> {
+        Outcome::VARIANTS.iter().copied().zip(self.0.counts.iter().map(|count| count.load(Ordering::Relaxed))).collect()
     }
 }
 
-async fn answer(State(receiver): State<Arc<Shared>>, headers: HeaderMap, body: Body) -> (StatusCode, String) {
-    let (Ok(Verdict { outcome, why }) | Err(Verdict { outcome, why })) = receiver.judge(&headers, body).await;
+async fn respond(State(receiver): State<Arc<Shared>>, headers: HeaderMap, body: Body) -> (StatusCode, String) {
+    let (Ok(Verdict { outcome, why }) | Err(Verdict { outcome, why })) = receiver.process(&headers, body).await;
     let count = receiver.counts[outcome as usize].fetch_add(1, Ordering::Relaxed) + 1;
-    // Ever more rarely, so that strangers cannot fill the log.
+    // Log only the 1st, 2nd, 4th, 8th and so on, so that unauthenticated clients cannot fill the log.
     if !outcome.status().is_success() && count.is_power_of_two() {
         tracing::warn!(result = outcome.as_str(), so_far = count, "refused a delivery: {why}");
     }
@@ -157,9 +136,9 @@ async fn answer(State(receiver): State<Arc<Shared>>, headers: HeaderMap, body: B
 }
 
 impl Shared {
-    async fn judge(&self, headers: &HeaderMap, body: Body) -> Result<Verdict, Verdict> {
+    async fn process(&self, headers: &HeaderMap, body: Body) -> Result<Verdict, Verdict> {
         let mut verifier = Verifier::new(&(self.secrets)());
-        let held = self.budget.read(body, &mut verifier).await.map_err(|error| match error {
+        let buffered = self.memory.read(body, &mut verifier).await.map_err(|error| match error {
             BodyError::TooLarge => Outcome::TooLarge.because("the body is larger than 25 MiB"),
             BodyError::Incomplete => Outcome::Incomplete.because("the body did not arrive whole within 30 s"),
         })?;
@@ -172,26 +151,26 @@ impl Shared {
         let signers = verifier.signers(signature).ok_or_else(|| {
             Outcome::BadSignature.because("the signature is wrong; give the hook a secret that is in webhook_secret")
         })?;
-        let mut held =
-            held.ok_or_else(|| Outcome::Unavailable.because("no room for a large body now; redeliver it"))?;
-        let body = held.take_bytes();
+        let mut buffered =
+            buffered.ok_or_else(|| Outcome::Unavailable.because("no room for a large body now; redeliver it"))?;
+        let body = buffered.take_bytes();
 
         let name = headers.get("x-github-event").and_then(|name| name.to_str().ok());
         let event = payload::read(name, &body).map_err(|error| Outcome::Unreadable.because(error.to_string()))?;
         let Some(event) = event else {
             return Ok(Outcome::Ignored.because("ignored: not a change in a workflow job"));
         };
-        let key = repeat_key(headers, signature);
-        if key.and_then(|key| self.accepted.get(&key)).is_some_and(|at| at.elapsed() < REPEAT_WINDOW) {
+        let key = duplicate_key(headers, signature);
+        if key.and_then(|key| self.accepted.get(&key)).is_some_and(|at| at.elapsed() < DUPLICATE_WINDOW) {
             return Ok(Outcome::Repeated.because("already accepted"));
         }
 
         let signed = Signed { body: body.into(), headers: github_headers(headers) };
-        timeout(SINK_DEADLINE, self.sink.accept(Delivery { event, signers }, &signed))
+        timeout(SINK_TIMEOUT, self.sink.accept(Delivery { event, signers }, &signed))
             .await
             .unwrap_or(Err(Unavailable("the controller did not take the delivery in time; redeliver it")))
             .map_err(|Unavailable(why)| Outcome::Unavailable.because(why))?;
-        // Not before: a redelivery has the GUID of the attempt that failed.
+        // Record it only after success, because a redelivery has the same GUID as the attempt that failed.
         if let Some(key) = key {
             self.accepted.insert(key, Instant::now());
         }
@@ -199,8 +178,8 @@ impl Shared {
     }
 }
 
-/// Every hook that hears an event gets the same GUID, and each may sign for other pools. So the signature counts too.
-fn repeat_key(headers: &HeaderMap, signature: Signature) -> Option<[u8; 32]> {
+/// Includes the signature, because all hooks get the same GUID for an event, and each may sign for different pools.
+fn duplicate_key(headers: &HeaderMap, signature: Signature) -> Option<[u8; 32]> {
     let guid = headers.get("x-github-delivery")?;
     Some(Sha256::new().chain_update(signature.0).chain_update(guid).finalize().into())
 }

@@ -24,7 +24,7 @@ impl Signature {
     }
 }
 
-/// Digests a body under every secret as it arrives, so that it can be judged without being kept.
+/// Hashes a body with every secret as it arrives, so that it can be verified even if it is not kept in memory.
 #[derive(Default)]
 pub struct Verifier(Vec<(CredentialName, Hmac<Sha256>)>);
 

@@ -1,4 +1,4 @@
-//! A certificate and its key, followed as their files change.
+//! The server's certificate and key, reloaded when their files change.
 
 use std::{
     convert::Infallible,
@@ -17,9 +17,9 @@ use rustls::{
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use crate::model::{Diagnostic, Reason};
+use crate::model::{Diagnostic, Reason, text::decode};
 
-const REREAD_INTERVAL: Duration = Duration::from_secs(2);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 const FILE_LIMIT: u64 = 1 << 20;
 
 /// The PEM files of a certificate chain and its private key.
@@ -29,7 +29,7 @@ pub struct Tls {
     pub key: PathBuf,
 }
 
-/// The last good pair.
+/// The last valid certificate and key.
 pub struct Identity {
     files: Tls,
     current: watch::Sender<Loaded>,
@@ -49,11 +49,11 @@ impl Identity {
         self.current.borrow().acceptor.clone()
     }
 
-    /// Two files cannot change at one instant, so a pair that does not fit leaves the last good one in force.
-    pub async fn follow(&self) -> Infallible {
+    /// The two files cannot change atomically, so the last valid pair stays in use while they do not match.
+    pub async fn run_reloader(&self) -> Infallible {
         let mut reported = None;
         loop {
-            tokio::time::sleep(REREAD_INTERVAL).await;
+            tokio::time::sleep(RELOAD_INTERVAL).await;
             let files = self.files.clone();
             let Ok(result) = tokio::task::spawn_blocking(move || files.load()).await else { continue };
             match result {
@@ -81,11 +81,12 @@ impl Tls {
         let key_fix = "give --tls-key that certificate's private key, as PEM and with no passphrase";
 
         // The parser's own errors are dropped, as they quote lines of the file.
-        let chain = CertificateDer::pem_slice_iter(&read(&self.cert, cert_fix)?).collect::<Result<Vec<_>, _>>();
+        let chain =
+            CertificateDer::pem_slice_iter(read(&self.cert, cert_fix)?.as_bytes()).collect::<Result<Vec<_>, _>>();
         let chain = (chain.ok().filter(|chain| !chain.is_empty()))
-            .ok_or_else(|| diagnostic(format!("{cert} holds no complete certificate"), cert_fix))?;
-        let private = PrivateKeyDer::from_pem_slice(&read(&self.key, key_fix)?)
-            .map_err(|_| diagnostic(format!("{key} holds no complete, unencrypted private key"), key_fix))?;
+            .ok_or_else(|| diagnostic(format!("{cert} contains no complete certificate"), cert_fix))?;
+        let private = PrivateKeyDer::from_pem_slice(read(&self.key, key_fix)?.as_bytes())
+            .map_err(|_| diagnostic(format!("{key} contains no complete, unencrypted private key"), key_fix))?;
 
         let mut config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions()
@@ -100,12 +101,12 @@ impl Tls {
     }
 }
 
-fn read(path: &Path, fix: &str) -> Result<Vec<u8>, Diagnostic> {
+fn read(path: &Path, fix: &str) -> Result<String, Diagnostic> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(FILE_LIMIT).read_to_end(&mut bytes))
         .map_err(|error| diagnostic(format!("cannot read {}: {error}", path.display()), fix))?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+    Ok(decode(&bytes).into_owned())
 }
 
 fn diagnostic(message: String, fix: &str) -> Diagnostic {

@@ -16,13 +16,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::webhook::{Listener, Tls};
 
-const GENEROUS: Duration = Duration::from_secs(30);
+const TEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Server {
     address: SocketAddr,
     stop: CancellationToken,
     task: JoinHandle<()>,
-    /// `/slow` adds a permit to the first, and answers once it gets one from the second.
+    /// `/slow` adds a permit to the first semaphore, and responds once it gets one from the second.
     slow: Arc<(Semaphore, Semaphore)>,
 }
 
@@ -53,39 +53,39 @@ impl Server {
     }
 
     async fn hold_a_request(&self) -> JoinHandle<String> {
-        let answer = tokio::spawn(ask(self.connect().await, "/slow", 2));
+        let response = tokio::spawn(send_request(self.connect().await, "/slow", 2));
         self.slow.0.acquire().await.unwrap().forget();
-        answer
+        response
     }
 
-    async fn shows(&self, identity: &CertifiedKey<KeyPair>) -> bool {
+    async fn presents(&self, identity: &CertifiedKey<KeyPair>) -> bool {
         let mut roots = RootCertStore::empty();
         roots.add(identity.cert.der().clone()).unwrap();
         let config = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
         let config = config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
         let connector = TlsConnector::from(Arc::new(config.with_no_client_auth()));
         match connector.connect("localhost".try_into().unwrap(), self.connect().await).await {
-            Ok(stream) => ask(stream, "/", 2).await.ends_with("done"),
+            Ok(stream) => send_request(stream, "/", 2).await.ends_with("done"),
             Err(_) => false,
         }
     }
 }
 
 /// Writes the whole request before it reads, as simple clients do.
-async fn ask(mut stream: impl AsyncRead + AsyncWrite + Unpin, path: &str, length: usize) -> String {
+async fn send_request(mut stream: impl AsyncRead + AsyncWrite + Unpin, path: &str, length: usize) -> String {
     let head = format!("POST {path} HTTP/1.1\r\nHost: x\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n");
     stream.write_all(&[head.into_bytes(), vec![b'x'; length]].concat()).await.unwrap();
-    let mut answer = String::new();
-    stream.read_to_string(&mut answer).await.unwrap();
-    answer
+    let mut response = String::new();
+    stream.read_to_string(&mut response).await.unwrap();
+    response
 }
 
 fn identity() -> CertifiedKey<KeyPair> {
     rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap()
 }
 
-fn files(folder: &tempfile::TempDir, cert: &str, key: &str) -> Tls {
-    let tls = Tls { cert: folder.path().join("tls.crt"), key: folder.path().join("tls.key") };
+fn files(dir: &tempfile::TempDir, cert: &str, key: &str) -> Tls {
+    let tls = Tls { cert: dir.path().join("tls.crt"), key: dir.path().join("tls.key") };
     std::fs::write(&tls.cert, cert).unwrap();
     std::fs::write(&tls.key, key).unwrap();
     tls
@@ -97,67 +97,67 @@ async fn a_port_in_use_and_each_bad_file_get_one_clear_message() {
     let diagnostic = Listener::bind(taken.local_addr(), None).err().unwrap();
     assert!(diagnostic.message.contains(&taken.local_addr().to_string()) && diagnostic.fix.contains("uses this port"));
 
-    let (folder, ours) = (tempfile::tempdir().unwrap(), identity());
+    let (dir, ours) = (tempfile::tempdir().unwrap(), identity());
     let (cert, key) = (ours.cert.pem(), ours.signing_key.serialize_pem());
     for (cert, key, expected) in [
-        (&key[..], &cert[..], "tls.crt holds no complete certificate"),
-        (&cert[..100], &key[..], "tls.crt holds no complete certificate"),
-        (&cert[..], &key[..100], "tls.key holds no complete, unencrypted private key"),
+        (&key[..], &cert[..], "tls.crt contains no complete certificate"),
+        (&cert[..100], &key[..], "tls.crt contains no complete certificate"),
+        (&cert[..], &key[..100], "tls.key contains no complete, unencrypted private key"),
         (&cert[..], &identity().signing_key.serialize_pem()[..], "tls.key is not the key of"),
     ] {
-        let message = bind(Some(&files(&folder, cert, key))).err().unwrap();
+        let message = bind(Some(&files(&dir, cert, key))).err().unwrap();
         assert!(message.contains(expected), "{message}");
     }
     let from_windows = |pem: &str| format!("\u{feff}{}", pem.replace('\n', "\r\n"));
-    let tls = files(&folder, &from_windows(&cert), &from_windows(&key));
+    let tls = files(&dir, &from_windows(&cert), &from_windows(&key));
     assert!(bind(Some(&tls)).is_ok());
     std::fs::remove_file(&tls.key).unwrap();
     assert!(bind(Some(&tls)).err().unwrap().contains("cannot read"));
 }
 
 #[tokio::test]
-async fn a_new_certificate_is_served_within_ten_seconds_and_half_a_pair_keeps_the_old() {
+async fn a_new_certificate_is_served_within_ten_seconds_and_a_mismatched_pair_keeps_the_old() {
     let ten_seconds_pass = async || {
         tokio::time::pause();
         sleep(Duration::from_secs(10)).await;
         tokio::time::resume();
     };
-    let (folder, old, new) = (tempfile::tempdir().unwrap(), identity(), identity());
-    let server = start(bind(Some(&files(&folder, &old.cert.pem(), &old.signing_key.serialize_pem()))).unwrap());
-    assert!(server.shows(&old).await);
+    let (dir, old, new) = (tempfile::tempdir().unwrap(), identity(), identity());
+    let server = start(bind(Some(&files(&dir, &old.cert.pem(), &old.signing_key.serialize_pem()))).unwrap());
+    assert!(server.presents(&old).await);
 
-    files(&folder, &new.cert.pem(), &old.signing_key.serialize_pem());
+    files(&dir, &new.cert.pem(), &old.signing_key.serialize_pem());
     ten_seconds_pass().await;
-    assert!(server.shows(&old).await);
+    assert!(server.presents(&old).await);
 
-    files(&folder, &new.cert.pem(), &new.signing_key.serialize_pem());
+    files(&dir, &new.cert.pem(), &new.signing_key.serialize_pem());
     ten_seconds_pass().await;
-    assert!(server.shows(&new).await);
+    assert!(server.presents(&new).await);
 }
 
 #[tokio::test]
-async fn a_full_listener_drops_a_stalled_client_for_a_newcomer_and_spares_a_request_under_way() {
+async fn a_full_listener_drops_a_stalled_client_for_a_new_one_and_keeps_in_flight_requests() {
     let mut listener = bind(None).unwrap();
-    listener.most_connections = 2;
+    listener.max_connections = 2;
     let server = start(listener);
     let held = server.hold_a_request().await;
     let mut stalled = server.connect().await;
     stalled.write_all(b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\nx").await.unwrap();
 
-    assert!(timeout(GENEROUS, ask(server.connect().await, "/", 2)).await.unwrap().ends_with("done"));
-    assert_eq!(timeout(GENEROUS, stalled.read(&mut [0])).await.unwrap().unwrap_or(0), 0);
+    assert!(timeout(TEST_TIMEOUT, send_request(server.connect().await, "/", 2)).await.unwrap().ends_with("done"));
+    assert_eq!(timeout(TEST_TIMEOUT, stalled.read(&mut [0])).await.unwrap().unwrap_or(0), 0);
     server.slow.1.add_permits(1);
     assert!(held.await.unwrap().ends_with("done"));
 }
 
 #[tokio::test]
 async fn a_client_that_never_finishes_its_handshake_or_headers_is_dropped() {
-    let (folder, identity) = (tempfile::tempdir().unwrap(), identity());
-    let tls = files(&folder, &identity.cert.pem(), &identity.signing_key.serialize_pem());
+    let (dir, identity) = (tempfile::tempdir().unwrap(), identity());
+    let tls = files(&dir, &identity.cert.pem(), &identity.signing_key.serialize_pem());
     for tls in [None, Some(&tls)] {
         let server = start(bind(tls).unwrap());
         let mut silent = server.connect().await;
-        // Connections are accepted in order, so once this one is turned away the silent one's clock runs.
+        // Connections are accepted in order, so once this one is rejected the silent one's timeout has started.
         let mut later = server.connect().await;
         later.write_all(b"\0\0\0\0\0\r\n\r\n").await.unwrap();
         let _ = later.read_to_end(&mut Vec::new()).await;
@@ -165,14 +165,14 @@ async fn a_client_that_never_finishes_its_handshake_or_headers_is_dropped() {
         tokio::time::pause();
         sleep(Duration::from_secs(11)).await;
         tokio::time::resume();
-        assert_eq!(timeout(GENEROUS, silent.read(&mut [0])).await.unwrap().unwrap_or(0), 0);
+        assert_eq!(timeout(TEST_TIMEOUT, silent.read(&mut [0])).await.unwrap().unwrap_or(0), 0);
     }
 }
 
 #[tokio::test]
 async fn a_client_that_is_still_sending_gets_to_read_its_refusal() {
     let server = start(bind(None).unwrap());
-    assert!(ask(server.connect().await, "/refuse", 26 << 20).await.starts_with("HTTP/1.1 413"));
+    assert!(send_request(server.connect().await, "/refuse", 26 << 20).await.starts_with("HTTP/1.1 413"));
 }
 
 #[tokio::test]
@@ -182,14 +182,14 @@ async fn headers_have_a_limit() {
         let mut stream = server.connect().await;
         let request = format!("POST / HTTP/1.1\r\nHost: x\r\nX-Filler: {}\r\n\r\n", "a".repeat(length));
         stream.write_all(request.as_bytes()).await.unwrap();
-        let mut answer = [0; 12];
-        stream.read_exact(&mut answer).await.unwrap();
-        assert_eq!(str::from_utf8(&answer).unwrap(), format!("HTTP/1.1 {status}"));
+        let mut response = [0; 12];
+        stream.read_exact(&mut response).await.unwrap();
+        assert_eq!(str::from_utf8(&response).unwrap(), format!("HTTP/1.1 {status}"));
     }
 }
 
 #[tokio::test]
-async fn stopping_lets_a_request_under_way_finish() {
+async fn stopping_lets_an_in_flight_request_finish() {
     let server = start(bind(None).unwrap());
     let mut idle = server.connect().await;
     let held = server.hold_a_request().await;
@@ -198,5 +198,5 @@ async fn stopping_lets_a_request_under_way_finish() {
 
     server.slow.1.add_permits(1);
     assert!(held.await.unwrap().ends_with("done"));
-    timeout(GENEROUS, server.task).await.unwrap().unwrap();
+    timeout(TEST_TIMEOUT, server.task).await.unwrap().unwrap();
 }

@@ -19,7 +19,7 @@ fn edited(action: &str, fields: Value) -> Result<Option<JobEvent>, Unreadable> {
 }
 
 #[test]
-fn a_jobs_life_is_read_from_its_deliveries() {
+fn each_state_of_a_job_is_read_from_its_delivery() {
     let job = Job {
         id: JobId(41_000_000_001),
         run: RunId(19_000_000_007),
@@ -71,7 +71,7 @@ fn a_runner_counts_only_by_name_and_never_on_a_queued_job() {
 }
 
 #[test]
-fn old_or_odd_details_cost_only_themselves() {
+fn a_missing_or_invalid_optional_field_does_not_affect_the_others() {
     let old = br#"{"action":"queued","workflow_job":{"id":1,"run_id":2},"repository":{"full_name":"a/b"}}"#;
     assert_eq!(read(old).unwrap().unwrap().job.labels.iter().len(), 0);
     let odd = json!({ "created_at": "soon", "workflow_name": [], "name": "a\x1b[2J", "labels": ["X64", "x64"] });
@@ -87,10 +87,12 @@ fn a_form_and_a_byte_order_mark_read_like_plain_json() {
     assert!(matches!(read(&json), Ok(Some(_))));
     assert_eq!(read(form.as_bytes()), read(&json));
     assert_eq!(read(&[b"\xef\xbb\xbf\r\n", &json[..]].concat()), read(&json));
+    let text = format!("\u{feff}{}", str::from_utf8(&json).unwrap());
+    assert_eq!(read(&text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), read(&json));
 }
 
 #[test]
-fn what_cannot_be_read_is_named() {
+fn the_error_names_what_could_not_be_read() {
     let field = |fields| edited("queued", fields).unwrap_err().to_string();
     assert_eq!(field(json!({ "id": -1 })), "workflow_job.id is missing or is not a whole number");
     assert_eq!(read(b"[]"), Err(Unreadable::NoObject));

@@ -24,25 +24,25 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Default)]
-enum Mood {
+enum SinkMode {
     #[default]
-    Taking,
+    Accepting,
     Refusing,
     Hanging,
 }
 
 #[derive(Default)]
-struct Inbox {
-    mood: Mutex<Mood>,
-    taken: Mutex<Vec<(Delivery, Signed)>>,
+struct FakeSink {
+    mode: Mutex<SinkMode>,
+    accepted: Mutex<Vec<(Delivery, Signed)>>,
 }
 
-impl Sink for Inbox {
+impl Sink for FakeSink {
     fn accept<'a>(&'a self, delivery: Delivery, signed: &'a Signed) -> BoxFuture<'a, Result<(), Unavailable>> {
-        match *self.mood.lock().unwrap() {
-            Mood::Taking => self.taken.lock().unwrap().push((delivery, signed.clone())),
-            Mood::Refusing => return async { Err(Unavailable("no leader")) }.boxed(),
-            Mood::Hanging => return std::future::pending().boxed(),
+        match *self.mode.lock().unwrap() {
+            SinkMode::Accepting => self.accepted.lock().unwrap().push((delivery, signed.clone())),
+            SinkMode::Refusing => return async { Err(Unavailable("no leader")) }.boxed(),
+            SinkMode::Hanging => return std::future::pending().boxed(),
         }
         async { Ok(()) }.boxed()
     }
@@ -50,15 +50,15 @@ impl Sink for Inbox {
 
 struct Hook {
     receiver: Receiver,
-    inbox: Arc<Inbox>,
+    sink: Arc<FakeSink>,
 }
 
 impl Hook {
     fn with(secrets: &[(&str, &str)]) -> Self {
         let line = |&(name, secret): &(&str, &str)| WebhookSecret { credential: name.into(), secret: secret.into() };
         let secrets: Arc<[WebhookSecret]> = secrets.iter().map(line).collect();
-        let inbox = Arc::<Inbox>::default();
-        Self { receiver: Receiver::new(Arc::new(move || secrets.clone()), inbox.clone()), inbox }
+        let sink = Arc::<FakeSink>::default();
+        Self { receiver: Receiver::new(Arc::new(move || secrets.clone()), sink.clone()), sink }
     }
 
     async fn call(&self, request: Request<Body>) -> (u16, String) {
@@ -72,8 +72,8 @@ impl Hook {
         self.call(request).await.0
     }
 
-    fn taken(&self) -> usize {
-        self.inbox.taken.lock().unwrap().len()
+    fn accepted(&self) -> usize {
+        self.sink.accepted.lock().unwrap().len()
     }
 }
 
@@ -103,7 +103,7 @@ fn stalling(bytes: usize) -> Request<Body> {
 }
 
 #[tokio::test]
-async fn githubs_published_signature_passes_and_its_body_is_no_delivery() {
+async fn githubs_example_signature_is_valid_and_its_body_is_rejected_as_unreadable() {
     let hook = Hook::with(&[("default", "It's a Secret to Everybody")]);
     let signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17";
     assert_eq!(hook.status(with(unsigned("Hello, World!"), "x-hub-signature-256", signature)).await, 400);
@@ -127,12 +127,12 @@ async fn old_and_new_secrets_both_pass_and_anything_else_changes_nothing() {
     for signature in ["", "sha256=", "sha256=zz", "sha1=00"] {
         assert_eq!(hook.status(with(queued("new"), "x-hub-signature-256", signature)).await, 401);
     }
-    assert_eq!(hook.taken(), 0);
+    assert_eq!(hook.accepted(), 0);
 
     assert_eq!((hook.status(queued("old")).await, hook.status(queued("new")).await), (202, 202));
-    let taken = hook.inbox.taken.lock().unwrap();
-    assert_eq!(*taken[0].0.signers, ["b".into()]);
-    assert_eq!(*taken[1].0.signers, ["a".into(), "b".into()]);
+    let accepted = hook.sink.accepted.lock().unwrap();
+    assert_eq!(*accepted[0].0.signers, ["b".into()]);
+    assert_eq!(*accepted[1].0.signers, ["a".into(), "b".into()]);
 }
 
 #[tokio::test]
@@ -141,42 +141,42 @@ async fn other_events_are_answered_and_counted_but_go_no_further() {
     assert_eq!(hook.status(with(signed("s", delivery("ping")), "x-github-event", "ping")).await, 202);
     assert_eq!(hook.status(Request::get("/webhook").body(Body::empty()).unwrap()).await, 405);
     assert_eq!(hook.status(Request::post("/metrics").body(Body::empty()).unwrap()).await, 404);
-    assert_eq!(hook.taken(), 0);
+    assert_eq!(hook.accepted(), 0);
     let counted: Vec<_> = hook.receiver.counts().into_iter().filter(|(_, count)| *count > 0).collect();
     assert_eq!(counted, [(Outcome::Ignored, 1)]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_delivery_is_a_repeat_only_once_it_was_accepted_and_only_for_a_while() {
+async fn a_delivery_is_a_duplicate_only_once_it_was_accepted_and_only_for_a_while() {
     let hook = Hook::with(&[("default", "s")]);
-    *hook.inbox.mood.lock().unwrap() = Mood::Refusing;
+    *hook.sink.mode.lock().unwrap() = SinkMode::Refusing;
     assert_eq!(hook.call(queued("s")).await, (503, "no leader\n".to_owned()));
-    *hook.inbox.mood.lock().unwrap() = Mood::Hanging;
+    *hook.sink.mode.lock().unwrap() = SinkMode::Hanging;
     assert_eq!(hook.status(queued("s")).await, 503);
 
-    *hook.inbox.mood.lock().unwrap() = Mood::Taking;
-    assert_eq!((hook.status(queued("s")).await, hook.taken()), (202, 1));
-    assert_eq!((hook.status(queued("s")).await, hook.taken()), (202, 1));
-    assert_eq!((hook.status(with(queued("s"), "x-github-delivery", "2")).await, hook.taken()), (202, 2));
+    *hook.sink.mode.lock().unwrap() = SinkMode::Accepting;
+    assert_eq!((hook.status(queued("s")).await, hook.accepted()), (202, 1));
+    assert_eq!((hook.status(queued("s")).await, hook.accepted()), (202, 1));
+    assert_eq!((hook.status(with(queued("s"), "x-github-delivery", "2")).await, hook.accepted()), (202, 2));
     tokio::time::advance(Duration::from_secs(11 * 60)).await;
-    assert_eq!((hook.status(queued("s")).await, hook.taken()), (202, 3));
+    assert_eq!((hook.status(queued("s")).await, hook.accepted()), (202, 3));
 }
 
 #[tokio::test]
-async fn what_a_follower_passes_on_is_accepted_by_the_leader() {
+async fn a_delivery_that_a_follower_forwards_is_accepted_by_the_leader() {
     let (follower, leader) = (Hook::with(&[("default", "s")]), Hook::with(&[("default", "s")]));
     follower.call(with(queued("s"), "authorization", "of a proxy")).await;
-    let (delivery, Signed { body, headers }) = follower.inbox.taken.lock().unwrap().remove(0);
+    let (delivery, Signed { body, headers }) = follower.sink.accepted.lock().unwrap().remove(0);
     assert!(!headers.contains_key("authorization"));
 
     let mut request = unsigned(body);
     *request.headers_mut() = headers;
     assert_eq!(leader.status(request).await, 202);
-    assert_eq!(leader.inbox.taken.lock().unwrap()[0].0, delivery);
+    assert_eq!(leader.sink.accepted.lock().unwrap()[0].0, delivery);
 }
 
 #[tokio::test(start_paused = true)]
-async fn size_is_judged_first_whether_declared_or_not_and_a_stalled_body_is_given_up() {
+async fn size_is_checked_first_whether_declared_or_not_and_a_stalled_body_times_out() {
     let hook = Hook::with(&[]);
     assert_eq!(hook.status(unsigned(vec![0; LIMIT + 1])).await, 413);
     assert_eq!(hook.status(stalling(LIMIT + 1)).await, 413);
@@ -201,7 +201,7 @@ async fn large_bodies_that_use_up_the_memory_starve_no_small_one_and_give_it_bac
 }
 
 #[tokio::test]
-async fn a_delivery_beyond_a_limit_is_told_which() {
+async fn the_response_names_the_limit_that_a_delivery_exceeds() {
     let hook = Hook::with(&[("default", "s")]);
     let nested = |depth: usize| format!(r#"{{"action":"new","a":{}{}}}"#, "[".repeat(depth - 1), "]".repeat(depth - 1));
     let labelled =
@@ -213,11 +213,11 @@ async fn a_delivery_beyond_a_limit_is_told_which() {
     ] {
         assert_eq!(hook.call(signed("s", body.into())).await, (expected.0, expected.1.into()));
     }
-    assert_eq!(hook.taken(), 0);
+    assert_eq!(hook.accepted(), 0);
 }
 
 #[tokio::test]
-async fn a_body_is_passed_on_byte_for_byte_however_it_was_cut() {
+async fn a_body_reaches_the_sink_byte_for_byte_however_it_was_chunked() {
     let (hook, mut rng) = (Hook::with(&[("default", "s")]), fastrand::Rng::with_seed(1));
     for length in [16_383, 16_384, 16_385, 100_000] {
         let mut body = delivery("queued");
@@ -226,6 +226,6 @@ async fn a_body_is_passed_on_byte_for_byte_however_it_was_cut() {
             body.chunks(rng.usize(1..40_000)).map(|chunk| Ok::<_, Infallible>(chunk.to_vec())).collect();
         let request = signed("s", body.clone()).map(|_| Body::from_stream(stream::iter(chunks)));
         assert_eq!(hook.status(request).await, 202);
-        assert!(hook.inbox.taken.lock().unwrap().pop().unwrap().1.body == body, "{length}");
+        assert!(hook.sink.accepted.lock().unwrap().pop().unwrap().1.body == body, "{length}");
     }
 }
