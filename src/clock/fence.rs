@@ -1,4 +1,4 @@
-//! What keeps a leader that has outlived its Lease from acting.
+//! Stops a leader from acting once its Lease may have expired.
 
 use std::{
     future::poll_fn,
@@ -13,19 +13,19 @@ use jiff::Timestamp;
 use super::Clock;
 use crate::model::{Monotonic, elapsed, later};
 
-/// Open until a deadline that each renewal of the Lease moves. It starts shut, and its clones are one fence.
+/// Open until a deadline that each Lease renewal extends. It starts closed, and clones share their state.
 ///
-/// It shuts by the clock alone, so after a freeze it does not matter which task wakes first.
+/// It closes by the clock alone, so after the process has been frozen it does not matter which task wakes first.
 #[derive(Clone)]
 pub struct Fence {
     clock: Clock,
     until: Arc<Mutex<Option<Deadline>>>,
 }
 
-/// By both clocks: the steady one stands still while the machine is suspended, and the calendar can be set back.
+/// Uses both clocks: the monotonic one stops while the machine is suspended, and the wall clock can be set back.
 #[derive(Clone, Copy)]
 pub struct Deadline {
-    steady: Monotonic,
+    monotonic: Monotonic,
     wall: Timestamp,
 }
 
@@ -35,20 +35,20 @@ impl Fence {
     }
 
     pub fn deadline_in(&self, time: Duration) -> Deadline {
-        Deadline { steady: later(self.clock.now(), time), wall: later(self.clock.wall(), time) }
+        Deadline { monotonic: later(self.clock.now(), time), wall: later(self.clock.wall(), time) }
     }
 
     pub fn open(&self, until: Deadline) {
         *self.lock() = Some(until);
     }
 
-    /// Does nothing once it has shut: calls have been stopped, and only a new term makes up for them.
+    /// Does nothing once the fence has closed: calls were stopped for good, and only a new term restarts that work.
     pub fn extend(&self, until: Deadline) {
         let mut current = self.lock();
         *current = current.filter(|current| !self.time_to(*current).is_zero()).map(|_| until);
     }
 
-    pub fn shut(&self) {
+    pub fn close(&self) {
         *self.lock() = None;
     }
 
@@ -60,9 +60,9 @@ impl Fence {
         self.lock().map_or(Duration::ZERO, |until| self.time_to(until))
     }
 
-    /// Runs `call` only while the fence is open. After that it never ends, and is dropped with its term.
+    /// Runs `call` only while the fence is open. Once it closes, this never completes, and is dropped with the term.
     ///
-    /// The check is made at every step, as a call may have been waiting for its connection when the process froze.
+    /// The fence is checked on every poll, because a call may have been waiting to connect when the process froze.
     pub async fn guard<T>(&self, call: impl Future<Output = T>) -> T {
         let (mut call, mut stopped) = (pin!(call), false);
         poll_fn(|context| {
@@ -73,7 +73,7 @@ impl Fence {
     }
 
     fn time_to(&self, until: Deadline) -> Duration {
-        elapsed(self.clock.now(), until.steady).min(elapsed(self.clock.wall(), until.wall))
+        elapsed(self.clock.now(), until.monotonic).min(elapsed(self.clock.wall(), until.wall))
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Deadline>> {

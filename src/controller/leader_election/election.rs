@@ -1,7 +1,7 @@
-//! Winning, keeping and giving up the Lease.
+//! Acquiring, renewing and releasing the Lease.
 //!
 //! A leader acts for two thirds of the Lease's duration from when it *sent* its last renewal. A follower waits the
-//! whole duration from when it *saw* that renewal. No clocks are compared, and the last third is for writes on their way.
+//! whole duration from when it *saw* that renewal. No clocks are compared, and the last third covers in-flight writes.
 
 use std::{pin::pin, time::Duration};
 
@@ -18,9 +18,9 @@ use crate::{
 pub(super) struct Election<'a> {
     replica: &'a Shared,
     lease: Lease,
-    /// From when this replica may take the Lease as it was last seen. `None` until it has been seen.
+    /// When this replica may take the Lease, going by the version last seen. `None` until one has been seen.
     free_at: Option<Instant>,
-    /// A write of ours may have gone through, whatever we heard of it.
+    /// One of our writes may have been applied, even if we saw it fail.
     may_hold: bool,
     last_error: Option<Error>,
 }
@@ -30,8 +30,8 @@ impl<'a> Election<'a> {
         Self { replica, lease: Lease::default(), free_at: None, may_hold: false, last_error: None }
     }
 
-    /// Follows whoever leads, and returns with the Lease held and the fence open.
-    pub async fn win(&mut self) {
+    /// Follows the current leader until this replica acquires the Lease, and returns with the fence open.
+    pub async fn acquire(&mut self) {
         let Shared { cluster, clock, fence, role, lease_duration, .. } = self.replica;
         self.follow(false);
         let mut changes = pin!(cluster.watch_lease(cluster.own_namespace(), *clock));
@@ -46,7 +46,7 @@ impl<'a> Election<'a> {
                 }
             }
             not_before = Instant::now() + self.retry_period();
-            match within(self.call_deadline(), self.take()).await {
+            match with_timeout(self.call_timeout(), self.try_acquire()).await {
                 Ok(Some(until)) => {
                     self.last_error = None;
                     return fence.open(until);
@@ -55,8 +55,8 @@ impl<'a> Election<'a> {
                 Err(error) => {
                     role.send_replace(Role::Leaderless);
                     self.report(error);
-                    // The leader is likely cut off as well. It knows of jobs that we do not, so it gets the first try.
-                    if self.is_anothers() {
+                    // The leader is probably cut off too. It knows of jobs that we do not, so let it try first.
+                    if self.is_held_by_another() {
                         self.free_at = Some(Instant::now() + *lease_duration);
                     }
                 }
@@ -64,19 +64,19 @@ impl<'a> Election<'a> {
         }
     }
 
-    /// Renews the Lease for as long as it can, and says why it no longer does.
-    pub async fn keep(&mut self) -> &'static str {
+    /// Renews the Lease for as long as possible, and returns why leadership ended.
+    pub async fn hold(&mut self) -> &'static str {
         let fence = &self.replica.fence;
-        let shut = async {
+        let closed = async {
             while fence.is_open() {
                 sleep(fence.time_left()).await;
             }
         };
         let renew = async {
             while fence.is_open() {
-                // Counted from when the last renewal was sent, so a slow answer does not put the next one off.
-                sleep(fence.time_left().saturating_sub(self.acting_time() - self.renewal_period())).await;
-                match within(self.call_deadline(), self.renew()).await {
+                // Timed from when the last renewal was sent, so that a slow response does not delay the next one.
+                sleep(fence.time_left().saturating_sub(self.renew_deadline() - self.renewal_period())).await;
+                match with_timeout(self.call_timeout(), self.renew()).await {
                     Ok(Some(until)) => {
                         self.last_error = None;
                         fence.extend(until);
@@ -92,18 +92,18 @@ impl<'a> Election<'a> {
         };
         tokio::select! {
             biased;
-            () = shut => {}
+            () = closed => {}
             Some(why) = renew => return why,
         }
         "the Lease was not renewed in time"
     }
 
-    /// Lets a follower take over now, instead of when the Lease runs out.
-    pub async fn resign(&mut self) {
+    /// Releases the Lease, so that a follower can take over now instead of when it expires.
+    pub async fn release(&mut self) {
         if !self.may_hold {
             return;
         }
-        let (cluster, deadline) = (&self.replica.cluster, self.call_deadline());
+        let (cluster, limit) = (&self.replica.cluster, self.call_timeout());
         let release = async {
             if !self.is_ours() {
                 self.lease = self.read().await?;
@@ -114,39 +114,39 @@ impl<'a> Election<'a> {
             }
             Ok(())
         };
-        if let Err(error) = within(deadline, release).await {
-            warn!(%error, "could not release the Lease; it will run out");
+        if let Err(error) = with_timeout(limit, release).await {
+            warn!(%error, "could not release the Lease; it will expire");
         }
     }
 
-    /// Reads first, since a watch can fall silent.
-    async fn take(&mut self) -> Result<Option<Deadline>, Error> {
+    /// Reads the Lease first, because the watch may have stalled without an error.
+    async fn try_acquire(&mut self) -> Result<Option<Deadline>, Error> {
         let lease = self.read().await?;
         self.observe(lease);
-        if self.free_at.is_some_and(|free_at| free_at <= Instant::now()) { self.claim().await } else { Ok(None) }
+        if self.free_at.is_some_and(|free_at| free_at <= Instant::now()) { self.write_holder().await } else { Ok(None) }
     }
 
-    /// A conflict need not be a rival: an answer may have been lost, or someone has edited or deleted the Lease.
+    /// A conflict need not mean another leader: a response may have been lost, or the Lease edited or deleted.
     async fn renew(&mut self) -> Result<Option<Deadline>, Error> {
         loop {
-            if let Some(until) = self.replica.fence.guard(self.claim()).await? {
+            if let Some(until) = self.replica.fence.guard(self.write_holder()).await? {
                 return Ok(Some(until));
             }
             let lease = self.read().await?;
-            self.note(lease);
+            self.store(lease);
             if self.lease.exists() && !self.is_ours() {
                 return Ok(None);
             }
         }
     }
 
-    /// Until when this replica may act, if its write won.
-    async fn claim(&mut self) -> Result<Option<Deadline>, Error> {
+    /// Writes this replica as the holder. Returns until when it may act, or `None` if the write conflicted.
+    async fn write_holder(&mut self) -> Result<Option<Deadline>, Error> {
         let Shared { cluster, clock, fence, me, lease_duration, .. } = self.replica;
-        let until = fence.deadline_in(self.acting_time());
+        let until = fence.deadline_in(self.renew_deadline());
         self.may_hold = true;
-        let claim = self.lease.held_by(me, *lease_duration, clock.wall());
-        let Some(written) = cluster.swap_lease(cluster.own_namespace(), &claim).await? else { return Ok(None) };
+        let lease = self.lease.held_by(me, *lease_duration, clock.wall());
+        let Some(written) = cluster.swap_lease(cluster.own_namespace(), &lease).await? else { return Ok(None) };
         (self.lease, self.free_at) = (written, Some(Instant::now()));
         Ok(Some(until))
     }
@@ -158,28 +158,28 @@ impl<'a> Election<'a> {
 
     fn observe(&mut self, lease: Lease) {
         let was_seen = self.free_at.is_some();
-        if self.note(lease) {
+        if self.store(lease) {
             self.follow(was_seen);
         }
     }
 
-    /// Whether the Lease has changed.
-    fn note(&mut self, lease: Lease) -> bool {
+    /// Stores the Lease, and returns whether it has changed.
+    fn store(&mut self, lease: Lease) -> bool {
         if self.free_at.is_some() && lease.version() == self.lease.version() {
             return false;
         }
-        // Deleting the Lease does not stop its holder, which will make it again.
-        let holders_term = |election: &Self| {
-            election.is_anothers().then(|| election.lease.duration().unwrap_or(election.replica.lease_duration))
+        // If the Lease was deleted, still wait for its duration: its holder is still acting, and will recreate it.
+        let holder_duration = |election: &Self| {
+            election.is_held_by_another().then(|| election.lease.duration().unwrap_or(election.replica.lease_duration))
         };
-        let before = holders_term(self).filter(|_| !lease.exists());
+        let before = holder_duration(self).filter(|_| !lease.exists());
         self.lease = lease;
-        self.free_at = Some(Instant::now() + holders_term(self).or(before).unwrap_or_default());
+        self.free_at = Some(Instant::now() + holder_duration(self).or(before).unwrap_or_default());
         true
     }
 
     fn follow(&self, alive: bool) {
-        let role = match self.lease.holder().filter(|_| self.is_anothers()) {
+        let role = match self.lease.holder().filter(|_| self.is_held_by_another()) {
             Some(leader) => Role::Following { leader, alive },
             None => Role::Leaderless,
         };
@@ -197,7 +197,7 @@ impl<'a> Election<'a> {
         self.lease.holder().is_some_and(|holder| holder.identity == self.replica.me.identity)
     }
 
-    fn is_anothers(&self) -> bool {
+    fn is_held_by_another(&self) -> bool {
         self.lease.holder().is_some() && !self.is_ours()
     }
 
@@ -205,7 +205,7 @@ impl<'a> Election<'a> {
         if self.last_error.as_ref().is_none_or(|last| last.code() != error.code()) {
             let namespace = self.replica.cluster.own_namespace();
             let fix = match error.code() {
-                Some(401 | 403 | 404) => "check that the namespace exists, and the controller's rights on its Leases",
+                Some(401 | 403 | 404) => "check that the namespace exists, and the RBAC permissions on its Leases",
                 _ => "check the API server; Startline keeps trying",
             };
             warn!("cannot hold the Lease in the namespace {namespace}: {error}. Fix: {fix}");
@@ -213,7 +213,7 @@ impl<'a> Election<'a> {
         self.last_error = Some(error);
     }
 
-    fn acting_time(&self) -> Duration {
+    fn renew_deadline(&self) -> Duration {
         self.replica.lease_duration * 2 / 3
     }
 
@@ -226,12 +226,12 @@ impl<'a> Election<'a> {
         self.renewal_period() / 4
     }
 
-    /// Leaves time for a second try when a connection has gone silent.
-    fn call_deadline(&self) -> Duration {
+    /// Leaves time for a second attempt when a connection hangs.
+    fn call_timeout(&self) -> Duration {
         self.replica.lease_duration / 3
     }
 }
 
-async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    timeout(deadline, call).await.unwrap_or_else(|_| Err(Error::NoAnswer(format!("timed out after {deadline:.1?}"))))
+async fn with_timeout<T>(limit: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    timeout(limit, call).await.unwrap_or_else(|_| Err(Error::NoAnswer(format!("timed out after {limit:.1?}"))))
 }

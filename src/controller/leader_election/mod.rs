@@ -1,10 +1,10 @@
-//! One of several controllers. Every replica receives deliveries, and the one that holds the Lease acts.
+//! Leader election. Every replica receives webhook deliveries, but only the one that holds the Lease acts.
 //!
 //! ```text
-//!            ┌──────────── the Lease ran out, or another has it ────────────┐
+//!            ┌──────────── the Lease expired, or another has it ────────────┐
 //!            ▼                                                              │
-//! start ─▶ follow ─▶ take the Lease ─▶ list pools and pods ─▶ lead ─────────┴─▶ stop: shut the intake,
-//!          (pass deliveries on)        (deliveries wait)      (accept them)     end the term, release
+//! start ─▶ follow ─▶ take the Lease ─▶ list pools and pods ─▶ lead ─────────┴─▶ stop: refuse deliveries,
+//!          (forward deliveries)        (deliveries wait)      (accept them)     end the term, release
 //! ```
 
 mod election;
@@ -27,9 +27,9 @@ use crate::{
     webhook::Sink,
 };
 
-/// A namespace that cannot be listed must not cost the others their deliveries.
-const SYNC_PATIENCE: Duration = Duration::from_secs(3);
-const SYNC_CHECK: Duration = Duration::from_millis(10);
+/// Bounds the wait for the initial lists, so that one namespace that cannot be listed does not block all deliveries.
+const SYNC_TIMEOUT: Duration = Duration::from_secs(3);
+const SYNC_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub struct Options {
@@ -42,7 +42,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// For a controller that shares its process with its cluster, and so has no peers.
+    /// For a controller that runs in one process with a fake cluster, and so has no peers.
     #[cfg(any(test, feature = "fakes"))]
     pub fn alone() -> Self {
         Self {
@@ -57,7 +57,7 @@ impl Options {
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Role {
     Leaderless,
-    /// `alive` once it has been seen to renew. Until then the Lease may be all that a crash left of it.
+    /// `alive` is set once we have seen the leader renew. Until then, the Lease may be left over from a crash.
     Following {
         leader: Leader,
         alive: bool,
@@ -67,7 +67,7 @@ enum Role {
     Stopping,
 }
 
-/// Clones are the same replica.
+/// This process's part in the election. Clones share their state.
 #[derive(Clone)]
 pub struct Replica(Arc<Shared>);
 
@@ -79,40 +79,40 @@ struct Shared {
     fence: Fence,
     clock: Clock,
     role: watch::Sender<Role>,
-    /// Shared by the deliveries being accepted, so that the end of a term can wait for them.
+    /// Read-locked while a delivery is being accepted, so that the end of a term can wait for those in flight.
     accepting: RwLock<()>,
 }
 
 impl Replica {
-    /// `fence` is open while this replica may act. `cluster` must not be behind it.
+    /// `fence` is open while this replica may act. `cluster` must not be fenced, because followers need it too.
     pub fn new(options: Options, cluster: Cluster, fence: Fence, clock: Clock) -> Self {
         let Options { pod, address, lease_duration, courier } = options;
-        // A restarted container has its predecessor's name.
+        // The random suffix is needed because a restarted container keeps its pod's name.
         let me = Leader { identity: format!("{pod}_{:016x}", fastrand::u64(..)), pod, address };
         let (role, accepting) = (watch::Sender::new(Role::Leaderless), RwLock::default());
         Self(Arc::new(Shared { me, lease_duration, courier, cluster, fence, clock, role, accepting }))
     }
 
-    /// For deliveries from GitHub: into `local` on the leader, and to the leader on any other.
+    /// The sink for deliveries from GitHub. The leader passes them to `local`, and followers forward them to it.
     pub fn intake(&self, local: Arc<dyn Sink>) -> Arc<dyn Sink> {
-        Arc::new(DeliveryRouter { replica: self.0.clone(), local, passes_on: true })
+        Arc::new(DeliveryRouter { replica: self.0.clone(), local, forwards: true })
     }
 
-    /// For deliveries from other replicas. It passes none on, so none can go round in circles.
+    /// The sink for deliveries from other replicas. It never forwards, so a delivery cannot loop.
     pub fn peer_intake(&self, local: Arc<dyn Sink>) -> Arc<dyn Sink> {
-        Arc::new(DeliveryRouter { replica: self.0.clone(), local, passes_on: false })
+        Arc::new(DeliveryRouter { replica: self.0.clone(), local, forwards: false })
     }
 
     pub fn leads(&self) -> bool {
         matches!(*self.0.role.borrow(), Role::Starting | Role::Leading | Role::Stopping) && self.0.fence.is_open()
     }
 
-    /// Why a delivery sent now would not be accepted, as far as this replica knows.
+    /// The error says why a delivery sent now would not be accepted, as far as this replica knows.
     pub fn readiness(&self) -> Result<(), &'static str> {
         match *self.0.role.borrow() {
             Role::Leading if self.0.fence.is_open() => Ok(()),
             Role::Following { alive: true, .. } => Ok(()),
-            Role::Following { alive: false, .. } => Err("waiting for the Lease to be renewed or to run out"),
+            Role::Following { alive: false, .. } => Err("waiting for the Lease to be renewed or to expire"),
             Role::Leading | Role::Leaderless => Err("no replica holds the Lease"),
             Role::Starting => Err("listing pools and pods"),
             Role::Stopping => Err("stopping"),
@@ -127,58 +127,58 @@ impl Replica {
         is_synced: impl Fn() -> bool,
     ) {
         let replica = &*self.0;
-        let _abdicate = StepDownGuard(replica);
+        let _step_down = StepDownGuard(replica);
         let mut election = Election::new(replica);
-        while !stop.is_cancelled() && stop.run_until_cancelled(election.win()).await.is_some() {
+        while !stop.is_cancelled() && stop.run_until_cancelled(election.acquire()).await.is_some() {
             tracing::info!(identity = replica.me.identity, "leading");
             replica.role.send_replace(Role::Starting);
             let wind_down = CancellationToken::new();
             let mut term = pin!(term(wind_down.clone()));
-            let steer = async {
-                stop.run_until_cancelled(replica.open_intake(&is_synced)).await;
+            let lifecycle = async {
+                stop.run_until_cancelled(replica.start_accepting(&is_synced)).await;
                 stop.cancelled().await;
-                replica.shut_intake(Role::Stopping).await;
+                replica.stop_accepting(Role::Stopping).await;
                 wind_down.cancel();
                 pending().await
             };
             tokio::select! {
                 biased;
-                why = election.keep() => tracing::warn!("no longer leading: {why}"),
-                () = steer => {}
+                why = election.hold() => tracing::warn!("no longer leading: {why}"),
+                () = lifecycle => {}
                 () = &mut term => {}
             }
-            replica.fence.shut();
-            replica.shut_intake(Role::Leaderless).await;
+            replica.fence.close();
+            replica.stop_accepting(Role::Leaderless).await;
         }
-        election.resign().await;
+        election.release().await;
     }
 }
 
 impl Shared {
-    /// Not before each pool has its loop, which is what stores its jobs for a successor.
-    async fn open_intake(&self, is_synced: impl Fn() -> bool) {
+    /// First waits for every pool to have a reconciler, because that is what stores its jobs for the next leader.
+    async fn start_accepting(&self, is_synced: impl Fn() -> bool) {
         let synced = async {
             while !is_synced() {
-                sleep(SYNC_CHECK).await;
+                sleep(SYNC_POLL_INTERVAL).await;
             }
         };
-        timeout(SYNC_PATIENCE, synced).await.ok();
+        timeout(SYNC_TIMEOUT, synced).await.ok();
         self.role.send_replace(Role::Leading);
     }
 
-    /// When it returns, the last delivery of this term has been accepted.
-    async fn shut_intake(&self, next: Role) {
+    /// Returns once every in-flight delivery of this term has been accepted.
+    async fn stop_accepting(&self, next: Role) {
         self.role.send_replace(next);
         drop(self.accepting.write().await);
     }
 }
 
-/// A replica whose run was dropped accepts nothing, though its routers may live on.
+/// Stops the replica accepting deliveries if [`Replica::run`] is dropped, since its HTTP routers may outlive it.
 struct StepDownGuard<'a>(&'a Shared);
 
 impl Drop for StepDownGuard<'_> {
     fn drop(&mut self) {
-        self.0.fence.shut();
+        self.0.fence.close();
         self.0.role.send_replace(Role::Stopping);
     }
 }

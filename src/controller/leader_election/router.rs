@@ -1,10 +1,11 @@
-//! Where a checked delivery goes: to this replica's pools, or to the leader.
+//! Routes a verified delivery to this replica's pools, or to the leader.
 
 use std::{future::pending, sync::Arc, time::Duration};
 
+use backon::{ExponentialBuilder, Retryable};
 use futures::future::BoxFuture;
 use http::StatusCode;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::{Role, Shared};
 use crate::{
@@ -13,39 +14,42 @@ use crate::{
     webhook::{Signed, Sink, Unavailable},
 };
 
-/// Covers a clean hand-over, and leaves half of the 10 s that GitHub waits.
-const PATIENCE: Duration = Duration::from_secs(5);
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Long enough for a clean leader handover, and only half of the 10 s that GitHub waits.
+const ROUTE_TIMEOUT: Duration = Duration::from_secs(5);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_secs(1))
+    .without_max_times();
 
 const NO_LEADER: Unavailable = Unavailable("no replica is leading; redeliver it");
 const NOT_THE_LEADER: Unavailable = Unavailable("this replica is not the leader");
 const UNREACHABLE: Unavailable =
     Unavailable("the leader does not answer at the address it advertises; if this lasts, check --advertise");
-const TURNED_AWAY: Unavailable = Unavailable(
+const NOT_ACCEPTED: Unavailable = Unavailable(
     "the replica at the leader's address did not take it; if this lasts, give each replica its own --advertise",
 );
-const DISTRUSTED: Unavailable = Unavailable("the leader refused it; give every replica the same webhook_secret");
+const SIGNATURE_REJECTED: Unavailable =
+    Unavailable("the leader refused it; give every replica the same webhook_secret");
 
 pub(super) struct DeliveryRouter {
     pub replica: Arc<Shared>,
     pub local: Arc<dyn Sink>,
-    pub passes_on: bool,
+    pub forwards: bool,
 }
 
 impl Sink for DeliveryRouter {
     fn accept<'a>(&'a self, delivery: Delivery, signed: &'a Signed) -> BoxFuture<'a, Result<(), Unavailable>> {
         Box::pin(async move {
-            let mut obstacle = NO_LEADER;
-            let placed = timeout(PATIENCE, self.place(delivery, signed, &mut obstacle)).await;
-            placed.unwrap_or(Err(obstacle))
+            let mut blocker = NO_LEADER;
+            let result = timeout(ROUTE_TIMEOUT, self.route(delivery, signed, &mut blocker)).await;
+            result.unwrap_or(Err(blocker))
         })
     }
 }
 
 impl DeliveryRouter {
-    /// Tries afresh whenever this replica's role changes. `obstacle` is what to answer if time runs out.
-    async fn place(&self, delivery: Delivery, signed: &Signed, obstacle: &mut Unavailable) -> Result<(), Unavailable> {
+    /// Starts over whenever this replica's role changes. `blocker` is the error to return if time runs out.
+    async fn route(&self, delivery: Delivery, signed: &Signed, blocker: &mut Unavailable) -> Result<(), Unavailable> {
         let mut roles = self.replica.role.subscribe();
         loop {
             let accepting = self.replica.accepting.read().await;
@@ -54,40 +58,45 @@ impl DeliveryRouter {
                 return self.local.accept(delivery, signed).await;
             }
             drop(accepting);
-            *obstacle = NO_LEADER;
+            *blocker = NO_LEADER;
             let elsewhere = async {
                 match &role {
                     Role::Starting => pending().await,
-                    _ if !self.passes_on => Err(NOT_THE_LEADER),
-                    Role::Following { leader, .. } => self.pass_on(leader, signed, obstacle).await,
+                    _ if !self.forwards => Err(NOT_THE_LEADER),
+                    Role::Following { leader, .. } => self.forward(leader, signed, blocker).await,
                     _ => pending().await,
                 }
             };
-            let is_news = |now: &Role| match (&role, now) {
+            let has_changed = |now: &Role| match (&role, now) {
                 (Role::Following { leader, .. }, Role::Following { leader: now, .. }) => leader != now,
                 _ => *now != role,
             };
             tokio::select! {
                 biased;
                 result = elsewhere => return result,
-                _ = roles.wait_for(is_news) => {}
+                _ = roles.wait_for(has_changed) => {}
             }
         }
     }
 
-    /// Repeats only what the leader has not accepted. If its answer is lost, it knows the repeat by its id.
-    async fn pass_on(&self, leader: &Leader, signed: &Signed, obstacle: &mut Unavailable) -> Result<(), Unavailable> {
-        let mut pause = FIRST_PAUSE;
-        *obstacle = UNREACHABLE;
-        loop {
-            *obstacle = match self.replica.courier.carry(&leader.address, signed).await {
-                Some(StatusCode::ACCEPTED) => return Ok(()),
-                Some(StatusCode::UNAUTHORIZED) => return Err(DISTRUSTED),
-                Some(_) => TURNED_AWAY,
-                None => UNREACHABLE,
-            };
-            sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
-        }
+    /// Retries until the leader accepts. If only its response was lost, the leader recognises the duplicate by its id.
+    async fn forward(&self, leader: &Leader, signed: &Signed, blocker: &mut Unavailable) -> Result<(), Unavailable> {
+        *blocker = UNREACHABLE;
+        let attempt = || async {
+            match self.replica.courier.forward(&leader.address, signed).await {
+                Some(StatusCode::ACCEPTED) => Ok(()),
+                Some(StatusCode::UNAUTHORIZED) => Err(SIGNATURE_REJECTED),
+                Some(_) => Err(NOT_ACCEPTED),
+                None => Err(UNREACHABLE),
+            }
+        };
+        // Unless it is given a seed, backon draws one from `fastrand`, which would shift a simulation's random numbers.
+        attempt
+            .retry(BACKOFF.with_jitter_seed(0))
+            .when(|error| *error != SIGNATURE_REJECTED)
+            // backon doubles in `f32`, which adds a few nanoseconds that tokio would round up to a millisecond.
+            .adjust(|_, delay| delay.map(|delay| Duration::new(delay.as_secs(), delay.subsec_millis() * 1_000_000)))
+            .notify(|error, _| *blocker = *error)
+            .await
     }
 }
