@@ -8,10 +8,9 @@ use std::{
 use super::kube;
 use crate::{
     clock::Clock,
-    cluster::Cluster,
-    github::{Credentials, GitHub, Transport},
-    model::{Diagnostic, Reason, Scope, text::count},
-    tools::cleanup::{Search, Unrecorded, survey},
+    github::{GitHub, Transport},
+    model::{Scope, text::count},
+    tools::cleanup::{ManualTarget, Search, load_credentials, survey},
 };
 
 #[derive(clap::Args)]
@@ -19,31 +18,32 @@ use crate::{
   startline cleanup -n startline --secret startline-github
   startline cleanup -n ci --credentials credentials --yes")]
 pub(super) struct Args {
-    /// The folder that `serve` was given; without it or --secret, what is at GitHub stays
+    /// Credentials directory, as given to `serve`. Without it or --secret, nothing is removed at GitHub
     #[arg(long, env = "STARTLINE_CREDENTIALS", value_name = "DIR")]
     credentials: Option<PathBuf>,
 
-    /// Or the Secret that the chart was given, as CREDENTIAL=SECRET unless it is `default`; repeat for several
+    /// Credentials Secret, as given to the chart, instead of --credentials. Write CREDENTIAL=SECRET unless the
+    /// credential is `default` (repeatable)
     #[arg(long, value_name = "SECRET")]
     secret: Vec<String>,
 
-    /// Extra PEM certificate authorities to trust for GitHub
+    /// PEM file with extra CA certificates to trust for GitHub
     #[arg(long, env = "STARTLINE_CA_FILE", value_name = "FILE")]
     ca_file: Option<PathBuf>,
 
-    /// Remove without asking
+    /// Remove without asking for confirmation
     #[arg(long, short)]
     yes: bool,
 
-    /// If the namespace is gone, and its records with it: the pools' github.url, to list what is there
+    /// The pools' github.url, to list what is at GitHub if the namespace and its state ConfigMaps are already deleted
     #[arg(long, value_name = "URL")]
     url: Option<Scope>,
 
-    /// The runner group to look in at --url
+    /// Runner group to search at --url
     #[arg(long, value_name = "NAME", default_value = "Default", requires = "url")]
     runner_group: String,
 
-    /// A scale set at --url that was this installation's, to remove; repeat for several
+    /// Scale set at --url that belonged to this installation, and should be removed (repeatable)
     #[arg(long, value_name = "NAME", requires = "url")]
     scale_set: Vec<String>,
 
@@ -51,15 +51,11 @@ pub(super) struct Args {
     kube: kube::Args,
 }
 
-/// Ends 0 only if nothing that is known to be ours remains.
+/// Exits 0 only if nothing that is known to belong to the installation remains.
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let transport = Transport::network(args.ca_file.as_deref())?;
     let (cluster, namespace) = args.kube.connect().await?;
-    let credentials = match &args.credentials {
-        // The folder may come from the environment, which a flag overrides.
-        Some(folder) if args.secret.is_empty() => Credentials::open(folder),
-        _ => read_secrets(&cluster, &namespace, &args.secret).await,
-    };
+    let credentials = load_credentials(&cluster, &namespace, &args.secret, args.credentials.as_deref()).await;
     let github = credentials.map(|it| (GitHub::new(transport, it.clone(), Clock::system()), it));
     let served = match cluster.namespaces_served_from(&namespace).await {
         Err(error) if error.code() == Some(403) => {
@@ -67,10 +63,10 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             writeln!(io::stderr(), "You may not list ConfigMaps across the cluster, so {advice}.")?;
             BTreeSet::new()
         }
-        listed => listed.map_err(|error| error.for_user("list pool records"))?,
+        listed => listed.map_err(|error| error.for_user("list the pools' state ConfigMaps"))?,
     };
     let unrecorded =
-        args.url.map(|scope| Unrecorded { scope, runner_group: args.runner_group, scale_sets: args.scale_set });
+        args.url.map(|scope| ManualTarget { scope, runner_group: args.runner_group, scale_sets: args.scale_set });
     let search = Search { cluster, namespace, served, github, unrecorded };
 
     let (mut out, namespace) = (io::stdout(), &search.namespace);
@@ -86,10 +82,10 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let removable = found.removable();
     if removable == 0 {
-        writeln!(out, "Nothing can be removed now. Run this again once the reasons above have passed.")?;
+        writeln!(out, "Nothing can be removed now. Run this again once the reasons above no longer apply.")?;
         return Ok(ExitCode::FAILURE);
     }
-    if !args.yes && !confirm(&format!("Remove {}?", count(removable, "item")))? {
+    if !args.yes && !ensure_unchanged(&format!("Remove {}?", count(removable, "item")))? {
         writeln!(out, "\nNothing was removed. Answer y, or pass --yes.")?;
         return Ok(ExitCode::FAILURE);
     }
@@ -105,28 +101,11 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         writeln!(out, "Done. Nothing {}is left.", if held.is_empty() { "" } else { "else " })?;
         return Ok(ExitCode::SUCCESS);
     }
-    writeln!(out, "\nThese remain. Run this again once their reasons have passed.\n{found}")?;
+    writeln!(out, "\nThese remain. Run this again once their reasons no longer apply.\n{found}")?;
     Ok(ExitCode::FAILURE)
 }
 
-async fn read_secrets(cluster: &Cluster, namespace: &str, secrets: &[String]) -> Result<Credentials, Diagnostic> {
-    let unusable = |message: &str, fix| Diagnostic::new(Reason::CredentialsRejected, message, fix);
-    if secrets.is_empty() {
-        return Err(unusable("there is no credential to ask GitHub with", "pass --credentials or --secret"));
-    }
-    let mut read = Vec::new();
-    for secret in secrets {
-        let (credential, secret) = secret.split_once('=').unwrap_or(("default", secret));
-        let files = cluster.read_secret_files(namespace, secret).await.map_err(|error| {
-            let message = format!("cannot read the Secret {namespace}/{secret}: {error}");
-            unusable(&message, "give the controller's namespace with -n, and a Secret there that you may read")
-        })?;
-        read.push((credential.into(), files));
-    }
-    Ok(Credentials::from_secrets(read))
-}
-
-fn confirm(question: &str) -> io::Result<bool> {
+fn ensure_unchanged(question: &str) -> io::Result<bool> {
     write!(io::stdout(), "{question} [y/N] ")?;
     io::stdout().flush()?;
     let mut answer = String::new();

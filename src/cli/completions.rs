@@ -12,12 +12,12 @@ use clap_complete::Shell;
   startline completions zsh > ~/.zfunc/_startline
   startline completions fish > ~/.config/fish/completions/startline.fish")]
 pub(super) struct Args {
-    /// The shell
+    /// Shell to print the script for
     shell: Shell,
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    // The generator panics if its output is closed.
+    // Write to a buffer, because the generator panics if its output is closed.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut super::Cli::command(), "startline", &mut script);
     io::stdout().write_all(&script)?;

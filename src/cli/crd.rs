@@ -13,11 +13,11 @@ use crate::{
   startline crd | kubectl apply -f -
   startline crd --apply")]
 pub(super) struct Args {
-    /// Install or update it in the cluster instead, unless a newer one is there
+    /// Install or update the CRD in the cluster instead of printing it. A newer CRD is left as it is
     #[arg(long)]
     apply: bool,
 
-    /// The kubeconfig context to use [default: the current one]
+    /// Kubeconfig context to use [default: the current context]
     #[arg(long, value_name = "NAME", requires = "apply")]
     context: Option<String>,
 }
@@ -26,9 +26,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let text = match args.apply {
         false => crate::crd::definition_yaml(),
         true => match Cluster::connect(args.context.as_deref()).await?.apply_definition().await? {
-            Applied::Current => "The RunnerPool definition is up to date.\n".into(),
+            Applied::Current => "The RunnerPool CRD is up to date.\n".into(),
             Applied::KeptNewer(field) => {
-                format!("The cluster's RunnerPool definition is newer, as it has {}. It stays.\n", plain(&field, 200))
+                format!(
+                    "The cluster's RunnerPool CRD is newer, as it has {}. It was left as it is.\n",
+                    plain(&field, 200)
+                )
             }
         },
     };

@@ -1,28 +1,26 @@
 use std::{fmt::Write, path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::builder::styling::{AnsiColor, Style};
-use tokio::time::{Instant, sleep};
 use url::Url;
 
 use super::{
-    remote::{self, Remote},
-    screen::{self, Output, Palette},
+    console,
+    output::{self, BOLD, DIM, Format, paint},
 };
 use crate::{
     crd::parse_duration,
-    doctor::{self, Check, EXAMINATION_DEADLINE, Report, Section, Sender, Status, Visit},
+    doctor::{self, Check, InstallationChecker, Pinger, Report, Status},
     model::{Diagnostic, Scope, text::count},
+    tools::console_client::ConsoleClient,
 };
 
-const ANSWER_DEADLINE: Duration = EXAMINATION_DEADLINE.saturating_add(Duration::from_secs(5));
-const RETRY_PAUSE: Duration = Duration::from_secs(3);
-/// That of the longest id.
+/// The length of the longest check id.
 const ID_WIDTH: usize = 14;
 const EXAMPLES: &str = "\
-It changes nothing, and exits with 1 if a check fails. A warning alone does not.
+It changes nothing. It exits with 1 if a check fails, and with 0 if there are only warnings.
 
 Examples:
-  # Check the chart's installation
+  # Check a Helm installation
   startline doctor -n startline
   # The same in a script, straight after helm
   startline doctor -n startline --wait 2m -o json
@@ -35,31 +33,31 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
     #[command(flatten)]
-    remote: remote::Args,
+    console: console::Args,
 
-    /// Check this credentials folder from this machine, instead of an installation
+    /// Check this credentials directory from this machine, instead of an installation
     #[arg(long, value_name = "DIR", conflicts_with_all = ["namespace", "context", "console_port"])]
     credentials: Option<PathBuf>,
 
-    /// With --credentials, an organisation, repository or enterprise that pools will use; repeat for several
+    /// With --credentials, URL of an organisation, repository or enterprise that pools will use (repeatable)
     #[arg(long, value_name = "URL", requires = "credentials")]
     url: Vec<Scope>,
 
-    /// Where to send the signed ping [default: the App's webhook, or else the Ingress or HTTPRoute]
+    /// URL to send the signed ping to [default: the App's webhook URL, or else that of the Ingress or HTTPRoute]
     #[arg(long, value_name = "URL", value_parser = webhook_url)]
     webhook_url: Option<Url>,
 
-    /// Extra PEM certificate authorities for this machine to trust: for the ping, and with --credentials for GitHub
+    /// PEM file with extra CA certificates for this machine to trust: for the ping, and with --credentials for GitHub
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
 
-    /// While a check fails, try again for this long, such as 2m
+    /// Retry for up to this long while any check fails, such as 2m
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     wait: Option<Duration>,
 
-    /// How to print the checks
+    /// Output format
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]
-    output: Output,
+    output: Format,
 }
 
 fn webhook_url(text: &str) -> Result<Url, &'static str> {
@@ -68,62 +66,44 @@ fn webhook_url(text: &str) -> Result<Url, &'static str> {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let sender = Sender { url: args.webhook_url.clone(), ca_file: args.ca_file.clone() };
-    let (started, mut awaited) = (Instant::now(), None);
-    let report = loop {
-        let report = match &args.credentials {
-            Some(folder) => doctor::inspect_folder(folder, &args.url, &sender).await,
-            None => visit(&args.remote, &sender).await.unwrap_or_else(|diagnostic| doctor::no_cluster(&diagnostic)),
-        };
-        let has_time = started.elapsed() < args.wait.unwrap_or_default();
-        let Some(failure) = report.checks.iter().find(|check| check.failed() && has_time) else { break report };
-        if awaited.replace(failure.id.clone()).as_ref() != Some(&failure.id) {
-            eprintln!("waiting for {}: {}", failure.id, failure.message);
-        }
-        sleep(RETRY_PAUSE).await;
+    let pinger = Pinger { url: args.webhook_url, ca_file: args.ca_file };
+    let run_checks = async || match &args.credentials {
+        Some(dir) => doctor::check_credentials_dir(dir, &args.url, &pinger).await,
+        None => check_installation(&args.console, &pinger).await.unwrap_or_else(|error| doctor::no_cluster(&error)),
     };
+    let on_wait = |failure: &Check| eprintln!("waiting for {}: {}", failure.id, failure.message);
+    let report = doctor::retry_while_failing(args.wait.unwrap_or_default(), run_checks, on_wait).await;
     let printed = match args.output {
-        Output::Json => screen::print_json(&report),
-        Output::Text => screen::print(&render(&report, Palette::of_stdout())).map_err(Into::into),
+        Format::Json => output::print_json(&report),
+        Format::Text => output::print(&render(&report)).map_err(Into::into),
     };
-    // Even if nobody reads to the end, as after `| head`.
+    // A failed check sets the exit code even if the output was closed early, as by `| head`.
     if report.status == Status::Fail { Ok(ExitCode::FAILURE) } else { printed.map(|()| ExitCode::SUCCESS) }
 }
 
-async fn visit(args: &remote::Args, sender: &Sender) -> Result<Report, Diagnostic> {
-    let (installation, remote) = (args.installation().await?, args.remote().await?);
-    let visit =
-        Visit { installation: installation.as_ref(), forwards: matches!(remote, Remote::Leader { .. }), sender };
-    Ok(visit.make(remote.get_within(ANSWER_DEADLINE, "/api/doctor")).await)
+async fn check_installation(args: &console::Args, pinger: &Pinger) -> Result<Report, Diagnostic> {
+    let (installation, client) = (args.installation().await?, args.client().await?);
+    let uses_port_forward = matches!(client, ConsoleClient::Leader { .. });
+    let checker = InstallationChecker { installation: installation.as_ref(), uses_port_forward, pinger };
+    Ok(checker.run(client.doctor()).await)
 }
 
-fn render(report: &Report, palette: Palette) -> String {
+/// The text in a [`Report`] is already sanitised.
+fn render(report: &Report) -> String {
     let mut text = String::new();
-    for section in report.checks.chunk_by(|one, next| one.section == next.section) {
-        let title = section.first().map_or("", |check| title(check.section));
-        writeln!(text, "{}", palette.paint(Style::new().bold(), title)).ok();
-        section.iter().for_each(|check| text.push_str(&line(check, palette)));
-        text.push('\n');
+    for checks in report.checks.chunk_by(|one, next| one.section == next.section) {
+        let Some(first) = checks.first() else { continue };
+        writeln!(text, "{}\n{}", paint(BOLD, first.section), String::from_iter(checks.iter().map(line))).ok();
     }
-    let tally = |status| report.checks.iter().filter(|check| check.status == status).count();
-    let (passed, warnings, failed) = (tally(Status::Pass), count(tally(Status::Warn), "warning"), tally(Status::Fail));
-    text + &palette.paint(style(report.status), &format!("{passed} passed, {warnings}, {failed} failed")) + "\n"
+    let total = |status| report.checks.iter().filter(|check| check.status == status).count();
+    let (passed, warnings, failed) = (total(Status::Pass), count(total(Status::Warn), "warning"), total(Status::Fail));
+    text + &paint(style(report.status), format!("{passed} passed, {warnings}, {failed} failed")) + "\n"
 }
 
-fn line(Check { id, subject, status, message, fix, .. }: &Check, palette: Palette) -> String {
+fn line(Check { id, subject, status, message, fix, .. }: &Check) -> String {
     let subject = subject.as_ref().map(|subject| format!("{subject}: ")).unwrap_or_default();
     let fix = fix.as_ref().map(|fix| format!("{:1$}Fix: {fix}\n", "", ID_WIDTH + 10)).unwrap_or_default();
-    let id = palette.faint(&format!("{id:ID_WIDTH$}"));
-    format!("  {}  {id}  {subject}{message}\n{fix}", mark(*status, palette))
-}
-
-fn mark(status: Status, palette: Palette) -> String {
-    let word = match status {
-        Status::Pass => "pass",
-        Status::Warn => "WARN",
-        Status::Fail => "FAIL",
-    };
-    palette.paint(style(status), word)
+    format!("  {}  {DIM}{id:ID_WIDTH$}{DIM:#}  {subject}{message}\n{fix}", paint(style(*status), status))
 }
 
 fn style(status: Status) -> Style {
@@ -133,14 +113,4 @@ fn style(status: Status) -> Style {
         Status::Fail => AnsiColor::Red,
     };
     colour.on_default().bold()
-}
-
-fn title(section: Section) -> &'static str {
-    match section {
-        Section::Cluster => "Cluster",
-        Section::Controller => "Controller",
-        Section::GitHub => "GitHub",
-        Section::Pools => "Pools",
-        Section::Webhook => "Webhook",
-    }
 }

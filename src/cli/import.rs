@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 
-use super::screen::{self, Output, safe};
+use super::output::{self, Format, sanitize};
 use crate::{
     crd::is_dns_label,
     model::{GitHubUrl, text::decode},
@@ -24,64 +24,64 @@ Examples:
   startline import base.yaml production.yaml --merge --name linux
   startline import runner-deployment.yaml autoscaler.yaml -o json 2> report.json")]
 pub(super) struct Args {
-    /// Helm values, Flux or Argo CD releases, or ARC's objects, in YAML or JSON; `-` is standard input
+    /// Helm values, Flux or Argo CD releases, or ARC's custom resources, in YAML or JSON; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 
-    /// The Helm release's name, which workflows have in `runs-on`, for values that name no scale set
+    /// Helm release name, which workflows use in `runs-on`. Needed for values that name no scale set
     #[arg(long)]
     name: Option<String>,
 
-    /// The pools' namespace [default: ARC's, if the input names it]
+    /// Namespace for the pools [default: ARC's namespace, if the input names it]
     #[arg(long, short, value_parser = namespace)]
     namespace: Option<String>,
 
-    /// The GitHub URL, for input that has none or a placeholder; for legacy objects, GitHub's host
+    /// GitHub URL, for input that has none or a placeholder. For legacy ARC resources, the GitHub host
     #[arg(long)]
     url: Option<String>,
 
-    /// Layer the files in order, as `helm -f A -f B` does, instead of making a pool of each
+    /// Merge the files in order, as `helm -f A -f B` does, instead of making one pool from each
     #[arg(long)]
     merge: bool,
 
-    /// How to print the report
+    /// Output format of the report
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]
-    output: Output,
+    output: Format,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    // Not parsed by clap, whose error would repeat a password in it.
+    // Parsed here because clap's error would echo the URL, including any password in it.
     let url = args.url.map(|url| url.parse::<GitHubUrl>()).transpose().context("--url")?;
     let name = args.name.map(|name| name.trim().to_owned()).filter(|name| !name.is_empty());
-    let mut room = MOST_BYTES;
-    let inputs = args.files.iter().map(|path| read(path, &mut room)).collect::<Result<Vec<_>, _>>()?;
+    let mut bytes_left = MOST_BYTES;
+    let inputs = args.files.iter().map(|path| read(path, &mut bytes_left)).collect::<Result<Vec<_>, _>>()?;
     let import = import::import(&inputs, &Options { name, namespace: args.namespace, url, merge: args.merge })?;
 
-    screen::print(&import.pools)?;
+    output::print_raw(&import.pools)?;
     let report = match args.output {
-        Output::Text => import.report.to_string(),
-        Output::Json => serde_json::to_string_pretty(&import.report)? + "\n",
+        Format::Text => import.report.to_string(),
+        Format::Json => serde_json::to_string_pretty(&import.report)? + "\n",
     };
     io::stderr().write_all(report.as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn read(path: &Path, room: &mut usize) -> anyhow::Result<Input> {
+fn read(path: &Path, bytes_left: &mut usize) -> anyhow::Result<Input> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "stdin".to_owned() } else { path.display().to_string() };
-    let (mut content, limit) = (Vec::new(), *room as u64 + 1);
+    let (mut content, limit) = (Vec::new(), *bytes_left as u64 + 1);
     let result = match is_stdin {
         true => io::stdin().take(limit).read_to_end(&mut content),
         false => File::open(path).and_then(|file| file.take(limit).read_to_end(&mut content)),
     };
-    result.with_context(|| format!("cannot read {}", safe(&name)))?;
+    result.with_context(|| format!("cannot read {}", sanitize(&name)))?;
     ensure!(
-        content.len() <= *room,
+        content.len() <= *bytes_left,
         "{}: the input is larger than {} MiB. Fix: import only ARC's own objects or values, a few files at a time",
-        safe(&name),
+        sanitize(&name),
         MOST_BYTES >> 20
     );
-    *room -= content.len();
+    *bytes_left -= content.len();
     Ok(Input { name, text: decode(&content).into() })
 }
 

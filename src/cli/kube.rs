@@ -1,21 +1,21 @@
-//! The flags that say which installation a command is about.
+//! The flags that select a cluster and a namespace.
 
 use crate::{cluster::Cluster, model::Diagnostic};
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub(super) struct Args {
-    /// The namespace to look in [default: the context's]
+    /// Kubernetes namespace [default: the context's namespace]
     #[arg(long, short, value_name = "NS", value_parser = namespace)]
     pub namespace: Option<String>,
 
-    /// The kubeconfig context to use [default: the current one]
+    /// Kubeconfig context to use [default: the current context]
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
 }
 
 impl Args {
-    /// Gives the cluster and the namespace. Nothing is sent yet.
+    /// Returns the cluster and the namespace, without sending a request.
     pub async fn connect(&self) -> Result<(Cluster, String), Diagnostic> {
         let cluster = Cluster::connect(self.context.as_deref()).await?;
         let namespace = self.namespace.clone().unwrap_or_else(|| cluster.own_namespace().into());

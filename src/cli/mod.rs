@@ -1,7 +1,8 @@
-//! The command line: one file per command, and wiring only.
+//! The command line: flags and printing only, one file per command. The logic is in `tools`, `doctor` and `controller`.
 
 mod cleanup;
 mod completions;
+mod console;
 mod crd;
 mod dashboard;
 #[cfg(feature = "fakes")]
@@ -11,9 +12,8 @@ mod drain;
 mod import;
 mod kube;
 mod logging;
-mod remote;
+mod output;
 mod replay;
-mod screen;
 mod serve;
 mod setup;
 mod signals;
@@ -38,14 +38,14 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Watch the controller at work, on a stand-in GitHub and cluster; it needs nothing else
+    /// Run the controller against a fake GitHub and a fake cluster; it needs nothing else
     #[cfg(feature = "fakes")]
     Demo(demo::Args),
     /// Create the GitHub App in your browser, and store its credentials
     Setup(Box<setup::Args>),
-    /// Turn actions-runner-controller's configuration into RunnerPools
+    /// Convert actions-runner-controller (ARC) configuration to RunnerPools
     Import(import::Args),
-    /// Check an installation from end to end, and say how to mend what is wrong
+    /// Check an installation from end to end, and show how to fix each problem
     Doctor(Box<doctor::Args>),
     /// Run the controller
     #[command(after_help = "Examples:
@@ -54,36 +54,36 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Show each pool's jobs, runners and oldest wait
     Status(status::Args),
-    /// Say why a job waits, and what to do about it
+    /// Explain why a job is waiting, and how to fix it
     Why(why::Args),
-    /// Forward the dashboard to this machine, and print its address
+    /// Port-forward the dashboard to this machine, and print its URL
     Dashboard(dashboard::Args),
-    /// Print the RunnerPool definition, for `kubectl apply -f -`
+    /// Print the RunnerPool CRD for `kubectl apply -f -`, or install it
     Crd(crd::Args),
     /// Send saved webhook deliveries to a controller, or relay them from a smee channel
     Replay(Box<replay::Args>),
-    /// Stop a pool's intake and let its jobs finish
+    /// Stop a pool from taking new jobs, and let its running jobs finish
     Drain(drain::Args),
-    /// List what an uninstall left, in the cluster and at GitHub, and remove it
+    /// List and remove what an uninstall left in the cluster and at GitHub
     Cleanup(Box<cleanup::Args>),
-    /// Print a script that completes commands and flags in a shell
+    /// Print a shell completion script
     Completions(completions::Args),
 }
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
     let command = Cli::parse().command;
-    // Fails only if one is installed already.
+    // This fails only if a provider is already installed.
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
     let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command));
-        // A name look-up that hangs must not hold up the exit.
+        // A DNS lookup that hangs must not delay the exit.
         runtime.shutdown_background();
         result
     });
     match result {
         Ok(code) => code,
-        // As after `startline crd | head`.
+        // A closed pipe, as in `startline crd | head`, is not an error.
         Err(error) if error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe) => {
             ExitCode::SUCCESS
         }

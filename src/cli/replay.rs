@@ -24,48 +24,48 @@ pub(super) struct Args {
     #[arg(value_name = "FILE", required_unless_present = "smee", conflicts_with = "smee")]
     files: Vec<PathBuf>,
 
-    /// The receiver, such as http://127.0.0.1:8080/webhook
-    #[arg(long, value_name = "URL", value_parser = web_address)]
+    /// URL of the webhook receiver, such as http://127.0.0.1:8080/webhook
+    #[arg(long, value_name = "URL", value_parser = http_url)]
     to: Url,
 
-    /// The webhook secret to sign with; of several lines, the first
+    /// File with the webhook secret to sign with. If it has several lines, the first is used
     #[arg(long, value_name = "FILE", required_unless_present = "smee", conflicts_with = "smee")]
     secret_file: Option<PathBuf>,
 
-    /// Keep the pauses between a recording's deliveries
+    /// Keep the original delays between a recording's deliveries
     #[arg(long, conflicts_with = "smee")]
     paced: bool,
 
-    /// Give the jobs new ids, so that a controller that has seen them acts on them again
+    /// Give the jobs new ids, so that a controller that has already seen them acts on them again
     #[arg(long, conflicts_with = "smee")]
     new_jobs: bool,
 
-    /// Relay this smee channel until Ctrl-C, with GitHub's own signatures
-    #[arg(long, value_name = "URL", value_parser = web_address)]
+    /// Relay deliveries from this smee channel until Ctrl-C, keeping GitHub's own signatures
+    #[arg(long, value_name = "URL", value_parser = http_url)]
     smee: Option<Url>,
 
-    /// Add each relayed delivery to this recording
+    /// Append each relayed delivery to this recording
     #[arg(long, value_name = "FILE", conflicts_with_all = ["files", "secret_file"])]
     record: Option<PathBuf>,
 
-    /// Extra PEM certificate authorities to trust for the receiver and the channel
+    /// PEM file with extra CA certificates to trust for the receiver and the smee channel
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
 }
 
-fn web_address(text: &str) -> Result<Url, &'static str> {
+fn http_url(text: &str) -> Result<Url, &'static str> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or("give a whole URL that starts with http:// or https://")
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let target = Target::new(args.to.clone(), args.ca_file.as_deref())?;
-    let tally = match args.smee.clone() {
+    let totals = match args.smee.clone() {
         Some(channel) => relay(channel, &args, &target).await?,
         None => send_files(&args, &target).await?,
     };
-    say(tally.to_string());
-    Ok(if tally.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    print_line(totals.to_string());
+    Ok(if totals.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 async fn send_files(args: &Args, target: &Target) -> anyhow::Result<Tally> {
@@ -75,26 +75,26 @@ async fn send_files(args: &Args, target: &Target) -> anyhow::Result<Tally> {
     if args.new_jobs {
         replay::as_new_jobs(&mut deliveries, Clock::system().wall());
     }
-    Ok(replay::send_saved(deliveries, &secret, args.paced, target, say).await?)
+    Ok(replay::send_saved(deliveries, &secret, args.paced, target, print_line).await?)
 }
 
 async fn relay(channel: Url, args: &Args, target: &Target) -> anyhow::Result<Tally> {
     let channel = Channel::new(channel, args.ca_file.as_deref(), Clock::system())?;
     let recorder = args.record.as_deref().map(Recorder::open).transpose()?;
     let (mut signals, stop) = (Signals::listen()?, CancellationToken::new());
-    let impatience = async {
+    let forced_exit = async {
         signals.next().await;
         stop.cancel();
         signals.next().await;
     };
     tokio::select! {
         biased;
-        tally = replay::relay(channel, target, recorder, stop.clone(), say) => Ok(tally?),
-        () = impatience => anyhow::bail!("stopped before the receiver had answered"),
+        totals = replay::relay(channel, target, recorder, stop.clone(), print_line) => Ok(totals?),
+        () = forced_exit => anyhow::bail!("stopped before the receiver had answered"),
     }
 }
 
-/// A closed pipe, as after `| head`, must neither cut the replay short nor hide a refusal from the exit code.
-fn say(line: String) {
+/// Ignores write errors: a closed pipe, as after `| head`, must not cut the replay short or change the exit code.
+fn print_line(line: String) {
     writeln!(io::stdout(), "{line}").ok();
 }

@@ -28,43 +28,45 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
-    /// The organisation or repository whose jobs will run, such as https://github.com/acme
+    /// URL of the organisation or repository whose jobs will run, such as https://github.com/acme
     #[arg(value_name = "URL")]
     url: Scope,
 
-    /// Where GitHub will reach the controller; without it the App sends no webhooks, and no inbound port is needed
+    /// Public URL at which GitHub reaches the controller. Without it the App sends no webhooks, and no inbound port is
+    /// needed
     #[arg(long, value_name = "URL", value_parser = webhook_url)]
     webhook_url: Option<Url>,
 
-    /// The repository's owner is a user; needed only where GitHub hides its accounts from strangers
+    /// The repository's owner is a user, not an organisation. Needed only if GitHub hides accounts from anonymous
+    /// requests
     #[arg(long)]
     user: bool,
 
-    /// Write the folder DIR/default, as `serve` reads it, instead of a Secret
+    /// Write the credentials to the directory DIR/default, which `serve` reads, instead of a Secret
     #[arg(long, value_name = "DIR", conflicts_with_all = ["secret", "namespace", "context"])]
     credentials: Option<PathBuf>,
 
-    /// The Secret to create
+    /// Name of the Secret to create
     #[arg(long, value_name = "NAME", default_value = SECRET, value_parser = secret_name)]
     secret: String,
 
-    /// The Secret's namespace, where the chart will be installed; created if it is missing
+    /// Namespace of the Secret, where the chart will be installed; created if it is missing
     #[arg(long, short, value_name = "NS", default_value = NAMESPACE, value_parser = namespace)]
     namespace: String,
 
-    /// The kubeconfig context to use [default: the current one]
+    /// Kubeconfig context to use [default: the current context]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
 
-    /// Extra PEM certificate authorities to trust for GitHub
+    /// PEM file with extra CA certificates to trust for GitHub
     #[arg(long, env = "STARTLINE_CA_FILE", value_name = "FILE")]
     ca_file: Option<PathBuf>,
 
-    /// The loopback port for the browser, such as one that ssh already forwards [default: any free one]
+    /// Loopback port for the browser, such as one that ssh already forwards [default: any free port]
     #[arg(long, value_name = "PORT")]
     port: Option<u16>,
 
-    /// Only print the address, and open no browser
+    /// Print the URL instead of opening a browser
     #[arg(long)]
     no_browser: bool,
 }
@@ -76,7 +78,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(dir) => Destination::Folder(dir),
         None => {
             let cluster = Cluster::connect(args.context.as_deref()).await.map_err(|diagnostic| Diagnostic {
-                fix: "point KUBECONFIG at a working kubeconfig, or write a folder with --credentials".into(),
+                fix: "point KUBECONFIG at a working kubeconfig, or write a directory with --credentials".into(),
                 ..diagnostic
             })?;
             Destination::Secret { cluster, namespace: args.namespace, name: args.secret }
@@ -87,7 +89,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         user: args.user,
         destination,
         transport,
-        state_home: state_home().context("there is no home folder to keep progress in. Fix: set XDG_STATE_HOME")?,
+        state_home: state_home().context("there is no home directory to save progress in. Fix: set XDG_STATE_HOME")?,
         port: args.port,
         open_browser: !args.no_browser,
         context: args.context,
@@ -100,7 +102,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// SIGHUP counts too, since an ssh connection may drop at any moment.
+/// Stops on SIGHUP too, since an ssh connection may drop at any moment.
 fn stop_on_signal() -> io::Result<CancellationToken> {
     let (mut signals, mut hangup) = (Signals::listen()?, signal(SignalKind::hangup())?);
     let stop = CancellationToken::new();

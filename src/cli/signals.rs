@@ -2,7 +2,7 @@ use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// SIGTERM and Ctrl-C. The first asks for a clean stop, and a second ends the process.
+/// SIGTERM and SIGINT (Ctrl-C). Commands shut down gracefully on the first, and exit at once on a second.
 pub(super) struct Signals([Signal; 2]);
 
 impl Signals {

@@ -1,16 +1,16 @@
 use std::{process::ExitCode, time::Duration};
 
 use super::{
-    remote::{self, Remote},
-    screen::{self, Output, Palette, safe},
+    console,
+    output::{self, DIM, Format, paint, paint_reason, sanitize},
 };
 use crate::{
     console::report::{PoolStatus, Status},
     model::{Diagnostic, Reason, text::span},
+    tools::console_client::ConsoleClient,
 };
 
-const PATH: &str = "/api/status";
-const WATCH_PERIOD: Duration = Duration::from_secs(1);
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
@@ -18,78 +18,80 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
   startline status -n startline --watch
   startline status --console http://127.0.0.1:8081 -o json")]
 pub(super) struct Args {
-    /// Print again whenever something changes; with `-o json`, one line each time
+    /// Watch for changes and print again; with `-o json`, one line per change
     #[arg(long, short)]
     watch: bool,
 
-    /// How to print the pools
+    /// Output format
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]
-    output: Output,
+    output: Format,
 
     #[command(flatten)]
-    remote: remote::Args,
+    console: console::Args,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let remote = args.remote.remote().await?;
-    let status: Status = remote.get(PATH).await?;
+    let client = args.console.client().await?;
+    let status = client.status().await?;
     match args.output {
-        output if args.watch => watch(&remote, status, output).await?,
-        Output::Json => screen::print_json(&status)?,
-        Output::Text => screen::print(&render(&status.pools, Palette::of_stdout()))?,
+        format if args.watch => watch(&client, status, format).await?,
+        Format::Json => output::print_json(&status)?,
+        Format::Text => output::print(&render(&status.pools))?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Outlasts a restart or a failover of the controller.
-async fn watch(remote: &Remote, first: Status, output: Output) -> anyhow::Result<()> {
-    let (palette, redraws) = (Palette::of_stdout(), screen::is_capable_terminal());
+/// Keeps retrying, so that it survives a restart or a failover of the controller.
+async fn watch(client: &ConsoleClient, first: Status, format: Format) -> anyhow::Result<()> {
+    // Redrawing is not colour, so NO_COLOR does not turn it off, and the sequence is written past `anstream`.
+    let redraws = anstream::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let (mut latest, mut shown) = (Ok::<_, Diagnostic>(first), None);
     loop {
-        let news = match (&latest, output) {
-            (Ok(Status { pools, .. }), Output::Json) => serde_json::to_string(pools)?,
-            (Ok(Status { pools, .. }), Output::Text) => render(pools, palette),
+        let text = match (&latest, format) {
+            (Ok(Status { pools, .. }), Format::Json) => serde_json::to_string(pools)?,
+            (Ok(Status { pools, .. }), Format::Text) => render(pools),
             (Err(diagnostic), _) => format!("trying again: {diagnostic}"),
         };
-        if shown.as_ref() != Some(&news) {
-            match (&latest, output) {
-                (Ok(status), Output::Json) => screen::print(&(serde_json::to_string(status)? + "\n"))?,
-                (Ok(_), Output::Text) => {
+        if shown.as_ref() != Some(&text) {
+            match (&latest, format) {
+                (Ok(status), Format::Json) => output::print_raw(&(serde_json::to_string(status)? + "\n"))?,
+                (Ok(_), Format::Text) => {
                     let gap = if redraws { CLEAR_SCREEN } else { shown.as_ref().map_or("", |_| "\n") };
-                    screen::print(&(gap.to_owned() + &news))?;
+                    output::print_raw(gap)?;
+                    output::print(&text)?;
                 }
-                (Err(_), _) => eprintln!("{news}"),
+                (Err(_), _) => eprintln!("{text}"),
             }
-            shown = Some(news);
+            shown = Some(text);
         }
-        tokio::time::sleep(WATCH_PERIOD).await;
-        latest = remote.get::<Status>(PATH).await;
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        latest = client.status().await;
     }
 }
 
-fn render(pools: &[PoolStatus], palette: Palette) -> String {
+fn render(pools: &[PoolStatus]) -> String {
     if pools.is_empty() {
         return "No pools. Apply a RunnerPool in a namespace that the controller watches.\n".into();
     }
-    let width = pools.iter().map(|pool| safe(&pool.pool).len()).fold("POOL".len(), usize::max);
-    let row = |[pool, waiting, starting, idle, busy, most, oldest, ready, reason]: [String; 9]| {
+    let width = pools.iter().map(|pool| sanitize(&pool.pool).len()).fold("POOL".len(), usize::max);
+    let row = |[pool, waiting, starting, idle, busy, max, oldest, ready, reason]: [String; 9]| {
         format!(
-            "{pool:<width$}  {waiting:>7}  {starting:>8}  {idle:>5}  {busy:>5}  {most:>5}  {oldest:>8}  {ready:<5}  {reason}"
+            "{pool:<width$}  {waiting:>7}  {starting:>8}  {idle:>5}  {busy:>5}  {max:>5}  {oldest:>8}  {ready:<5}  {reason}"
         )
     };
     let heading = ["POOL", "WAITING", "STARTING", "IDLE", "BUSY", "MAX", "OLDEST", "READY", "REASON"];
-    let mut lines = vec![palette.faint(&row(heading.map(String::from)))];
+    let mut lines = vec![paint(DIM, row(heading.map(String::from)))];
     lines.extend(pools.iter().map(|pool| {
         row([
-            safe(&pool.pool),
+            sanitize(&pool.pool),
             pool.counts.waiting.to_string(),
             pool.counts.starting.to_string(),
             pool.counts.idle.to_string(),
             pool.counts.busy.to_string(),
-            pool.max_runners.map_or("-".into(), |most| most.to_string()),
+            pool.max_runners.map_or("-".into(), |max| max.to_string()),
             pool.oldest_wait_seconds.map_or("-".into(), |seconds| span(Duration::from_secs(seconds))),
             if pool.ready { "yes" } else { "no" }.into(),
-            palette.reason(pool.verdict.reason),
+            paint_reason(pool.verdict.reason),
         ])
     }));
     for pool in pools {
@@ -97,8 +99,8 @@ fn render(pools: &[PoolStatus], palette: Palette) -> String {
         let warnings = pool.warnings.iter().map(|warning| ("warning: ", warning));
         for (kind, Diagnostic { message, fix, .. }) in verdict.map(|verdict| ("", verdict)).into_iter().chain(warnings)
         {
-            let (name, message, fix) = (safe(&pool.pool), safe(message), safe(fix));
-            lines.push(format!("\n{name}: {kind}{message}\n  {} {fix}", palette.faint("Fix:")));
+            let (name, message, fix) = (sanitize(&pool.pool), sanitize(message), sanitize(fix));
+            lines.push(format!("\n{name}: {kind}{message}\n  {} {fix}", paint(DIM, "Fix:")));
         }
     }
     lines.join("\n") + "\n"
@@ -106,6 +108,7 @@ fn render(pools: &[PoolStatus], palette: Palette) -> String {
 
 #[cfg(test)]
 mod tests {
+    use anstream::adapter::strip_str;
     use serde_json::json;
 
     use super::*;
@@ -122,10 +125,10 @@ mod tests {
     }
 
     #[test]
-    fn a_pool_in_trouble_gets_its_cause_and_fix_under_the_table() {
+    fn a_pool_with_a_problem_gets_its_cause_and_fix_under_the_table() {
         let mut pools = [pool("gpu", "PodRefused", Some(200)), pool("linux-large", "Ready", None)];
         pools[1].warnings.push(Diagnostic::new(Reason::RunnerOutdated, "the runner is old", "use a newer image"));
-        insta::assert_snapshot!(render(&pools, Palette { coloured: false }), @r"
+        insta::assert_snapshot!(strip_str(&render(&pools)).to_string(), @r"
         POOL         WAITING  STARTING   IDLE   BUSY    MAX    OLDEST  READY  REASON
         gpu               12         0      1     40    100    3m 20s  no     PodRefused
         linux-large        0         0      1     40    100         -  yes    Ready
@@ -136,6 +139,6 @@ mod tests {
         linux-large: warning: the runner is old
           Fix: use a newer image
         ");
-        assert!(render(&pools, Palette { coloured: true }).contains("\x1b[31mPodRefused"));
+        assert!(render(&pools).contains("\x1b[31mPodRefused"));
     }
 }

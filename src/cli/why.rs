@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use jiff::tz::TimeZone;
 
 use super::{
-    remote,
-    screen::{self, Output, Palette, safe},
+    console,
+    output::{self, DIM, Format, paint, paint_reason, sanitize},
 };
 use crate::{
     console::{
@@ -22,29 +22,28 @@ use crate::{
   startline why -n startline https://github.com/acme/shop/actions/runs/123/job/456
   startline why -n startline 456 -o json")]
 pub(super) struct Args {
-    /// A job's URL as copied from the browser, a run's URL, or an id
+    /// URL of a job as copied from the browser, URL of a workflow run, or an id
     job: String,
 
-    /// How to print the answer
+    /// Output format
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]
-    output: Output,
+    output: Format,
 
     #[command(flatten)]
-    remote: remote::Args,
+    console: console::Args,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let question: Question = args.job.parse()?;
-    let query = url::form_urlencoded::Serializer::new(String::new()).append_pair("job", &question.to_string()).finish();
-    let answer: Explanation = args.remote.remote().await?.get(&format!("/api/why?{query}")).await?;
+    let answer = args.console.client().await?.why(&question).await?;
     match args.output {
-        Output::Json => screen::print_json(&answer)?,
-        Output::Text => screen::print(&render(&answer, Palette::of_stdout(), &TimeZone::system()))?,
+        Format::Json => output::print_json(&answer)?,
+        Format::Text => output::print(&render(&answer, &TimeZone::system()))?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn render(answer: &Explanation, palette: Palette, zone: &TimeZone) -> String {
+fn render(answer: &Explanation, zone: &TimeZone) -> String {
     let (verdict, job) = (&answer.verdict, answer.job.as_ref());
     let labels = job.map(|job| plain(&job.labels.iter().collect::<Vec<_>>().join(", "), 200));
     let first = answer.first_reported_by.map(|view| match view {
@@ -60,22 +59,21 @@ fn render(answer: &Explanation, palette: Palette, zone: &TimeZone) -> String {
         ("Ahead", answer.ahead.filter(|ahead| *ahead > 0).map(|ahead| ahead.to_string())),
         ("Reported", first.map(|view| format!("first by {view}"))),
     ];
-    let facts = facts.into_iter().filter_map(|(name, value)| Some((name, safe(&value?))));
+    let facts = facts.into_iter().filter_map(|(name, value)| Some((name, sanitize(&value?))));
 
     let start = answer.timeline.first().map(|moment| moment.time).unwrap_or_default();
     let timeline = answer.timeline.iter().map(|moment| {
         let time = moment.time.to_zoned(zone.clone()).strftime("%b %e %H:%M:%S %Z").to_string();
         let offset = format!("+{}", span(elapsed(start, moment.time)));
-        format!("{} {}\n", palette.faint(&format!("{time} {offset:>8} ")), safe(&moment.event))
+        format!("{} {}\n", paint(DIM, format!("{time} {offset:>8} ")), sanitize(&moment.event))
     });
+    let others = answer.others.iter().map(|other| format!("  {}  {}\n", title(&other.job), paint_reason(other.reason)));
     let others =
-        answer.others.iter().map(|other| format!("  {}  {}\n", title(&other.job), palette.reason(other.reason)));
-    let others =
-        others.reduce(|all, next| all + &next).map(|all| format!("{}\n{all}", palette.faint("Also in this run:")));
+        others.reduce(|all, next| all + &next).map(|all| format!("{}\n{all}", paint(DIM, "Also in this run:")));
 
     let paragraphs = [
-        format!("{}: {}\nFix: {}\n", palette.reason(verdict.reason), safe(&verdict.message), safe(&verdict.fix)),
-        facts.map(|(name, value)| format!("{} {value}\n", palette.faint(&format!("{name:<9}")))).collect(),
+        format!("{}: {}\nFix: {}\n", paint_reason(verdict.reason), sanitize(&verdict.message), sanitize(&verdict.fix)),
+        facts.map(|(name, value)| format!("{} {value}\n", paint(DIM, format!("{name:<9}")))).collect(),
         timeline.collect(),
         others.unwrap_or_default(),
     ];
@@ -89,6 +87,7 @@ fn title(job: &JobCard) -> String {
 
 #[cfg(test)]
 mod tests {
+    use anstream::adapter::strip_str;
     use serde_json::json;
 
     use super::*;
@@ -109,7 +108,7 @@ mod tests {
 
     #[test]
     fn the_cause_and_the_fix_come_first() {
-        insta::assert_snapshot!(render(&answer("build"), Palette { coloured: false }, &TimeZone::UTC), @r"
+        insta::assert_snapshot!(strip_str(&render(&answer("build"), &TimeZone::UTC)).to_string(), @r"
         PoolFull: the pool linux is full
         Fix: wait
 
@@ -128,8 +127,10 @@ mod tests {
     }
 
     #[test]
-    fn escapes_and_length_do_not_reach_the_terminal_whoever_answered() {
-        let text = render(&answer(&"\x1b]0;x\x07".repeat(100_000)), Palette { coloured: false }, &TimeZone::UTC);
-        assert!(!text.contains(['\x1b', '\x07']) && text.len() < 1000, "{text}");
+    fn escape_sequences_and_huge_text_in_a_response_do_not_reach_the_terminal() {
+        let text = render(&answer(&"\x1b]0;x\x07".repeat(100_000)), &TimeZone::UTC);
+        let escapes = |text: &str| text.matches(['\x1b', '\x07']).count();
+        assert_eq!(escapes(&text), escapes(&render(&answer("build"), &TimeZone::UTC)), "only our own styles: {text:?}");
+        assert!(text.len() < 1000, "{text:?}");
     }
 }

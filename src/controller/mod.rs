@@ -14,6 +14,7 @@ mod orders;
 mod pool_loop;
 mod record;
 mod recurring;
+mod serve;
 mod status;
 mod supervisor;
 
@@ -23,6 +24,7 @@ use axum::Router;
 use tokio_util::sync::CancellationToken;
 
 pub use self::autoscaler::Options;
+pub use self::serve::{Advertise, Server, ServerOptions};
 use self::{
     autoscaler::{Context, Scaler, joined},
     leader_election::Replica,

@@ -1,4 +1,4 @@
-//! One line of the report.
+//! A check's result, which is one line of the report.
 
 use std::fmt::Display;
 
@@ -9,17 +9,20 @@ use crate::{
     model::{Diagnostic, Reason, text::plain},
 };
 
-const TEXT_LIMIT: usize = 1000;
+const MAX_TEXT_CHARS: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum Status {
+    /// Printed in lower case, so that the others stand out.
+    #[strum(serialize = "pass")]
     Pass,
     Warn,
     Fail,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 pub enum Section {
     Cluster,
@@ -42,7 +45,7 @@ macro_rules! ids {
 }
 
 ids! {
-    Cluster: KUBERNETES = "kubernetes", DEFINITION = "definition", RIGHTS = "rights";
+    Cluster: KUBERNETES = "kubernetes", CRD = "definition", RBAC = "rights";
     Controller: DEPLOYMENT = "deployment", SECRETS = "secrets", REPLICAS = "replicas", LEADER = "leader",
         VERSION = "version";
     GitHub: CREDENTIAL = "credential", CONNECTION = "connection", CA = "ca", CLOCK = "clock", KEY = "key",
@@ -55,7 +58,7 @@ ids! {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Check {
-    /// Text, since a newer controller may know more checks.
+    /// A string rather than an `Id`, because a newer controller may have checks that this version does not know.
     pub id: String,
     pub section: Section,
     /// What was checked, where there may be several: a pool, a credential, a namespace or an address.
@@ -68,7 +71,7 @@ pub struct Check {
 
 #[derive(Debug, Serialize)]
 pub struct Report {
-    /// The worst of the checks'.
+    /// The worst status of any check.
     pub status: Status,
     pub checks: Vec<Check>,
 }
@@ -87,27 +90,28 @@ impl Id {
         Check { status: Status::Fail, ..self.warn(message, fix) }
     }
 
-    /// A wait that GitHub asks for says nothing against what was to be checked.
-    pub fn troubled(self, Diagnostic { reason, message, fix }: &Diagnostic) -> Check {
+    /// A failure, except that being rate limited only warns: it says nothing about what was to be checked.
+    pub fn problem(self, Diagnostic { reason, message, fix }: &Diagnostic) -> Check {
         match reason {
             Reason::RateLimited => self.warn(format!("not checked: {message}"), fix),
             _ => self.fail(message, fix),
         }
     }
 
-    /// Nor does a right that the caller lacks. `doing` completes "cannot …".
-    pub fn unanswered(self, doing: &str, error: &cluster::Error) -> Check {
+    /// A failure, except that a missing RBAC permission only warns. `action` completes "cannot …".
+    pub fn api_error(self, action: &str, error: &cluster::Error) -> Check {
         match error.code() {
-            Some(403) => {
-                self.warn(format!("not checked, for lack of a right to {doing}: {error}"), error.for_user(doing).fix)
-            }
-            _ => self.troubled(&error.for_user(doing)),
+            Some(403) => self.warn(
+                format!("not checked, for lack of RBAC permission to {action}: {error}"),
+                error.for_user(action).fix,
+            ),
+            _ => self.problem(&error.for_user(action)),
         }
     }
 }
 
 impl Check {
-    pub(super) fn of(self, subject: impl Display) -> Self {
+    pub(super) fn about(self, subject: impl Display) -> Self {
         Self { subject: Some(subject.to_string()), ..self }
     }
 
@@ -121,11 +125,11 @@ impl Check {
 }
 
 impl Report {
-    /// All text is made plain here, whoever wrote it.
+    /// Sanitises all text for the terminal, whichever process wrote it.
     pub(super) fn new(mut checks: Vec<Check>) -> Self {
         for Check { id, subject, message, fix, .. } in &mut checks {
             for text in [id, message].into_iter().chain(subject).chain(fix) {
-                *text = plain(text, TEXT_LIMIT);
+                *text = plain(text, MAX_TEXT_CHARS);
             }
         }
         checks.sort_by_cached_key(|check| {

@@ -1,39 +1,42 @@
-//! `startline doctor`: each file observes one thing, and judges it in pure functions. Nothing is changed.
+//! The checks of `startline doctor`. Each file observes one thing, and evaluates it in pure functions. All are
+//! read-only.
+//!
+//! The checks are split between two processes, because only the leader has the controller's key, clock, proxy and CA.
 //!
 //! ```text
-//! the caller (visit)                        the leader (examine), which has the key, the clock, the proxy and the CA
-//!   Deployment, Secrets, replicas, Lease      version, definition, rights, pools, dry runs
+//! the CLI (caller.rs)                       the leader (leader.rs)
+//!   Deployment, Secrets, replicas, Lease      version, CRD, RBAC, pools, dry runs
 //!   asks the leader's console ──────────────▶ GitHub
 //!   sends the ping ◀───────────────────────── findings, and a ping that it has signed
 //! ```
 //!
-//! If no leader answers, the caller makes the leader's checks of the cluster itself.
+//! If no leader answers, the CLI runs the leader's cluster checks itself.
 
+mod caller;
 mod check;
 mod cluster;
-mod examine;
 mod github;
+mod leader;
+mod no_leader;
 mod pools;
+mod rbac;
 mod references;
 mod replicas;
-mod rights;
 mod route;
-mod silence;
 #[cfg(test)]
 mod tests;
-mod visit;
 mod webhook;
 
-pub use check::{Check, Report, Section, Status};
-pub use examine::{EXAMINATION_DEADLINE, Examiner, Findings};
-pub use visit::{Visit, inspect_folder, no_cluster};
-pub use webhook::Sender;
+pub use caller::{InstallationChecker, check_credentials_dir, no_cluster, retry_while_failing};
+pub use check::{Check, Report, Status};
+pub use leader::{Examiner, Findings, LEADER_CHECKS_TIMEOUT};
+pub use webhook::Pinger;
 
-/// Calls in flight to one server.
-const AT_ONCE: usize = 8;
+/// The most calls in flight to one server.
+const MAX_CONCURRENT_CALLS: usize = 8;
 
-/// In order, a few at a time.
-async fn each<T>(calls: Vec<impl Future<Output = T>>) -> Vec<T> {
+/// Runs a few calls at a time, and returns their results in order.
+async fn run_concurrently<T>(calls: Vec<impl Future<Output = T>>) -> Vec<T> {
     use futures::StreamExt;
-    futures::stream::iter(calls).buffered(AT_ONCE).collect().await
+    futures::stream::iter(calls).buffered(MAX_CONCURRENT_CALLS).collect().await
 }

@@ -6,13 +6,13 @@ use serde_json::Value;
 
 use super::{
     check::{Check, Id},
-    each,
+    run_concurrently,
 };
 use crate::cluster::{Cluster, Error, Reference};
 
 pub(super) fn of_pod(spec: &Value) -> BTreeSet<Reference> {
     let mut references = BTreeSet::new();
-    let mut note = |source: &Value, name: &str, kind: fn(String) -> Reference| {
+    let mut add = |source: &Value, name: &str, kind: fn(String) -> Reference| {
         references.extend(source[name].as_str().filter(|_| source["optional"] != true).map(|name| kind(name.into())));
         if let Some(Reference::ConfigMap(map)) = source[name].as_str().map(|name| kind(name.into()))
             && source["optional"] != true
@@ -22,21 +22,21 @@ pub(super) fn of_pod(spec: &Value) -> BTreeSet<Reference> {
         }
     };
     for volume in items(&spec["volumes"]) {
-        note(&volume["secret"], "secretName", Reference::Secret);
-        note(&volume["configMap"], "name", Reference::ConfigMap);
+        add(&volume["secret"], "secretName", Reference::Secret);
+        add(&volume["configMap"], "name", Reference::ConfigMap);
         for source in items(&volume["projected"]["sources"]) {
-            note(&source["secret"], "name", Reference::Secret);
-            note(&source["configMap"], "name", Reference::ConfigMap);
+            add(&source["secret"], "name", Reference::Secret);
+            add(&source["configMap"], "name", Reference::ConfigMap);
         }
     }
     for container in items(&spec["initContainers"]).iter().chain(items(&spec["containers"])) {
         for variable in items(&container["env"]) {
-            note(&variable["valueFrom"]["secretKeyRef"], "name", Reference::Secret);
-            note(&variable["valueFrom"]["configMapKeyRef"], "name", Reference::ConfigMap);
+            add(&variable["valueFrom"]["secretKeyRef"], "name", Reference::Secret);
+            add(&variable["valueFrom"]["configMapKeyRef"], "name", Reference::ConfigMap);
         }
         for source in items(&container["envFrom"]) {
-            note(&source["secretRef"], "name", Reference::Secret);
-            note(&source["configMapRef"], "name", Reference::ConfigMap);
+            add(&source["secretRef"], "name", Reference::Secret);
+            add(&source["configMapRef"], "name", Reference::ConfigMap);
         }
     }
     references
@@ -46,7 +46,7 @@ pub(super) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// One line for each that is missing, or else one for all. `fix` says how to provide one.
+/// Returns a failure for each missing object, or else one pass for all. `fix` says how to provide one.
 pub(super) async fn check(
     cluster: &Cluster,
     id: Id,
@@ -54,11 +54,12 @@ pub(super) async fn check(
     references: &BTreeSet<Reference>,
     fix: impl Fn(&Reference) -> String,
 ) -> Vec<Check> {
-    let answers = each(references.iter().map(|reference| cluster.has(namespace, reference)).collect()).await;
-    judge(id, namespace, &references.iter().zip(answers).collect::<Vec<_>>(), fix)
+    let answers =
+        run_concurrently(references.iter().map(|reference| cluster.has(namespace, reference)).collect()).await;
+    evaluate(id, namespace, &references.iter().zip(answers).collect::<Vec<_>>(), fix)
 }
 
-fn judge(
+fn evaluate(
     id: Id,
     namespace: &str,
     answers: &[(&Reference, Result<bool, Error>)],
@@ -66,18 +67,18 @@ fn judge(
 ) -> Vec<Check> {
     let missing = answers.iter().filter(|(_, answer)| *answer == Ok(false));
     let mut checks: Vec<_> = missing
-        .map(|(reference, _)| id.fail(format!("{} does not exist in {namespace}", named(reference)), fix(reference)))
+        .map(|(reference, _)| id.fail(format!("{} does not exist in {namespace}", describe(reference)), fix(reference)))
         .collect();
     let unknown = answers.iter().find_map(|(reference, answer)| Some((reference, answer.as_ref().err()?)));
-    checks.extend(unknown.map(|(reference, error)| id.unanswered(&format!("look for {}", named(reference)), error)));
+    checks.extend(unknown.map(|(reference, error)| id.api_error(&format!("look for {}", describe(reference)), error)));
     if checks.is_empty() && !answers.is_empty() {
-        let names: Vec<_> = answers.iter().map(|(reference, _)| named(reference)).collect();
+        let names: Vec<_> = answers.iter().map(|(reference, _)| describe(reference)).collect();
         checks.push(id.pass(format!("found {}", names.join(", "))));
     }
     checks
 }
 
-fn named(reference: &Reference) -> String {
+fn describe(reference: &Reference) -> String {
     match reference {
         Reference::Secret(name) => format!("the Secret {name}"),
         Reference::ConfigMap(name) => format!("the ConfigMap {name}"),

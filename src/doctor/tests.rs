@@ -1,4 +1,4 @@
-//! The judgements that no server here can be made to provoke, and the lists that must agree with other files.
+//! Results that are hard to provoke from a real server, and lists that must agree with other files.
 
 use std::collections::BTreeSet;
 
@@ -7,13 +7,14 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{
+    caller,
     check::{self, Check, Report, Status},
-    cluster::{judge_definition, judge_version},
+    cluster::{evaluate_crd, evaluate_version},
+    rbac::{self, RULES},
     references::{self, items},
     replicas,
-    rights::{self, RULES},
-    route::Exposure,
-    visit, webhook,
+    route::PublicRoute,
+    webhook,
 };
 use crate::{
     cluster::Reference,
@@ -21,26 +22,26 @@ use crate::{
 };
 
 #[track_caller]
-fn assert_only(checks: &[Check], status: Status, id: &str, words: &[&str]) {
+fn assert_only(checks: &[Check], status: Status, id: &str, expected: &[&str]) {
     let found: Vec<_> = checks.iter().filter(|check| check.status >= status).collect();
     let [check] = found[..] else { panic!("expected {id} alone, and found {found:#?}") };
     let text = format!("{}. Fix: {}", check.message, check.fix.as_ref().unwrap());
     assert_eq!((&*check.id, check.status), (id, status), "{text}");
-    assert!(words.iter().all(|word| text.contains(word)), "one of {words:?} is missing from: {text}");
+    assert!(expected.iter().all(|part| text.contains(part)), "one of {expected:?} is missing from: {text}");
 }
 
 #[track_caller]
-pub fn assert_fails(checks: &[Check], id: &str, words: &[&str]) {
-    assert_only(checks, Status::Fail, id, words);
+pub fn assert_fails(checks: &[Check], id: &str, expected: &[&str]) {
+    assert_only(checks, Status::Fail, id, expected);
 }
 
 #[track_caller]
-pub fn assert_warns(checks: &[Check], id: &str, words: &[&str]) {
-    assert_only(checks, Status::Warn, id, words);
+pub fn assert_warns(checks: &[Check], id: &str, expected: &[&str]) {
+    assert_only(checks, Status::Warn, id, expected);
 }
 
 #[track_caller]
-pub fn assert_sound(checks: &[Check]) {
+pub fn assert_passes(checks: &[Check]) {
     assert!(!checks.is_empty() && checks.iter().all(|check| check.status == Status::Pass), "{checks:#?}");
 }
 
@@ -53,7 +54,7 @@ fn object<K: serde::de::DeserializeOwned>(json: Value) -> K {
 }
 
 #[test]
-fn the_rights_checked_are_exactly_those_of_the_published_role() {
+fn the_permissions_checked_are_exactly_those_of_the_published_role() {
     let role: Value = serde_saphyr::from_str(&file("fixtures/role.yaml")).unwrap();
     let mut published = BTreeSet::new();
     for rule in items(&role["rules"]) {
@@ -68,18 +69,18 @@ fn the_rights_checked_are_exactly_those_of_the_published_role() {
 }
 
 #[test]
-fn rights_for_caches_modes_and_leases_are_needed_only_where_they_are_used() {
+fn permissions_for_caches_modes_and_leases_are_needed_only_where_they_are_used() {
     let needs = |spec: Value, resource: &str| {
-        rights::needed(Some(&[testing::pool(spec)]), false).iter().any(|(_, right)| right.resource == resource)
+        rbac::needed(Some(&[testing::pool(spec)]), false).iter().any(|(_, permission)| permission.resource == resource)
     };
     let mode = json!({"type": "kubernetes"});
-    let own_account = json!({"containerMode": mode, "template": {"spec": {"serviceAccountName": "own"}}});
+    let own_service_account = json!({"containerMode": mode, "template": {"spec": {"serviceAccountName": "own"}}});
     let cache = json!({"containerMode": {"type": "dind"}, "caches": [{"name": "docker", "claim": {"resources": {"requests": {"storage": "1Gi"}}}}]});
     assert!(["persistentvolumeclaims", "jobs", "roles", "leases"].iter().all(|resource| !needs(json!({}), resource)));
     assert!(needs(cache.clone(), "persistentvolumeclaims") && !needs(cache, "jobs"));
     assert!(needs(json!({"containerMode": mode}), "roles"));
-    assert!(needs(own_account.clone(), "jobs") && !needs(own_account, "roles"));
-    assert!(rights::needed(None, true).iter().all(|(_, right)| right.resource == "leases"));
+    assert!(needs(own_service_account.clone(), "jobs") && !needs(own_service_account, "roles"));
+    assert!(rbac::needed(None, true).iter().all(|(_, permission)| permission.resource == "leases"));
 }
 
 #[test]
@@ -92,23 +93,23 @@ fn the_manual_lists_every_check() {
 
 #[test]
 fn versions_are_compared_as_numbers() {
-    assert_sound(&["v1.33.0", "v1.100.2-gke.7", "v1.34.3+k3s1", "v2.0.0"].map(judge_version));
-    assert_fails(&[judge_version("v1.32.9-eks-1a2b")], "kubernetes", &["older than 1.33"]);
-    assert_fails(&[judge_version("v1.9.0")], "kubernetes", &["upgrade"]);
-    assert_warns(&[judge_version("main")], "kubernetes", &["\"main\""]);
-    assert_warns(&[visit::judge_version("0.0.1")], "version", &["the controller is 0.0.1"]);
+    assert_passes(&["v1.33.0", "v1.100.2-gke.7", "v1.34.3+k3s1", "v2.0.0"].map(evaluate_version));
+    assert_fails(&[evaluate_version("v1.32.9-eks-1a2b")], "kubernetes", &["older than 1.33"]);
+    assert_fails(&[evaluate_version("v1.9.0")], "kubernetes", &["upgrade"]);
+    assert_warns(&[evaluate_version("main")], "kubernetes", &["\"main\""]);
+    assert_warns(&[caller::evaluate_version("0.0.1")], "version", &["the controller is 0.0.1"]);
 }
 
 #[test]
-fn a_definition_is_older_if_it_lacks_a_nested_field_or_a_choice_and_not_if_it_has_more() {
-    let judge = |edit: fn(&mut Value)| {
+fn a_crd_is_outdated_if_it_lacks_a_nested_field_or_an_enum_value_and_not_if_it_has_more() {
+    let evaluate = |edit: fn(&mut Value)| {
         let ours: Value = serde_saphyr::from_str(&definition_yaml()).unwrap();
         let mut schema = ours["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
         edit(&mut schema["properties"]["spec"]["properties"]);
-        [judge_definition(Some(&json!({"components": {"schemas": {"dev.startline.v1alpha1.RunnerPool": schema}}})))]
+        [evaluate_crd(Some(&json!({"components": {"schemas": {"dev.startline.v1alpha1.RunnerPool": schema}}})))]
     };
-    assert_sound(&judge(|spec| spec["future"] = json!({"type": "string"})));
-    let older = judge(|spec| {
+    assert_passes(&evaluate(|spec| spec["future"] = json!({"type": "string"})));
+    let older = evaluate(|spec| {
         spec["caches"]["items"]["properties"].as_object_mut().unwrap().remove("keepFor");
         spec["containerMode"]["properties"]["type"]["enum"].as_array_mut().unwrap().pop();
     });
@@ -132,25 +133,25 @@ fn a_pod_needs_what_it_mounts_or_reads_unless_that_is_optional() {
 }
 
 #[test]
-fn a_pod_that_may_yet_start_fails_only_if_no_other_serves() {
-    let judge = |wanted: u8, ready, status: Option<Value>| {
+fn a_pod_that_may_yet_start_fails_only_if_no_other_is_ready() {
+    let evaluate = |wanted: u8, ready, status: Option<Value>| {
         let deployment = object(json!({"spec": {"replicas": wanted, "selector": {}, "template": {}}}));
-        let worst = status.map(|status| (replicas::hindrance(&object(json!({"status": status}))), "pod".into()));
-        [replicas::judge(&deployment, ready, worst)]
+        let worst = status.map(|status| (replicas::pod_problem(&object(json!({"status": status}))), "pod".into()));
+        [replicas::evaluate(&deployment, ready, worst)]
     };
     let no_node = json!({"conditions": [{"type": "PodScheduled", "status": "False", "message": "Insufficient cpu"}]});
-    assert_warns(&judge(2, 1, Some(no_node.clone())), "replicas", &["1 of 2", "Insufficient cpu"]);
-    assert_fails(&judge(2, 0, Some(no_node)), "replicas", &["add a node"]);
-    assert_warns(&judge(1, 1, None), "replicas", &["set replicas to 2"]);
+    assert_warns(&evaluate(2, 1, Some(no_node.clone())), "replicas", &["1 of 2", "Insufficient cpu"]);
+    assert_fails(&evaluate(2, 0, Some(no_node)), "replicas", &["add a node"]);
+    assert_warns(&evaluate(1, 1, None), "replicas", &["set replicas to 2"]);
     let container = |state: Value| {
         let status = json!({"name": "controller", "image": "", "imageID": "", "ready": false, "restartCount": 1, "state": state});
         Some(json!({"containerStatuses": [status]}))
     };
-    // As in an upgrade that has gone wrong, while the old pods still serve.
+    // As in a failed upgrade, while the old pods are still ready.
     let killed = container(json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}));
-    assert_fails(&judge(2, 2, killed), "replicas", &["lack of memory", "resources.limits.memory"]);
+    assert_fails(&evaluate(2, 2, killed), "replicas", &["lack of memory", "resources.limits.memory"]);
     let unfit = container(json!({"waiting": {"reason": "CreateContainerConfigError", "message": "runs as root"}}));
-    assert_fails(&judge(2, 2, unfit), "replicas", &["cannot start", "runs as root"]);
+    assert_fails(&evaluate(2, 2, unfit), "replicas", &["cannot start", "runs as root"]);
 }
 
 #[test]
@@ -159,53 +160,57 @@ fn a_route_that_its_gateway_refuses_is_named_and_not_pinged() {
         let status =
             json!({"parents": [{"conditions": [{"type": "Accepted", "status": accepted, "message": "no listener"}]}]});
         let route = json!({"metadata": {"name": "ci"}, "spec": {"hostnames": ["ci.acme.test"]}, "status": status});
-        Exposure::judge("HTTPRoute", &object(route))
+        PublicRoute::evaluate("HTTPRoute", &object(route))
     };
     let url = "https://ci.acme.test/webhook".parse().unwrap();
-    assert_sound(&route("True").checks);
+    assert_passes(&route("True").checks);
     assert_fails(&route("False").checks, "route", &["no listener", "parentRefs"]);
     assert!(route("False").is_broken_at(&url) && !route("True").is_broken_at(&url));
 }
 
 #[test]
-fn a_door_shut_to_this_machine_alone_only_warns() {
+fn a_ping_that_is_blocked_only_from_this_machine_warns() {
     let (url, routed) = (
         "https://me:hunter2@old.test/webhook?key=hunter2".parse().unwrap(),
         "https://ci.test/webhook".parse().unwrap(),
     );
-    let judge = |reply, is_delivering| [webhook::judge_ping(&url, &reply, is_delivering, Some(&routed))];
+    let evaluate = |reply, is_delivering| [webhook::evaluate_ping(&url, &reply, is_delivering, Some(&routed))];
     let answer = |status| Ok((StatusCode::from_u16(status).unwrap(), "<html>".to_owned()));
-    assert_warns(&judge(Err("no answer in time".into()), true), "ping", &["did arrive"]);
-    assert_warns(&judge(answer(403), true), "ping", &["did arrive"]);
-    assert_warns(&judge(answer(200), false), "ping", &["answers 202"]);
+    assert_warns(&evaluate(Err("no answer in time".into()), true), "ping", &["did arrive"]);
+    assert_warns(&evaluate(answer(403), true), "ping", &["did arrive"]);
+    assert_warns(&evaluate(answer(200), false), "ping", &["answers 202"]);
     assert_fails(
-        &judge(answer(502), true),
+        &evaluate(answer(502), true),
         "ping",
         &["502 Bad Gateway. The installation's own address is https://ci.test"],
     );
-    assert_fails(&judge(answer(308), false), "ping", &["no redirect"]);
-    assert!(!format!("{:?}", judge(answer(404), false)).contains("hunter2"));
+    assert_fails(&evaluate(answer(308), false), "ping", &["no redirect"]);
+    assert!(!format!("{:?}", evaluate(answer(404), false)).contains("hunter2"));
 }
 
 #[test]
 fn a_peak_only_warns_and_a_quota_that_admits_no_pod_fails() {
     use crate::model::{Diagnostic, Reason, Snapshot};
-    let judge = |reason, message: &str| {
-        let diagnostic = Some(Diagnostic::new(reason, message, "mend it"));
-        super::pools::judge_ready(Some(&Snapshot { diagnostic, ..Snapshot::default() }))
+    let evaluate = |reason, message: &str| {
+        let diagnostic = Some(Diagnostic::new(reason, message, "fix it"));
+        super::pools::evaluate_ready(Some(&Snapshot { diagnostic, ..Snapshot::default() }))
     };
     let quota = |pods: u8| format!("exceeded quota: q, requested: pods=1, used: pods={pods}, limited: pods={pods}");
-    assert_warns(&judge(Reason::Unschedulable, "no node"), "ready", &["no node"]);
-    assert_warns(&judge(Reason::PodRefused, &quota(10)), "ready", &["quota"]);
-    assert_fails(&judge(Reason::PodRefused, &quota(0)), "ready", &["quota"]);
+    assert_warns(&evaluate(Reason::Unschedulable, "no node"), "ready", &["no node"]);
+    assert_warns(&evaluate(Reason::PodRefused, &quota(10)), "ready", &["quota"]);
+    assert_fails(&evaluate(Reason::PodRefused, &quota(0)), "ready", &["quota"]);
 }
 
 #[test]
-fn a_ping_that_another_host_accepts_is_no_proof() {
+fn a_ping_that_another_host_accepts_does_not_pass() {
     let (east, west) = ("https://east.test/webhook".parse().unwrap(), "https://west.test/webhook".parse().unwrap());
     let accepted = Ok((StatusCode::ACCEPTED, String::new()));
-    assert_warns(&[webhook::judge_ping(&east, &accepted, true, Some(&west))], "ping", &["another host"]);
-    assert_fails(&[webhook::judge_ping(&east, &Err("certificate expired".into()), true, None)], "ping", &["expired"]);
+    assert_warns(&[webhook::evaluate_ping(&east, &accepted, true, Some(&west))], "ping", &["another host"]);
+    assert_fails(
+        &[webhook::evaluate_ping(&east, &Err("certificate expired".into()), true, None)],
+        "ping",
+        &["expired"],
+    );
 }
 
 proptest! {
@@ -217,7 +222,7 @@ proptest! {
     ) {
         let checks = lines.iter().map(|(id, status, text)| {
             let id = check::ALL[*id];
-            Check { id: text.clone(), ..[id.pass(text), id.warn(text, text), id.fail(text, text)][*status].clone().of(text) }
+            Check { id: text.clone(), ..[id.pass(text), id.warn(text, text), id.fail(text, text)][*status].clone().about(text) }
         });
         let report = Report::new(checks.collect());
         prop_assert_eq!(report.status as usize, lines.iter().map(|line| line.1).max().unwrap_or(0));

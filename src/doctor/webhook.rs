@@ -1,4 +1,4 @@
-//! Whether a delivery can get in: the leader signs a ping, and the caller sends it from outside, as GitHub would.
+//! Whether deliveries reach the receiver. The leader signs a ping, and the CLI sends it from outside, as GitHub would.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -11,8 +11,8 @@ use url::Url;
 
 use super::{
     check::{Check, DELIVERIES, PING, WEBHOOK},
-    each,
-    route::Exposure,
+    route::PublicRoute,
+    run_concurrently,
 };
 use crate::{
     model::{CredentialName, text::plain},
@@ -20,14 +20,14 @@ use crate::{
     webhook::sign,
 };
 
-/// As long as GitHub waits.
-const DEADLINE: Duration = Duration::from_secs(10);
+/// The same as GitHub's own timeout for a delivery.
+const TIMEOUT: Duration = Duration::from_secs(10);
 const NO_WEBHOOK: &str = "no webhook is set up, so jobs come from the scale set alone";
 
-/// How deliveries for one credential come in.
+/// How one credential's webhook is set up.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Inlet {
+pub(super) struct WebhookSetup {
     pub credential: CredentialName,
     pub source: Source,
     /// `None` if the credential has no webhook secret.
@@ -47,22 +47,22 @@ pub(super) enum Source {
     Unknown,
 }
 
-/// Whoever holds one can do nothing else with it: the body names no job, and the signature fits no other.
+/// A signed ping. It is safe to hand out: the body names no job, and the signature is valid for no other body.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Ping {
     body: String,
     signature: String,
 }
 
-/// What the caller knows about the public address.
+/// Sends the signed pings to the public webhook URL.
 #[derive(Default)]
-pub struct Sender {
-    /// Takes the place of any address that is found.
+pub struct Pinger {
+    /// Overrides any URL that is discovered.
     pub url: Option<Url>,
     pub ca_file: Option<PathBuf>,
 }
 
-/// An answer's status and first words, or why none came.
+/// The status and the start of the body, or why no response came.
 pub(super) type Reply = Result<(StatusCode, String), String>;
 
 impl Ping {
@@ -72,33 +72,33 @@ impl Ping {
     }
 }
 
-impl Inlet {
-    fn apps_url(&self) -> Option<&Url> {
+impl WebhookSetup {
+    fn app_url(&self) -> Option<&Url> {
         if let Source::App { url } = &self.source { url.as_ref() } else { None }
     }
 }
 
-impl Sender {
-    pub(super) async fn check(&self, inlets: &[Inlet], exposure: &Exposure) -> Vec<Check> {
-        let mut checks = judge_setup(inlets, self.url.as_ref(), exposure);
+impl Pinger {
+    pub(super) async fn check(&self, setups: &[WebhookSetup], route: &PublicRoute) -> Vec<Check> {
+        let mut checks = evaluate_setup(setups, self.url.as_ref(), route);
         let mut pings = Vec::new();
-        for inlet in inlets {
-            let url = self.url.as_ref().or(inlet.apps_url()).or(exposure.url());
-            // A route that has failed already would only fail again.
-            let url = url.filter(|url| !exposure.is_broken_at(url));
-            pings.extend(url.zip(inlet.ping.as_ref()).map(|(url, ping)| self.ping(inlet, url, ping, exposure)));
+        for setup in setups {
+            let url = self.url.as_ref().or(setup.app_url()).or(route.url());
+            // A route whose own check has failed would only fail again.
+            let url = url.filter(|url| !route.is_broken_at(url));
+            pings.extend(url.zip(setup.ping.as_ref()).map(|(url, ping)| self.ping(setup, url, ping, route)));
         }
-        checks.extend(each(pings).await);
+        checks.extend(run_concurrently(pings).await);
         checks
     }
 
-    async fn ping(&self, inlet: &Inlet, url: &Url, ping: &Ping, exposure: &Exposure) -> Check {
+    async fn ping(&self, setup: &WebhookSetup, url: &Url, ping: &Ping, route: &PublicRoute) -> Check {
         // GitHub follows no redirect either.
         let client = match client_for(url, self.ca_file.as_deref(), Policy::none) {
             Ok(client) => client,
-            Err(diagnostic) => return PING.troubled(&diagnostic),
+            Err(diagnostic) => return PING.problem(&diagnostic),
         };
-        let request = (client.post(url.clone()).timeout(DEADLINE).body(ping.body.clone()))
+        let request = (client.post(url.clone()).timeout(TIMEOUT).body(ping.body.clone()))
             .header(header::CONTENT_TYPE, "application/json")
             .header("x-github-event", "ping")
             .header("x-hub-signature-256", &ping.signature);
@@ -109,30 +109,30 @@ impl Sender {
             }
             Err(error) => Err(cause(&error)),
         };
-        judge_ping(url, &reply, inlet.is_delivering, exposure.url()).of(&inlet.credential)
+        evaluate_ping(url, &reply, setup.is_delivering, route.url()).about(&setup.credential)
     }
 }
 
-/// All but an App's own webhook, which the leader has judged.
-pub(super) fn judge_setup(inlets: &[Inlet], given: Option<&Url>, exposure: &Exposure) -> Vec<Check> {
-    let public = given.or(exposure.url());
-    if inlets.iter().all(|inlet| inlet.ping.is_none()) {
+/// Evaluates everything except an App's own webhook, which the leader has already checked.
+pub(super) fn evaluate_setup(setups: &[WebhookSetup], given: Option<&Url>, route: &PublicRoute) -> Vec<Check> {
+    let public = given.or(route.url());
+    if setups.iter().all(|setup| setup.ping.is_none()) {
         return match public {
-            _ if inlets.is_empty() => Vec::new(),
+            _ if setups.is_empty() => Vec::new(),
             Some(url) => vec![WEBHOOK.fail(
                 format!("no credential has a webhook_secret, so {} refuses every delivery", shown(url)),
                 "add the key webhook_secret to the credential, with the secret that the webhook has at GitHub",
             )],
-            None if inlets.iter().any(|inlet| inlet.apps_url().is_some()) => Vec::new(),
+            None if setups.iter().any(|setup| setup.app_url().is_some()) => Vec::new(),
             None => vec![WEBHOOK.pass(NO_WEBHOOK)],
         };
     }
-    let judge = |inlet: &Inlet| match (&inlet.source, public) {
-        (Source::App { url: Some(url) }, Some(public)) if inlet.ping.is_none() && url == public => Some(WEBHOOK.fail(
+    let evaluate = |setup: &WebhookSetup| match (&setup.source, public) {
+        (Source::App { url: Some(url) }, Some(public)) if setup.ping.is_none() && url == public => Some(WEBHOOK.fail(
             "the App sends to this installation, and the credential has no webhook_secret to accept that with",
             "put the App's webhook secret in the credential's webhook_secret",
         )),
-        _ if inlet.ping.is_none() => None,
+        _ if setup.ping.is_none() => None,
         (Source::App { url: Some(_) } | Source::Unknown, _) => None,
         (Source::App { url: None }, Some(url)) => Some(WEBHOOK.warn(
             format!("the App has no webhook, so it sends nothing to {}", shown(url)),
@@ -149,10 +149,10 @@ pub(super) fn judge_setup(inlets: &[Inlet], given: Option<&Url>, exposure: &Expo
             "give --webhook-url",
         )),
     };
-    inlets.iter().filter_map(|inlet| Some(judge(inlet)?.of(&inlet.credential))).collect()
+    setups.iter().filter_map(|setup| Some(evaluate(setup)?.about(&setup.credential))).collect()
 }
 
-pub(super) fn judge_ping(url: &Url, reply: &Reply, is_delivering: bool, routed: Option<&Url>) -> Check {
+pub(super) fn evaluate_ping(url: &Url, reply: &Reply, is_delivering: bool, routed: Option<&Url>) -> Check {
     let address = shown(url);
     let (message, fix) = match reply {
         Ok((StatusCode::ACCEPTED, _)) if routed.is_some_and(|routed| routed.host() != url.host()) => {
@@ -167,22 +167,22 @@ pub(super) fn judge_ping(url: &Url, reply: &Reply, is_delivering: bool, routed: 
         Ok((status, _)) if status.is_success() => {
             return PING.warn(
                 format!("{address} answers a signed ping with {status}, where Startline's receiver answers 202"),
-                "unless a relay such as smee stands there, route this address to the controller's webhook port",
+                "unless this is a relay such as smee, route this address to the controller's webhook port",
             );
         }
-        Ok((status, words)) => {
+        Ok((status, text)) => {
             let fix = match status.as_u16() {
-                401 if words.contains("signature") => {
+                401 if text.contains("signature") => {
                     "it leads to a receiver with other secrets; route it to this installation"
                 }
-                401 | 403 | 407 => "let deliveries through without a login: their signature is their proof",
+                401 | 403 | 407 => "let deliveries through without a login: their signature authenticates them",
                 300..=399 => "use the address that it redirects to, since GitHub follows no redirect",
                 404 | 405 => "the path must be /webhook, and the ingress must route it to the Service's port `webhook`",
                 _ => "check that a replica is ready, that the ingress may reach it, and that both or neither speak TLS",
             };
-            // A page of HTML says no more than its status.
-            let words = if words.is_empty() || words.starts_with('<') { String::new() } else { format!(": {words}") };
-            (format!("{address} answers a signed ping with {status}{words}"), fix)
+            // An HTML error page adds nothing to the status code.
+            let text = if text.is_empty() || text.starts_with('<') { String::new() } else { format!(": {text}") };
+            (format!("{address} answers a signed ping with {status}{text}"), fix)
         }
         Err(cause) if cause.contains("certificate") => (
             format!("the certificate of {address} is not trusted here: {cause}"),
@@ -190,13 +190,13 @@ pub(super) fn judge_ping(url: &Url, reply: &Reply, is_delivering: bool, routed: 
         ),
         Err(cause) => (
             format!("{address} cannot be reached from this machine: {cause}"),
-            "check its DNS record, the firewall and the ingress; if it is open to GitHub alone, try another way in with \
+            "check its DNS record, the firewall and the ingress; if it is open to GitHub alone, ping another address with \
              --webhook-url",
         ),
     };
-    let is_turned_away =
+    let may_be_firewalled =
         reply.as_ref().map_or_else(|cause| !cause.contains("expired"), |(status, _)| *status == StatusCode::FORBIDDEN);
-    if is_delivering && is_turned_away {
+    if is_delivering && may_be_firewalled {
         return PING.warn(format!("{message}. GitHub's last delivery did arrive"), fix);
     }
     match routed.filter(|routed| *routed != url) {

@@ -1,4 +1,4 @@
-//! Who a credential is, and what GitHub lets it do.
+//! A credential's identity and its permissions at GitHub.
 
 use std::time::Duration;
 
@@ -13,8 +13,8 @@ use crate::{
     model::{Diagnostic, GitHubUrl, Scope, ScopeKind, later},
 };
 
-const EXPIRY_NOTICE: Duration = Duration::from_hours(14 * 24);
-/// By GitHub's name for it, and as its settings page words it.
+const EXPIRY_WARNING: Duration = Duration::from_hours(14 * 24);
+/// A permission's name in GitHub's API, and its wording on the App's settings page.
 type Permission = (&'static str, &'static str);
 const RUNNERS: Permission = ("organization_self_hosted_runners", "the organisation permission \"Self-hosted runners\"");
 const ADMINISTRATION: Permission = ("administration", "the repository permission \"Administration\"");
@@ -23,31 +23,31 @@ const RUNNER_SCOPES: [&str; 5] =
     ["admin:org", "manage_runners:org", "repo", "admin:enterprise", "manage_runners:enterprise"];
 const WITHOUT_ACTIONS: &str = "jobs cannot be looked up, so repairs and `why` know less";
 
-pub fn judge_files(probe: Option<&Probe>, flaw: Option<Diagnostic>) -> Check {
-    match (probe, flaw) {
-        (Some(_), Some(flaw)) => {
-            CREDENTIAL.fail(format!("{}; its last good value serves only until a restart", flaw.message), flaw.fix)
-        }
-        (None, Some(flaw)) => CREDENTIAL.troubled(&flaw),
+pub fn evaluate_files(probe: Option<&Probe>, diagnostic: Option<Diagnostic>) -> Check {
+    match (probe, diagnostic) {
+        (Some(_), Some(diagnostic)) => CREDENTIAL
+            .fail(format!("{}; its last good value is used only until a restart", diagnostic.message), diagnostic.fix),
+        (None, Some(diagnostic)) => CREDENTIAL.problem(&diagnostic),
         (Some(probe), None) if probe.as_app().is_some() => CREDENTIAL.pass(format!("a GitHub App for {}", probe.url())),
         (Some(probe), None) => CREDENTIAL.pass(format!("a token for {}", probe.url())),
-        (None, None) => CREDENTIAL.warn("its folder changed while it was being checked", "run doctor again"),
+        (None, None) => CREDENTIAL.warn("its directory changed while it was being checked", "run doctor again"),
     }
 }
 
-pub fn judge_token(token: &Token, now: Timestamp) -> Check {
-    // GitHub has been seen to give the present time for a fine-grained token that is not about to expire.
-    let is_believable = |expires: &Timestamp| *expires > later(now, Duration::from_mins(5));
-    let Some(expires) = token.expires.filter(is_believable) else { return KEY.pass("GitHub accepts the token") };
+pub fn evaluate_token(token: &Token, now: Timestamp) -> Check {
+    // GitHub has been seen to report the current time as the expiry of a fine-grained token that is not about to
+    // expire.
+    let is_plausible = |expires: &Timestamp| *expires > later(now, Duration::from_mins(5));
+    let Some(expires) = token.expires.filter(is_plausible) else { return KEY.pass("GitHub accepts the token") };
     let message = format!("GitHub accepts the token until {}", expires.strftime("%Y-%m-%d"));
-    if expires > later(now, EXPIRY_NOTICE) {
+    if expires > later(now, EXPIRY_WARNING) {
         return KEY.pass(message);
     }
     KEY.warn(message, "put a new token in github_token, or make a GitHub App with `startline setup`")
 }
 
 /// For a token that no pool uses yet.
-pub fn judge_unused_token(token: &Token) -> Check {
+pub fn evaluate_unused_token(token: &Token) -> Check {
     match &token.scopes {
         Some(scopes) if scopes.iter().any(|scope| RUNNER_SCOPES.contains(&scope.as_str())) => {
             PERMISSIONS.pass(format!("the token has the scopes {}", scopes.join(", ")))
@@ -57,14 +57,14 @@ pub fn judge_unused_token(token: &Token) -> Check {
             "give it admin:org for an organisation, repo for a repository, or manage_runners:enterprise",
         ),
         None => PERMISSIONS.warn(
-            "not checked: only trying shows what this token may do, and no pool says where",
+            "not checked: this token's permissions can only be tested against a URL, and no pool gives one",
             "add a pool that uses it, or run doctor with --credentials and --url",
         ),
     }
 }
 
 /// For a token that has shown that it may register runners.
-pub fn judge_token_access(token: &Token) -> Check {
+pub fn evaluate_token_access(token: &Token) -> Check {
     match &token.scopes {
         Some(scopes) if !scopes.iter().any(|scope| scope == "repo") => PERMISSIONS.warn(
             format!("the token may manage runners, but private repositories' {WITHOUT_ACTIONS}"),
@@ -74,8 +74,8 @@ pub fn judge_token_access(token: &Token) -> Check {
     }
 }
 
-/// The installations that a pool could use. A pinned id that names none is left for [`judge_installation`] to report.
-pub fn in_reach(mut all: Vec<Installation>, url: &GitHubUrl, pinned: Option<u64>) -> Vec<Installation> {
+/// The installations that a pool could use. If the pinned id matches none, [`evaluate_installation`] reports it.
+pub fn usable_installations(mut all: Vec<Installation>, url: &GitHubUrl, pinned: Option<u64>) -> Vec<Installation> {
     all.retain(|one| url.page(&one.account).parse().is_ok_and(|own| url.covers(&own) || own.covers(url)));
     if all.iter().any(|one| Some(one.id) == pinned) {
         all.retain(|one| Some(one.id) == pinned);
@@ -84,7 +84,7 @@ pub fn in_reach(mut all: Vec<Installation>, url: &GitHubUrl, pinned: Option<u64>
 }
 
 /// `scope` is `None` while no pool says where the App will be used.
-pub fn judge_installation(
+pub fn evaluate_installation(
     app: &App,
     scope: Option<&Scope>,
     found: Option<&Installation>,
@@ -111,9 +111,8 @@ pub fn judge_installation(
             format!("github_app_installation_id is {pinned}, but the App's installation here is {id}"),
             "remove that file, so that each pool's installation is looked up, or correct it",
         ),
-        None if installation.is_suspended => {
-            INSTALLATION.fail(format!("the App {slug} is suspended here"), format!("unsuspend it {}", at(installation)))
-        }
+        None if installation.is_suspended => INSTALLATION
+            .fail(format!("the App {slug} is suspended here"), format!("unsuspend it {}", settings_link(installation))),
         None if installation.has_all_repositories => {
             INSTALLATION.pass(format!("{slug} is installed on all repositories"))
         }
@@ -121,7 +120,7 @@ pub fn judge_installation(
     }
 }
 
-pub fn judge_permissions(
+pub fn evaluate_permissions(
     app: &App,
     scope: Option<&Scope>,
     installation: &Installation,
@@ -129,44 +128,47 @@ pub fn judge_permissions(
 ) -> Check {
     let grants = &installation.grants;
     let is_for_repositories = |grants: &Grants| grants.may_write(ADMINISTRATION.0) && !grants.may_write(RUNNERS.0);
-    let (needed, words) = match scope.map(Scope::kind) {
+    let (needed, text) = match scope.map(Scope::kind) {
         Some(ScopeKind::Repository { .. }) => ADMINISTRATION,
         None if is_for_repositories(grants) || is_for_repositories(&app.grants) => ADMINISTRATION,
         _ => RUNNERS,
     };
     if !grants.may_write(needed) {
-        let fix = grant(app.grants.may_write(needed), &format!("set {words} to \"Read and write\""), installation);
+        let fix =
+            how_to_grant(app.grants.may_write(needed), &format!("set {text} to \"Read and write\""), installation);
         return PERMISSIONS.fail(format!("the App may not manage runners: it lacks {needed}: write"), fix);
     }
     if grants.may_read(ACTIONS.0) {
         return PERMISSIONS.pass(format!("the App has {needed}: write and actions: read"));
     }
-    let fix = grant(app.grants.may_read(ACTIONS.0), &format!("set {} to \"Read-only\"", ACTIONS.1), installation);
+    let fix =
+        how_to_grant(app.grants.may_read(ACTIONS.0), &format!("set {} to \"Read-only\"", ACTIONS.1), installation);
     match expects_webhooks {
-        true => PERMISSIONS.fail("the App lacks actions: read, so GitHub tells it of no job", fix),
+        true => PERMISSIONS.fail("the App lacks actions: read, so GitHub sends it no job events", fix),
         false => PERMISSIONS.warn(format!("the App lacks actions: read: {WITHOUT_ACTIONS}"), fix),
     }
 }
 
-pub fn judge_events(app: &App, installation: &Installation) -> Check {
+pub fn evaluate_events(app: &App, installation: &Installation) -> Check {
     const EVENT: &str = "workflow_job";
     if installation.grants.hears(EVENT) {
         return EVENTS.pass(format!("the App is subscribed to {EVENT}"));
     }
-    let fix = grant(app.grants.hears(EVENT), "tick the event \"Workflow job\"", installation);
-    EVENTS.fail(format!("the App is not subscribed to {EVENT}, so its webhook tells of no job"), fix)
+    let fix = how_to_grant(app.grants.hears(EVENT), "tick the event \"Workflow job\"", installation);
+    EVENTS.fail(format!("the App is not subscribed to {EVENT}, so its webhook reports no jobs"), fix)
 }
 
-/// What an App asks for takes effect only once the account has accepted it.
-fn grant(is_asked_for: bool, change: &str, installation: &Installation) -> String {
-    let accept = format!("have an owner of {} accept the App's request {}", installation.account, at(installation));
-    if is_asked_for {
+/// A permission or event that an App requests takes effect only once an owner of the account has accepted it.
+fn how_to_grant(is_requested: bool, change: &str, installation: &Installation) -> String {
+    let accept =
+        format!("have an owner of {} accept the App's request {}", installation.account, settings_link(installation));
+    if is_requested {
         accept
     } else {
         format!("under \"Permissions & events\" in the App's settings, {change}; then {accept}")
     }
 }
 
-fn at(installation: &Installation) -> String {
+fn settings_link(installation: &Installation) -> String {
     installation.page.as_ref().map_or("in the account's settings".into(), |page| format!("at {page}"))
 }

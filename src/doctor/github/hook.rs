@@ -14,15 +14,15 @@ use crate::{
     tools::replay::shown,
 };
 
-/// GitHub gives up on a job after a day, so an older failure is history.
+/// GitHub cancels a queued job after a day, so an older failure no longer matters.
 const RECENT: Duration = Duration::from_hours(24);
 const REDELIVER: &str = "redeliver one under \"Advanced\" in the App's settings";
 
 /// `has_secret` is whether the credential has a `webhook_secret`.
-pub fn judge(hook: &Hook, has_secret: bool) -> Check {
+pub fn evaluate(hook: &Hook, has_secret: bool) -> Check {
     let sends = format!("the App sends to {}", shown(&hook.url));
     if !has_secret {
-        // The App may be shared with another system, whose webhook this is.
+        // Only a warning, because the App may be shared with another system that owns this webhook.
         return WEBHOOK.warn(
             format!("{sends}, but the credential has no webhook_secret, so this controller accepts nothing from it"),
             "if that address is this controller's, put the App's webhook secret in webhook_secret",
@@ -44,8 +44,9 @@ pub fn is_delivering(attempts: &[Attempt], now: Timestamp) -> bool {
     recent(attempts, now).max_by_key(|attempt| attempt.at).is_some_and(Attempt::is_ok)
 }
 
-/// Fails only while deliveries still fail at this controller: GitHub starts sending before anything is installed.
-pub fn judge_deliveries(attempts: &[Attempt], uptime: Option<Duration>, now: Timestamp) -> Check {
+/// Fails only if deliveries are still failing since the controller started, because GitHub begins to send them before
+/// anything is installed.
+pub fn evaluate_deliveries(attempts: &[Attempt], uptime: Option<Duration>, now: Timestamp) -> Check {
     let all: BTreeSet<_> = recent(attempts, now).map(|attempt| &attempt.guid).collect();
     let arrived: BTreeSet<_> = recent(attempts, now).filter(|attempt| attempt.is_ok()).map(|ok| &ok.guid).collect();
     let lost = recent(attempts, now).filter(|attempt| !arrived.contains(&attempt.guid));
@@ -70,7 +71,7 @@ pub fn judge_deliveries(attempts: &[Attempt], uptime: Option<Duration>, now: Tim
         let fix = format!("once the controller runs, {REDELIVER} to see that they arrive now");
         return DELIVERIES.warn(format!("{message}. That was before the controller started"), fix);
     }
-    let mend = match last.code {
+    let fix = match last.code {
         401 => "make the App's webhook secret and the credential's webhook_secret the same",
         301..=308 | 404 | 405 => {
             "give the App the exact address, which ends in /webhook, and route it to the controller"
@@ -80,10 +81,10 @@ pub fn judge_deliveries(attempts: &[Attempt], uptime: Option<Duration>, now: Tim
         _ if last.status.to_lowercase().contains("certificate") => "serve a whole certificate chain that GitHub trusts",
         _ => "check that GitHub can reach the address: public DNS, the firewall, the ingress and its certificate",
     };
-    DELIVERIES.fail(message, format!("{mend}; then {REDELIVER}"))
+    DELIVERIES.fail(message, format!("{fix}; then {REDELIVER}"))
 }
 
 fn recent(attempts: &[Attempt], now: Timestamp) -> impl Iterator<Item = &Attempt> {
-    // Oldest first, so that of two in one second the later wins.
+    // Oldest first, so that `max_by_key` picks the later of two attempts in the same second.
     attempts.iter().rev().filter(move |attempt| elapsed(attempt.at, now) < RECENT)
 }

@@ -1,4 +1,4 @@
-//! The way to a GitHub host: the proxy, the certificate and the clock.
+//! The connection to a GitHub host: the proxy, the certificate and the clock skew.
 
 use jiff::SignedDuration;
 
@@ -9,12 +9,12 @@ use crate::{
 };
 
 const HARMLESS_SKEW: SignedDuration = SignedDuration::from_secs(30);
-/// An App's tokens are dated a minute back and last nine, so GitHub refuses them beyond these.
-const MOST_AHEAD: SignedDuration = SignedDuration::from_secs(60);
-const MOST_BEHIND: SignedDuration = SignedDuration::from_mins(8);
+/// An App's JWT is backdated by one minute and lasts nine, so GitHub rejects it if the skew is beyond these limits.
+const MAX_AHEAD: SignedDuration = SignedDuration::from_secs(60);
+const MAX_BEHIND: SignedDuration = SignedDuration::from_mins(8);
 
-pub fn judge(contact: &Contact, for_app: bool) -> Vec<Check> {
-    let way = contact.proxy.as_ref().map_or("directly".to_owned(), |proxy| format!("through the proxy {proxy}"));
+pub fn evaluate(contact: &Contact, for_app: bool) -> Vec<Check> {
+    let via = contact.proxy.as_ref().map_or("directly".to_owned(), |proxy| format!("through the proxy {proxy}"));
     let fix = match contact.proxy {
         Some(_) => {
             "check the proxy's address, password and rules (proxy.https in the chart, or HTTPS_PROXY), \
@@ -25,7 +25,7 @@ pub fn judge(contact: &Contact, for_app: bool) -> Vec<Check> {
                  chart, or HTTPS_PROXY"
         }
     };
-    let connected = CONNECTION.pass(format!("reached {way}"));
+    let connected = CONNECTION.pass(format!("reached {via}"));
     match &contact.answer {
         Err(cause) if cause.contains("certificate") => {
             let fix = match () {
@@ -41,33 +41,33 @@ pub fn judge(contact: &Contact, for_app: bool) -> Vec<Check> {
             };
             vec![connected, CA.fail(format!("its certificate is not trusted: {cause}"), fix)]
         }
-        Err(cause) => vec![CONNECTION.fail(format!("cannot be reached {way}: {cause}"), fix)],
+        Err(cause) => vec![CONNECTION.fail(format!("cannot be reached {via}: {cause}"), fix)],
         Ok(Greeting { status, .. }) if status.is_server_error() => vec![CONNECTION.fail(
-            format!("reached {way}, but the answer is {status}"),
+            format!("reached {via}, but the answer is {status}"),
             "see GitHub's status page, and check any proxy on the way",
         )],
         Ok(Greeting { status, is_from_github: false, .. }) if !matches!(status.as_u16(), 200 | 401) => {
-            vec![CONNECTION.fail(format!("asked {way}, something other than GitHub answered {status}"), fix)]
+            vec![CONNECTION.fail(format!("asked {via}, something other than GitHub answered {status}"), fix)]
         }
         Ok(Greeting { lead, .. }) => {
             let certificate = match contact.is_https {
                 true => CA.pass("its certificate is trusted"),
                 false => CA.warn("it is plain HTTP, so credentials travel unencrypted", "use https in github_url"),
             };
-            vec![connected, certificate, judge_clock(*lead, for_app)]
+            vec![connected, certificate, evaluate_clock(*lead, for_app)]
         }
     }
 }
 
-fn judge_clock(lead: Option<SignedDuration>, for_app: bool) -> Check {
+fn evaluate_clock(skew: Option<SignedDuration>, for_app: bool) -> Check {
     let fix = "set the time with NTP; a pod has its node's clock";
-    let Some(lead) = lead else { return CLOCK.warn("not checked: GitHub's answer has no Date header", fix) };
-    if lead.abs() <= HARMLESS_SKEW {
+    let Some(skew) = skew else { return CLOCK.warn("not checked: GitHub's answer has no Date header", fix) };
+    if skew.abs() <= HARMLESS_SKEW {
         return CLOCK.pass(format!("the clock is within {} of GitHub's", span(HARMLESS_SKEW.unsigned_abs())));
     }
-    let side = if lead.is_positive() { "ahead of" } else { "behind" };
-    let message = format!("the clock is {} {side} GitHub's", span(lead.unsigned_abs()));
-    if for_app && (lead > MOST_AHEAD || -lead >= MOST_BEHIND) {
+    let side = if skew.is_positive() { "ahead of" } else { "behind" };
+    let message = format!("the clock is {} {side} GitHub's", span(skew.unsigned_abs()));
+    if for_app && (skew > MAX_AHEAD || -skew >= MAX_BEHIND) {
         return CLOCK.fail(format!("{message}, so GitHub refuses what the App's key signs"), fix);
     }
     CLOCK.warn(message, fix)

@@ -1,4 +1,4 @@
-//! Each credential, from its files to its pools' labels. A step is taken only if the one before it passed.
+//! The checks of each credential, from its files to its pools' labels. A check runs only if the one before it passed.
 //!
 //! ```text
 //! credential ─▶ connection, ca, clock ─▶ key ─┬─▶ installation ─▶ permissions ─▶ runner-service ─▶ runner-group ─▶ labels
@@ -23,9 +23,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     check::{CONNECTION, Check, DELIVERIES, INSTALLATION, KEY, PERMISSIONS, Status, WEBHOOK},
-    each,
-    pools::Declared,
-    webhook::{Inlet, Ping, Source},
+    pools::ValidPool,
+    run_concurrently,
+    webhook::{Ping, Source, WebhookSetup},
 };
 use crate::{
     clock::Clock,
@@ -37,42 +37,42 @@ use crate::{
     model::{CredentialName, Scope, text::span},
 };
 
-pub const DEADLINE: Duration = Duration::from_secs(40);
+pub const TIMEOUT: Duration = Duration::from_secs(40);
 
-/// What the credentials must be good for.
+/// What the credentials will be used for.
 #[derive(Clone, Copy)]
-pub enum Purpose<'a> {
+pub enum Usage<'a> {
     Serving {
-        pools: &'a [Declared],
+        pools: &'a [ValidPool],
         uptime: Duration,
     },
-    /// No controller runs yet. Each scope comes with the credential that is for it.
+    /// No controller runs yet. Each scope is paired with the credential that it will use.
     Planned(&'a [(CredentialName, Scope)]),
 }
 
-/// One credential's examination.
-struct Examination<'a> {
+/// Runs the checks of one credential.
+struct CredentialChecker<'a> {
     github: &'a GitHub,
     name: &'a CredentialName,
     probe: &'a Probe,
-    purpose: Purpose<'a>,
-    /// By GitHub's clock.
+    usage: Usage<'a>,
+    /// The current time by GitHub's clock.
     now: Timestamp,
     checks: Vec<Check>,
-    inlet: Inlet,
+    setup: WebhookSetup,
 }
 
-pub async fn examine(
+pub async fn check_credentials(
     github: &GitHub,
     credentials: &Credentials,
-    purpose: Purpose<'_>,
+    usage: Usage<'_>,
     clock: Clock,
-) -> (Vec<Check>, Vec<Inlet>) {
-    let deadline = Instant::now() + DEADLINE;
+) -> (Vec<Check>, Vec<WebhookSetup>) {
+    let deadline = Instant::now() + TIMEOUT;
     let (mut checks, mut probes) = (Vec::new(), Vec::new());
-    for (name, flaw) in credentials.flaws() {
+    for (name, diagnostic) in credentials.flaws() {
         let probe = github.probe(&name).ok();
-        checks.push(access::judge_files(probe.as_ref(), flaw).of(&name));
+        checks.push(access::evaluate_files(probe.as_ref(), diagnostic).about(&name));
         probes.extend(probe.map(|probe| (name, probe)));
     }
 
@@ -81,160 +81,165 @@ pub async fn examine(
     let contacts: BTreeMap<_, _> = hosts.into_keys().zip(contacts).collect();
     for (host, contact) in &contacts {
         let has_app = probes.iter().any(|(_, probe)| probe.url().rest_base() == *host && probe.as_app().is_some());
-        checks.extend(host::judge(contact, has_app).into_iter().map(|check| check.of(host)));
+        checks.extend(host::evaluate(contact, has_app).into_iter().map(|check| check.about(host)));
     }
 
     let secrets = credentials.webhook_secrets();
-    let mut examinations = Vec::new();
+    let mut checkers = Vec::new();
     for (name, probe) in &probes {
         let contact = contacts.get(&probe.url().rest_base());
-        let is_open =
-            contact.is_some_and(|contact| !host::judge(contact, probe.as_app().is_some()).iter().any(Check::failed));
-        let lead = contact.and_then(|contact| contact.answer.as_ref().ok()?.lead).unwrap_or(SignedDuration::ZERO);
-        let now = clock.wall().checked_sub(lead).unwrap_or_else(|_| clock.wall());
+        let is_reachable =
+            contact.is_some_and(|contact| !host::evaluate(contact, probe.as_app().is_some()).iter().any(Check::failed));
+        let skew = contact.and_then(|contact| contact.answer.as_ref().ok()?.lead).unwrap_or(SignedDuration::ZERO);
+        let now = clock.wall().checked_sub(skew).unwrap_or_else(|_| clock.wall());
         let ping =
             secrets.iter().find(|secret| secret.credential == *name).and_then(|own| Ping::signed(&own.secret, now));
-        let inlet = Inlet { credential: name.clone(), source: Source::Unknown, ping, is_delivering: false };
-        examinations
-            .push(Examination { github, name, probe, purpose, now, checks: Vec::new(), inlet }.run(is_open, deadline));
+        let setup = WebhookSetup { credential: name.clone(), source: Source::Unknown, ping, is_delivering: false };
+        checkers.push(
+            CredentialChecker { github, name, probe, usage, now, checks: Vec::new(), setup }
+                .run(is_reachable, deadline),
+        );
     }
-    let (found, inlets): (Vec<_>, _) = each(examinations).await.into_iter().unzip();
+    let (found, setups): (Vec<_>, _) = run_concurrently(checkers).await.into_iter().unzip();
     checks.extend(found.into_iter().flatten());
-    (checks, inlets)
+    (checks, setups)
 }
 
-impl<'a> Examination<'a> {
-    async fn run(mut self, is_open: bool, deadline: Instant) -> (Vec<Check>, Inlet) {
-        if is_open && timeout_at(deadline, self.sign_in()).await.is_err() {
-            let message = format!("GitHub answered too slowly for the checks to end within {}", span(DEADLINE));
+impl<'a> CredentialChecker<'a> {
+    async fn run(mut self, is_reachable: bool, deadline: Instant) -> (Vec<Check>, WebhookSetup) {
+        if is_reachable && timeout_at(deadline, self.authenticate()).await.is_err() {
+            let message = format!("GitHub answered too slowly for the checks to end within {}", span(TIMEOUT));
             self.checks.push(
-                CONNECTION.fail(message, "see GitHub's status page, and check any proxy on the way").of(self.name),
+                CONNECTION.fail(message, "see GitHub's status page, and check any proxy on the way").about(self.name),
             );
         }
-        (self.checks, self.inlet)
+        (self.checks, self.setup)
     }
 
-    /// Whether the next step may be taken.
-    fn note(&mut self, check: Check) -> bool {
-        let may_go_on = !check.failed();
+    /// Adds a result, and returns whether the checks that depend on it may run.
+    fn add(&mut self, check: Check) -> bool {
+        let may_continue = !check.failed();
         self.checks.push(check);
-        may_go_on
+        may_continue
     }
 
-    async fn sign_in(&mut self) {
+    async fn authenticate(&mut self) {
         let probe = self.probe;
-        let refusal = match probe.as_app() {
+        let error = match probe.as_app() {
             Some(client) => match client.app().await {
-                Ok(app) => return self.examine_app(&client, &app).await,
+                Ok(app) => return self.check_app(&client, &app).await,
                 Err(error) => error,
             },
             None => match probe.token().await {
-                Ok(token) => return self.examine_token(&token).await,
+                Ok(token) => return self.check_token(&token).await,
                 Err(error) => error,
             },
         };
-        self.note(KEY.troubled(&refusal.diagnostic()).of(self.name));
+        self.add(KEY.problem(&error.diagnostic()).about(self.name));
     }
 
-    async fn examine_token(&mut self, token: &Token) {
-        self.note(access::judge_token(token, self.now).of(self.name));
-        self.inlet.source = Source::Token;
+    async fn check_token(&mut self, token: &Token) {
+        self.add(access::evaluate_token(token, self.now).about(self.name));
+        self.setup.source = Source::Token;
         let scopes = self.scopes();
         if scopes.is_empty() {
-            self.note(access::judge_unused_token(token).of(self.name));
+            self.add(access::evaluate_unused_token(token).about(self.name));
         }
         for scope in scopes {
             match self.github.scope(self.name, scope).try_write_access().await {
                 Ok(()) => {
-                    self.note(access::judge_token_access(token).of(scope));
-                    self.examine_scale_sets(scope).await;
+                    self.add(access::evaluate_token_access(token).about(scope));
+                    self.check_scale_sets(scope).await;
                 }
-                Err(error) => drop(self.note(PERMISSIONS.troubled(&error.diagnostic()).of(scope))),
+                Err(error) => drop(self.add(PERMISSIONS.problem(&error.diagnostic()).about(scope))),
             }
         }
     }
 
-    async fn examine_app(&mut self, client: &AppProbe<'_>, app: &App) {
-        self.note(KEY.pass(format!("GitHub accepts the key of the App {}", app.slug)).of(self.name));
-        let expects_webhooks = self.examine_hook(client).await;
+    async fn check_app(&mut self, client: &AppProbe<'_>, app: &App) {
+        self.add(KEY.pass(format!("GitHub accepts the key of the App {}", app.slug)).about(self.name));
+        let expects_webhooks = self.check_webhook(client).await;
 
-        let mut places = Vec::new();
+        let mut installations = Vec::new();
         for scope in self.scopes() {
-            places.push((Some(scope), client.installation(scope).await));
+            installations.push((Some(scope), client.installation(scope).await));
         }
-        if places.is_empty() {
+        if installations.is_empty() {
             let listed = client.installations().await;
-            let chosen = listed.map(|all| access::in_reach(all, self.probe.url(), client.pinned_installation()));
+            let chosen =
+                listed.map(|all| access::usable_installations(all, self.probe.url(), client.pinned_installation()));
             match chosen {
-                Ok(chosen) if !chosen.is_empty() => places.extend(chosen.into_iter().map(|one| (None, Ok(Some(one))))),
-                other => places.push((None, other.map(|_| None))),
+                Ok(chosen) if !chosen.is_empty() => {
+                    installations.extend(chosen.into_iter().map(|one| (None, Ok(Some(one)))))
+                }
+                other => installations.push((None, other.map(|_| None))),
             }
         }
-        for (scope, found) in places {
+        for (scope, found) in installations {
             let installation = found.as_ref().ok().and_then(Option::as_ref);
             let subject = match (scope, installation) {
                 (Some(scope), _) => scope.to_string(),
                 (None, Some(installation)) => self.probe.url().page(&installation.account),
                 (None, None) => self.probe.url().to_string(),
             };
-            let verdict = match &found {
-                Ok(_) => access::judge_installation(app, scope, installation, client.pinned_installation()),
-                Err(error) => INSTALLATION.troubled(&error.diagnostic()),
+            let result = match &found {
+                Ok(_) => access::evaluate_installation(app, scope, installation, client.pinned_installation()),
+                Err(error) => INSTALLATION.problem(&error.diagnostic()),
             };
-            let (true, Some(installation)) = (self.note(verdict.of(&subject)), installation) else { continue };
-            let permissions = access::judge_permissions(app, scope, installation, expects_webhooks);
-            if !self.note(permissions.of(&subject)) {
+            let (true, Some(installation)) = (self.add(result.about(&subject)), installation) else { continue };
+            let permissions = access::evaluate_permissions(app, scope, installation, expects_webhooks);
+            if !self.add(permissions.about(&subject)) {
                 continue;
             }
             if expects_webhooks {
-                self.note(access::judge_events(app, installation).of(&subject));
+                self.add(access::evaluate_events(app, installation).about(&subject));
             }
             if let Some(scope) = scope {
-                self.examine_scale_sets(scope).await;
+                self.check_scale_sets(scope).await;
             }
         }
     }
 
-    /// Whether the App's own webhook is meant for this controller.
-    async fn examine_hook(&mut self, client: &AppProbe<'_>) -> bool {
+    /// Returns whether the App's own webhook is meant for this controller.
+    async fn check_webhook(&mut self, client: &AppProbe<'_>) -> bool {
         let hook = match client.hook().await {
             Ok(hook) => hook,
             Err(error) => {
-                self.note(WEBHOOK.troubled(&error.diagnostic()).of(self.name));
+                self.add(WEBHOOK.problem(&error.diagnostic()).about(self.name));
                 return false;
             }
         };
-        self.inlet.source = Source::App { url: hook.as_ref().map(|hook| hook.url.clone()) };
-        let (Some(hook), has_secret) = (hook, self.inlet.ping.is_some()) else { return false };
-        if self.note(hook::judge(&hook, has_secret).of(self.name)) && has_secret {
-            let uptime = match self.purpose {
-                Purpose::Serving { uptime, .. } => Some(uptime),
-                Purpose::Planned(_) => None,
+        self.setup.source = Source::App { url: hook.as_ref().map(|hook| hook.url.clone()) };
+        let (Some(hook), has_secret) = (hook, self.setup.ping.is_some()) else { return false };
+        if self.add(hook::evaluate(&hook, has_secret).about(self.name)) && has_secret {
+            let uptime = match self.usage {
+                Usage::Serving { uptime, .. } => Some(uptime),
+                Usage::Planned(_) => None,
             };
             let attempts = client.attempts().await;
-            self.inlet.is_delivering = attempts.as_ref().is_ok_and(|attempts| hook::is_delivering(attempts, self.now));
-            let verdict = attempts.map_or_else(
-                |error: Error| Check { status: Status::Warn, ..DELIVERIES.troubled(&error.diagnostic()) },
-                |attempts| hook::judge_deliveries(&attempts, uptime, self.now),
+            self.setup.is_delivering = attempts.as_ref().is_ok_and(|attempts| hook::is_delivering(attempts, self.now));
+            let result = attempts.map_or_else(
+                |error: Error| Check { status: Status::Warn, ..DELIVERIES.problem(&error.diagnostic()) },
+                |attempts| hook::evaluate_deliveries(&attempts, uptime, self.now),
             );
-            self.note(verdict.of(self.name));
+            self.add(result.about(self.name));
         }
         has_secret
     }
 
-    async fn examine_scale_sets(&mut self, scope: &Scope) {
-        let pools: Vec<_> = self.pools().filter(|declared| declared.pool.github.scope == *scope).collect();
-        self.checks.extend(scale_set::examine(&self.github.scope(self.name, scope), &pools).await);
+    async fn check_scale_sets(&mut self, scope: &Scope) {
+        let pools: Vec<_> = self.pools().filter(|valid| valid.pool.github.scope == *scope).collect();
+        self.checks.extend(scale_set::check(&self.github.scope(self.name, scope), &pools).await);
     }
 
-    fn pools(&self) -> impl Iterator<Item = &'a Declared> + use<'a> {
-        let (name, pools) = (self.name, if let Purpose::Serving { pools, .. } = self.purpose { pools } else { &[] });
-        pools.iter().filter(move |declared| declared.pool.github.credentials == *name)
+    fn pools(&self) -> impl Iterator<Item = &'a ValidPool> + use<'a> {
+        let (name, pools) = (self.name, if let Usage::Serving { pools, .. } = self.usage { pools } else { &[] });
+        pools.iter().filter(move |valid| valid.pool.github.credentials == *name)
     }
 
     fn scopes(&self) -> BTreeSet<&'a Scope> {
-        let planned = if let Purpose::Planned(planned) = self.purpose { planned } else { &[] };
+        let planned = if let Usage::Planned(planned) = self.usage { planned } else { &[] };
         let planned = planned.iter().filter(|(name, _)| name == self.name).map(|(_, scope)| scope);
-        self.pools().map(|declared| &declared.pool.github.scope).chain(planned).collect()
+        self.pools().map(|valid| &valid.pool.github.scope).chain(planned).collect()
     }
 }

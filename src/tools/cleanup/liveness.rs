@@ -1,4 +1,4 @@
-//! Whether a controller still runs. As among replicas, only a Lease that is seen to change shows that.
+//! Whether a controller still runs. As in leader election, the only evidence is a Lease that is seen to change.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -10,22 +10,25 @@ use crate::{
     model::{Diagnostic, Reason},
 };
 
-const LOOK_PERIOD: Duration = Duration::from_millis(500);
-/// For a follower to take over a Lease that has run out.
-const TAKEOVER: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// Time for a follower to take over an expired Lease.
+const TAKEOVER_TIME: Duration = Duration::from_secs(1);
 
 /// The Leases of namespaces in which no controller runs.
 pub(super) struct Leases(BTreeMap<String, Lease>);
 
 impl Leases {
-    /// Fails if a controller runs in any of them. After a crash it takes as long as the Lease lasts.
-    pub async fn abandoned(cluster: &Cluster, namespaces: impl Iterator<Item = &str>) -> Result<Self, Diagnostic> {
+    /// Fails if a controller runs in any of the namespaces. After a crash, this waits for the whole Lease duration.
+    pub async fn wait_until_expired(
+        cluster: &Cluster,
+        namespaces: impl Iterator<Item = &str>,
+    ) -> Result<Self, Diagnostic> {
         let watch = async |namespace: &str| {
             let (first, started) = (read(cluster, namespace).await?, Instant::now());
-            let patience =
-                first.holder().map_or(Duration::ZERO, |_| first.duration().unwrap_or(LONGEST_LEASE) + TAKEOVER);
-            while started.elapsed() < patience {
-                sleep(LOOK_PERIOD).await;
+            let timeout =
+                first.holder().map_or(Duration::ZERO, |_| first.duration().unwrap_or(LONGEST_LEASE) + TAKEOVER_TIME);
+            while started.elapsed() < timeout {
+                sleep(POLL_INTERVAL).await;
                 expect_unchanged(cluster, namespace, &first).await?;
             }
             Ok((namespace.to_owned(), first))
@@ -37,8 +40,8 @@ impl Leases {
         self.0.get(namespace).filter(|lease| lease.exists())
     }
 
-    /// Fails if a controller has run since.
-    pub async fn confirm(&self, cluster: &Cluster) -> Result<(), Diagnostic> {
+    /// Fails if a controller has run since the Leases were read.
+    pub async fn ensure_unchanged(&self, cluster: &Cluster) -> Result<(), Diagnostic> {
         try_join_all(self.0.iter().map(|(namespace, lease)| expect_unchanged(cluster, namespace, lease)))
             .await
             .map(drop)
@@ -53,12 +56,12 @@ async fn expect_unchanged(cluster: &Cluster, namespace: &str, before: &Lease) ->
     let pod = now.holder().map(|leader| format!(" ({})", leader.pod)).unwrap_or_default();
     Err(Diagnostic::new(
         Reason::Unknown,
-        format!("a controller{pod} is running in the namespace {namespace}, so this goes no further"),
+        format!("a controller{pod} is running in the namespace {namespace}, so cleanup has stopped"),
         "delete the pools and it will clean up after them, or stop it and run this again",
     ))
 }
 
 async fn read(cluster: &Cluster, namespace: &str) -> Result<Lease, Diagnostic> {
-    let doing = format!("tell whether a controller runs in the namespace {namespace}");
-    cluster.read_lease(namespace).await.map_err(|error| error.for_user(&doing))
+    let action = format!("tell whether a controller runs in the namespace {namespace}");
+    cluster.read_lease(namespace).await.map_err(|error| error.for_user(&action))
 }

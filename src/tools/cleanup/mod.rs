@@ -1,16 +1,18 @@
-//! What an uninstall left, in the cluster and at GitHub: [`survey`] lists it and changes nothing, and
-//! [`Survey::remove`] removes it.
+//! What an uninstall left, in the cluster and at GitHub. [`find_leftovers`] lists it and changes nothing, and
+//! [`Inventory::remove`] removes it.
 //!
-//! A record is the proof that something is ours, so it goes last. A run that could not finish can be repeated.
+//! A pool's state ConfigMap is the only proof of what belongs to the pool, so it is deleted last. A run that could not
+//! finish can therefore be repeated.
 
+mod credentials;
+mod find;
 mod liveness;
 mod remove;
-mod survey;
 
 use std::{collections::BTreeSet, fmt};
 
 use self::liveness::Leases;
-pub use self::survey::survey;
+pub use self::{credentials::load_credentials, find::survey};
 use crate::{
     cluster::{CheckpointKey, Cluster},
     github::{Credentials, GitHub, ScopeClient},
@@ -22,27 +24,28 @@ pub struct Search {
     pub namespace: String,
     /// Other namespaces that a controller in `namespace` served.
     pub served: BTreeSet<String>,
-    /// Or why GitHub cannot be asked.
+    /// The GitHub client, or the reason why there is none.
     pub github: Result<(GitHub, Credentials), Diagnostic>,
-    pub unrecorded: Option<Unrecorded>,
+    pub unrecorded: Option<ManualTarget>,
 }
 
-/// Where to look at GitHub when the records have gone with their namespace.
-pub struct Unrecorded {
+/// Where to look at GitHub if the state ConfigMaps were deleted with their namespace.
+pub struct ManualTarget {
     pub scope: Scope,
     pub runner_group: String,
     /// The scale sets that the user says were this installation's.
     pub scale_sets: Vec<String>,
 }
 
-pub struct Survey {
+pub struct Inventory {
     groups: Vec<Group>,
-    /// Things that may or may not be ours. They are only shown.
-    doubtful: Vec<String>,
+    /// Items that may belong to another installation. They are listed, but never removed.
+    unknown_owner: Vec<String>,
     leases: Leases,
 }
 
-/// What is left of one pool. Its runners come first, and nothing after them goes while something before it stays.
+/// What is left of one pool, in order of removal. Runners come first, and any other item is removed only once
+/// everything before it is gone.
 struct Group {
     title: String,
     namespace: String,
@@ -51,18 +54,18 @@ struct Group {
 }
 
 struct Leftover {
-    thing: Thing,
-    /// Why it stays.
-    obstacle: Option<String>,
+    item: Item,
+    /// Why it cannot be removed now.
+    blocker: Option<String>,
 }
 
-enum Thing {
+enum Item {
     Runner {
         name: RunnerName,
         registration: Option<RunnerId>,
         pod: Option<Box<PodFacts>>,
     },
-    /// What container hooks made for a runner. Nothing owns most of it.
+    /// An object that container hooks created for a runner. Most have no owner reference, so Kubernetes keeps them.
     HookResource(HookResource),
     ScaleSet {
         name: String,
@@ -75,18 +78,18 @@ enum Thing {
         version: Option<String>,
     },
     Lease,
-    /// Something that could not be looked at, so it always has an obstacle.
-    Unseen(String),
+    /// Something that could not be inspected, so it always has a blocker.
+    Unchecked(String),
 }
 
-impl Survey {
+impl Inventory {
     /// Whether nothing of ours is known to be left.
     pub fn is_empty(&self) -> bool {
         self.leftovers().next().is_none()
     }
 
     pub fn removable(&self) -> usize {
-        self.leftovers().filter(|leftover| leftover.obstacle.is_none()).count()
+        self.leftovers().filter(|leftover| leftover.blocker.is_none()).count()
     }
 
     fn leftovers(&self) -> impl Iterator<Item = &Leftover> {
@@ -99,42 +102,43 @@ impl Group {
         Self { title, namespace: namespace.into(), github: None, leftovers: Vec::new() }
     }
 
-    fn add(&mut self, thing: Thing, obstacle: Option<String>) {
-        let waits = !matches!(thing, Thing::Runner { .. }) && self.has_obstacle();
-        self.leftovers.push(Leftover { thing, obstacle: obstacle.or_else(|| waits.then(|| WAITS.into())) });
+    fn add(&mut self, item: Item, blocker: Option<String>) {
+        let must_wait = !matches!(item, Item::Runner { .. }) && self.is_blocked();
+        self.leftovers
+            .push(Leftover { item, blocker: blocker.or_else(|| must_wait.then(|| BLOCKED_BY_EARLIER.into())) });
     }
 
-    fn has_obstacle(&self) -> bool {
-        self.leftovers.iter().any(|leftover| leftover.obstacle.is_some())
+    fn is_blocked(&self) -> bool {
+        self.leftovers.iter().any(|leftover| leftover.blocker.is_some())
     }
 }
 
-const WAITS: &str = "it goes after the above";
+const BLOCKED_BY_EARLIER: &str = "it can be removed only after the above";
 const BUSY: &str = "it is running a job";
 
-impl fmt::Display for Survey {
+impl fmt::Display for Inventory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for group in self.groups.iter().filter(|group| !group.leftovers.is_empty()) {
             writeln!(f, "{}", plain(&group.title, 400))?;
-            for Leftover { thing, obstacle } in &group.leftovers {
-                let thing = plain(&thing.to_string(), 400);
-                match obstacle {
-                    None => writeln!(f, "  remove  {thing}")?,
-                    Some(why) => writeln!(f, "  keep    {thing}: {}", plain(why, 2000))?,
+            for Leftover { item, blocker } in &group.leftovers {
+                let item = plain(&item.to_string(), 400);
+                match blocker {
+                    None => writeln!(f, "  remove  {item}")?,
+                    Some(why) => writeln!(f, "  keep    {item}: {}", plain(why, 2000))?,
                 }
             }
         }
-        if !self.doubtful.is_empty() {
+        if !self.unknown_owner.is_empty() {
             writeln!(
                 f,
-                "no record says whose these are; name a scale set with --scale-set to remove it and its runners"
+                "no state ConfigMap says who owns these; name a scale set with --scale-set to remove it and its runners"
             )?;
         }
-        self.doubtful.iter().try_for_each(|thing| writeln!(f, "  keep    {}", plain(thing, 2000)))
+        self.unknown_owner.iter().try_for_each(|item| writeln!(f, "  keep    {}", plain(item, 2000)))
     }
 }
 
-impl fmt::Display for Thing {
+impl fmt::Display for Item {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Runner { name, pod: None, .. } => write!(f, "registration {name}"),
@@ -143,10 +147,10 @@ impl fmt::Display for Thing {
             Self::HookResource(object) => write!(f, "{} {} of the runner {}", object.kind, object.name, object.runner),
             Self::ScaleSet { name, .. } => write!(f, "scale set {name}"),
             Self::PoolCheckpoint { key, .. } => {
-                write!(f, "ConfigMap {}, the record, with any cache volumes and accounts that it owns", key.name)
+                write!(f, "ConfigMap {}, the pool's state, with any PVCs and ServiceAccounts that it owns", key.name)
             }
             Self::Lease => f.write_str("Lease"),
-            Self::Unseen(what) => f.write_str(what),
+            Self::Unchecked(what) => f.write_str(what),
         }
     }
 }

@@ -1,12 +1,12 @@
-//! The outcome, counted from GitHub's ledger and the cluster's objects. The controller is not asked.
+//! The outcome, counted from the fake GitHub's and the fake cluster's own state. The controller is not asked.
 
 use std::fmt;
 
-use super::stage::Stage;
+use super::environment::Environment;
 use crate::fakes::cluster::{CLIENT, Resource, Verb};
 
 pub struct Summary {
-    /// Those that were queued, or those that were asked for if that is more.
+    /// The jobs that were queued, or the number requested if that is greater.
     jobs: u64,
     ran: u64,
     killed: usize,
@@ -22,19 +22,19 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn count(stage: &Stage, asked_for: Option<u64>) -> Self {
-        let ledger = stage.github.ledger();
+    pub(super) fn count(env: &Environment, requested_jobs: Option<u64>) -> Self {
+        let ledger = env.github.ledger();
         Self {
-            jobs: ledger.jobs_created.max(asked_for.unwrap_or_default()),
+            jobs: ledger.jobs_created.max(requested_jobs.unwrap_or_default()),
             ran: ledger.jobs_completed,
             killed: ledger.killed_jobs.len(),
             unfinished: ledger.jobs_unfinished,
-            pods_created: stage.cluster.writes(CLIENT, Verb::Create, Resource::Pods),
+            pods_created: env.cluster.writes(CLIENT, Verb::Create, Resource::Pods),
             names_reused: ledger.names_registered_twice.len() + ledger.configs_used_twice.len(),
             webhooks_delivered: ledger.deliveries_accepted,
             webhooks_lost: ledger.deliveries_dropped + ledger.deliveries_failed,
-            pods: stage.cluster.count(Resource::Pods),
-            secrets: stage.cluster.count(Resource::Secrets),
+            pods: env.cluster.count(Resource::Pods),
+            secrets: env.cluster.count(Resource::Secrets),
             registrations: ledger.registrations_present,
             sessions: ledger.open_sessions,
         }
@@ -46,31 +46,31 @@ impl Summary {
     }
 
     pub fn is_clean(&self) -> bool {
-        self.failings().is_empty()
+        self.failures().is_empty()
     }
 
     pub fn verdict(&self) -> String {
-        match &self.failings()[..] {
+        match &self.failures()[..] {
             [] => "Every job ran, and nothing was left behind.".into(),
-            failings => format!("Failed: {}.", failings.join("; ")),
+            failures => format!("Failed: {}.", failures.join("; ")),
         }
     }
 
-    fn failings(&self) -> Vec<&'static str> {
+    fn failures(&self) -> Vec<&'static str> {
         let checks = [
             (self.ran < self.jobs, "not every job ran"),
             (self.killed > 0, "a running job was killed"),
             (self.names_reused > 0, "a runner's name or configuration was used twice"),
             (self.pods + self.secrets + self.registrations + self.sessions > 0, "something was left behind"),
         ];
-        checks.into_iter().filter_map(|(failed, words)| failed.then_some(words)).collect()
+        checks.into_iter().filter_map(|(failed, message)| failed.then_some(message)).collect()
     }
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { pods, secrets, registrations, sessions, .. } = self;
-        writeln!(f, "Counted from GitHub's ledger and the cluster, not from the controller:")?;
+        writeln!(f, "Counted at GitHub and in the cluster, not from the controller:")?;
         writeln!(f, "  jobs         {} of {} ran, {} killed", self.ran, self.jobs, self.killed)?;
         writeln!(f, "  pods         {} created", self.pods_created)?;
         writeln!(f, "  webhooks     {} delivered, {} lost", self.webhooks_delivered, self.webhooks_lost)?;
@@ -85,39 +85,39 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
-    use crate::{cli::demo::stage::NAMESPACE, fakes::github::Job};
+    use crate::{fakes::github::Job, tools::demo::environment::NAMESPACE};
 
-    async fn verdict_after(fault: impl AsyncFnOnce(&Stage)) -> String {
-        let (stage, _ports) = Stage::build(&Default::default()).await.unwrap();
-        assert!(Summary::count(&stage, None).is_clean());
-        fault(&stage).await;
-        let summary = Summary::count(&stage, None);
+    async fn verdict_after(fault: impl AsyncFnOnce(&Environment)) -> String {
+        let (env, _webhook) = Environment::new(&Default::default()).await.unwrap();
+        assert!(Summary::count(&env, None).is_clean());
+        fault(&env).await;
+        let summary = Summary::count(&env, None);
         assert!(!summary.is_clean());
         summary.verdict()
     }
 
     #[tokio::test]
     async fn a_job_that_never_ran_fails_the_demo() {
-        let verdict = verdict_after(async |stage| _ = stage.github.queue(Job::new("acme/shop", &["linux"]))).await;
+        let verdict = verdict_after(async |env| _ = env.github.queue(Job::new("acme/shop", &["linux"]))).await;
         assert_eq!(verdict, "Failed: not every job ran.");
     }
 
     #[tokio::test]
     async fn any_one_thing_left_behind_fails_the_demo() {
-        let pod = verdict_after(async |stage| {
+        let pod = verdict_after(async |env| {
             let pod = json!({"metadata": {"name": "stray"}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
-            let pods = Api::<Pod>::default_namespaced(stage.cluster.client(NAMESPACE));
+            let pods = Api::<Pod>::default_namespaced(env.cluster.client(NAMESPACE));
             pods.create(&PostParams::default(), &from_value(pod).unwrap()).await.unwrap();
         });
-        let secret = verdict_after(async |stage| {
+        let secret = verdict_after(async |env| {
             let secret = json!({"metadata": {"name": "stray"}});
-            let secrets = Api::<Secret>::default_namespaced(stage.cluster.client(NAMESPACE));
+            let secrets = Api::<Secret>::default_namespaced(env.cluster.client(NAMESPACE));
             secrets.create(&PostParams::default(), &from_value(secret).unwrap()).await.unwrap();
         });
-        let registration = verdict_after(async |stage| _ = stage.github.add_plain_runner("acme", "stray", &[]));
-        let session = verdict_after(async |stage| {
-            stage.github.add_scale_set("acme", "stray", &[]);
-            stage.github.occupy_session("stray", "nobody");
+        let registration = verdict_after(async |env| _ = env.github.add_plain_runner("acme", "stray", &[]));
+        let session = verdict_after(async |env| {
+            env.github.add_scale_set("acme", "stray", &[]);
+            env.github.occupy_session("stray", "nobody");
         });
         for verdict in [pod.await, secret.await, registration.await, session.await] {
             assert_eq!(verdict, "Failed: something was left behind.");

@@ -1,4 +1,4 @@
-//! Why no leader answered, where nothing else explains it.
+//! Explains why no leader answered, when no other check does.
 
 use super::check::{Check, DEPLOYMENT, LEADER};
 use crate::{
@@ -8,24 +8,24 @@ use crate::{
 
 const UNCHECKED: &str = "so GitHub and the webhook are not checked";
 
-pub(super) struct Silence<'a> {
+pub(super) struct NoLeader<'a> {
     pub namespace: &'a str,
-    /// What came of asking.
+    /// The error from asking the leader's console.
     pub diagnostic: Diagnostic,
     /// The pod that the Lease names.
     pub holder: Result<Option<String>, Error>,
-    /// The Deployment's, if they are known.
+    /// The names of the Deployment's pods, if they could be listed.
     pub pods: Option<Vec<String>>,
     /// The namespace is known to have no Deployment.
-    pub is_absent: bool,
-    pub may_forward: bool,
+    pub no_deployment: bool,
+    pub may_port_forward: bool,
 }
 
-impl Silence<'_> {
-    pub fn judge(&self) -> Check {
+impl NoLeader<'_> {
+    pub fn evaluate(&self) -> Check {
         let namespace = self.namespace;
         match &self.holder {
-            Ok(None) if self.is_absent => DEPLOYMENT.fail(
+            Ok(None) if self.no_deployment => DEPLOYMENT.fail(
                 format!("Startline is not installed in the namespace {namespace}"),
                 "name its namespace with -n, or install the chart; for a controller run by hand, give --console",
             ),
@@ -37,7 +37,7 @@ impl Silence<'_> {
                 format!("the Lease names {pod}, which is none of the Deployment's pods, {UNCHECKED}"),
                 "wait 20 s for another to take over; if a controller runs elsewhere under this Lease, stop it",
             ),
-            Ok(Some(_)) if !self.may_forward => LEADER.warn(
+            Ok(Some(_)) if !self.may_port_forward => LEADER.warn(
                 format!("you may not forward a port to the leader, {UNCHECKED}"),
                 format!("ask for `get` and `create` on pods/portforward in {namespace}"),
             ),
@@ -53,8 +53,9 @@ impl Silence<'_> {
     }
 }
 
-pub(super) async fn may_forward(cluster: &Cluster, namespace: &str) -> bool {
-    let may = |verb| cluster.allows(&Who::Myself, namespace, Right { group: "", resource: "pods/portforward", verb });
-    let (get, create) = tokio::join!(may("get"), may("create"));
+pub(super) async fn may_port_forward(cluster: &Cluster, namespace: &str) -> bool {
+    let allows =
+        |verb| cluster.allows(&Who::Myself, namespace, Right { group: "", resource: "pods/portforward", verb });
+    let (get, create) = tokio::join!(allows("get"), allows("create"));
     get != Ok(false) && create != Ok(false)
 }

@@ -1,13 +1,13 @@
-//! The controller, and the GitHub and cluster that it runs between.
+//! The controller, and the fake GitHub and fake cluster that it talks to.
 
-use std::time::Duration;
+use std::{net::Ipv4Addr, time::Duration};
 
 use futures::FutureExt;
 use kube::api::{Api, DynamicObject, PostParams};
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::door::Door;
 use crate::{
     clock::Clock,
     cluster,
@@ -20,46 +20,44 @@ use crate::{
         node::Node,
     },
     github::{Credentials, Transport},
+    model::Diagnostic,
+    tools::replay::read_secret,
     webhook::Listener,
 };
 
 pub const NAMESPACE: &str = "ci";
 pub const ORGANISATION: &str = "acme";
-/// Each with its `maxRunners`.
+/// Each pool's name and `maxRunners`.
 pub const POOLS: [(&str, usize); 2] = [("linux", 20), ("arm64", 10)];
 
-/// Both are shorter than the defaults, so that there is little to wait for.
+/// This and the repair interval are shorter than their defaults, so that the viewer has little to wait for.
 const IDLE_TIMEOUT: &str = "5s";
 const REPAIR_INTERVAL: Duration = Duration::from_secs(5);
 const BOOT_TIME: Delay = Delay::between(Duration::from_millis(200), Duration::from_millis(700));
 
-pub struct Stage {
+pub struct Environment {
     pub github: GitHub,
     pub cluster: Cluster,
     pub node: Node,
     controller: Controller,
-    _github_port: Server,
+    _github_server: Server,
 }
 
-/// The controller's ports, bound and not yet served.
-pub struct Ports {
-    pub webhook: Listener,
-}
-
-impl Stage {
-    pub async fn build(door: &Door) -> anyhow::Result<(Self, Ports)> {
+impl Environment {
+    /// Also returns the webhook port, which is bound but not served until [`Self::run`].
+    pub async fn new(options: &super::Options) -> anyhow::Result<(Self, Listener)> {
         let clock = Clock::system();
-        let (webhook, secret) = door.bind()?;
+        let (webhook, secret) = bind_webhook(options)?;
         let token = format!("{:032x}", fastrand::u128(..));
 
         let github = GitHub::new("http://127.0.0.1", clock, fastrand::u64(..));
-        let github_port = github.serve(None).await?;
+        let github_server = github.serve(None).await?;
         github.add_token(&token);
         github.add_hook(Hook::url(&format!("http://{}/webhook", webhook.local_addr()), &secret, None)?);
         github.switch(|switches| switches.boot_time = BOOT_TIME);
 
         let cluster = Cluster::new(clock);
-        declare_pools(&cluster, &github.url()).await?;
+        create_pools(&cluster, &github.url()).await?;
         let runners = github.clone();
         let node = Node::in_memory(&cluster, move |configuration| {
             let (github, configuration) = (runners.clone(), configuration.to_owned());
@@ -82,12 +80,12 @@ impl Stage {
             Credentials::fixed(&[("default", &files)]),
             clock,
         );
-        Ok((Self { github, cluster, node, controller, _github_port: github_port }, Ports { webhook }))
+        Ok((Self { github, cluster, node, controller, _github_server: github_server }, webhook))
     }
 
-    /// Until `stop`, on which the controller closes its sessions as it does on SIGTERM.
-    pub async fn run(&self, ports: Ports, stop: CancellationToken) {
-        let receiving = ports.webhook.serve(self.controller.webhook_router(), stop.clone());
+    /// Runs until `stop`. The controller then closes its sessions, as it does on SIGTERM.
+    pub async fn run(&self, webhook: Listener, stop: CancellationToken) {
+        let receiving = webhook.serve(self.controller.webhook_router(), stop.clone());
         tokio::select! {
             biased;
             _ = async { tokio::join!(receiving, self.controller.run(stop)) } => {}
@@ -104,18 +102,27 @@ impl Stage {
     }
 }
 
-/// Whether an object's condition holds, if it has one of this type.
+/// Whether an object's condition of this type is `True`, if it has one.
 pub fn condition(object: &Value, kind: &str) -> Option<bool> {
     let conditions = object["status"]["conditions"].as_array()?;
     conditions.iter().find(|condition| condition["type"] == kind).map(|condition| condition["status"] == "True")
 }
 
-async fn declare_pools(cluster: &Cluster, github: &str) -> kube::Result<()> {
+/// The webhook port and its secret. Both are random unless `startline replay` needs to know them.
+fn bind_webhook(options: &super::Options) -> Result<(Listener, String), Diagnostic> {
+    let (port, secret) = match &options.secret_file {
+        Some(path) => (8080, read_secret(path)?.expose_secret().into()),
+        None => (0, format!("{:032x}", fastrand::u128(..))),
+    };
+    Ok((Listener::bind(options.webhook_addr.unwrap_or((Ipv4Addr::LOCALHOST, port).into()), None)?, secret))
+}
+
+async fn create_pools(cluster: &Cluster, github: &str) -> kube::Result<()> {
     let resource = crd::api_resource();
     let pools = Api::<DynamicObject>::default_namespaced_with(cluster.client(NAMESPACE), &resource);
-    for (name, most) in POOLS {
+    for (name, max_runners) in POOLS {
         let url = format!("{github}/{ORGANISATION}");
-        let spec = json!({"github": {"url": url}, "maxRunners": most, "idleTimeout": IDLE_TIMEOUT});
+        let spec = json!({"github": {"url": url}, "maxRunners": max_runners, "idleTimeout": IDLE_TIMEOUT});
         pools.create(&PostParams::default(), &DynamicObject::new(name, &resource).data(json!({"spec": spec}))).await?;
     }
     Ok(())

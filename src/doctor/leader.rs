@@ -1,4 +1,4 @@
-//! The leader's part: all that depends on its account, its files, its clock and its network.
+//! The checks that the leader runs: all that depend on its ServiceAccount, files, clock or network.
 
 use std::time::Duration;
 
@@ -7,10 +7,10 @@ use tokio::time::timeout;
 
 use super::{
     check::{self, Check, KUBERNETES, LABELS, LEADER, POOL, RUNNER_GROUP},
-    cluster::{self, Workplace},
-    github::{self, Purpose},
-    pools::{self, Declared},
-    webhook::Inlet,
+    cluster::{self, ControllerConfig},
+    github::{self, Usage},
+    pools::{self, ValidPool},
+    webhook::WebhookSetup,
 };
 use crate::{
     clock::Clock,
@@ -19,8 +19,8 @@ use crate::{
     model::{Monotonic, Reason, Snapshots, elapsed, text::span},
 };
 
-const CLUSTER_DEADLINE: Duration = Duration::from_secs(30);
-pub const EXAMINATION_DEADLINE: Duration = CLUSTER_DEADLINE.saturating_add(github::DEADLINE);
+const CLUSTER_TIMEOUT: Duration = Duration::from_secs(30);
+pub const LEADER_CHECKS_TIMEOUT: Duration = CLUSTER_TIMEOUT.saturating_add(github::TIMEOUT);
 
 pub struct Examiner {
     pub cluster: Cluster,
@@ -32,85 +32,88 @@ pub struct Examiner {
     pub started: Monotonic,
 }
 
-/// What the leader's console answers. It holds no secret.
+/// The response of the leader's `/api/doctor`. It holds no secret.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Findings {
-    /// The controller's.
+    /// The controller's version.
     pub(super) version: Option<String>,
     pub checks: Vec<Check>,
     /// One for each usable credential.
-    pub(super) inlets: Vec<Inlet>,
+    #[serde(rename = "inlets")]
+    pub(super) setups: Vec<WebhookSetup>,
 }
 
 impl Findings {
-    /// For a caller that asks too often. `last` is the last findings, with their age.
-    pub fn repeated(last: Option<(Duration, Self)>, pace: Duration) -> Self {
+    /// The response to a caller that is rate limited. `last` is the previous findings, with their age.
+    pub fn repeated(last: Option<(Duration, Self)>, interval: Duration) -> Self {
         let (outcome, mut findings) = match last {
             Some((age, findings)) => (format!("its findings are {} old", span(age)), findings),
             None => ("it has checked nothing".to_owned(), Self::default()),
         };
         let message = format!("the leader has been asked too often, so {outcome}");
-        findings.checks.push(LEADER.warn(message, format!("ask again in {}", span(pace))));
+        findings.checks.push(LEADER.warn(message, format!("ask again in {}", span(interval))));
         findings
     }
 }
 
 impl Examiner {
     pub async fn examine(&self, snapshots: &Snapshots) -> Findings {
-        let (mut checks, declared) = timeout(CLUSTER_DEADLINE, self.examine_cluster()).await.unwrap_or_else(|_| {
-            let message = format!("the API server did not answer the controller within {}", span(CLUSTER_DEADLINE));
+        let (mut checks, valid_pools) = timeout(CLUSTER_TIMEOUT, self.check_cluster()).await.unwrap_or_else(|_| {
+            let message = format!("the API server did not answer the controller within {}", span(CLUSTER_TIMEOUT));
             (vec![KUBERNETES.fail(message, "check the health of the API server and its admission webhooks")], None)
         });
         let mut permitted = Vec::new();
-        for declared in declared.into_iter().flatten() {
-            let (key, github) = (&declared.pool.key, &declared.pool.github);
+        for valid in valid_pools.into_iter().flatten() {
+            let (key, github) = (&valid.pool.key, &valid.pool.github);
             match self.credentials.permit(&github.credentials, &github.scope, &key.namespace, self.namespaces.len() > 1)
             {
-                Ok(()) => permitted.push(declared),
-                // The credential's own line says that it is unusable.
+                Ok(()) => permitted.push(valid),
+                // The `credential` check already reports that the credential is unusable.
                 Err(diagnostic) if diagnostic.reason != Reason::InvalidPool => {}
                 Err(diagnostic) => {
-                    let refused = POOL.troubled(&diagnostic).of(key);
+                    let refused = POOL.problem(&diagnostic).about(key);
                     let lines = checks.iter_mut().filter(|check| check.is(POOL) && check.subject == refused.subject);
                     lines.for_each(|check| *check = refused.clone());
                 }
             }
         }
 
-        let purpose = Purpose::Serving { pools: &permitted, uptime: elapsed(self.started, self.clock.now()) };
-        let (found, inlets) = github::examine(&self.github, &self.credentials, purpose, self.clock).await;
+        let usage = Usage::Serving { pools: &permitted, uptime: elapsed(self.started, self.clock.now()) };
+        let (found, setups) = github::check_credentials(&self.github, &self.credentials, usage, self.clock).await;
         checks.extend(found);
 
         let snapshots = snapshots.all();
-        for Declared { pool, .. } in &permitted {
+        for ValidPool { pool, .. } in &permitted {
             let (name, snapshot) = (pool.key.to_string(), snapshots.get(&pool.key).map(AsRef::as_ref));
             let reason = snapshot.and_then(|snapshot| Some(snapshot.diagnostic.as_ref()?.reason));
             if matches!(reason, Some(Reason::PoolConflict | Reason::Standby)) {
-                // The labels are then those of whoever holds the scale set.
+                // Something else holds the scale set, so its labels are not this pool's.
                 checks.retain(|check| !(check.is(LABELS) && check.subject.as_ref() == Some(&name)));
             }
-            if !cluster::lacks_rights(&checks, &pool.key.namespace) && is_sound(&checks, &name) {
-                checks.extend(pools::judge_ready(snapshot).into_iter().map(|check| check.of(&name)));
+            if !cluster::lacks_permissions(&checks, &pool.key.namespace) && passed_pool_checks(&checks, &name) {
+                checks.extend(pools::evaluate_ready(snapshot).into_iter().map(|check| check.about(&name)));
             }
         }
-        Findings { version: Some(env!("CARGO_PKG_VERSION").into()), checks, inlets }
+        Findings { version: Some(env!("CARGO_PKG_VERSION").into()), checks, setups }
     }
 
-    async fn examine_cluster(&self) -> (Vec<Check>, Option<Vec<Declared>>) {
-        let place = Workplace {
+    async fn check_cluster(&self) -> (Vec<Check>, Option<Vec<ValidPool>>) {
+        let config = ControllerConfig {
             who: Who::Myself,
-            home: self.cluster.own_namespace(),
+            own_namespace: self.cluster.own_namespace(),
             namespaces: &self.namespaces,
             cluster_name: self.cluster_name.as_deref(),
         };
-        let (version, (checks, declared)) =
-            tokio::join!(cluster::version(&self.cluster), cluster::workplace(&self.cluster, &place));
-        ([version].into_iter().chain(checks).collect(), declared)
+        let (version, (checks, valid)) = tokio::join!(
+            cluster::check_version(&self.cluster),
+            cluster::check_crd_rbac_and_pools(&self.cluster, &config)
+        );
+        ([version].into_iter().chain(checks).collect(), valid)
     }
 }
 
-/// Whether the checks got as far as the pool's group, and none of its own failed. If not, its state would repeat them.
-fn is_sound(checks: &[Check], pool: &str) -> bool {
+/// Whether the pool's checks reached `runner-group` and none failed. Otherwise `ready` would only repeat the failure.
+fn passed_pool_checks(checks: &[Check], pool: &str) -> bool {
     let own = || {
         checks.iter().filter(|check| check.section == check::Section::Pools && check.subject.as_deref() == Some(pool))
     };

@@ -1,0 +1,103 @@
+//! Whether the controller's ServiceAccount has the RBAC permissions that its pools need.
+
+use std::collections::BTreeMap;
+
+use super::{
+    check::{Check, RBAC},
+    run_concurrently,
+};
+use crate::{
+    cluster::{Cluster, Right, Who},
+    crd::Pool,
+};
+
+/// What a permission is needed for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Feature {
+    Pools,
+    Caches,
+    /// Deleting what the container hooks of a killed runner left behind.
+    HookCleanup,
+    /// Creating the container hooks' ServiceAccount, for a pool that names none.
+    HookServiceAccount,
+    LeaderElection,
+}
+
+/// The feature, API group, resource and verbs of each rule. A test keeps them the same as `fixtures/role.yaml`.
+pub(super) const RULES: &[(Feature, &str, &str, &[&str])] = &[
+    (Feature::Pools, "startline.dev", "runnerpools", &["get", "list", "watch"]),
+    (Feature::Pools, "startline.dev", "runnerpools/status", &["patch"]),
+    (Feature::Pools, "", "pods", &["get", "list", "watch", "create", "patch", "delete"]),
+    (Feature::Pools, "", "secrets", &["get", "create"]),
+    (Feature::Pools, "", "configmaps", &["get", "list", "watch", "create", "patch", "delete"]),
+    (Feature::Pools, "policy", "poddisruptionbudgets", &["get", "create", "patch", "delete"]),
+    (Feature::Pools, "", "events", &["create", "patch"]),
+    (Feature::Caches, "", "persistentvolumeclaims", &["get", "list", "create", "patch", "delete"]),
+    (Feature::Caches, "", "events", &["list"]),
+    (Feature::HookCleanup, "", "secrets", &["list", "delete"]),
+    (Feature::HookCleanup, "batch", "jobs", &["list", "delete"]),
+    (Feature::HookServiceAccount, "batch", "jobs", &["get", "create"]),
+    (Feature::HookServiceAccount, "", "serviceaccounts", &["get", "create"]),
+    (Feature::HookServiceAccount, "rbac.authorization.k8s.io", "roles", &["get", "create"]),
+    (Feature::HookServiceAccount, "rbac.authorization.k8s.io", "rolebindings", &["get", "create"]),
+    (Feature::HookServiceAccount, "", "pods/exec", &["get", "create"]),
+    (Feature::HookServiceAccount, "", "pods/log", &["get", "list", "watch"]),
+    (Feature::LeaderElection, "coordination.k8s.io", "leases", &["get", "list", "watch", "create", "update"]),
+];
+
+/// The permissions needed in one namespace. `pools` is `None` if the controller does not watch it.
+pub(super) fn needed(pools: Option<&[Pool]>, holds_lease: bool) -> Vec<(Feature, Right)> {
+    let any = |test: fn(&Pool) -> bool| pools.into_iter().flatten().any(test);
+    let rules = RULES.iter().filter(|(feature, ..)| match feature {
+        Feature::Pools => pools.is_some(),
+        Feature::Caches => any(|pool| !pool.caches.is_empty()),
+        Feature::HookCleanup => any(|pool| pool.hooks().is_some()),
+        Feature::HookServiceAccount => any(|pool| pool.hooks().is_some() && !pool.template.names_service_account()),
+        Feature::LeaderElection => holds_lease,
+    });
+    rules
+        .flat_map(|&(feature, group, resource, verbs)| {
+            verbs.iter().map(move |verb| (feature, Right { group, resource, verb }))
+        })
+        .collect()
+}
+
+pub(super) async fn check(cluster: &Cluster, who: &Who, namespace: &str, needed: Vec<(Feature, Right)>) -> Check {
+    let answers =
+        run_concurrently(needed.iter().map(|(_, permission)| cluster.allows(who, namespace, *permission)).collect())
+            .await;
+    let check = match answers.into_iter().collect::<Result<Vec<_>, _>>() {
+        Ok(answers) => evaluate(who, &needed.into_iter().zip(answers).collect::<Vec<_>>()),
+        Err(error) => RBAC.api_error("review the controller's permissions", &error),
+    };
+    check.about(namespace)
+}
+
+fn evaluate(who: &Who, answers: &[((Feature, Right), bool)]) -> Check {
+    let subject = match who {
+        Who::Myself => "the controller's ServiceAccount".to_owned(),
+        Who::Account { namespace, name } => format!("the controller's ServiceAccount {namespace}/{name}"),
+    };
+    let denied: Vec<_> =
+        answers.iter().filter(|(_, is_allowed)| !is_allowed).map(|(permission, _)| *permission).collect();
+    if denied.is_empty() {
+        return RBAC.pass(format!("{subject} has all {} RBAC permissions that it needs here", answers.len()));
+    }
+    if denied.len() == answers.len() {
+        let fix = "check that the namespace exists, and upgrade the release to restore its Role and RoleBinding; \
+                   without the chart, bind fixtures/role.yaml there";
+        return RBAC.fail(format!("{subject} has none of the RBAC permissions that it needs here"), fix);
+    }
+    let mut verbs = BTreeMap::<_, Vec<_>>::new();
+    denied.iter().for_each(|(_, permission)| verbs.entry(permission.resource).or_default().push(permission.verb));
+    let missing: Vec<_> = verbs.iter().map(|(resource, verbs)| format!("{} {resource}", verbs.join(", "))).collect();
+    let missing = missing.join("; ");
+    if denied.iter().all(|(feature, _)| matches!(feature, Feature::HookCleanup | Feature::HookServiceAccount)) {
+        let fix = "set rbac.kubernetesModes=true in the chart's values; without the chart, add these to its Role";
+        return RBAC.fail(format!("a pool here is in a Kubernetes mode, and {subject} may not {missing}"), fix);
+    }
+    RBAC.fail(
+        format!("{subject} may not {missing}"),
+        "add these to its Role here, or upgrade the release to restore it",
+    )
+}

@@ -1,0 +1,222 @@
+//! Finds what is left, and decides for each item whether it is safe to remove. It only reads.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, stream};
+
+use super::{BUSY, Group, Inventory, Item, Leases, ManualTarget, Search};
+use crate::{
+    cluster::{ListedCheckpoint, PoolCheckpoint, StoredCheckpoint},
+    github::{self, ScopeClient},
+    model::{Diagnostic, HookResource, ListedRunner, PodFacts, PodStage, PoolId, RunnerName},
+};
+
+const MAX_CONCURRENT_POOLS: usize = 8;
+
+/// Fails if a controller is running, or the cluster cannot be read. A problem with GitHub only blocks the items that it
+/// affects.
+pub async fn survey(search: &Search) -> Result<Inventory, Diagnostic> {
+    let Search { cluster, namespace, served, .. } = search;
+    let namespaces: BTreeSet<_> = served.iter().chain([namespace]).collect();
+    let mut controllers = BTreeSet::from([namespace.clone()]);
+    for namespace in &namespaces {
+        controllers
+            .extend(list_checkpoints(search, namespace).await?.into_iter().filter_map(|listed| listed.controller));
+    }
+    let leases = Leases::wait_until_expired(cluster, controllers.iter().map(String::as_str)).await?;
+
+    // List the checkpoints again, now that no controller can change them.
+    let (mut groups, mut readable) = (Vec::new(), Vec::new());
+    for namespace in namespaces {
+        let checkpoints = list_checkpoints(search, namespace).await?;
+        readable.extend(checkpoints.iter().filter_map(|listed| Some(listed.stored.as_ref().ok()?.record.clone())));
+        groups.extend(find_in_namespace(search, namespace, checkpoints).await?);
+    }
+
+    let mut unknown_owner = Vec::new();
+    if let Some(target) = &search.unrecorded {
+        let mut group = Group::new(namespace, format!("at {}", target.scope));
+        if let Err(diagnostic) = find_at_manual_target(search, target, &readable, &mut group, &mut unknown_owner).await
+        {
+            group.add(Item::Unchecked("whatever is there".into()), Some(diagnostic.to_string()));
+        }
+        groups.push(group);
+    }
+    if leases.get(namespace).is_some() {
+        let mut controller = Group::new(namespace, format!("the controller in {namespace}"));
+        controller.add(Item::Lease, None);
+        groups.push(controller);
+    }
+    Ok(Inventory { groups, unknown_owner, leases })
+}
+
+async fn list_checkpoints(search: &Search, namespace: &str) -> Result<Vec<ListedCheckpoint>, Diagnostic> {
+    search.cluster.list_checkpoints(namespace).await.map_err(|error| error.for_user("list the pools' state ConfigMaps"))
+}
+
+async fn find_in_namespace(
+    search: &Search,
+    namespace: &str,
+    checkpoints: Vec<ListedCheckpoint>,
+) -> Result<Vec<Group>, Diagnostic> {
+    let cluster = &search.cluster;
+    let mut pods = BTreeMap::<PoolId, Vec<PodFacts>>::new();
+    for pod in cluster.list_runner_pods(namespace).await.map_err(|error| error.for_user("list runner pods"))? {
+        pods.entry(pod.record).or_default().push(pod.facts);
+    }
+    let hook_resources =
+        cluster.list_all_hook_resources(namespace).await.map_err(|error| error.for_user("list job pods"))?;
+    let all_readable = checkpoints.iter().all(|listed| listed.stored.is_ok());
+
+    let pools = checkpoints.into_iter().map(|listed| {
+        let own = listed.stored.as_ref().ok().and_then(|stored| pods.remove(&stored.record.id));
+        find_for_pool(search, listed, own.unwrap_or_default(), &hook_resources)
+    });
+    let mut groups: Vec<_> = stream::iter(pools).buffered(MAX_CONCURRENT_POOLS).collect().await;
+
+    let mut orphans =
+        Group::new(namespace, format!("pods in {namespace} whose state ConfigMap is gone or cannot be read"));
+    for pod in pods.into_values().flatten().filter(|pod| pod.deletion_deadline.is_none()) {
+        let blocker = (!all_readable || !has_exited(&pod))
+            .then(|| "without the state ConfigMap, GitHub cannot be asked about it".into());
+        orphans.add(Item::Runner { name: pod.name.clone(), registration: None, pod: Some(pod.into()) }, blocker);
+    }
+    groups.push(orphans);
+    Ok(groups)
+}
+
+async fn find_for_pool(
+    search: &Search,
+    listed: ListedCheckpoint,
+    pods: Vec<PodFacts>,
+    hook_resources: &[HookResource],
+) -> Group {
+    let StoredCheckpoint { key, uid, record: checkpoint } = match listed.stored {
+        Ok(stored) => stored,
+        Err(diagnostic) => {
+            let mut group = Group::new(&listed.key.namespace, format!("the state ConfigMap {}", listed.key));
+            group.add(Item::Unchecked("it and all that it owns".into()), Some(diagnostic.to_string()));
+            return group;
+        }
+    };
+    let mut group =
+        Group::new(&key.namespace, format!("pool {}/{} at {}", key.namespace, checkpoint.pool, checkpoint.url));
+    // A pool that never held its session has created nothing at GitHub.
+    let at_github = match checkpoint.scale_set_id.is_some() || !pods.is_empty() {
+        true => find_at_github(search, &key.namespace, &checkpoint).await.map(Some),
+        false => Ok(None),
+    };
+    match at_github {
+        Ok(None) => {}
+        Ok(Some((client, registrations, scale_set))) => {
+            group.github = Some(client);
+            add_runners(&mut group, pods, registrations);
+            scale_set.into_iter().for_each(|scale_set| group.add(scale_set, None));
+        }
+        Err(diagnostic) => {
+            add_runners(&mut group, pods, Vec::new());
+            let what = format!("scale set {} and registrations named *-{}-*", checkpoint.scale_set_name, checkpoint.id);
+            group.add(Item::Unchecked(what), Some(diagnostic.to_string()));
+        }
+    }
+    for object in hook_resources.iter().filter(|object| object.runner.record().as_ref() == Some(&checkpoint.id)) {
+        group.add(Item::HookResource(object.clone()), None);
+    }
+    group.add(Item::PoolCheckpoint { key, uid, version: listed.version }, None);
+    group
+}
+
+async fn find_at_github(
+    search: &Search,
+    namespace: &str,
+    checkpoint: &PoolCheckpoint,
+) -> Result<(ScopeClient, Vec<ListedRunner>, Option<Item>), Diagnostic> {
+    let (github, credentials) = search.github.as_ref().map_err(Clone::clone)?;
+    credentials.permit(&checkpoint.credentials, &checkpoint.url, namespace, false)?;
+    let client = github.scope(&checkpoint.credentials, &checkpoint.url);
+    let lookup = async {
+        let mut runners = client.list_runners().await?;
+        runners.retain(|runner| runner.name.record().as_ref() == Some(&checkpoint.id));
+        let found = match client.find_runner_group(&checkpoint.runner_group).await? {
+            Some(group) => client.find_scale_set(group, &checkpoint.scale_set_name).await?,
+            None => None,
+        };
+        // A scale set that was recreated under the same name has another id, and belongs to someone else.
+        let ours = found.filter(|found| Some(found.id) == checkpoint.scale_set_id);
+        Ok((
+            runners,
+            ours.map(|ours| Item::ScaleSet { name: ours.name, id: ours.id, session: checkpoint.session_id.clone() }),
+        ))
+    };
+    let (runners, scale_set) = lookup.await.map_err(|error: github::Error| error.diagnostic())?;
+    Ok((client, runners, scale_set))
+}
+
+fn add_runners(group: &mut Group, pods: Vec<PodFacts>, registrations: Vec<ListedRunner>) {
+    let mut runners = BTreeMap::<RunnerName, (Option<PodFacts>, Option<ListedRunner>)>::new();
+    for pod in pods {
+        let name = pod.name.clone();
+        runners.entry(name).or_default().0 = Some(pod);
+    }
+    for listed in registrations {
+        let name = listed.name.clone();
+        runners.entry(name).or_default().1 = Some(listed);
+    }
+    for (name, (pod, listed)) in runners {
+        let live = pod.as_ref().filter(|pod| !has_exited(pod));
+        let blocker = match (live, &listed) {
+            (_, Some(listed)) if listed.busy => Some(BUSY),
+            // GitHub removes the registration when the job ends, but a wrapper script in the pod may still be running.
+            (Some(pod), None) if pod.marked_busy && pod.deletion_deadline.is_none() => Some(BUSY),
+            (Some(_), _) if group.github.is_none() => Some("only GitHub can say that it has no job"),
+            _ => None,
+        };
+        let (registration, pod) = (listed.map(|listed| listed.id), pod.map(Box::new));
+        group.add(Item::Runner { name, registration, pod }, blocker.map(Into::into));
+    }
+}
+
+/// Only the scale sets that the user names may be removed. A scale set does not say who created it, and another
+/// cluster's runners have names like ours.
+async fn find_at_manual_target(
+    search: &Search,
+    target: &ManualTarget,
+    checkpoints: &[PoolCheckpoint],
+    group: &mut Group,
+    unknown_owner: &mut Vec<String>,
+) -> Result<(), Diagnostic> {
+    let (github, credentials) = search.github.as_ref().map_err(Clone::clone)?;
+    let client = group.github.insert(github.scope(&credentials.name_for(&target.scope)?, &target.scope)).clone();
+    let lookup = async {
+        let runner_group = client.runner_group(&target.runner_group).await?;
+        let mut known: Vec<_> = checkpoints
+            .iter()
+            .filter(|checkpoint| checkpoint.url == target.scope)
+            .filter_map(|checkpoint| checkpoint.scale_set_id)
+            .collect();
+        for name in &target.scale_sets {
+            if let Some(found) =
+                client.find_scale_set(runner_group, name).await?.filter(|found| !known.contains(&found.id))
+            {
+                known.push(found.id);
+                group.add(Item::ScaleSet { name: found.name, id: found.id, session: None }, None);
+            }
+        }
+        match client.list_scale_sets(runner_group).await {
+            Ok(all) => unknown_owner
+                .extend(all.iter().filter(|set| !known.contains(&set.id)).map(|set| format!("scale set {}", set.name))),
+            Err(error) => unknown_owner.push(format!("other scale sets: {error}")),
+        }
+        for runner in client.list_runners().await?.iter().filter(|runner| !runner.online) {
+            if runner.name.record().is_some_and(|id| checkpoints.iter().all(|checkpoint| checkpoint.id != id)) {
+                unknown_owner.push(format!("offline registration {}", runner.name));
+            }
+        }
+        Ok(())
+    };
+    lookup.await.map_err(|error: github::Error| error.diagnostic())
+}
+
+fn has_exited(pod: &PodFacts) -> bool {
+    matches!(pod.stage, PodStage::Exited(_))
+}
