@@ -17,6 +17,7 @@ mod jobs;
 pub mod leader_election;
 mod manager;
 mod reconciler;
+mod serve;
 mod status;
 mod supervisor;
 
@@ -25,7 +26,7 @@ use std::sync::Arc;
 use axum::Router;
 use tokio_util::sync::CancellationToken;
 
-pub use self::manager::Options;
+pub use self::{manager::Options, serve::{Advertise, Server, ServerOptions}};
 use self::{
     leader_election::Replica,
     manager::{Context, Manager, joined},
