@@ -71,14 +71,7 @@ pub fn read_text(path: &Path) -> Result<String, Diagnostic> {
     if bytes.len() as u64 > LARGEST_FILE {
         return Err(diagnostic(format!("{} is larger than 256 MiB", path.display()), "split it"));
     }
-    let is_utf16 = matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
-    match str::from_utf8(&bytes) {
-        Err(error) if !is_utf16 => {
-            let line = 1 + newlines(bytes.get(..error.valid_up_to()).unwrap_or_default());
-            Err(Flaw::new("this is not UTF-8 text", "save the file as UTF-8").at(path, line))
-        }
-        _ => Ok(text::decode(&bytes).into()),
-    }
+    Ok(text::decode(&bytes).into())
 }
 
 /// One document, several in a row, or a list of them. Each comes with the line on which it starts, as does a flaw.
@@ -86,8 +79,7 @@ pub fn split(text: &str) -> Result<Vec<(usize, &str)>, (usize, Flaw)> {
     let (mut documents, mut lines) = (Vec::new(), Lines { text, counted: 0, line: 1 });
     let mut rest = text;
     loop {
-        // Files that were joined with `cat` each bring their byte order mark.
-        rest = rest.trim_start_matches(|character: char| character.is_whitespace() || character == '\u{feff}');
+        rest = rest.trim_start();
         let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<&RawValue>();
         let document = match stream.next() {
             None => return Ok(documents),
@@ -129,7 +121,7 @@ struct Lines<'a> {
 impl Lines<'_> {
     fn of(&mut self, part: &str) -> usize {
         let start = offset_in(self.text, part);
-        self.line += newlines(self.text.as_bytes().get(self.counted..start).unwrap_or_default());
+        self.line += self.text.get(self.counted..start).unwrap_or_default().matches('\n').count();
         self.counted = start;
         self.line
     }
@@ -138,8 +130,4 @@ impl Lines<'_> {
 /// Where `part`, a slice of `whole`, starts.
 pub fn offset_in(whole: &str, part: &str) -> usize {
     part.as_ptr().addr().saturating_sub(whole.as_ptr().addr())
-}
-
-fn newlines(bytes: &[u8]) -> usize {
-    bytes.iter().filter(|byte| **byte == b'\n').count()
 }

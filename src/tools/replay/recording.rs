@@ -23,7 +23,7 @@ use super::{
     documents::{self, Fields, Flaw, LARGEST_FILE},
     message::Message,
 };
-use crate::model::Diagnostic;
+use crate::model::{Diagnostic, text::decode};
 
 const VERSION: u64 = 1;
 
@@ -94,7 +94,9 @@ impl Recorder {
 
         let mut text = String::new();
         let foreign = || refuse("it holds something other than a recording in UTF-8", "choose another file");
+        // New lines are appended as UTF-8, which would corrupt a file in any other encoding.
         (&file).take(LARGEST_FILE).read_to_string(&mut text).map_err(|_| foreign())?;
+        let text = decode(text.as_bytes());
         let documents = match documents::split(&text) {
             Err((line, flaw)) if text.contains("\"recording\"") => return Err(flaw.at(path, line)),
             documents => documents.map_err(|_| foreign())?,

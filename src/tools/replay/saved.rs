@@ -46,7 +46,7 @@ pub struct Saved {
 /// The first secret in a file that is written as a credential's `webhook_secret` is.
 pub fn read_secret(path: &Path) -> Result<SecretString, Diagnostic> {
     let text = read_text(path)?;
-    let secret = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()).find(|line| !line.is_empty());
+    let secret = text.lines().map(str::trim).find(|line| !line.is_empty());
     secret.map(Into::into).ok_or_else(|| {
         diagnostic(
             format!("{} holds no secret", path.display()),

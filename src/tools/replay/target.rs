@@ -11,7 +11,10 @@ use super::{
     diagnostic,
     message::Message,
 };
-use crate::model::{Diagnostic, text::plain};
+use crate::model::{
+    Diagnostic,
+    text::{decode, plain},
+};
 
 /// As long as GitHub waits.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -41,7 +44,7 @@ impl Target {
         // A receiver's answer is one line, so the first chunk is all that is worth reading.
         let start = response.chunk().await.ok().flatten().unwrap_or_default();
         let status = response.status();
-        let words = match plain(&String::from_utf8_lossy(&start), 200) {
+        let words = match plain(&decode(&start), 200) {
             _ if matches!(status.as_u16(), 404 | 405) => {
                 "no receiver is there; --to needs the controller's --listen port and the path /webhook".into()
             }

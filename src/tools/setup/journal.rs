@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{diagnostic, private};
 use crate::{
     github::manifest::{AppCredential, Code},
-    model::{Diagnostic, GitHubUrl},
+    model::{Diagnostic, GitHubUrl, text::decode},
 };
 
 /// GitHub's answer is about 4 KiB.
@@ -81,7 +81,7 @@ impl Journal {
     pub fn issued(&self) -> Result<Option<AppCredential>, Diagnostic> {
         let path = self.answer_path();
         let answer = private::unless_absent(fs::read(&path)).map_err(|error| unusable(&self.folder, &error))?;
-        let answer = String::from_utf8_lossy(answer.as_deref().unwrap_or_default());
+        let answer = decode(answer.as_deref().unwrap_or_default());
         match AppCredential::from_answer(&answer, &self.account) {
             None if has_key(&answer) => Err(diagnostic(
                 format!("{} holds GitHub's answer, which has a key but cannot be read", path.display()),

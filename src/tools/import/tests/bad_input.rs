@@ -52,6 +52,8 @@ fn what_is_ambiguous_is_refused_with_its_line_and_a_fix() {
         (format!("{HEAD}minRunners: 3\nmaxRunners: 2"), 3, "exceeds"),
         (format!("{HEAD}template:\n  spec:\n    containers: [{{name: main}}]"), 5, "no container named `runner`"),
         (format!("{HEAD}a: b\n  c: d"), 4, "not YAML"),
+        (format!("{HEAD}\u{feff}maxRunners: 3"), 3, "BOM"),
+        (format!("{HEAD}---\n\u{feff}{HEAD}"), 4, "BOM"),
         (format!("{inner}    maxRunners: many\n"), 6, "maxRunners must be a whole number"),
         ("# values\ngithubConfigUrl: https://github.com/acme".into(), 2, "--name"),
         ("runnerScaleSetName: linux".into(), 1, "--url"),

@@ -61,12 +61,10 @@ impl Reader {
             is_from_secret: start.is_from_secret,
             ..Origin::default()
         };
-        // Files that were joined with `cat` have a byte order mark each.
-        let text = text.replace("\n\u{feff}", "\n");
         let (mut documents, mut open) = (Vec::new(), Vec::<Open>::new());
         let mut anchors = BTreeMap::<usize, (Node, Size)>::new();
-        for event in Parser::new_from_str(text.trim_start_matches('\u{feff}')) {
-            let (event, span) = event.map_err(|error| explain(&error, &text, at))?;
+        for event in Parser::new_from_str(text) {
+            let (event, span) = event.map_err(|error| explain(&error, text, at))?;
             let origin = at(span.start.line());
             let level = |bytes| Size { nodes: 1, bytes, levels: 1 };
             let is_list = matches!(event, Event::SequenceStart(..));

@@ -88,6 +88,17 @@ fn a_recorder_leaves_other_files_and_broken_recordings_alone() {
     }
 }
 
+#[test]
+fn a_recorder_accepts_a_utf8_byte_order_mark_and_refuses_utf16() {
+    let text = format!("\u{feff}{}", version_1());
+    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (content, is_accepted) in [(text.into_bytes(), true), (utf16, false)] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, content).unwrap();
+        assert_eq!(Recorder::open(file.path()).is_ok(), is_accepted);
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

@@ -48,7 +48,7 @@ fn a_payload_is_the_same_job_however_it_was_saved() {
 #[test]
 fn several_payloads_in_a_file_keep_their_order_and_lines() {
     let (ping, job) = (compact(&fixture("deliveries/ping.json")), compact(&queued()));
-    for text in [format!("\n{ping}\n\n{job}"), format!("[\n{ping},\n\n{job}]"), format!("\n{ping}\n\n\u{feff}{job}")] {
+    for text in [format!("\n{ping}\n\n{job}"), format!("[\n{ping},\n\n{job}]")] {
         assert_eq!(told(&read(&text).unwrap()), ["f:2: ping".into(), format!("f:4: {QUEUED}")]);
     }
 }
@@ -67,6 +67,7 @@ fn a_flaw_is_named_with_its_line() {
         (" \n".to_owned(), "f holds no delivery"),
         (queued().replace("\"CI\",", "CI,"), "f, line 7: this is not valid JSON (expected value)"),
         (queued().replace("\"CI\",", "\"CI"), "f, line 7: this is not valid JSON (control character"),
+        ("{}\n\u{feff}{}".into(), "f, line 2: this is not valid JSON"),
         ("\n\n42".into(), "f, line 3: this is not a JSON object"),
         (queued().replace("\"run_id\"", "\"run\""), "f, line 1: workflow_job.run_id is missing"),
         (format!("{{\"zen\":{}}}", "[".repeat(100_000) + &"]".repeat(100_000)), "f, line 1: the body is nested"),
@@ -75,8 +76,12 @@ fn a_flaw_is_named_with_its_line() {
         let message = read(&text).unwrap_err();
         assert!(message.starts_with(expected), "{message}");
     }
-    let latin1 = file(b"{\n\"zen\": \"caf\xe9\"}");
-    assert!(read_deliveries(&[latin1.path().into()]).unwrap_err().message.ends_with("line 2: this is not UTF-8 text"));
+}
+
+#[test]
+fn a_byte_that_is_not_utf8_becomes_a_replacement_character() {
+    let latin1 = file(b"{\"zen\": \"caf\xe9\"}");
+    assert_eq!(read_deliveries(&[latin1.path().into()]).unwrap()[0].message.body, "{\"zen\": \"caf\u{fffd}\"}");
 }
 
 #[test]
