@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream::BoxStream};
 use http::header;
@@ -32,9 +33,11 @@ pub(super) const LARGEST_FRAME: usize = 4 << 20;
 /// smee sends a keep-alive every 30 s.
 pub(super) const LONGEST_SILENCE: Duration = Duration::from_secs(75);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(20);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// Short, because a channel keeps nothing for those who are away.
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// The delays are short, because smee does not keep messages for a disconnected client.
+pub(super) const RECONNECT_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(10))
+    .without_max_times();
 const EVENT_STREAM: &str = "text/event-stream";
 
 type Frames = BoxStream<'static, Result<Sse, String>>;
@@ -53,14 +56,14 @@ pub struct Channel {
     clock: Clock,
     frames: Option<Frames>,
     has_connected: bool,
-    /// Before the next attempt to connect.
-    pause: Duration,
+    /// `None` until the first connection attempt, which is not delayed.
+    backoff: Option<ExponentialBackoff>,
 }
 
 impl Channel {
     pub fn new(url: Url, ca_file: Option<&Path>, clock: Clock) -> Result<Self, Diagnostic> {
         let client = client_for(&url, ca_file, within_the_relay)?;
-        Ok(Self { client, url, clock, frames: None, has_connected: false, pause: Duration::ZERO })
+        Ok(Self { client, url, clock, frames: None, has_connected: false, backoff: None })
     }
 
     /// Connects as often as it takes. Fails only if the URL has never been a channel and plainly is none.
@@ -76,7 +79,7 @@ impl Channel {
             };
             // A relay that only greets us and hangs up is not working yet.
             if frame.event.as_deref() != Some("ready") {
-                self.pause = FIRST_PAUSE;
+                self.backoff = Some(RECONNECT_BACKOFF.build());
             }
             if let (None | Some("message"), Some(data)) = (frame.event.as_deref(), frame.data) {
                 return Ok(read_frame(&data, self.clock.wall()));
@@ -85,8 +88,10 @@ impl Channel {
     }
 
     async fn connect(&mut self) -> Result<Heard, Diagnostic> {
-        sleep(self.pause).await;
-        self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        match self.backoff.as_mut().and_then(Iterator::next) {
+            Some(delay) => sleep(delay).await,
+            None => self.backoff = Some(RECONNECT_BACKOFF.build()),
+        }
         let request = self.client.get(self.url.clone()).header(header::ACCEPT, EVENT_STREAM).send();
         let response = match timeout(ANSWER_DEADLINE, request).await {
             Ok(Ok(response)) => response,

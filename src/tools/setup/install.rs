@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use backon::{ExponentialBuilder, Retryable};
+use tokio::time::{Instant, timeout};
 
 use super::{Flow, RESUME, diagnostic, pages::install_advice, plan, say, site::Stage};
 use crate::{
@@ -13,7 +14,8 @@ use crate::{
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
 /// A new App can take a moment to reach all of GitHub's servers.
-const PAUSES: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
+const NEW_APP_BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_times(3);
 
 impl Flow<'_> {
     /// Also says whether it has only just been installed, when GitHub sends the browser back.
@@ -22,7 +24,7 @@ impl Flow<'_> {
         app: &AppCredential,
         is_new: bool,
     ) -> Result<(Profile, bool), Diagnostic> {
-        let profile = self.profile(app, is_new).await?;
+        let profile = (|| self.github.profile(app)).retry(NEW_APP_BACKOFF).when(|_| is_new).await?;
         let manifest = Manifest { owner_is_user: profile.owner_is_user, ..self.site.manifest.clone() };
         plan::compare(&manifest, &profile, app.has_webhook_secret())?;
 
@@ -63,15 +65,5 @@ impl Flow<'_> {
             timeout(POLL_INTERVAL, self.site.returned.notified()).await.ok();
         }
         Err(diagnostic("the App has not been installed within an hour", RESUME))
-    }
-
-    async fn profile(&self, app: &AppCredential, is_new: bool) -> Result<Profile, Diagnostic> {
-        let mut pauses = PAUSES.into_iter().filter(|_| is_new);
-        loop {
-            match (self.github.profile(app).await, pauses.next()) {
-                (Err(_), Some(pause)) => sleep(pause).await,
-                (result, _) => return result,
-            }
-        }
     }
 }

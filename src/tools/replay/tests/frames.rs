@@ -1,3 +1,4 @@
+use backon::BackoffBuilder;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -8,7 +9,7 @@ use tokio::time::Instant;
 use super::seeded;
 use crate::tools::replay::{
     message::Message,
-    smee::{Heard, LARGEST_FRAME, LONGEST_SILENCE, frames, read_frame},
+    smee::{Heard, LARGEST_FRAME, LONGEST_SILENCE, RECONNECT_BACKOFF, frames, read_frame},
 };
 
 fn message(data: &str) -> Option<Message> {
@@ -57,6 +58,12 @@ async fn a_stream_that_falls_silent_is_given_up() {
     let started = Instant::now();
     assert_eq!(frames(stream::pending()).next().await.unwrap().unwrap_err(), "nothing came for 75 s");
     assert_eq!(started.elapsed(), LONGEST_SILENCE);
+}
+
+#[test]
+fn reconnect_delays_double_up_to_ten_seconds() {
+    let delays: Vec<_> = RECONNECT_BACKOFF.build().take(8).map(|delay| delay.as_millis()).collect();
+    assert_eq!(delays, [250, 500, 1000, 2000, 4000, 8000, 10_000, 10_000]);
 }
 
 proptest! {
