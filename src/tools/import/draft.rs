@@ -121,7 +121,7 @@ impl Draft {
     }
 
     pub fn set_url(&mut self, mut url: Node, options: &Options) -> Result<(), Problem> {
-        let is_open = url.is_empty() || placeholders::has_one(url.text()) || url.text().contains("{{");
+        let is_open = url.is_empty() || placeholders::is_unresolved(url.text());
         if let Some(given) = options.url.as_ref().filter(|given| is_open && given.to_string().parse::<Scope>().is_ok())
         {
             self.ledger.note_or_remark(&url, "URL", Changed, "It is taken from --url.");

@@ -16,7 +16,7 @@ const ARCS_CA_VOLUME: &str = "github-server-tls-cert";
 
 pub fn proxy(draft: &mut Draft, parent: &mut Node, template: &mut Node) -> Result<(), Problem> {
     let mut written = draft.map(parent, "proxy")?;
-    let mut proxy = Node { origin: written.origin.clone(), ..Node::default() };
+    let mut proxy = Node::null_at(&written.origin);
     for scheme in ["http", "https"] {
         let server = server(draft, &mut written, scheme)?;
         let value = Some(server["url"].text()).filter(|_| !server.has("credentialSecretRef"));

@@ -22,6 +22,11 @@ pub fn has_one(text: &str) -> bool {
     PLACEHOLDER.is_match(text)
 }
 
+/// Whether the text has a placeholder or an unrendered template.
+pub fn is_unresolved(text: &str) -> bool {
+    has_one(text) || text.contains("{{")
+}
+
 pub fn check(ledger: &mut Ledger, pool: &Node) -> Result<(), Problem> {
     check_within(ledger, pool, false)
 }

@@ -44,27 +44,17 @@ pub struct Entry {
 }
 
 /// In the order of how much they ask of the reader.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Unsupported,
     Changed,
     /// It had no effect in ARC either.
+    #[strum(to_string = "Ignored by ARC, and left out")]
     Ignored,
+    #[strum(to_string = "No longer needed")]
     Unneeded,
     Kept,
-}
-
-impl Verdict {
-    fn heading(self) -> &'static str {
-        match self {
-            Self::Unsupported => "Unsupported",
-            Self::Changed => "Changed",
-            Self::Ignored => "Ignored by ARC, and left out",
-            Self::Unneeded => "No longer needed",
-            Self::Kept => "Kept",
-        }
-    }
 }
 
 impl Entry {
@@ -119,7 +109,7 @@ impl fmt::Display for Report {
             writeln!(f, "Pool {namespace}{}, from the {} at {}:{}", pool.name, pool.source, pool.file, pool.line)?;
             writeln!(f, "  runs-on: {}", pool.runs_on.join(", "))?;
             for entries in pool.fields.chunk_by(|one, next| one.verdict == next.verdict) {
-                writeln!(f, "  {}", entries[0].verdict.heading())?;
+                writeln!(f, "  {}", entries[0].verdict)?;
                 entries.iter().try_for_each(|entry| entry.write(f, "    ", &pool.file))?;
             }
             writeln!(f)?;

@@ -56,26 +56,24 @@ pools:
 
 fn commands(setup: &Setup, namespace: &str) -> Vec<String> {
     let context = |flag| setup.context.as_ref().map(|name| format!(" {flag} {}", word(name))).unwrap_or_default();
-    let (place, helm_context) = (format!("-n {namespace}{}", context("--context")), context("--kube-context"));
+    let (kubectl_context, helm_context) = (context("--context"), context("--kube-context"));
+    let flags = format!("-n {namespace}{kubectl_context}");
+    let create_ca = |flags: &str| {
+        let file = path(setup.ca_file.as_ref()?);
+        Some(format!("kubectl create configmap {CA_MAP} {flags} --from-file=ca.crt={file}"))
+    };
     let mut commands = Vec::new();
     if let Destination::Folder(dir) = &setup.destination {
+        let files = path(&dir.join(CREDENTIAL));
         commands.push(format!("kubectl create namespace {namespace}"));
-        commands.push(format!(
-            "kubectl create secret generic {SECRET} {place} --from-file={}",
-            path(&dir.join(CREDENTIAL))
-        ));
+        commands.push(format!("kubectl create secret generic {SECRET} {flags} --from-file={files}"));
     }
-    if let Some(file) = &setup.ca_file {
-        commands.push(format!("kubectl create configmap {CA_MAP} {place} --from-file=ca.crt={}", path(file)));
-    }
+    commands.extend(create_ca(&flags));
     commands.push(format!(
         "helm install startline charts/startline -n {namespace}{helm_context} --create-namespace -f values.yaml"
     ));
-    if let Some(file) = &setup.ca_file {
-        let place = format!("-n {namespace}-runners{}", context("--context"));
-        commands.push(format!("kubectl create configmap {CA_MAP} {place} --from-file=ca.crt={}", path(file)));
-    }
-    commands.push(format!("startline doctor {place}"));
+    commands.extend(create_ca(&format!("-n {namespace}-runners{kubectl_context}")));
+    commands.push(format!("startline doctor {flags}"));
     commands
 }
 

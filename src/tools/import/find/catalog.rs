@@ -113,7 +113,7 @@ impl<'a> Catalog<'a> {
             return None;
         }
         self.copied += self.inputs[input].text.len();
-        Some(Node { origin: self.inputs[input].start(), ..Node::default() }.with(self.inputs[input].text.as_str()))
+        Some(Node::null_at(&self.inputs[input].start()).with(self.inputs[input].text.as_str()))
     }
 
     /// Takes the values files that no release has named, layered in order.

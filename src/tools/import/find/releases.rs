@@ -289,7 +289,7 @@ impl Resolver<'_, '_> {
 }
 
 fn set(release: &mut Release, path: &Node, value: Node) {
-    let path = if path.is_null() { &Node { origin: release.origin.clone(), ..Node::default() } } else { path };
+    let path = if path.is_null() { &Node::null_at(&release.origin) } else { path };
     let result = values::set(&mut release.values, path, value);
     release.check(result);
 }

@@ -106,8 +106,8 @@ pub fn typed(value: &Node) -> Node {
         ("null", _) => Node::default(),
         ("true" | "false", _) => value.clone().with(json!(text == "true")),
         (_, Some(items)) if items.len() < 10_000 => {
-            let like = Node { origin: value.origin.clone(), ..Node::default() };
-            like.with(items.split(',').filter(|text| !text.is_empty()).map(item).collect::<Vec<_>>())
+            let items: Vec<_> = items.split(',').filter(|text| !text.is_empty()).map(item).collect();
+            Node::null_at(&value.origin).with(items)
         }
         _ => match text.parse::<i64>() {
             Ok(number) if number.to_string() == text => value.clone().with(json!(number)),

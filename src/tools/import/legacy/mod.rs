@@ -94,7 +94,7 @@ fn scope(draft: &mut Draft, settings: &mut Node, options: &Options) -> Result<()
         return draft.set_url(Node::default(), options);
     };
     // A URL made of it would name another kind of scope, and the runners would serve other repositories.
-    let is_open = placeholders::has_one(node.text()) || node.text().contains("{{");
+    let is_open = placeholders::is_unresolved(node.text());
     if !is_open && node.text().trim_matches('/').contains('/') != (key == "repository") {
         let fix = if key == "repository" { "write it as OWNER/NAME" } else { "write its name alone, with no slash" };
         return Err(Problem::new(&node.origin, format!("{key} is not written as ARC needs it"), fix));

@@ -15,7 +15,7 @@ pub fn convert(draft: &mut Draft, mut rule: Node) -> Result<Node, Problem> {
     }
     let mut recurrence = draft.map(&mut rule, "recurrenceRule")?;
     let last_start = time(draft, &mut recurrence, "untilTime")?;
-    let mut schedule = Node { origin: origin.clone(), ..Node::default() };
+    let mut schedule = Node::null_at(&origin);
     schedule.put("minRunners", min_runners(draft, &mut rule)?);
     schedule.put("from", start.timestamp().to_string());
 

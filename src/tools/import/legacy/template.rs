@@ -108,7 +108,7 @@ pub fn of_runner_set(draft: &mut Draft, spec: &mut Node) -> Result<Node, Problem
         draft.ledger.leave(&account, Ignored, "It applies only in Kubernetes mode.");
     }
     for mut claim in draft.list(spec, "volumeClaimTemplates")?.into_items() {
-        let mut cache = Node { origin: claim.origin.clone(), ..Node::default() };
+        let mut cache = Node::null_at(&claim.origin);
         let mut metadata = draft.map(&mut claim, "metadata")?;
         cache.put("name", draft.text(&mut metadata, "name")?);
         let mut claim_spec = draft.map(&mut claim, "spec")?;

@@ -44,6 +44,10 @@ impl Node {
         &NULL
     }
 
+    pub fn null_at(origin: &Origin) -> Self {
+        Self { data: Data::Null, origin: origin.clone() }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self.data, Data::Null)
     }
