@@ -1,110 +1,109 @@
-//! Values of the chart `gha-runner-scale-set`, as its templates and ARC's controller turn them into a pod.
+//! Converts values of the chart `gha-runner-scale-set`, following how the chart and ARC's controller build the pod.
 
 use serde_json::json;
 
 use super::{
-    Options, Problem, conform,
-    draft::Draft,
+    Options, Result,
+    builder::PoolBuilder,
     find::Release,
     modes, network, pod,
-    report::Verdict::{Changed, Ignored, Unneeded, Unsupported},
-    scale_set,
+    report::Outcome::{Changed, Ignored, Unneeded, Unsupported},
+    scale_set::{self, ARC_ONLY_NOTE},
+    schema,
     yaml::{Data, Node},
 };
 
-/// All that the chart reads.
+/// Every top-level key that the chart reads.
 pub const KEYS: &str = "githubConfigUrl githubConfigSecret runnerGroup runnerScaleSetName scaleSetLabels minRunners \
                         maxRunners proxy githubServerTLS keyVault containerMode template listenerTemplate \
                         listenerMetrics controllerServiceAccount namespaceOverride nameOverride labels annotations \
                         resourceMeta";
 
-pub fn convert(release: Release, options: &Options) -> Result<Draft, Problem> {
-    let mut draft = Draft::new(&release.kind, &release.origin);
+pub fn convert(release: Release, options: &Options) -> Result<PoolBuilder> {
+    let mut builder = PoolBuilder::new(&release.kind, &release.origin);
     let mut values = release.values;
-    draft.ledger.open(&release.path, &mut values);
-    draft.ledger.extend(release.remarks);
+    builder.tracker.track(&release.path, &mut values);
+    builder.tracker.add_entries(release.notes);
 
-    let or_releases = |own: Node, text: String| match own.is_empty() {
+    let or_from_release = |own: Node, text: String| match own.is_empty() {
         true => Node { origin: release.origin.clone(), data: Data::Text(text) },
         false => own,
     };
-    draft.arc_name = or_releases(draft.text(&mut values, "runnerScaleSetName")?, release.name);
-    draft.namespace = or_releases(draft.text(&mut values, "namespaceOverride")?, release.namespace);
+    builder.arc_name = or_from_release(builder.take_text(&mut values, "runnerScaleSetName")?, release.name);
+    builder.namespace = or_from_release(builder.take_text(&mut values, "namespaceOverride")?, release.namespace);
     for key in ["minRunners", "maxRunners"] {
         if matches!(values[key].data, Data::Text(_)) {
-            draft.ledger.leave(&values[key], Changed, "ARC's chart ignores a number in quotes. The pool obeys it.");
+            let note = "ARC's chart ignores a number in quotes. The pool obeys it.";
+            builder.tracker.note_if_set(&values[key], Changed, note);
         }
     }
-    scale_set::read_common_fields(&mut draft, &mut values, options)?;
+    scale_set::read_common_fields(&mut builder, &mut values, options)?;
     let labels = values.take("scaleSetLabels");
     if labels.is_list() {
-        draft.add_labels(labels)?;
+        builder.add_labels(labels)?;
     } else {
-        draft.ledger.leave(&labels, Ignored, "ARC's chart takes only a list here.");
+        builder.tracker.note_if_set(&labels, Ignored, "ARC's chart takes only a list here.");
     }
 
-    let mut template = template(&mut draft, &mut values)?;
-    pass_down_metadata(&mut draft, &mut values, &mut template)?;
-    let mode = draft.map(&mut values, "containerMode")?;
-    modes::from_chart(&mut draft, &mut template, mode)?;
-    network::proxy(&mut draft, &mut values, &mut template)?;
-    network::authority(&mut draft, &mut values, &mut template)?;
+    let mut template = template(&mut builder, &mut values)?;
+    propagate_metadata(&mut builder, &mut values, &mut template)?;
+    let mode = builder.take_map(&mut values, "containerMode")?;
+    modes::from_chart(&mut builder, &mut template, mode)?;
+    network::convert_proxy(&mut builder, &mut values, &mut template)?;
+    network::convert_ca(&mut builder, &mut values, &mut template)?;
     if !template["spec"].has("serviceAccountName") {
-        modes::replace_charts_account(&mut draft, &mut template, &Node::default());
+        modes::replace_chart_service_account(&mut builder, &mut template, &Node::default());
     }
-    pod::adapt(&mut draft, &mut template);
-    modes::decline_volume_group(&mut draft, &mut template);
-    draft.spec.put("template", template);
+    pod::adapt(&mut builder, &mut template);
+    modes::opt_out_of_fs_group(&mut builder, &mut template);
+    builder.spec.put("template", template);
 
     for key in ["controllerServiceAccount", "nameOverride", "annotations"] {
-        draft.ledger.leave(&values.take(key), Unneeded, "It concerns only ARC's own objects.");
+        builder.tracker.note_if_set(&values.take(key), Unneeded, ARC_ONLY_NOTE);
     }
     for key in ["enabled", "global"] {
-        draft.ledger.leave(&values.take(key), Unneeded, "It is a wrapper chart's.");
+        builder.tracker.note_if_set(&values.take(key), Unneeded, "It belongs to a wrapper chart.");
     }
     for (key, field) in values.fields_mut() {
-        if let Some(home) = conform::home_of(key) {
-            let note = format!("ARC's chart reads no such value. To give it effect, put it {home}.");
-            draft.ledger.leave(&std::mem::take(field), Ignored, note);
+        if let Some(location) = schema::expected_location(key) {
+            let note = format!("ARC's chart reads no such value. To give it effect, put it {location}.");
+            builder.tracker.note_if_set(&std::mem::take(field), Ignored, note);
         }
     }
-    draft.ledger.ignore_rest(&values, KEYS);
-    Ok(draft)
+    builder.tracker.note_unknown(&values, KEYS);
+    Ok(builder)
 }
 
-fn template(draft: &mut Draft, values: &mut Node) -> Result<Node, Problem> {
-    let mut template = conform::template(draft, values)?;
+fn template(builder: &mut PoolBuilder, values: &mut Node) -> Result<Node> {
+    let mut template = schema::take_template(builder, values)?;
     let spec = template.at("spec");
     let old_name = spec.take("serviceAccount");
-    draft.ledger.leave(&old_name, Ignored, "ARC's chart always sets serviceAccountName, which wins over it.");
-    // Helm replaces a list whole, so the chart's runner applies only where the values have no containers.
+    builder.tracker.note_if_set(&old_name, Ignored, "ARC's chart always sets serviceAccountName, which wins over it.");
+    // Helm replaces lists rather than merging them, so the default runner applies only if the values have no
+    // containers.
     if !spec.has("containers") {
-        spec.put(
-            "containers",
-            json!([{ "name": "runner", "image": pod::STOCK_IMAGE, "command": [pod::STOCK_COMMAND] }]),
-        );
+        let runner = json!({ "name": "runner", "image": pod::STOCK_IMAGE, "command": [pod::STOCK_COMMAND] });
+        spec.put("containers", json!([runner]));
     }
     Ok(template)
 }
 
-/// The labels of the AutoscalingRunnerSet, and the metadata of the objects between it and the pod, reach the pod.
-fn pass_down_metadata(draft: &mut Draft, values: &mut Node, template: &mut Node) -> Result<(), Problem> {
-    let mut objects = draft.map(values, "resourceMeta")?;
+/// ARC propagates the AutoscalingRunnerSet's labels, and the metadata of its intermediate objects, to the pod.
+fn propagate_metadata(builder: &mut PoolBuilder, values: &mut Node, template: &mut Node) -> Result<()> {
+    let mut objects = builder.take_map(values, "resourceMeta")?;
     for key in ["ephemeralRunnerSet", "ephemeralRunner"] {
-        scale_set::pass_down(draft, template, objects.take(key));
+        scale_set::propagate(builder, template, objects.take(key));
     }
     for labels in [objects.at("autoscalingRunnerSet").take("labels"), values.take("labels")] {
-        draft.pass_down(template, "labels", labels, scale_set::is_managers_label);
+        builder.propagate(template, "labels", labels, scale_set::is_management_label);
     }
     for (key, metadata) in objects.fields() {
         if matches!(key, "noPermissionServiceAccount" | "kubernetesModeServiceAccount") && metadata.has("annotations") {
-            let note = "That account goes with ARC. Make one with these annotations, and set the template's \
-                        serviceAccountName.";
-            draft.ledger.note(metadata, Unsupported, note);
+            let note = "That ServiceAccount is uninstalled with ARC. Create one with these annotations, and set the \
+                        template's serviceAccountName.";
+            builder.tracker.note(metadata, Unsupported, note);
         } else {
-            metadata
-                .children()
-                .for_each(|field| draft.ledger.leave(field, Unneeded, "It concerns only ARC's own objects."));
+            metadata.children().for_each(|field| builder.tracker.note_if_set(field, Unneeded, ARC_ONLY_NOTE));
         }
     }
     Ok(())

@@ -4,64 +4,66 @@ use std::collections::BTreeSet;
 
 use url::Url;
 
-use super::{draft::Draft, naming::dns_label, report::Verdict::Changed};
+use super::{builder::PoolBuilder, naming::dns_label, report::Outcome::Changed};
 use crate::crd::is_dns_label;
 
 /// Pools use the credential `default`, unless the input shows that they may have different ones.
-pub fn assign(drafts: &mut [Draft]) {
-    let names: Vec<_> = drafts.iter().map(|draft| own_name(draft, drafts)).collect();
+pub fn assign(builders: &mut [PoolBuilder]) {
+    let names: Vec<_> = builders.iter().map(|builder| credential_name(builder, builders)).collect();
     let are_several = names.iter().collect::<BTreeSet<_>>().len() > 1;
-    for (draft, name) in drafts.iter_mut().zip(names) {
+    for (builder, name) in builders.iter_mut().zip(names) {
         let name = name.filter(|_| are_several);
-        let note = instructions(draft, name.as_deref().unwrap_or("default"));
-        draft.ledger.note_or_remark(&draft.credential, "credentials", Changed, note);
-        draft.spec.at("github").put("credentials", name.unwrap_or_default());
+        let note = instructions(builder, name.as_deref().unwrap_or("default"));
+        builder.tracker.note_field(&builder.credential, "credentials", Changed, note);
+        builder.spec.at("github").put("credentials", name.unwrap_or_default());
     }
 }
 
-fn own_name(draft: &Draft, all: &[Draft]) -> Option<String> {
-    let Some(secret) = secret_name(draft) else {
-        return is_inline(draft).then(|| dns_label(owner(draft)));
+fn credential_name(builder: &PoolBuilder, all: &[PoolBuilder]) -> Option<String> {
+    let Some(secret) = secret_name(builder) else {
+        return is_inline(builder).then(|| dns_label(owner(builder)));
     };
-    // One namespace for each organisation, each with a Secret of the same name.
-    let is_namesake = |other: &Draft| {
-        other.credential.text() == secret && other.arc_namespace != draft.arc_namespace && owner(other) != owner(draft)
+    // A common layout has one namespace per organisation, each with a different Secret of the same name.
+    let has_same_secret_name = |other: &PoolBuilder| {
+        other.credential.text() == secret
+            && other.arc_namespace != builder.arc_namespace
+            && owner(other) != owner(builder)
     };
-    let prefix = if all.iter().any(is_namesake) { draft.arc_namespace.as_str() } else { "" };
+    let prefix = if all.iter().any(has_same_secret_name) { builder.arc_namespace.as_str() } else { "" };
     Some(dns_label(&format!("{prefix} {secret}")))
 }
 
-fn secret_name(draft: &Draft) -> Option<&str> {
-    let name = draft.credential.text();
+fn secret_name(builder: &PoolBuilder) -> Option<&str> {
+    let name = builder.credential.text();
     let is_old_token = name.len() == 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
     (name.len() <= 253 && name.split('.').all(is_dns_label) && !is_old_token).then_some(name)
 }
 
-fn is_inline(draft: &Draft) -> bool {
-    draft.credential.children().any(|part| !part.is_empty())
+fn is_inline(builder: &PoolBuilder) -> bool {
+    builder.credential.children().any(|part| !part.is_empty())
 }
 
 /// The organisation, the user or the enterprise.
-fn owner(draft: &Draft) -> &str {
-    draft.spec["github"]["url"].text().split('/').skip(3).find(|step| *step != "enterprises").unwrap_or_default()
+fn owner(builder: &PoolBuilder) -> &str {
+    builder.spec["github"]["url"].text().split('/').skip(3).find(|step| *step != "enterprises").unwrap_or_default()
 }
 
-fn instructions(draft: &Draft, credential: &str) -> String {
+fn instructions(builder: &PoolBuilder, credential: &str) -> String {
     let mount = |secret: &str| {
         format!("to Startline's namespace, and set the chart's value credentials.{credential}.secretName={secret}.")
     };
-    let mut note = match secret_name(draft) {
+    let mut note = match secret_name(builder) {
         Some(secret) if credential == "default" || credential == secret => {
             format!("Copy the Secret {secret} as it is {}", mount(secret))
         }
         Some(secret) => format!("Copy the Secret {secret}, under the name {credential}, {}", mount(credential)),
-        None if is_inline(draft) => {
-            let secret = format!("{}-gha-rs-github-secret", draft.arc_name.text().replace('_', "-"));
+        None if is_inline(builder) => {
+            let secret = format!("{}-gha-rs-github-secret", builder.arc_name.text().replace('_', "-"));
             format!("It is left out. ARC keeps it in the Secret {secret}: copy that {}", mount(&secret))
         }
         None => format!("Copy the Secret that holds ARC's token or App key {}", mount("NAME")),
     };
-    let url = Url::parse(draft.spec["github"]["url"].text()).ok();
+    let url = Url::parse(builder.spec["github"]["url"].text()).ok();
     if let Some(url) = url.filter(|url| url.host_str() != Some("github.com")) {
         note += &format!(" Set credentials.{credential}.url to {}.", url.origin().ascii_serialization());
     }

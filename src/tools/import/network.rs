@@ -1,55 +1,56 @@
-//! ARC's `proxy` and `githubServerTLS`. They served its controller too, which a pool cannot configure.
+//! Converts ARC's `proxy` and `githubServerTLS`. In ARC they also apply to the controller; in a pool they cannot.
 
 use serde_json::json;
 
 use super::{
-    Problem,
-    draft::Draft,
+    Result,
+    builder::PoolBuilder,
     naming::dns_label,
     pod,
-    report::Verdict::{Changed, Ignored, Unsupported},
+    report::Outcome::{Changed, Ignored, Unsupported},
     yaml::Node,
 };
 use crate::crd::names::CA_VOLUME;
 
-const ARCS_CA_VOLUME: &str = "github-server-tls-cert";
+const ARC_CA_VOLUME: &str = "github-server-tls-cert";
 
-pub fn proxy(draft: &mut Draft, parent: &mut Node, template: &mut Node) -> Result<(), Problem> {
-    let mut written = draft.map(parent, "proxy")?;
-    let mut proxy = Node::null_at(&written.origin);
+pub fn convert_proxy(builder: &mut PoolBuilder, parent: &mut Node, template: &mut Node) -> Result<()> {
+    let mut input = builder.take_map(parent, "proxy")?;
+    let mut proxy = Node::null_at(&input.origin);
     for scheme in ["http", "https"] {
-        let server = server(draft, &mut written, scheme)?;
+        let server = server(builder, &mut input, scheme)?;
         let value = Some(server["url"].text()).filter(|_| !server.has("credentialSecretRef"));
         if !server.is_empty() {
-            overrule(draft, template, &format!("{scheme}_proxy"), value);
+            override_variable(builder, template, &format!("{scheme}_proxy"), value);
         }
         proxy.put(scheme, server);
     }
-    let mut hosts = written.take("noProxy");
+    let mut hosts = input.take("noProxy");
     if hosts.is_list() && !hosts.is_empty() {
         for host in hosts.items_mut() {
-            *host = draft.as_text(std::mem::take(host))?;
+            *host = builder.as_text(std::mem::take(host))?;
         }
         let joined = hosts.items().iter().map(Node::text).collect::<Vec<_>>().join(",");
-        overrule(draft, template, "no_proxy", Some(&joined));
+        override_variable(builder, template, "no_proxy", Some(&joined));
         proxy.put("noProxy", hosts);
     } else {
-        draft.ledger.leave(&hosts, Ignored, "ARC takes only a list here.");
+        builder.tracker.note_if_set(&hosts, Ignored, "ARC takes only a list here.");
     }
-    draft.ledger.ignore_rest(&written, "http https noProxy");
-    let note = "It now serves the runners only, with a dind mode's daemon. For the controller, set the chart's proxy.";
-    draft.ledger.leave(&proxy, Changed, note);
-    draft.spec.put("proxy", proxy);
+    builder.tracker.note_unknown(&input, "http https noProxy");
+    let note = "It now applies only to the runners and the dind daemon. For the controller, set the chart's proxy.";
+    builder.tracker.note_if_set(&proxy, Changed, note);
+    builder.spec.put("proxy", proxy);
     Ok(())
 }
 
-fn server(draft: &mut Draft, proxy: &mut Node, scheme: &str) -> Result<Node, Problem> {
-    let mut written = draft.map(proxy, scheme)?;
-    let (mut url, mut secret) = (draft.text(&mut written, "url")?, draft.text(&mut written, "credentialSecretRef")?);
-    draft.ledger.ignore_rest(&written, "url credentialSecretRef");
+fn server(builder: &mut PoolBuilder, proxy: &mut Node, scheme: &str) -> Result<Node> {
+    let mut input = builder.take_map(proxy, scheme)?;
+    let (mut url, mut secret) =
+        (builder.take_text(&mut input, "url")?, builder.take_text(&mut input, "credentialSecretRef")?);
+    builder.tracker.note_unknown(&input, "url credentialSecretRef");
     let mut server = Node::default();
     if url.is_empty() {
-        draft.ledger.leave(&secret, Ignored, "There is no url for it.");
+        builder.tracker.note_if_set(&secret, Ignored, "There is no url for it.");
         return Ok(server);
     }
     let (protocol, address) = url.text().split_once("://").unwrap_or(("http", url.text()));
@@ -57,19 +58,16 @@ fn server(draft: &mut Draft, proxy: &mut Node, scheme: &str) -> Result<Node, Pro
     let protocol = if protocol.bytes().all(|byte| byte.is_ascii_alphanumeric()) { protocol } else { "http" };
     if host != address {
         if secret.is_empty() {
-            secret = dns_label(&format!("{}-{scheme}-proxy", draft.arc_name.text())).into();
+            secret = dns_label(&format!("{}-{scheme}-proxy", builder.arc_name.text())).into();
         }
         let note = format!(
             "Its user and password are left out. Put them in the Secret {}, as `username` and `password`.",
             secret.text()
         );
-        draft.ledger.note(&url, Unsupported, note);
+        builder.tracker.note(&url, Unsupported, note);
     } else if !secret.is_empty() {
-        draft.ledger.note(
-            &secret,
-            Changed,
-            "ARC percent-encoded the user and the password. Now the Secret must hold them so.",
-        );
+        let note = "ARC percent-encoded the user and the password. Now they must already be encoded in the Secret.";
+        builder.tracker.note(&secret, Changed, note);
     }
     url.rewrite(format!("{protocol}://{host}"));
     server.put("url", url);
@@ -77,50 +75,54 @@ fn server(draft: &mut Draft, proxy: &mut Node, scheme: &str) -> Result<Node, Pro
     Ok(server)
 }
 
-/// ARC's variable wins over the template's. Startline's gives way to it, in either letter case.
-fn overrule(draft: &mut Draft, template: &mut Node, name: &str, value: Option<&str>) {
+/// Keeps ARC's precedence: its proxy variable overrides the template's. Startline instead skips its own variable if the
+/// template has one of that name in either letter case.
+fn override_variable(builder: &mut PoolBuilder, template: &mut Node, name: &str, value: Option<&str>) {
     pod::edit_runner(template, |runner| {
         for variable in runner.at("env").take_named(name) {
-            draft.ledger.note(&variable, Ignored, "ARC sets this variable from `proxy`.");
+            builder.tracker.note(&variable, Ignored, "ARC sets this variable from `proxy`.");
         }
         match (runner["env"].named(&name.to_uppercase()), value) {
-            (Some(_), Some(value)) => pod::add_variable(runner, name, value),
-            (Some(own), None) => draft.ledger.note(own, Changed, format!("While it is set, Startline adds no {name}.")),
+            (Some(_), Some(value)) => pod::add_env(runner, name, value),
+            (Some(own), None) => {
+                builder.tracker.note(own, Changed, format!("While it is set, Startline adds no {name}."))
+            }
             (None, _) => {}
         }
     });
 }
 
-pub fn authority(draft: &mut Draft, parent: &mut Node, template: &mut Node) -> Result<(), Problem> {
-    let mut tls = draft.map(parent, "githubServerTLS")?;
+pub fn convert_ca(builder: &mut PoolBuilder, parent: &mut Node, template: &mut Node) -> Result<()> {
+    let mut tls = builder.take_map(parent, "githubServerTLS")?;
     // An AutoscalingRunnerSet has no such field: its template has the mount already.
-    let directory = if draft.source == "AutoscalingRunnerSet" {
+    let directory = if builder.source == "AutoscalingRunnerSet" {
         Node::default()
     } else {
-        draft.text(&mut tls, "runnerMountPath")?
+        builder.take_text(&mut tls, "runnerMountPath")?
     };
-    let mut source = draft.map(&mut tls, "certificateFrom")?;
-    let mut reference = draft.map(&mut source, "configMapKeyRef")?;
-    let (name, key) = (draft.text(&mut reference, "name")?, draft.text(&mut reference, "key")?);
-    draft.ledger.ignore_rest(&tls, "certificateFrom runnerMountPath");
+    let mut source = builder.take_map(&mut tls, "certificateFrom")?;
+    let mut reference = builder.take_map(&mut source, "configMapKeyRef")?;
+    let (name, key) = (builder.take_text(&mut reference, "name")?, builder.take_text(&mut reference, "key")?);
+    builder.tracker.note_unknown(&tls, "certificateFrom runnerMountPath");
     if name.is_empty() || key.is_empty() {
         for part in [name, key, directory] {
-            draft.ledger.leave(&part, Ignored, "It needs certificateFrom.configMapKeyRef with a name and a key.");
+            let note = "It needs certificateFrom.configMapKeyRef with a name and a key.";
+            builder.tracker.note_if_set(&part, Ignored, note);
         }
         return Ok(());
     }
     let controller =
         format!("For the controller to trust it, copy the ConfigMap {} and set the chart's caBundle.", name.text());
     if directory.is_empty() {
-        draft.ledger.note(&tls, Unsupported, format!("A pool cannot set this. {controller}"));
+        builder.tracker.note(&tls, Unsupported, format!("A pool cannot set this. {controller}"));
         return Ok(());
     }
-    draft.ledger.note(&tls, Changed, format!("It now serves the runners only. {controller}"));
-    let is_named = |container: &Node| container["volumeMounts"].named(ARCS_CA_VOLUME).is_some();
+    builder.tracker.note(&tls, Changed, format!("It now applies only to the runners. {controller}"));
+    let is_named = |container: &Node| container["volumeMounts"].named(ARC_CA_VOLUME).is_some();
     if pod::containers(template).any(is_named) || template["spec"]["volumes"].named(CA_VOLUME).is_some() {
-        write_out_authority(template, name.text(), key.text(), directory.text());
+        inline_ca_mount(template, name.text(), key.text(), directory.text());
     } else {
-        let bundle = draft.spec.at("caBundle");
+        let bundle = builder.spec.at("caBundle");
         [("configMap", name), ("key", key), ("directory", directory)]
             .into_iter()
             .for_each(|(key, node)| bundle.put(key, node));
@@ -128,14 +130,14 @@ pub fn authority(draft: &mut Draft, parent: &mut Node, template: &mut Node) -> R
     Ok(())
 }
 
-/// For templates that rely on the name of ARC's volume, or that have taken the name of ours.
-fn write_out_authority(template: &mut Node, config_map: &str, key: &str, directory: &str) {
+/// Mounts the CA directly, for templates that refer to ARC's CA volume or already use the name of Startline's.
+fn inline_ca_mount(template: &mut Node, config_map: &str, key: &str, directory: &str) {
     let path = format!("{}/{key}", directory.trim_end_matches('/'));
     let source = json!({ "name": config_map, "items": [{ "key": key, "path": key }] });
-    pod::add_named(template.at("spec").at("volumes"), json!({ "name": ARCS_CA_VOLUME, "configMap": source }));
+    pod::add_named(template.at("spec").at("volumes"), json!({ "name": ARC_CA_VOLUME, "configMap": source }));
     pod::edit_runner(template, |runner| {
-        pod::add_named(runner.at("volumeMounts"), json!({ "name": ARCS_CA_VOLUME, "mountPath": path, "subPath": key }));
-        pod::add_variable(runner, "NODE_EXTRA_CA_CERTS", &path);
-        pod::add_variable(runner, "RUNNER_UPDATE_CA_CERTS", "1");
+        pod::add_named(runner.at("volumeMounts"), json!({ "name": ARC_CA_VOLUME, "mountPath": path, "subPath": key }));
+        pod::add_env(runner, "NODE_EXTRA_CA_CERTS", &path);
+        pod::add_env(runner, "RUNNER_UPDATE_CA_CERTS", "1");
     });
 }

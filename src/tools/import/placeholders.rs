@@ -1,62 +1,60 @@
-//! What a tool fills in later. `${VAR}` is kept, and `{{ … }}` means that the file has not been rendered.
+//! Detects text that a tool fills in later. `${VAR}` is kept, but `{{ … }}` means that the file was not rendered.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
 use super::{
-    Problem,
-    ledger::Ledger,
-    report::Verdict::Kept,
+    ImportError, Result,
+    report::Outcome::Kept,
     secrets::pattern,
+    tracker::FieldTracker,
     yaml::{Node, TEMPLATE},
 };
 
-/// As envsubst, Flux and Terraform write them, Argo CD's vault plugin, and scripts that use `sed`.
+/// The placeholder syntaxes of envsubst, Flux, Terraform, Argo CD's vault plugin, and `sed` scripts.
 static PLACEHOLDER: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\$\{[^{}]+\}|^\$[A-Za-z_]\w*$|/\$[A-Z_]+\b|<path:[^<>]+>|\b__[A-Z][A-Z0-9_]*__\b"));
 static HELM: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\{\{[^}]*(\.Values|\.Release|\.Chart|\b(include|requiredEnv) )"));
 
-pub fn has_one(text: &str) -> bool {
+pub fn is_in(text: &str) -> bool {
     PLACEHOLDER.is_match(text)
 }
 
 /// Whether the text has a placeholder or an unrendered template.
 pub fn is_unresolved(text: &str) -> bool {
-    has_one(text) || text.contains("{{")
+    is_in(text) || text.contains("{{")
 }
 
-pub fn check(ledger: &mut Ledger, pool: &Node) -> Result<(), Problem> {
-    check_within(ledger, pool, false)
+pub fn check(tracker: &mut FieldTracker, pool: &Node) -> Result<()> {
+    check_within(tracker, pool, false)
 }
 
-/// Scripts, variables and annotations have templates of their own, such as `docker ps --format '{{.ID}}'`.
-fn check_within(ledger: &mut Ledger, node: &Node, is_free_text: bool) -> Result<(), Problem> {
+/// Scripts, variables and annotations may use `{{ … }}` themselves, as in `docker ps --format '{{.ID}}'`.
+fn check_within(tracker: &mut FieldTracker, node: &Node, is_free_text: bool) -> Result<()> {
     let text = node.text();
     if text.contains("{{") {
         if !is_free_text || text == TEMPLATE || HELM.is_match(text) {
-            return Err(Problem::template(&node.origin, &ledger.field(node)));
+            return Err(ImportError::unrendered(&node.origin, &tracker.path_of(node)));
         }
-        ledger.note(node, Kept, "It holds {{ … }}. If a tool was to fill that in, do so before you apply the pool.");
-    } else if has_one(text) {
-        ledger.note(
-            node,
-            Kept,
-            "It holds a placeholder. Unless a shell in the pod expands it, fill it in before you apply the pool.",
-        );
+        tracker.note(node, Kept, "It holds {{ … }}. If a tool was to fill that in, do so before you apply the pool.");
+    } else if is_in(text) {
+        let note =
+            "It holds a placeholder. Unless a shell in the pod expands it, fill it in before you apply the pool.";
+        tracker.note(node, Kept, note);
     }
-    node.items().iter().try_for_each(|item| check_within(ledger, item, is_free_text))?;
+    node.items().iter().try_for_each(|item| check_within(tracker, item, is_free_text))?;
     node.fields().try_for_each(|(key, field)| {
-        check_within(ledger, field, is_free_text || matches!(key, "command" | "args" | "env" | "annotations"))
+        check_within(tracker, field, is_free_text || matches!(key, "command" | "args" | "env" | "annotations"))
     })
 }
 
-/// The pool with something valid in the place of each placeholder, so that the rest can be checked.
-pub fn filled_in(pool: &Node) -> Node {
+/// A copy of the pool with a valid dummy for each placeholder, so that the rest can be validated.
+pub fn with_dummy_values(pool: &Node) -> Node {
     let mut pool = pool.clone();
     pool.walk_mut("", &mut |key, node| match key {
-        _ if !has_one(node.text()) => {}
+        _ if !is_in(node.text()) => {}
         "url" | "registryMirror" => node.rewrite("https://example.com/x"),
         "directory" => node.rewrite("/x"),
         "mountPath" | "name" => {}

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    draft::Draft,
-    report::Verdict::{Changed, Kept, Unneeded, Unsupported},
+    builder::PoolBuilder,
+    report::Outcome::{Changed, Kept, Unneeded, Unsupported},
     yaml::Node,
 };
 pub use crate::cluster::pod::{STOCK_COMMAND, STOCK_IMAGE};
@@ -32,14 +32,14 @@ pub fn containers_mut(template: &mut Node) -> impl Iterator<Item = &mut Node> {
     lists.flat_map(|(_, list)| list.items_mut())
 }
 
-/// Adds an item to a list, unless one has its name.
+/// Adds an item to a list, unless the list already has one with the same name.
 pub fn add_named(list: &mut Node, item: Value) {
     if list.named(item["name"].as_str().unwrap_or_default()).is_none() {
         list.push(item);
     }
 }
 
-pub fn add_variable(container: &mut Node, name: &str, value: &str) {
+pub fn add_env(container: &mut Node, name: &str, value: &str) {
     add_named(container.at("env"), json!({ "name": name, "value": value }));
 }
 
@@ -52,83 +52,80 @@ pub fn volume_at<'a>(container: &'a Node, path: &str) -> Option<&'a str> {
     container["volumeMounts"].items().iter().find(|mount| mount_path(mount) == path).map(|mount| mount["name"].text())
 }
 
-/// Startline gives a pod that names no account no token, so the one that ARC's pod had is spelt out.
-pub fn name_default_account(draft: &mut Draft, template: &mut Node) {
+/// Startline mounts no token unless the pod names a ServiceAccount, so name `default`, which ARC's pod used.
+pub fn set_default_service_account(builder: &mut PoolBuilder, template: &mut Node) {
     let spec = template.at("spec");
     let has_own =
         ["serviceAccountName", "serviceAccount", "automountServiceAccountToken"].iter().any(|key| spec.has(key));
     if !has_own {
         spec.put("serviceAccountName", "default");
         let note =
-            "ARC's pods had the token of the account `default`, so it is named. Remove it if jobs need no token.";
-        draft.ledger.remark("serviceAccountName", Changed, note);
+            "ARC's pods had the token of the ServiceAccount `default`, so it is set. Remove it if jobs need no token.";
+        builder.tracker.note_implicit("serviceAccountName", Changed, note);
     }
 }
 
-pub fn adapt(draft: &mut Draft, template: &mut Node) {
-    drop_restarts(draft, template.at("spec"));
+pub fn adapt(builder: &mut PoolBuilder, template: &mut Node) {
+    drop_restart_policy(builder, template.at("spec"));
     edit_runner(template, |runner| {
-        drop_restarts(draft, runner);
-        let is_ours = |variable: &Node| variable["name"].text().eq_ignore_ascii_case(JIT_VARIABLE);
-        for variable in runner.at("env").take_items(is_ours) {
-            draft.ledger.note(&variable, Unneeded, "Startline gives each runner its own.");
+        drop_restart_policy(builder, runner);
+        let is_jit_config = |variable: &Node| variable["name"].text().eq_ignore_ascii_case(JIT_VARIABLE);
+        for variable in runner.at("env").take_items(is_jit_config) {
+            builder.tracker.note(&variable, Unneeded, "Startline sets this variable for each runner.");
         }
-        keep_entrypoint(draft, runner);
+        keep_entrypoint(builder, runner);
         let directory = &runner["workingDir"];
-        if !draft.is_legacy && directory.text().trim_end_matches('/') != WORK.path {
+        if !builder.is_legacy && directory.text().trim_end_matches('/') != WORK.path {
             let note = format!(
-                "ARC also made it the jobs' work folder. They now work in {}: mount your volume there, in sidecars \
+                "ARC also made it the jobs' work directory. They now work in {}: mount your volume there, in sidecars \
                  too.",
                 WORK.path
             );
-            draft.ledger.leave(directory, Unsupported, note);
+            builder.tracker.note_if_set(directory, Unsupported, note);
         }
     });
     if template["spec"]["containers"].items().len() > 1 {
-        draft.ledger.remark(
-            "sidecars",
-            Kept,
-            "The pod is deleted when the container `runner` exits, whatever they do.",
-        );
+        let note = "The pod is deleted when the container `runner` exits, even if they are still running.";
+        builder.tracker.note_implicit("sidecars", Kept, note);
     }
-    let account = &template["spec"]["serviceAccountName"];
-    if account.text().contains("-gha-rs-") {
+    let service_account = &template["spec"]["serviceAccountName"];
+    if service_account.text().contains("-gha-rs-") {
         let note =
-            "If ARC's chart made this account, it goes when that release is uninstalled. Make one of your own first.";
-        draft.ledger.note(account, Unsupported, note);
+            "If ARC's chart created this ServiceAccount, it is deleted with that release. Create your own first.";
+        builder.tracker.note(service_account, Unsupported, note);
     }
 }
 
-/// Takes a pod's spec or a container.
-fn drop_restarts(draft: &mut Draft, settings: &mut Node) {
+/// Removes the restart policy from a pod's spec or a container.
+fn drop_restart_policy(builder: &mut PoolBuilder, settings: &mut Node) {
     for policy in [settings.take("restartPolicy"), settings.take("restartPolicyRules")] {
         match policy.text() {
-            "Never" => draft.ledger.note(&policy, Unneeded, "Startline never restarts a runner."),
-            _ => draft.ledger.leave(&policy, Changed, "It is left out: Startline replaces a runner that fails."),
+            "Never" => builder.tracker.note(&policy, Unneeded, "Startline never restarts a runner."),
+            _ => {
+                builder.tracker.note_if_set(&policy, Changed, "It is left out: Startline replaces a runner that fails.")
+            }
         }
     }
 }
 
-/// With no command ARC runs the image's entrypoint, where Startline would run `run.sh`.
-fn keep_entrypoint(draft: &mut Draft, runner: &mut Node) {
+/// Without a command, ARC runs the image's entrypoint, whereas Startline would run `run.sh`.
+fn keep_entrypoint(builder: &mut PoolBuilder, runner: &mut Node) {
     let is_stock = is_stock_image(runner["image"].text());
     let has_own = runner.has("command") || runner.has("args");
     if !runner.has("image") {
-        draft.ledger.remark("image", Changed, "The container `runner` has none, so it gets the stock runner's.");
+        let note = "The container `runner` has no image, so it gets the stock runner image.";
+        builder.tracker.note_implicit("image", Changed, note);
     } else if !has_own && is_stock {
-        draft.ledger.remark(
-            "command",
-            Changed,
-            format!("The stock image has no entrypoint, so it gets {STOCK_COMMAND}."),
-        );
+        let note = format!("The stock image has no entrypoint, so it gets {STOCK_COMMAND}.");
+        builder.tracker.note_implicit("command", Changed, note);
     } else if !has_own {
         runner.at("command").list();
         let note = format!("`command: []` runs the image's entrypoint, as ARC did. Without it, {STOCK_COMMAND} runs.");
-        draft.ledger.remark("command", Changed, note);
+        builder.tracker.note_implicit("command", Changed, note);
     }
 }
 
-/// Of any version.
+/// Ignores the tag and the digest.
 pub fn is_stock_image(image: &str) -> bool {
     image.split([':', '@']).next() == STOCK_IMAGE.split(':').next()
 }

@@ -1,4 +1,4 @@
-//! What became of each field. The JSON form is part of the interface.
+//! The report of what happened to each input field. Its JSON form is a public interface.
 
 use std::fmt;
 
@@ -10,7 +10,7 @@ use crate::model::text::count;
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     pub pools: Vec<PoolReport>,
-    /// Documents and keys that gave no pool.
+    /// Documents and keys that produced no pool.
     pub skipped: Vec<Entry>,
 }
 
@@ -30,26 +30,27 @@ pub struct PoolReport {
 #[derive(Clone, Debug, Serialize)]
 pub struct Entry {
     pub field: String,
-    pub verdict: Verdict,
-    /// Absent for a default, which nobody wrote.
+    #[serde(rename = "verdict")]
+    pub outcome: Outcome,
+    /// Absent for a note on something that is not in the input, such as a default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<usize>,
-    /// Where the pool has it.
+    /// The field's path in the pool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub note: String,
 }
 
-/// In the order of how much they ask of the reader.
+/// Ordered by how much attention each needs, most first. `Display` gives the heading in the text report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum Outcome {
     Unsupported,
     Changed,
-    /// It had no effect in ARC either.
+    /// The field had no effect in ARC either.
     #[strum(to_string = "Ignored by ARC, and left out")]
     Ignored,
     #[strum(to_string = "No longer needed")]
@@ -58,11 +59,11 @@ pub enum Verdict {
 }
 
 impl Entry {
-    pub(super) fn new(field: impl Into<String>, origin: &Origin, verdict: Verdict, note: impl Into<String>) -> Self {
+    pub(super) fn new(field: impl Into<String>, origin: &Origin, outcome: Outcome, note: impl Into<String>) -> Self {
         let file = origin.file.as_deref().map(str::to_owned);
         Self {
             field: field.into(),
-            verdict,
+            outcome,
             line: file.as_ref().map(|_| origin.line),
             file,
             to: None,
@@ -82,7 +83,7 @@ impl Entry {
             Some((file, line)) => write!(f, " ({file}:{line})")?,
             None => {}
         }
-        // Most fields only move under `spec`.
+        // Most fields only move under `spec`, which is not worth showing.
         match self.to.as_ref().filter(|to| !self.field.ends_with(to.trim_start_matches("spec."))) {
             Some(to) => writeln!(f, " -> {to}")?,
             None => writeln!(f)?,
@@ -108,8 +109,8 @@ impl fmt::Display for Report {
             let namespace = pool.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
             writeln!(f, "Pool {namespace}{}, from the {} at {}:{}", pool.name, pool.source, pool.file, pool.line)?;
             writeln!(f, "  runs-on: {}", pool.runs_on.join(", "))?;
-            for entries in pool.fields.chunk_by(|one, next| one.verdict == next.verdict) {
-                writeln!(f, "  {}", entries[0].verdict)?;
+            for entries in pool.fields.chunk_by(|one, next| one.outcome == next.outcome) {
+                writeln!(f, "  {}", entries[0].outcome)?;
                 entries.iter().try_for_each(|entry| entry.write(f, "    ", &pool.file))?;
             }
             writeln!(f)?;
@@ -120,16 +121,16 @@ impl fmt::Display for Report {
             writeln!(f)?;
         }
         let entries = || self.pools.iter().flat_map(|pool| &pool.fields);
-        let with = |verdict| entries().filter(|entry| entry.verdict == verdict).count();
+        let with = |outcome| entries().filter(|entry| entry.outcome == outcome).count();
         writeln!(
             f,
             "{}: {} unsupported, {} changed, {} ignored, {} no longer needed, {} kept.",
             count(self.pools.len(), "pool"),
-            with(Verdict::Unsupported),
-            with(Verdict::Changed),
-            with(Verdict::Ignored),
-            with(Verdict::Unneeded),
-            with(Verdict::Kept),
+            with(Outcome::Unsupported),
+            with(Outcome::Changed),
+            with(Outcome::Ignored),
+            with(Outcome::Unneeded),
+            with(Outcome::Kept),
         )
     }
 }

@@ -1,96 +1,100 @@
-//! An AutoscalingRunnerSet. Its template is the pod already, so sidecars stay as they are written.
+//! Converts an AutoscalingRunnerSet. Its template is already the final pod, so sidecars stay as they are written.
 
 use super::{
-    Options, Problem, conform,
-    draft::Draft,
+    Options, Result,
+    builder::PoolBuilder,
     modes, network, pod,
-    report::Verdict::{Changed, Ignored, Unneeded, Unsupported},
+    report::Outcome::{Changed, Ignored, Unneeded, Unsupported},
+    schema,
     yaml::Node,
 };
 
+pub const ARC_ONLY_NOTE: &str = "It concerns only ARC's own objects.";
 const KEYS: &str = "githubConfigUrl githubConfigSecret runnerGroup runnerScaleSetName runnerScaleSetLabels minRunners \
                     maxRunners proxy githubServerTLS vaultConfig template listenerTemplate listenerMetrics";
 
-pub fn convert(mut object: Node, options: &Options) -> Result<Draft, Problem> {
-    let mut draft = Draft::new("AutoscalingRunnerSet", &object.origin);
-    let labels = draft.open_object(&mut object)?;
-    let mut spec = draft.map(&mut object, "spec")?;
-    let own_name = draft.arc_name.text().to_owned();
-    let name = draft.text(&mut spec, "runnerScaleSetName")?;
+pub fn convert(mut object: Node, options: &Options) -> Result<PoolBuilder> {
+    let mut builder = PoolBuilder::new("AutoscalingRunnerSet", &object.origin);
+    let labels = builder.read_metadata(&mut object)?;
+    let mut spec = builder.take_map(&mut object, "spec")?;
+    let own_name = builder.arc_name.text().to_owned();
+    let name = builder.take_text(&mut spec, "runnerScaleSetName")?;
     if !name.is_empty() {
-        draft.ledger.leave(&draft.arc_name, Unneeded, "The pool is named after the scale set.");
-        draft.arc_name = name;
+        builder.tracker.note_if_set(&builder.arc_name, Unneeded, "The pool is named after the scale set.");
+        builder.arc_name = name;
     }
-    read_common_fields(&mut draft, &mut spec, options)?;
-    let runs_on = draft.list(&mut spec, "runnerScaleSetLabels")?;
-    draft.add_labels(runs_on)?;
+    read_common_fields(&mut builder, &mut spec, options)?;
+    let runs_on = builder.take_list(&mut spec, "runnerScaleSetLabels")?;
+    builder.add_labels(runs_on)?;
 
-    let mut template = conform::template(&mut draft, &mut spec)?;
+    let mut template = schema::take_template(&mut builder, &mut spec)?;
     for key in ["ephemeralRunnerSetMetadata", "ephemeralRunnerMetadata"] {
-        pass_down(&mut draft, &mut template, spec.take(key));
+        propagate(&mut builder, &mut template, spec.take(key));
     }
-    draft.pass_down(&mut template, "labels", labels, is_managers_label);
-    network::proxy(&mut draft, &mut spec, &mut template)?;
-    network::authority(&mut draft, &mut spec, &mut template)?;
+    builder.propagate(&mut template, "labels", labels, is_management_label);
+    network::convert_proxy(&mut builder, &mut spec, &mut template)?;
+    network::convert_ca(&mut builder, &mut spec, &mut template)?;
 
-    let account = template["spec"]["serviceAccountName"].text();
-    if is_charts_account(account, &own_name) {
-        let account = template.at("spec").take("serviceAccountName");
+    let service_account = template["spec"]["serviceAccountName"].text();
+    if is_chart_service_account(service_account, &own_name) {
+        let service_account = template.at("spec").take("serviceAccountName");
         let old_name = template.at("spec").take("serviceAccount");
-        draft.ledger.leave(&old_name, Ignored, "serviceAccountName won over it.");
-        modes::replace_charts_account(&mut draft, &mut template, &account);
+        builder.tracker.note_if_set(&old_name, Ignored, "serviceAccountName overrode it.");
+        modes::replace_chart_service_account(&mut builder, &mut template, &service_account);
     } else {
-        pod::name_default_account(&mut draft, &mut template);
+        pod::set_default_service_account(&mut builder, &mut template);
     }
-    pod::adapt(&mut draft, &mut template);
-    modes::decline_volume_group(&mut draft, &mut template);
-    draft.spec.put("template", template);
+    pod::adapt(&mut builder, &mut template);
+    modes::opt_out_of_fs_group(&mut builder, &mut template);
+    builder.spec.put("template", template);
 
     for (key, field) in spec.fields_mut() {
         if key == "autoscalingListener" || key.ends_with("Metadata") {
-            draft.ledger.leave(&std::mem::take(field), Unneeded, "It concerns only ARC's own objects.");
+            builder.tracker.note_if_set(&std::mem::take(field), Unneeded, ARC_ONLY_NOTE);
         }
     }
-    draft.ledger.ignore_rest(&spec, KEYS);
-    draft.ledger.ignore_rest(&object, "spec");
-    Ok(draft)
+    builder.tracker.note_unknown(&spec, KEYS);
+    builder.tracker.note_unknown(&object, "spec");
+    Ok(builder)
 }
 
-/// Those that the chart's values and the object's spec spell alike.
-pub fn read_common_fields(draft: &mut Draft, spec: &mut Node, options: &Options) -> Result<(), Problem> {
-    let url = draft.text(spec, "githubConfigUrl")?;
-    draft.set_url(url, options)?;
-    let group = draft.text(spec, "runnerGroup")?;
-    draft.set_group(group);
-    let (min, max) = (draft.count(spec, "minRunners")?, draft.count(spec, "maxRunners")?);
-    draft.set_limits(min, max);
-    draft.credential = spec.take("githubConfigSecret");
+/// Converts the fields that have the same name in the chart's values and in the object's spec.
+pub fn read_common_fields(builder: &mut PoolBuilder, spec: &mut Node, options: &Options) -> Result<()> {
+    let url = builder.take_text(spec, "githubConfigUrl")?;
+    builder.set_url(url, options)?;
+    let group = builder.take_text(spec, "runnerGroup")?;
+    builder.set_group(group);
+    let (min, max) = (builder.take_count(spec, "minRunners")?, builder.take_count(spec, "maxRunners")?);
+    builder.set_limits(min, max);
+    builder.credential = spec.take("githubConfigSecret");
 
     for vault in [spec.take("keyVault"), spec.take("vaultConfig")] {
         if vault.has("type") {
             let note =
                 "Startline reads credentials from files. Sync the vault's entry into a Secret with ARC's key names.";
-            draft.ledger.note(&vault, Unsupported, note);
-            draft.ledger.leave(&std::mem::take(&mut draft.credential), Changed, "It names an entry of the vault.");
+            builder.tracker.note(&vault, Unsupported, note);
+            let note = "It names an entry of the vault.";
+            builder.tracker.note_if_set(&std::mem::take(&mut builder.credential), Changed, note);
         } else {
-            draft.ledger.leave(&vault, Unneeded, "No vault is chosen.");
+            builder.tracker.note_if_set(&vault, Unneeded, "No vault is chosen.");
         }
     }
-    draft.ledger.leave(&spec.take("listenerTemplate"), Unneeded, "Startline has no listener pods.");
-    draft.ledger.leave(&spec.take("listenerMetrics"), Unneeded, "Startline has its own metrics, named startline_*.");
+    builder.tracker.note_if_set(&spec.take("listenerTemplate"), Unneeded, "Startline has no listener pods.");
+    let note = "Startline has its own metrics, named startline_*.";
+    builder.tracker.note_if_set(&spec.take("listenerMetrics"), Unneeded, note);
     Ok(())
 }
 
-/// Takes the metadata of an EphemeralRunnerSet or an EphemeralRunner.
-pub fn pass_down(draft: &mut Draft, template: &mut Node, mut metadata: Node) {
-    draft.pass_down(template, "labels", metadata.take("labels"), is_managers_label);
-    draft
-        .pass_down(template, "annotations", metadata.take("annotations"), |key| key.starts_with("actions.github.com/"));
-    draft.ledger.ignore_rest(&metadata, "labels annotations");
+/// Copies the labels and annotations of an EphemeralRunnerSet or an EphemeralRunner to the template.
+pub fn propagate(builder: &mut PoolBuilder, template: &mut Node, mut metadata: Node) {
+    builder.propagate(template, "labels", metadata.take("labels"), is_management_label);
+    let is_arc_annotation = |key: &str| key.starts_with("actions.github.com/");
+    builder.propagate(template, "annotations", metadata.take("annotations"), is_arc_annotation);
+    builder.tracker.note_unknown(&metadata, "labels annotations");
 }
 
-/// On our pods these would be false, or would make a deployment tool take them for its own.
-pub fn is_managers_label(key: &str) -> bool {
+/// Labels of ARC or a deployment tool. On our pods they would be wrong, or would make the tool adopt the pods.
+pub fn is_management_label(key: &str) -> bool {
     let (domain, name) = key.split_once('/').unwrap_or_default();
     match domain {
         "app.kubernetes.io" => ["name", "instance", "version", "component", "part-of", "managed-by"].contains(&name),
@@ -98,10 +102,11 @@ pub fn is_managers_label(key: &str) -> bool {
     }
 }
 
-/// The chart names it `NAME-gha-rs-no-permission` or `NAME-gha-rs-kube-mode`, and deletes it with the release.
-fn is_charts_account(account: &str, name: &str) -> bool {
-    let suffix = account.strip_prefix(name).unwrap_or_default();
-    account.ends_with("-gha-rs-no-permission")
+/// ARC's chart names its ServiceAccount `NAME-gha-rs-no-permission` or `NAME-gha-rs-kube-mode`, and deletes it with the
+/// release.
+fn is_chart_service_account(service_account: &str, name: &str) -> bool {
+    let suffix = service_account.strip_prefix(name).unwrap_or_default();
+    service_account.ends_with("-gha-rs-no-permission")
         || ["-gha-rs-kube-mode", "-gha-runner-scale-set-kube-mode-service-account"].contains(&suffix)
         || suffix == "-gha-runner-scale-set-no-permission-service-account"
 }

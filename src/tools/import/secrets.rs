@@ -1,6 +1,6 @@
 //! Keeps secrets out of the pools and the report.
 //!
-//! One is known by its form, by the name that it stands under, or because a Secret among the inputs holds it.
+//! A secret is detected by its format, by the name of its key, or because a Secret among the inputs contains it.
 
 use std::{collections::BTreeSet, ops::Range, sync::LazyLock};
 
@@ -9,17 +9,17 @@ use serde_json::{Value, json};
 
 use super::{
     find::{self, Document},
-    ledger::Ledger,
-    report::Verdict::Unsupported,
+    report::Outcome::Unsupported,
+    tracker::FieldTracker,
     yaml::{Data, Node},
 };
 
-const HIDDEN: &str = "REDACTED";
-/// Shorter values would be found by chance.
-const SHORTEST_KNOWN: usize = 8;
-const MOST_KNOWN: usize = 1000;
+const REDACTED: &str = "REDACTED";
+/// Shorter values would match other text by chance.
+const MIN_KNOWN_LENGTH: usize = 8;
+const MAX_KNOWN: usize = 1000;
 
-static BY_FORM: LazyLock<Regex> = LazyLock::new(|| {
+static BY_FORMAT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?x-u) gh[ousr]_[[:alnum:]]{16,}[\w-]* | (?:ghp_|github_pat_|glpat-|xox[abprs]-|dckr_pat_|hvs\.)[\w-]{6,} 
         | npm_[[:alnum:]]{36} | AKIA[0-9A-Z]{16} | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]* | hooks\.slack\.com/services/[\w/]+
@@ -27,7 +27,7 @@ static BY_FORM: LazyLock<Regex> = LazyLock::new(|| {
         | -----BEGIN[A-Z\x20]*PRIVATE\x20KEY-----(?su:.*?)(?:-----END[A-Z\x20]*-----|$)",
     )
 });
-/// In each alternative one group is the secret.
+/// Each alternative has one capture group, which is the secret.
 static BY_CONTEXT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r#"(?x) ://[^/\s:@]*:([^/\s]+)@ | https?://([^/\s:@]{16,})@
@@ -46,7 +46,7 @@ static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
 });
 static HARMLESS_NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i-u)(public|cache|topology|label|partition)[_.-]key$|pull[_-]?secret$"));
-/// A switch, a path, or a pointer to where the secret is.
+/// A boolean, a small number, a path, or a reference to where the secret is stored.
 static HARMLESS_VALUE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"^(?:(?i-u:true|false|yes|no|on|off|none|null)$|[0-9]{0,3}$|\$[A-Z_][A-Z0-9_]*$|<.*>$|--|\{\{",
@@ -68,7 +68,7 @@ impl Secrets {
     pub fn in_documents(documents: &[Document]) -> Self {
         let mut secrets = Self::default();
         for document in documents {
-            secrets.learn(&document.node);
+            secrets.remember_credentials(&document.node);
             if document.kind() == "Secret" {
                 find::entries(&document.node).iter().for_each(|(key, value)| secrets.remember(key, value));
             }
@@ -76,8 +76,8 @@ impl Secrets {
         secrets
     }
 
-    /// Remembers the GitHub credentials in some values, so that a copy elsewhere is found.
-    pub fn learn(&mut self, values: &Node) {
+    /// Remembers the GitHub credentials in these values, so that copies elsewhere are detected.
+    pub fn remember_credentials(&mut self, values: &Node) {
         values.walk("", &mut |key, node| {
             if matches!(key, "github_token" | "github_app_private_key") {
                 self.remember(key, node);
@@ -87,9 +87,9 @@ impl Secrets {
 
     fn remember(&mut self, key: &str, value: &Node) {
         let text = value.text().trim();
-        // A word such as `changeme` may be in the name of anything.
+        // A dummy value such as `changeme` could also be part of any name.
         let is_a_word = text.len() < 20 && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-');
-        if is_named_secret(key, text) && text.len() >= SHORTEST_KNOWN && !is_a_word && self.known.len() < MOST_KNOWN {
+        if is_named_secret(key, text) && text.len() >= MIN_KNOWN_LENGTH && !is_a_word && self.known.len() < MAX_KNOWN {
             self.known.insert(text.to_owned());
         }
     }
@@ -98,8 +98,8 @@ impl Secrets {
         !self.spans(text).is_empty()
     }
 
-    pub fn hide(&self, text: &str) -> String {
-        self.replace(text, || HIDDEN.to_owned())
+    pub fn redact(&self, text: &str) -> String {
+        self.replace(text, || REDACTED.to_owned())
     }
 
     fn replace(&self, text: &str, mut with: impl FnMut() -> String) -> String {
@@ -114,59 +114,63 @@ impl Secrets {
         result + &text[done..]
     }
 
-    /// Ordered by their start. They may overlap.
+    /// The ranges of the secrets in `text`, sorted by start. They may overlap.
     fn spans(&self, text: &str) -> Vec<Range<usize>> {
         let in_context = BY_CONTEXT.captures_iter(text).filter_map(|groups| groups.iter().skip(1).flatten().next());
         let in_context = in_context.filter(|found| !is_harmless_in_script(found.as_str()));
         let known = self.known.iter().flat_map(|known| text.match_indices(known.as_str()));
-        let mut spans: Vec<_> = BY_FORM.find_iter(text).chain(in_context).map(|found| found.range()).collect();
+        let mut spans: Vec<_> = BY_FORMAT.find_iter(text).chain(in_context).map(|found| found.range()).collect();
         spans.extend(known.map(|(start, found)| start..start + found.len()));
         spans.sort_by_key(|span| span.start);
         spans
     }
 
-    /// Takes every secret out of a pool's spec. Where Kubernetes can fill it in, it comes from the Secret `store`.
-    pub fn remove(&self, ledger: &mut Ledger, spec: &mut Node, store: &str) {
+    /// Removes every secret from a pool's spec. Where possible, it becomes a reference to the Secret `secret_name`.
+    pub fn remove(&self, tracker: &mut FieldTracker, spec: &mut Node, secret_name: &str) {
         let mut arguments = 0;
         spec.walk_mut("", &mut |key, node| {
             if key == "env" && node.has("value") {
-                self.remove_from_variable(ledger, node, store);
+                self.remove_from_variable(tracker, node, secret_name);
             } else if matches!(key, "containers" | "initContainers" | "containerMode") && node.is_map() {
-                self.remove_from_arguments(ledger, node, store, &mut arguments);
+                self.remove_from_arguments(tracker, node, secret_name, &mut arguments);
             } else if let Data::Text(text) = &node.data {
                 let is_annotation = key.contains('/') && ["token", "password"].iter().any(|end| key.ends_with(end));
-                let hidden =
-                    if is_annotation && is_named_secret(key, text) { HIDDEN.to_owned() } else { self.hide(text) };
-                if hidden != *text {
-                    node.rewrite(hidden);
-                    ledger.note(
-                        node,
-                        Unsupported,
-                        format!("It holds a secret, which is replaced by {HIDDEN}. Mend it."),
-                    );
+                let redacted =
+                    if is_annotation && is_named_secret(key, text) { REDACTED.to_owned() } else { self.redact(text) };
+                if redacted != *text {
+                    node.rewrite(redacted);
+                    let note = format!("It holds a secret, which is replaced by {REDACTED}. Fix it by hand.");
+                    tracker.note(node, Unsupported, note);
                 }
             }
             let secret_keys: Vec<_> =
                 node.fields().map(|(key, _)| key.to_owned()).filter(|key| self.is_in(key)).collect();
             for key in secret_keys {
-                ledger.note(&node.take(&key), Unsupported, "Its key holds a secret, so it is left out.");
+                tracker.note(&node.take(&key), Unsupported, "Its key holds a secret, so it is left out.");
             }
         });
     }
 
-    fn remove_from_variable(&self, ledger: &mut Ledger, variable: &mut Node, store: &str) {
+    fn remove_from_variable(&self, tracker: &mut FieldTracker, variable: &mut Node, secret_name: &str) {
         let (name, value) = (variable["name"].text().to_owned(), &variable["value"]);
         let text = value.text();
         let is_login = name.to_lowercase().ends_with("_proxy") && text.contains('@') && !HARMLESS_VALUE.is_match(text);
         if is_login || value.origin.is_from_secret || is_named_secret(&name, text) || self.is_in(text) {
-            let note = format!("It may be a secret, so it is left out. Put it in the Secret {store}, under {name}.");
-            ledger.note(&variable.take("value"), Unsupported, note);
-            variable.put("valueFrom", reference(store, &name));
+            let note =
+                format!("It may be a secret, so it is left out. Put it in the Secret {secret_name}, under {name}.");
+            tracker.note(&variable.take("value"), Unsupported, note);
+            variable.put("valueFrom", reference(secret_name, &name));
         }
     }
 
-    /// The kubelet expands `$(NAME)` in commands and arguments.
-    fn remove_from_arguments(&self, ledger: &mut Ledger, container: &mut Node, store: &str, count: &mut usize) {
+    /// Replaces secrets in commands and arguments with `$(NAME)`, which the kubelet expands from the environment.
+    fn remove_from_arguments(
+        &self,
+        tracker: &mut FieldTracker,
+        container: &mut Node,
+        secret_name: &str,
+        count: &mut usize,
+    ) {
         let mut added = Vec::new();
         let lists = container.fields_mut().filter(|(key, _)| matches!(*key, "command" | "args" | "extraArgs"));
         for (_, list) in lists {
@@ -183,17 +187,14 @@ impl Secrets {
                 argument.rewrite(if follows_flag { variable() } else { self.replace(&text, variable) });
                 if added.len() > before {
                     let keys = added[before..].join(", ");
-                    ledger.note(
-                        argument,
-                        Unsupported,
-                        format!("A secret in it is left out. Put it in the Secret {store}, under {keys}."),
-                    );
+                    let note = format!("A secret in it is left out. Put it in the Secret {secret_name}, under {keys}.");
+                    tracker.note(argument, Unsupported, note);
                 }
                 flag = text;
             }
         }
         for name in added {
-            container.at("env").push(json!({ "name": name, "valueFrom": reference(store, &name) }));
+            container.at("env").push(json!({ "name": name, "valueFrom": reference(secret_name, &name) }));
         }
     }
 }
@@ -202,9 +203,9 @@ fn is_named_secret(name: &str, value: &str) -> bool {
     SECRET_NAME.is_match(name) && !HARMLESS_NAME.is_match(name) && !HARMLESS_VALUE.is_match(value)
 }
 
-/// A shell has more ways to point elsewhere than a variable's value has.
+/// A script can also refer to a secret indirectly, through a variable, a command substitution or a redirection.
 fn is_harmless_in_script(text: &str) -> bool {
-    text == HIDDEN || text.starts_with(['$', '`', '<']) || HARMLESS_VALUE.is_match(text)
+    text == REDACTED || text.starts_with(['$', '`', '<']) || HARMLESS_VALUE.is_match(text)
 }
 
 fn reference(secret: &str, key: &str) -> Value {

@@ -1,99 +1,103 @@
-//! Rules that select on the labels which ARC's controller puts on its pods. Ours have `startline.dev/pool` instead.
+//! Rewrites selectors that use the labels of ARC's pods. Startline's pods have `startline.dev/pool` instead.
 
 use std::collections::BTreeMap;
 
 use serde_json::json;
 
 use super::{
-    draft::Draft,
-    ledger::Ledger,
+    builder::PoolBuilder,
     naming::dns_label,
-    report::Verdict::{Changed, Kept, Unsupported},
+    report::Outcome::{Changed, Kept, Unsupported},
+    tracker::FieldTracker,
     yaml::Node,
 };
 use crate::cluster::pod::POOL_LABEL;
 
-/// Their value is the name of a set of runners.
-const NAMES: &[&str] = &["actions.github.com/scale-set-name", "runner-deployment-name", "runnerset-name"];
-/// So is theirs, but other pods have them too.
-const SHARED_NAMES: &[&str] = &["app.kubernetes.io/name", "app.kubernetes.io/instance"];
-/// Every runner has them. A rule looks in one namespace unless it lists more.
-const MARKS: &[&str] = &[
+/// Labels whose value is the name of a set of runners.
+const NAME_LABELS: &[&str] = &["actions.github.com/scale-set-name", "runner-deployment-name", "runnerset-name"];
+/// Labels whose value is also that name, but which other workloads use too.
+const COMMON_NAME_LABELS: &[&str] = &["app.kubernetes.io/name", "app.kubernetes.io/instance"];
+/// Labels that match any runner. That includes the namespace label, since a selector covers one namespace by default.
+const RUNNER_LABELS: &[&str] = &[
     "actions.github.com/scale-set-namespace",
     "actions-ephemeral-runner",
     "actions-runner",
     "actions-runner-controller/inject-registration-token",
 ];
-const SHARED_MARKS: &[(&str, &str)] = &[
+const COMMON_RUNNER_LABELS: &[(&str, &str)] = &[
     ("app.kubernetes.io/component", "runner"),
     ("app.kubernetes.io/part-of", "gha-runner-scale-set"),
     ("app.kubernetes.io/part-of", "gha-rs"),
 ];
-const HASHES: &[&str] = &["pod-template-hash", "runner-template-hash"];
+const HASH_LABELS: &[&str] = &["pod-template-hash", "runner-template-hash"];
 
 /// Whether some other object, such as a NetworkPolicy, relies on ARC's labels.
-pub fn names_arcs_labels(node: &Node) -> bool {
+pub fn uses_arc_labels(node: &Node) -> bool {
     let mut found = false;
     node.walk("", &mut |key, node| {
         found = found
-            || NAMES.iter().any(|name| key == *name || node.text().contains(name))
-            || MARKS.contains(&key)
-            || SHARED_MARKS.contains(&(key, node.text()));
+            || NAME_LABELS.iter().any(|name| key == *name || node.text().contains(name))
+            || RUNNER_LABELS.contains(&key)
+            || COMMON_RUNNER_LABELS.contains(&(key, node.text()));
     });
     found
 }
 
-pub fn rewrite(drafts: &mut [Draft]) {
+pub fn rewrite(builders: &mut [PoolBuilder]) {
     let pools: BTreeMap<_, _> =
-        drafts.iter().map(|draft| (dns_label(draft.arc_name.text()), draft.name.clone())).collect();
-    for draft in drafts {
-        let template = draft.spec.at("template");
+        builders.iter().map(|builder| (dns_label(builder.arc_name.text()), builder.name.clone())).collect();
+    for builder in builders {
+        let template = builder.spec.at("template");
         let own_labels = template["metadata"]["labels"].clone();
-        let own = (dns_label(draft.arc_name.text()), draft.name.as_str());
-        let mut rules = Rules { ledger: &mut draft.ledger, pools: &pools, own, own_labels };
+        let own = (dns_label(builder.arc_name.text()), builder.name.as_str());
+        let mut rewriter = Rewriter { tracker: &mut builder.tracker, pools: &pools, own, own_labels };
         template.walk_mut("", &mut |key, node| match key {
-            "labelSelector" if node.has("matchLabels") || node.has("matchExpressions") => rules.selector(node),
-            "matchLabelKeys" | "mismatchLabelKeys" if node.is_list() => rules.keys(node),
-            "fieldPath" => rules.field_path(node),
+            "labelSelector" if node.has("matchLabels") || node.has("matchExpressions") => {
+                rewriter.rewrite_selector(node)
+            }
+            "matchLabelKeys" | "mismatchLabelKeys" if node.is_list() => rewriter.check_label_keys(node),
+            "fieldPath" => rewriter.rewrite_field_path(node),
             _ => {}
         });
         let note =
             format!("The pods have {POOL_LABEL} in place of ARC's. Check policies and monitors that select runners.");
-        draft.ledger.remark("pod labels", Changed, note);
+        builder.tracker.note_implicit("pod labels", Changed, note);
     }
 }
 
-struct Rules<'a> {
-    ledger: &'a mut Ledger,
-    /// Each pool's name, by ARC's.
+struct Rewriter<'a> {
+    tracker: &'a mut FieldTracker,
+    /// Maps each name in ARC to the pool's name.
     pools: &'a BTreeMap<String, String>,
+    /// This pool's name in ARC, and its new name.
     own: (String, &'a str),
     own_labels: Node,
 }
 
-enum Meaning {
-    Pools,
+enum LabelKind {
+    PoolName,
     AnyRunner,
-    /// Only ARC's pods have it, and nothing of ours means the same.
-    Lost,
+    /// Only ARC's pods have the label, and Startline has no equivalent.
+    NoEquivalent,
     Other,
 }
 
-impl Rules<'_> {
-    fn meaning(&self, key: &str, values: &[Node]) -> Meaning {
-        let all = |holds: &dyn Fn(&str) -> bool| !values.is_empty() && values.iter().all(|value| holds(value.text()));
+impl Rewriter<'_> {
+    fn classify(&self, key: &str, values: &[Node]) -> LabelKind {
+        let all =
+            |matches: &dyn Fn(&str) -> bool| !values.is_empty() && values.iter().all(|value| matches(value.text()));
         if !self.own_labels[key].is_null() {
-            Meaning::Other
-        } else if NAMES.contains(&key)
-            || SHARED_NAMES.contains(&key) && all(&|name| self.pools.contains_key(&dns_label(name)))
+            LabelKind::Other
+        } else if NAME_LABELS.contains(&key)
+            || COMMON_NAME_LABELS.contains(&key) && all(&|name| self.pools.contains_key(&dns_label(name)))
         {
-            Meaning::Pools
-        } else if MARKS.contains(&key) || all(&|value| SHARED_MARKS.contains(&(key, value))) {
-            Meaning::AnyRunner
-        } else if HASHES.contains(&key) || super::scale_set::is_managers_label(key) {
-            Meaning::Lost
+            LabelKind::PoolName
+        } else if RUNNER_LABELS.contains(&key) || all(&|value| COMMON_RUNNER_LABELS.contains(&(key, value))) {
+            LabelKind::AnyRunner
+        } else if HASH_LABELS.contains(&key) || super::scale_set::is_management_label(key) {
+            LabelKind::NoEquivalent
         } else {
-            Meaning::Other
+            LabelKind::Other
         }
     }
 
@@ -104,89 +108,87 @@ impl Rules<'_> {
         }
     }
 
-    fn selector(&mut self, selector: &mut Node) {
+    fn rewrite_selector(&mut self, selector: &mut Node) {
         if selector["matchLabels"]["app.kubernetes.io/component"].text() == "runner-scale-set-listener" {
-            return self.ledger.note(
-                selector,
-                Unsupported,
-                "It selects ARC's listeners, and Startline has none. Remove the rule.",
-            );
+            let note = "It selects ARC's listeners, and Startline has none. Remove the rule.";
+            return self.tracker.note(selector, Unsupported, note);
         }
         let mut expressions = selector.take("matchExpressions");
         for expression in expressions.items_mut() {
-            match self.meaning(expression["key"].text(), expression["values"].items()) {
-                Meaning::Pools => {
+            match self.classify(expression["key"].text(), expression["values"].items()) {
+                LabelKind::PoolName => {
                     expression.at("values").items_mut().iter_mut().for_each(|name| name.rewrite(self.pool(name.text())))
                 }
-                Meaning::AnyRunner => {
+                LabelKind::AnyRunner => {
                     let is_negative = matches!(expression["operator"].text(), "NotIn" | "DoesNotExist");
                     expression.take("values");
                     expression.at("operator").rewrite(if is_negative { "DoesNotExist" } else { "Exists" });
                 }
-                Meaning::Lost => {
-                    self.lost(expression["key"].text(), expression);
+                LabelKind::NoEquivalent => {
+                    self.note_no_equivalent(expression["key"].text(), expression);
                     continue;
                 }
-                Meaning::Other => continue,
+                LabelKind::Other => continue,
             }
             expression.at("key").rewrite(POOL_LABEL);
-            self.rewritten(expression);
+            self.note_rewritten(expression);
         }
         let mut labels = selector.take("matchLabels");
         for (key, value) in labels.clone().into_fields() {
-            match self.meaning(&key, std::slice::from_ref(&value)) {
-                Meaning::Pools if labels[POOL_LABEL].is_null() => {
+            match self.classify(&key, std::slice::from_ref(&value)) {
+                LabelKind::PoolName if labels[POOL_LABEL].is_null() => {
                     labels.put(POOL_LABEL, value.clone().with(self.pool(value.text())))
                 }
-                Meaning::Pools => expressions
+                LabelKind::PoolName => expressions
                     .push(json!({ "key": POOL_LABEL, "operator": "In", "values": [self.pool(value.text())] })),
-                Meaning::AnyRunner => expressions.push(json!({ "key": POOL_LABEL, "operator": "Exists" })),
-                Meaning::Lost => {
-                    self.lost(&key, &value);
+                LabelKind::AnyRunner => expressions.push(json!({ "key": POOL_LABEL, "operator": "Exists" })),
+                LabelKind::NoEquivalent => {
+                    self.note_no_equivalent(&key, &value);
                     continue;
                 }
-                Meaning::Other => continue,
+                LabelKind::Other => continue,
             }
-            self.rewritten(&labels.take(&key));
+            self.note_rewritten(&labels.take(&key));
         }
         expressions.list().dedup_by_key(|expression| expression.json());
         selector.put("matchLabels", labels);
         selector.put("matchExpressions", expressions);
     }
 
-    /// Kubernetes refuses a key that is also in the rule's selector, so ours cannot simply take its place.
-    fn keys(&mut self, keys: &Node) {
+    /// Only reports the keys. The pool label cannot replace them: Kubernetes rejects a key that is also in the
+    /// selector.
+    fn check_label_keys(&mut self, keys: &Node) {
         for key in keys.items() {
-            if !matches!(self.meaning(key.text(), &[]), Meaning::Other) {
-                let note =
-                    format!("Our pods lack this label, so it is passed over. To tell pools apart, use {POOL_LABEL}.");
-                self.ledger.note(key, Unsupported, note);
+            if !matches!(self.classify(key.text(), &[]), LabelKind::Other) {
+                let note = format!(
+                    "Startline's pods lack this label, so it is ignored. To tell pools apart, use {POOL_LABEL}."
+                );
+                self.tracker.note(key, Unsupported, note);
             }
         }
     }
 
-    fn field_path(&mut self, path: &mut Node) {
+    fn rewrite_field_path(&mut self, path: &mut Node) {
         let Some(key) = path.text().split('\'').nth(1) else { return };
-        match self.meaning(key, &[Node::from(self.own.0.as_str())]) {
-            Meaning::Pools if path.text().starts_with("metadata.labels") => {
+        match self.classify(key, &[Node::from(self.own.0.as_str())]) {
+            LabelKind::PoolName if path.text().starts_with("metadata.labels") => {
                 path.rewrite(format!("metadata.labels['{POOL_LABEL}']"));
-                self.rewritten(path);
+                self.note_rewritten(path);
             }
-            Meaning::Other => {}
-            _ => self.ledger.note(path, Unsupported, "Only ARC's pods have this. Set it in the template's metadata."),
+            LabelKind::Other => {}
+            _ => self.tracker.note(path, Unsupported, "Only ARC's pods have this. Set it in the template's metadata."),
         }
     }
 
-    fn rewritten(&mut self, node: &Node) {
-        self.ledger.note(node, Changed, format!("Only ARC's pods have this label, so {POOL_LABEL} takes its place."));
+    fn note_rewritten(&mut self, node: &Node) {
+        self.tracker.note(node, Changed, format!("Only ARC's pods have this label, so {POOL_LABEL} takes its place."));
     }
 
-    fn lost(&mut self, key: &str, node: &Node) {
-        // With such a key the rule is more likely about some other program.
-        let verdict = if key.starts_with("app.kubernetes.io/") { Kept } else { Unsupported };
-        let note = format!(
-            "Our pods lack this label. If runners are meant, use {POOL_LABEL} or add it to the template's labels."
-        );
-        self.ledger.note(node, verdict, note);
+    fn note_no_equivalent(&mut self, key: &str, node: &Node) {
+        // A selector on one of these common labels is more likely meant for another workload.
+        let outcome = if key.starts_with("app.kubernetes.io/") { Kept } else { Unsupported };
+        let note =
+            format!("Startline's pods lack this label. To select runners, use {POOL_LABEL} or add it to the template.");
+        self.tracker.note(node, outcome, note);
     }
 }

@@ -1,4 +1,4 @@
-//! The HTTP client, for the channel and the receiver alike.
+//! The HTTP client for both the smee channel and the receiver.
 
 use std::{error::Error, path::Path, time::Duration};
 
@@ -8,18 +8,18 @@ use url::{Host, Url};
 use super::{diagnostic, documents::read_text};
 use crate::model::{Diagnostic, text::plain};
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Trusts the system's CAs and those in `ca_file`. Obeys the proxy variables, unless `url` is on this machine.
 pub fn client_for(url: &Url, ca_file: Option<&Path>, redirects: fn() -> Policy) -> Result<Client, Diagnostic> {
     let extra = ca_file.map(read_certificates).transpose()?.unwrap_or_default();
     let builder = || {
-        // A kept connection may be dead by the next delivery, which would then be lost.
-        let builder = Client::builder().pool_max_idle_per_host(0).connect_timeout(CONNECT_DEADLINE);
+        // A pooled connection may be dead by the next delivery, which would then be lost.
+        let builder = Client::builder().pool_max_idle_per_host(0).connect_timeout(CONNECT_TIMEOUT);
         let builder = builder.redirect(redirects()).user_agent(concat!("startline/", env!("CARGO_PKG_VERSION")));
-        if is_on_this_machine(url) { builder.no_proxy() } else { builder }
+        if is_local_url(url) { builder.no_proxy() } else { builder }
     };
-    // The first way fails on a system that has no CAs.
+    // Merging fails on a system that has no CA certificates.
     (builder().tls_certs_merge(extra.clone()).build()).or_else(|_| builder().tls_certs_only(extra).build()).map_err(
         |error| {
             diagnostic(format!("cannot set up HTTPS: {}", cause(&error)), "check --ca-file and the proxy variables")
@@ -27,7 +27,7 @@ pub fn client_for(url: &Url, ca_file: Option<&Path>, redirects: fn() -> Policy) 
     )
 }
 
-pub fn is_on_this_machine(url: &Url) -> bool {
+pub fn is_local_url(url: &Url) -> bool {
     match url.host() {
         Some(Host::Domain(name)) => name.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
         Some(Host::Ipv4(ip)) => ip.is_loopback() || ip.is_unspecified(),
@@ -44,7 +44,7 @@ fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Diagnostic> {
     })
 }
 
-/// Without a password or a query, which may hold a secret.
+/// The URL without its credentials and query, which may contain a secret.
 pub fn shown(url: &Url) -> String {
     plain(&format!("{}{}", url.origin().ascii_serialization(), url.path()), 300)
 }

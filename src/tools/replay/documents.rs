@@ -1,4 +1,4 @@
-//! The JSON documents in a file, however it was saved, each with its line.
+//! Reads a file and splits it into JSON documents, each with its line number.
 
 use std::{
     collections::BTreeMap,
@@ -13,44 +13,44 @@ use serde_json::value::RawValue;
 use super::diagnostic;
 use crate::model::{Diagnostic, text};
 
-/// About 20,000 recorded jobs' events. A file is held in memory, so that all of it is checked before any is sent.
-pub const LARGEST_FILE: u64 = 256 << 20;
+/// Enough for the events of about 20,000 jobs. A file is held in memory so that it is fully checked before sending.
+pub const MAX_FILE_BYTES: u64 = 256 << 20;
 
 /// What is wrong with a document, and what to do about it.
 #[derive(Debug)]
-pub struct Flaw {
-    pub what: String,
+pub struct DocumentError {
+    pub message: String,
     pub fix: &'static str,
 }
 
-impl Flaw {
-    pub fn new(what: impl Into<String>, fix: &'static str) -> Self {
-        Self { what: what.into(), fix }
+impl DocumentError {
+    pub fn new(message: impl Into<String>, fix: &'static str) -> Self {
+        Self { message: message.into(), fix }
     }
 
-    pub fn at(self, path: &Path, line: usize) -> Diagnostic {
-        diagnostic(format!("{}, line {line}: {}", path.display(), text::plain(&self.what, 200)), self.fix)
+    pub fn into_diagnostic(self, path: &Path, line: usize) -> Diagnostic {
+        diagnostic(format!("{}, line {line}: {}", path.display(), text::plain(&self.message, 200)), self.fix)
     }
 }
 
-/// An object whose values are still the text that they were written as.
-pub struct Fields<'a>(BTreeMap<String, &'a RawValue>);
+/// A JSON object whose values are kept as their original text.
+pub struct RawObject<'a>(BTreeMap<String, &'a RawValue>);
 
-impl<'a> Fields<'a> {
-    pub fn of(json: &'a str) -> Option<Self> {
+impl<'a> RawObject<'a> {
+    pub fn parse(json: &'a str) -> Option<Self> {
         serde_json::from_str(json).ok().map(Self)
     }
 
-    pub fn text(&self, name: &str) -> Option<&'a str> {
+    pub fn raw(&self, name: &str) -> Option<&'a str> {
         self.0.get(name).map(|&raw| raw.get())
     }
 
     pub fn object(&self, name: &str) -> Option<Self> {
-        Self::of(self.text(name)?)
+        Self::parse(self.raw(name)?)
     }
 
     pub fn value<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        serde_json::from_str(self.text(name)?).ok()
+        serde_json::from_str(self.raw(name)?).ok()
     }
 
     /// The fields that are strings.
@@ -61,22 +61,22 @@ impl<'a> Fields<'a> {
 
 pub fn read_text(path: &Path) -> Result<String, Diagnostic> {
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)).map_err(|error| {
+    File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(|error| {
         let fix = match error.kind() {
             ErrorKind::IsADirectory => "name the files in it",
             _ => "check the path and its permissions",
         };
         diagnostic(format!("cannot read {}: {error}", path.display()), fix)
     })?;
-    if bytes.len() as u64 > LARGEST_FILE {
+    if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(diagnostic(format!("{} is larger than 256 MiB", path.display()), "split it"));
     }
     Ok(text::decode(&bytes).into())
 }
 
-/// One document, several in a row, or a list of them. Each comes with the line on which it starts, as does a flaw.
-pub fn split(text: &str) -> Result<Vec<(usize, &str)>, (usize, Flaw)> {
-    let (mut documents, mut lines) = (Vec::new(), Lines { text, counted: 0, line: 1 });
+/// Splits one document, several in a row, or a JSON list. Documents and errors come with their line numbers.
+pub fn split(text: &str) -> Result<Vec<(usize, &str)>, (usize, DocumentError)> {
+    let (mut documents, mut lines) = (Vec::new(), LineCounter { text, counted: 0, line: 1 });
     let mut rest = text;
     loop {
         rest = rest.trim_start();
@@ -84,42 +84,48 @@ pub fn split(text: &str) -> Result<Vec<(usize, &str)>, (usize, Flaw)> {
         let document = match stream.next() {
             None => return Ok(documents),
             Some(Ok(document)) => document,
-            Some(Err(error)) => return Err(broken(rest, lines.of(rest), &error)),
+            Some(Err(error)) => return Err(syntax_error(rest, lines.line_of(rest), &error)),
         };
         let listed = serde_json::from_str(document.get()).unwrap_or_else(|_| vec![document]);
-        documents.extend(listed.into_iter().map(|document: &RawValue| (lines.of(document.get()), document.get())));
+        documents.extend(listed.into_iter().map(|document: &RawValue| (lines.line_of(document.get()), document.get())));
         rest = rest.get(stream.byte_offset()..).unwrap_or_default();
     }
 }
 
 /// `rest` starts with the broken document, on `line`.
-fn broken(rest: &str, line: usize, error: &serde_json::Error) -> (usize, Flaw) {
-    // With one document to a line, the parser notices a missing end only in the next.
+fn syntax_error(rest: &str, line: usize, error: &serde_json::Error) -> (usize, DocumentError) {
+    // With one document per line, the parser notices a truncated document only on the next line.
     let next_line = rest.lines().skip(1).find(|line| !line.trim().is_empty());
     let is_one_line = rest.starts_with('{') && next_line.is_none_or(|line| line.starts_with('{'));
     if is_one_line && (error.is_eof() || error.line() > 1) {
-        return (line, Flaw::new("the line is cut short", "complete or delete it"));
+        return (line, DocumentError::new("the line is cut short", "complete or delete it"));
     }
-    // Column 0 means that the flaw is the line break itself.
-    let further = error.line().saturating_sub(if error.column() == 0 { 2 } else { 1 });
-    (line + further, Flaw::new(format!("this is not valid JSON ({})", cause(error)), "mend or delete the line"))
+    // Column 0 means that the error is the line break itself.
+    let line_offset = error.line().saturating_sub(if error.column() == 0 { 2 } else { 1 });
+    (
+        line + line_offset,
+        DocumentError::new(
+            format!("this is not valid JSON ({})", message_without_position(error)),
+            "fix or delete the line",
+        ),
+    )
 }
 
-/// Without the position, which counts from the document's start and not the file's.
-pub fn cause(error: &serde_json::Error) -> String {
-    let words = error.to_string();
-    words.rsplit_once(" at line ").map_or(&*words, |(cause, _)| cause).into()
+/// The error's message without its position, which is relative to the document rather than the file.
+pub fn message_without_position(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    text.rsplit_once(" at line ").map_or(&*text, |(message, _)| message).into()
 }
 
-/// Counts lines once, front to back.
-struct Lines<'a> {
+/// Finds line numbers in a single pass, so slices must be given in order.
+struct LineCounter<'a> {
     text: &'a str,
     counted: usize,
     line: usize,
 }
 
-impl Lines<'_> {
-    fn of(&mut self, part: &str) -> usize {
+impl LineCounter<'_> {
+    fn line_of(&mut self, part: &str) -> usize {
         let start = offset_in(self.text, part);
         self.line += self.text.get(self.counted..start).unwrap_or_default().matches('\n').count();
         self.counted = start;

@@ -1,4 +1,4 @@
-//! One delivery on its way: GitHub's headers, and the exact text that is signed.
+//! A webhook delivery: GitHub's headers, and the exact body that the signature covers.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -9,16 +9,16 @@ use crate::{
     webhook::{payload, sign},
 };
 
-pub const EVENT: &str = "x-github-event";
-const GUID: &str = "x-github-delivery";
-const SIGNATURE: &str = "x-hub-signature-256";
-const SHA1_SIGNATURE: &str = "x-hub-signature";
-/// Any other came from a proxy or a stranger, and could mislead whatever stands before the receiver.
+pub const EVENT_HEADER: &str = "x-github-event";
+const GUID_HEADER: &str = "x-github-delivery";
+const SIGNATURE_HEADER: &str = "x-hub-signature-256";
+const SHA1_SIGNATURE_HEADER: &str = "x-hub-signature";
+/// Other headers come from a proxy or an unknown sender, and could mislead a proxy in front of the receiver.
 const GITHUB_HEADERS: [&str; 10] = [
-    EVENT,
-    GUID,
-    SIGNATURE,
-    SHA1_SIGNATURE,
+    EVENT_HEADER,
+    GUID_HEADER,
+    SIGNATURE_HEADER,
+    SHA1_SIGNATURE_HEADER,
     "user-agent",
     "x-github-enterprise-host",
     "x-github-enterprise-version",
@@ -26,7 +26,7 @@ const GITHUB_HEADERS: [&str; 10] = [
     "x-github-hook-installation-target-id",
     "x-github-hook-installation-target-type",
 ];
-const LONGEST_HEADER: usize = 256;
+const MAX_HEADER_LENGTH: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
@@ -39,8 +39,8 @@ impl Message {
     pub fn new(headers: impl IntoIterator<Item = (String, String)>, body: String) -> Self {
         let headers = headers.into_iter().filter_map(|(name, value)| {
             let name = GITHUB_HEADERS.into_iter().find(|known| known.eq_ignore_ascii_case(&name))?;
-            let is_plain = value.len() <= LONGEST_HEADER && value.bytes().all(|byte| matches!(byte, b' '..=b'~'));
-            is_plain.then_some((name, value))
+            let is_valid = value.len() <= MAX_HEADER_LENGTH && value.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+            is_valid.then_some((name, value))
         });
         Self { headers: headers.collect(), body }
     }
@@ -49,29 +49,30 @@ impl Message {
         &self.headers
     }
 
-    /// What the receiver will make of it.
-    pub fn read(&self) -> Result<Option<JobEvent>, payload::Unreadable> {
-        payload::read(self.headers.get(EVENT).map(String::as_str), self.body.as_bytes())
+    /// Parses the body as the receiver will.
+    pub fn parse(&self) -> Result<Option<JobEvent>, payload::Unreadable> {
+        payload::read(self.headers.get(EVENT_HEADER).map(String::as_str), self.body.as_bytes())
     }
 
-    /// A receiver drops a GUID that it has seen. The signature does not cover it.
+    /// Sets a new delivery GUID, because a receiver drops duplicates. The signature does not cover the GUID.
     pub fn renew_guid(&mut self) {
         let bits = |count: u32| fastrand::u64(..1 << count);
         let uuid = format!("{:08x}-{:04x}-4{:03x}-8{:03x}-{:012x}", bits(32), bits(16), bits(12), bits(12), bits(48));
-        self.headers.insert(GUID, uuid);
+        self.headers.insert(GUID_HEADER, uuid);
     }
 
     pub fn sign(&mut self, secret: &SecretString) {
-        self.headers.remove(SHA1_SIGNATURE);
-        self.headers.extend(sign(secret, self.body.as_bytes()).map(|signature| (SIGNATURE, signature)));
+        self.headers.remove(SHA1_SIGNATURE_HEADER);
+        self.headers.extend(sign(secret, self.body.as_bytes()).map(|signature| (SIGNATURE_HEADER, signature)));
     }
 }
 
 /// One short line that is safe in a terminal.
 impl fmt::Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Ok(Some(JobEvent { job, state, .. })) = self.read() else {
-            return f.write_str(&self.headers.get(EVENT).map_or_else(|| "no event".into(), |name| plain(name, 40)));
+        let Ok(Some(JobEvent { job, state, .. })) = self.parse() else {
+            return f
+                .write_str(&self.headers.get(EVENT_HEADER).map_or_else(|| "no event".into(), |name| plain(name, 40)));
         };
         let state = match state {
             JobState::Queued => "queued",

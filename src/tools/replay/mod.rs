@@ -1,7 +1,7 @@
 //! Sends saved or relayed deliveries to a receiver, as GitHub would.
 //!
 //! ```text
-//! payloads ───▶ saved ── signed afresh ─────────────────┐
+//! payloads ───▶ saved ── signed again ──────────────────┐
 //!                 ▲                                     ├──▶ target
 //! recording ──────┘◀── smee ── with GitHub's signature ─┘
 //! ```
@@ -22,20 +22,20 @@ use std::{fmt, time::Duration};
 
 pub use client::{cause, client_for, shown};
 pub use recording::Recorder;
-pub use saved::{Saved, as_new_jobs, read_deliveries, read_secret};
+pub use saved::{SavedDelivery, as_new_jobs, read_deliveries, read_secret};
 use secrecy::SecretString;
 pub use smee::Channel;
 pub use target::Target;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use self::{recording::Entry, smee::Heard};
+use self::{recording::Entry, smee::ChannelEvent};
 use crate::model::{Diagnostic, Reason};
 
-/// A longer wait is announced, so that it is not taken for a hang.
-const NOTICEABLE_WAIT: Duration = Duration::from_secs(5);
+/// Longer waits are announced, so that they are not mistaken for a hang.
+const LONG_WAIT: Duration = Duration::from_secs(5);
 
-/// What became of the deliveries.
+/// How many deliveries the receiver accepted, and how many failed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub accepted: u64,
@@ -54,67 +54,67 @@ impl fmt::Display for Tally {
     }
 }
 
-/// Sends each in turn. A refusal is told and counted; a receiver that does not answer ends the replay.
+/// Sends the deliveries in order. A rejection is printed and counted. An unreachable receiver ends the replay.
 pub async fn send_saved(
-    deliveries: Vec<Saved>,
+    deliveries: Vec<SavedDelivery>,
     secret: &SecretString,
     paced: bool,
     target: &Target,
-    mut say: impl FnMut(String),
+    mut print: impl FnMut(String),
 ) -> Result<Tally, Diagnostic> {
-    let (mut tally, mut due) = (Tally::default(), Instant::now());
-    for Saved { place, after, trusted, mut message } in deliveries {
+    let (mut summary, mut due) = (Tally::default(), Instant::now());
+    for SavedDelivery { location, delay, trusted, mut message } in deliveries {
         if paced {
-            if after >= NOTICEABLE_WAIT {
-                say(format!("waiting {} s, as recorded", after.as_secs()));
+            if delay >= LONG_WAIT {
+                print(format!("waiting {} s, as recorded", delay.as_secs()));
             }
-            due = due.checked_add(after).unwrap_or(due);
+            due = due.checked_add(delay).unwrap_or(due);
             sleep_until(due).await;
         }
         message.renew_guid();
         if trusted {
             message.sign(secret);
         }
-        let answer = target.send(&message).await?;
-        tally.add(answer.is_accepted());
-        let note = match trusted || answer.is_accepted() {
+        let response = target.send(&message).await?;
+        summary.add(response.is_accepted());
+        let note = match trusted || response.is_accepted() {
             true => "",
             false => " (not signed again, as no receiver had accepted it when it was recorded)",
         };
-        say(format!("{place}: {message} -> {answer}{note}"));
+        print(format!("{location}: {message} -> {response}{note}"));
     }
-    Ok(tally)
+    Ok(summary)
 }
 
-/// Passes on what the channel carries until `stop`, whatever the receiver answers and however often either is away.
+/// Forwards the channel's deliveries until `stop`. Rejections, and outages of either side, do not end the relay.
 pub async fn relay(
     mut channel: Channel,
     target: &Target,
     mut recorder: Option<Recorder>,
     stop: CancellationToken,
-    mut say: impl FnMut(String),
+    mut print: impl FnMut(String),
 ) -> Result<Tally, Diagnostic> {
-    let mut tally = Tally::default();
-    while let Some(heard) = stop.run_until_cancelled(channel.next()).await {
-        match heard? {
-            Heard::Connected => say(format!("relaying {channel} to {target}")),
-            Heard::Lost(why) => {
-                say(format!("cannot hear {channel}: {why}; trying again, and missing what is sent meanwhile"))
+    let mut summary = Tally::default();
+    while let Some(event) = stop.run_until_cancelled(channel.next()).await {
+        match event? {
+            ChannelEvent::Connected => print(format!("relaying {channel} to {target}")),
+            ChannelEvent::Disconnected(reason) => {
+                print(format!("cannot listen to {channel}: {reason}; retrying, but deliveries sent meanwhile are lost"))
             }
-            Heard::Unusable(why) => say(format!("skipped a message: {why}")),
-            Heard::Delivery { at, message } => {
-                let answer = target.send(&message).await;
-                let accepted = answer.as_ref().is_ok_and(|answer| answer.is_accepted());
-                tally.add(accepted);
-                let result = answer.map_or_else(|diagnostic| diagnostic.to_string(), |answer| answer.to_string());
+            ChannelEvent::Skipped(reason) => print(format!("skipped a message: {reason}")),
+            ChannelEvent::Delivery { at, message } => {
+                let response = target.send(&message).await;
+                let accepted = response.as_ref().is_ok_and(|response| response.is_accepted());
+                summary.add(accepted);
+                let result = response.map_or_else(|diagnostic| diagnostic.to_string(), |response| response.to_string());
                 let line = format!("{}: {message} -> {result}", at.strftime("%H:%M:%SZ"));
                 let recorded = recorder.as_mut().map(|recorder| recorder.append(&Entry { at, accepted, message }));
-                say(line);
+                print(line);
                 recorded.transpose()?;
             }
         }
     }
-    Ok(tally)
+    Ok(summary)
 }
 
 fn diagnostic(message: impl AsRef<str>, fix: impl AsRef<str>) -> Diagnostic {

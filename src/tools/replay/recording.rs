@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     diagnostic,
-    documents::{self, Fields, Flaw, LARGEST_FILE},
+    documents::{self, DocumentError, MAX_FILE_BYTES, RawObject},
     message::Message,
 };
 use crate::model::{Diagnostic, text::decode};
@@ -30,7 +30,7 @@ const VERSION: u64 = 1;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub at: Timestamp,
-    /// Whether the receiver did, which shows that the signature was right.
+    /// Whether the receiver accepted the delivery, which proves that its signature was valid.
     pub accepted: bool,
     pub message: Message,
 }
@@ -46,11 +46,11 @@ struct Line {
 
 impl Entry {
     /// `None` if the document does not claim to be part of a recording.
-    pub fn parse(document: &str) -> Option<Result<Self, Flaw>> {
-        let version = Fields::of(document)?.text("recording")?;
+    pub fn parse(document: &str) -> Option<Result<Self, DocumentError>> {
+        let version = RawObject::parse(document)?.raw("recording")?;
         if version.parse().is_ok_and(|version: u64| version > VERSION) {
-            let what = format!("this recording has version {version}, and this release reads up to {VERSION}");
-            return Some(Err(Flaw::new(what, "upgrade Startline")));
+            let message = format!("this recording has version {version}, and this release reads up to {VERSION}");
+            return Some(Err(DocumentError::new(message, "upgrade Startline")));
         }
         let entry = serde_json::from_str(document).map(|Line { at, accepted, headers, body, .. }| Self {
             at,
@@ -58,7 +58,10 @@ impl Entry {
             message: Message::new(headers, body),
         });
         Some(entry.map_err(|error| {
-            Flaw::new(format!("this is no recorded delivery ({})", documents::cause(&error)), "mend or delete the line")
+            DocumentError::new(
+                format!("this is not a recorded delivery ({})", documents::message_without_position(&error)),
+                "fix or delete the line",
+            )
         }))
     }
 
@@ -69,7 +72,7 @@ impl Entry {
     }
 }
 
-/// Adds to a recording, and never leaves one that cannot be replayed.
+/// Appends to a recording, and always leaves it in a state that can be replayed.
 pub struct Recorder {
     file: File,
     path: PathBuf,
@@ -78,13 +81,13 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Creates the file, or checks that it is a whole recording.
+    /// Creates the file, or checks that the existing file is a valid recording.
     pub fn open(path: &Path) -> Result<Self, Diagnostic> {
-        let refuse = |why: &str, fix| diagnostic(format!("cannot record to {}: {why}", path.display()), fix);
+        let refuse = |reason: &str, fix| diagnostic(format!("cannot record to {}: {reason}", path.display()), fix);
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return Err(refuse("it is not an ordinary file", "give --record the name of a file"));
+            return Err(refuse("it is not a regular file", "give --record the name of a file"));
         }
-        // Payloads name private repositories.
+        // Only the owner may read the file, because payloads name private repositories.
         let file = File::options().read(true).append(true).create(true).mode(0o600).open(path);
         let file = file.map_err(|error| refuse(&error.to_string(), "check the path and its permissions"))?;
         // Where the file system has no locks, appending whole lines is safe enough.
@@ -93,36 +96,32 @@ impl Recorder {
         }
 
         let mut text = String::new();
-        let foreign = || refuse("it holds something other than a recording in UTF-8", "choose another file");
+        let not_a_recording = || refuse("it holds something other than a recording in UTF-8", "choose another file");
         // New lines are appended as UTF-8, which would corrupt a file in any other encoding.
-        (&file).take(LARGEST_FILE).read_to_string(&mut text).map_err(|_| foreign())?;
+        (&file).take(MAX_FILE_BYTES).read_to_string(&mut text).map_err(|_| not_a_recording())?;
         let text = decode(text.as_bytes());
         let documents = match documents::split(&text) {
-            Err((line, flaw)) if text.contains("\"recording\"") => return Err(flaw.at(path, line)),
-            documents => documents.map_err(|_| foreign())?,
+            Err((line, error)) if text.contains("\"recording\"") => return Err(error.into_diagnostic(path, line)),
+            documents => documents.map_err(|_| not_a_recording())?,
         };
         for (line, document) in documents {
-            Entry::parse(document).ok_or_else(foreign)?.map_err(|flaw| flaw.at(path, line))?;
+            Entry::parse(document).ok_or_else(not_a_recording)?.map_err(|error| error.into_diagnostic(path, line))?;
         }
         Ok(Self { file, path: path.into(), is_unterminated: !text.is_empty() && !text.ends_with('\n') })
     }
 
     pub(super) fn append(&mut self, entry: &Entry) -> Result<(), Diagnostic> {
-        self.write(entry).map_err(|error| {
-            diagnostic(
-                format!("cannot record to {}: {error}", self.path.display()),
-                "make room, or record to a new file",
-            )
-        })
+        let fix = "free some disk space, or record to a new file";
+        self.write(entry).map_err(|error| diagnostic(format!("cannot record to {}: {error}", self.path.display()), fix))
     }
 
     fn write(&mut self, entry: &Entry) -> io::Result<()> {
         let line = format!("{}{}", if self.is_unterminated { "\n" } else { "" }, entry.to_line()?);
         let length = self.file.metadata()?.len();
-        if length.saturating_add(line.len() as u64) > LARGEST_FILE {
+        if length.saturating_add(line.len() as u64) > MAX_FILE_BYTES {
             return Err(io::Error::other("a recording holds at most 256 MiB"));
         }
-        // Half a line, as a full disk leaves, would spoil the recording.
+        // Undo a partial write, as on a full disk, because half a line would corrupt the recording.
         self.file.write_all(line.as_bytes()).inspect_err(|_| drop(self.file.set_len(length)))?;
         self.is_unterminated = false;
         Ok(())

@@ -23,16 +23,16 @@ use url::Url;
 use super::{
     client::{cause, client_for, shown},
     diagnostic,
-    documents::Fields,
+    documents::RawObject,
     message::Message,
 };
 use crate::{clock::Clock, model::Diagnostic};
 
 /// smee takes bodies of up to 1 MiB.
-pub(super) const LARGEST_FRAME: usize = 4 << 20;
+pub(super) const MAX_FRAME_BYTES: usize = 4 << 20;
 /// smee sends a keep-alive every 30 s.
-pub(super) const LONGEST_SILENCE: Duration = Duration::from_secs(75);
-const ANSWER_DEADLINE: Duration = Duration::from_secs(20);
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(20);
 /// The delays are short, because smee does not keep messages for a disconnected client.
 pub(super) const RECONNECT_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(250))
@@ -43,10 +43,10 @@ const EVENT_STREAM: &str = "text/event-stream";
 type Frames = BoxStream<'static, Result<Sse, String>>;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Heard {
+pub enum ChannelEvent {
     Connected,
-    Lost(String),
-    Unusable(&'static str),
+    Disconnected(String),
+    Skipped(&'static str),
     Delivery { at: Timestamp, message: Message },
 }
 
@@ -62,22 +62,23 @@ pub struct Channel {
 
 impl Channel {
     pub fn new(url: Url, ca_file: Option<&Path>, clock: Clock) -> Result<Self, Diagnostic> {
-        let client = client_for(&url, ca_file, within_the_relay)?;
+        let client = client_for(&url, ca_file, same_origin_redirect)?;
         Ok(Self { client, url, clock, frames: None, has_connected: false, backoff: None })
     }
 
-    /// Connects as often as it takes. Fails only if the URL has never been a channel and plainly is none.
-    pub(super) async fn next(&mut self) -> Result<Heard, Diagnostic> {
+    /// Returns the next event, reconnecting as needed. Fails only if the URL has never worked and is clearly no
+    /// channel.
+    pub(super) async fn next(&mut self) -> Result<ChannelEvent, Diagnostic> {
         loop {
             let Some(frames) = &mut self.frames else { return self.connect().await };
             let frame = match frames.next().await.unwrap_or_else(|| Err("the relay hung up".into())) {
                 Ok(frame) => frame,
-                Err(why) => {
+                Err(reason) => {
                     self.frames = None;
-                    return Ok(Heard::Lost(why));
+                    return Ok(ChannelEvent::Disconnected(reason));
                 }
             };
-            // A relay that only greets us and hangs up is not working yet.
+            // `ready` does not reset the backoff, because a broken relay may send it and then disconnect.
             if frame.event.as_deref() != Some("ready") {
                 self.backoff = Some(RECONNECT_BACKOFF.build());
             }
@@ -87,31 +88,31 @@ impl Channel {
         }
     }
 
-    async fn connect(&mut self) -> Result<Heard, Diagnostic> {
+    async fn connect(&mut self) -> Result<ChannelEvent, Diagnostic> {
         match self.backoff.as_mut().and_then(Iterator::next) {
             Some(delay) => sleep(delay).await,
             None => self.backoff = Some(RECONNECT_BACKOFF.build()),
         }
         let request = self.client.get(self.url.clone()).header(header::ACCEPT, EVENT_STREAM).send();
-        let response = match timeout(ANSWER_DEADLINE, request).await {
+        let response = match timeout(RESPONSE_TIMEOUT, request).await {
             Ok(Ok(response)) => response,
-            Ok(Err(error)) => return Ok(Heard::Lost(cause(&error))),
-            Err(_) => return Ok(Heard::Lost("no answer in time".into())),
+            Ok(Err(error)) => return Ok(ChannelEvent::Disconnected(cause(&error))),
+            Err(_) => return Ok(ChannelEvent::Disconnected("no answer in time".into())),
         };
         let (status, kind) = (response.status(), response.headers().get(header::CONTENT_TYPE));
         if !status.is_success() || !kind.is_some_and(|kind| kind.as_bytes().starts_with(EVENT_STREAM.as_bytes())) {
-            let why = format!("it answered {status} and no stream of events");
+            let reason = format!("it answered {status} without an event stream");
             if self.has_connected || matches!(status.as_u16(), 408 | 429 | 500..) {
-                return Ok(Heard::Lost(why));
+                return Ok(ChannelEvent::Disconnected(reason));
             }
             let fix = "give --smee the channel's whole URL, such as https://smee.io/AbCd1234";
-            return Err(diagnostic(format!("{self} is no smee channel: {why}"), fix));
+            return Err(diagnostic(format!("{self} is not a smee channel: {reason}"), fix));
         }
-        // `/new` leads to another channel each time, so stay with this one.
+        // `/new` redirects to a different channel each time, so reconnect to the one that it gave us.
         self.url.set_path(response.url().path());
         self.has_connected = true;
         self.frames = Some(frames(response.bytes_stream().map(|chunk| chunk.map_err(|error| cause(&error)))));
-        Ok(Heard::Connected)
+        Ok(ChannelEvent::Connected)
     }
 }
 
@@ -121,26 +122,27 @@ impl fmt::Display for Channel {
     }
 }
 
-fn within_the_relay() -> Policy {
+fn same_origin_redirect() -> Policy {
     Policy::custom(|attempt| match attempt.previous() {
         [first] if first.origin() == attempt.url().origin() => attempt.follow(),
         _ => attempt.stop(),
     })
 }
 
-/// Ends with an error at a frame that is too large, or a silence that is too long. The parser has no limits of its own.
+/// Parses server-sent events. The parser has no limits, so this adds a maximum frame size and an idle timeout.
 pub(super) fn frames(chunks: impl Stream<Item = Result<Bytes, String>> + Send + 'static) -> Frames {
     let since_last_frame = Arc::new(AtomicUsize::new(0));
-    let bounded = futures::stream::unfold((chunks.boxed(), since_last_frame.clone()), |(mut chunks, held)| async {
-        let chunk = if held.load(Ordering::Relaxed) > LARGEST_FRAME {
-            Err("a message is larger than 4 MiB".into())
-        } else {
-            let silent = |_| Some(Err(format!("nothing came for {} s", LONGEST_SILENCE.as_secs())));
-            timeout(LONGEST_SILENCE, chunks.next()).await.unwrap_or_else(silent)?
-        };
-        held.fetch_add(chunk.as_ref().map_or(0, Bytes::len), Ordering::Relaxed);
-        Some((chunk.map_err(io::Error::other), (chunks, held)))
-    });
+    let bounded =
+        futures::stream::unfold((chunks.boxed(), since_last_frame.clone()), |(mut chunks, pending_bytes)| async {
+            let chunk = if pending_bytes.load(Ordering::Relaxed) > MAX_FRAME_BYTES {
+                Err("a message is larger than 4 MiB".into())
+            } else {
+                let timed_out = |_| Some(Err(format!("no data for {} s", IDLE_TIMEOUT.as_secs())));
+                timeout(IDLE_TIMEOUT, chunks.next()).await.unwrap_or_else(timed_out)?
+            };
+            pending_bytes.fetch_add(chunk.as_ref().map_or(0, Bytes::len), Ordering::Relaxed);
+            Some((chunk.map_err(io::Error::other), (chunks, pending_bytes)))
+        });
     let frames = SseByteStream::new(bounded).map(move |frame| {
         since_last_frame.store(0, Ordering::Relaxed);
         frame.map_err(|error| match error {
@@ -151,16 +153,16 @@ pub(super) fn frames(chunks: impl Stream<Item = Result<Bytes, String>> + Send + 
     frames.boxed()
 }
 
-/// The data is an object: the request's headers, beside `body` and `timestamp`.
-pub(super) fn read_frame(data: &str, now: Timestamp) -> Heard {
-    let Some(fields) = Fields::of(data) else { return Heard::Unusable("it is not a JSON object") };
+/// `data` is a JSON object with the request's headers, plus `body` and `timestamp`.
+pub(super) fn read_frame(data: &str, now: Timestamp) -> ChannelEvent {
+    let Some(fields) = RawObject::parse(data) else { return ChannelEvent::Skipped("it is not a JSON object") };
     if fields.value("content-type").is_some_and(|kind: String| kind.contains("x-www-form-urlencoded")) {
-        return Heard::Unusable("a form's signature does not survive smee; set the hook's content type to JSON");
+        return ChannelEvent::Skipped("a form's signature does not survive smee; set the hook's content type to JSON");
     }
-    // The text as it stands. Parsed and written again, it might no longer be what GitHub signed.
-    let Some(body) = fields.text("body").filter(|body| body.starts_with('{')) else {
-        return Heard::Unusable("its body is missing or is not a JSON object");
+    // Keep the raw text. Parsing and serialising it again could change the bytes that GitHub signed.
+    let Some(body) = fields.raw("body").filter(|body| body.starts_with('{')) else {
+        return ChannelEvent::Skipped("its body is missing or is not a JSON object");
     };
     let at = fields.value("timestamp").and_then(|at| Timestamp::from_millisecond(at).ok()).unwrap_or(now);
-    Heard::Delivery { at, message: Message::new(fields.strings(), body.into()) }
+    ChannelEvent::Delivery { at, message: Message::new(fields.strings(), body.into()) }
 }

@@ -16,42 +16,42 @@ use crate::model::{
     text::{decode, plain},
 };
 
-/// As long as GitHub waits.
-const DEADLINE: Duration = Duration::from_secs(10);
+/// The same as GitHub's own delivery timeout.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Target {
     client: Client,
     url: Url,
 }
 
-pub struct Answer {
+pub struct Response {
     status: StatusCode,
-    words: String,
+    text: String,
 }
 
 impl Target {
     pub fn new(url: Url, ca_file: Option<&Path>) -> Result<Self, Diagnostic> {
-        // GitHub follows no redirect either.
+        // GitHub does not follow redirects either.
         Ok(Self { client: client_for(&url, ca_file, Policy::none)?, url })
     }
 
-    pub(super) async fn send(&self, message: &Message) -> Result<Answer, Diagnostic> {
+    pub(super) async fn send(&self, message: &Message) -> Result<Response, Diagnostic> {
         let request = self.client.post(self.url.clone()).header(header::CONTENT_TYPE, "application/json");
         let request = message.headers().iter().fold(request, |request, (name, value)| request.header(*name, value));
-        let sent = request.body(message.body.clone()).timeout(DEADLINE).send().await;
+        let sent = request.body(message.body.clone()).timeout(DELIVERY_TIMEOUT).send().await;
         let mut response = sent.map_err(|error| self.unreachable(&cause(&error)))?;
 
         // A receiver's answer is one line, so the first chunk is all that is worth reading.
         let start = response.chunk().await.ok().flatten().unwrap_or_default();
         let status = response.status();
-        let words = match plain(&decode(&start), 200) {
+        let text = match plain(&decode(&start), 200) {
             _ if matches!(status.as_u16(), 404 | 405) => {
                 "no receiver is there; --to needs the controller's --listen port and the path /webhook".into()
             }
-            words if words.is_empty() => status.canonical_reason().unwrap_or_default().into(),
-            words => words,
+            text if text.is_empty() => status.canonical_reason().unwrap_or_default().into(),
+            text => text,
         };
-        Ok(Answer { status, words })
+        Ok(Response { status, text })
     }
 
     fn unreachable(&self, cause: &str) -> Diagnostic {
@@ -69,14 +69,14 @@ impl fmt::Display for Target {
     }
 }
 
-impl Answer {
+impl Response {
     pub fn is_accepted(&self) -> bool {
         self.status.is_success()
     }
 }
 
-impl fmt::Display for Answer {
+impl fmt::Display for Response {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}", self.status.as_u16(), self.words)
+        write!(f, "{} {}", self.status.as_u16(), self.text)
     }
 }

@@ -1,4 +1,4 @@
-//! Where the credential goes. Both kinds are written once, whole, and never over something else.
+//! Where the credential is stored: a directory or a Secret. Each is written once, atomically, and never overwritten.
 
 use std::{
     fmt, fs, io,
@@ -9,7 +9,7 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{diagnostic, private, say};
+use super::{diagnostic, private, progress};
 use crate::{
     cluster::{self, Cluster},
     github::manifest::AppCredential,
@@ -17,10 +17,10 @@ use crate::{
 };
 
 /// The credential that pools use unless they name another.
-pub const CREDENTIAL: &str = "default";
+pub const DEFAULT_CREDENTIAL: &str = "default";
 
 pub enum Destination {
-    /// What `serve` takes as `--credentials`.
+    /// The directory that `serve` takes as `--credentials`.
     Folder(PathBuf),
     Secret {
         cluster: Cluster,
@@ -29,63 +29,64 @@ pub enum Destination {
     },
 }
 
-pub enum Held {
-    Nothing,
+pub enum Contents {
+    Empty,
     App(Box<AppCredential>),
-    SomethingElse,
+    Other,
 }
 
-impl From<Option<AppCredential>> for Held {
+impl From<Option<AppCredential>> for Contents {
     fn from(app: Option<AppCredential>) -> Self {
-        app.map_or(Self::SomethingElse, |app| Self::App(app.into()))
+        app.map_or(Self::Other, |app| Self::App(app.into()))
     }
 }
 
 impl Destination {
-    pub(super) async fn held(&self) -> Result<Held, Diagnostic> {
+    pub(super) async fn contents(&self) -> Result<Contents, Diagnostic> {
         match self {
             Self::Folder(dir) => {
-                let folder = dir.join(CREDENTIAL);
-                let entries = private::unless_absent(fs::read_dir(&folder)).map_err(|error| self.unwritable(&error))?;
+                let credential_dir = dir.join(DEFAULT_CREDENTIAL);
+                let entries =
+                    private::ignore_not_found(fs::read_dir(&credential_dir)).map_err(|error| self.io_error(&error))?;
                 match entries.and_then(|mut entries| entries.next()) {
-                    None => Ok(Held::Nothing),
-                    Some(_) => AppCredential::from_folder(&folder).map(Held::from),
+                    None => Ok(Contents::Empty),
+                    Some(_) => AppCredential::from_folder(&credential_dir).map(Contents::from),
                 }
             }
             Self::Secret { cluster, namespace, name } => match cluster.read_secret_files(namespace, name).await {
                 Ok(files) => Ok(AppCredential::from_files(&files).into()),
-                Err(error) if error.code() == Some(404) => Ok(Held::Nothing),
-                Err(error) => Err(self.refused(&error)),
+                Err(error) if error.code() == Some(404) => Ok(Contents::Empty),
+                Err(error) => Err(self.api_error(&error)),
             },
         }
     }
 
-    /// Goes through all that [`Self::store`] does but its last step, and makes the folder or namespace above.
-    pub(super) async fn rehearse(&self) -> Result<(), Diagnostic> {
+    /// Does everything that [`Self::store`] does except its last step. Creates the parent directory or the namespace.
+    pub(super) async fn dry_run(&self) -> Result<(), Diagnostic> {
         let files = [("github_app_private_key", SecretString::from(" ".repeat(2048)))];
         match self {
             Self::Folder(dir) => {
-                let draft = dir.join(format!(".{CREDENTIAL}.trial"));
-                let rehearsal = || {
-                    private::create_folder(dir)?;
-                    write_folder(&draft, &files).and(fs::remove_dir_all(&draft))?;
-                    // Only an empty one goes. This fails as the last step would: on a link or a mount point too.
-                    private::unless_absent(fs::remove_dir(dir.join(CREDENTIAL))).map(drop)
+                let temporary = dir.join(format!(".{DEFAULT_CREDENTIAL}.trial"));
+                let attempt = || {
+                    private::create_dir(dir)?;
+                    write_dir(&temporary, &files).and(fs::remove_dir_all(&temporary))?;
+                    // This removes only an empty directory. Like the real rename, it fails on a symlink or mount point.
+                    private::ignore_not_found(fs::remove_dir(dir.join(DEFAULT_CREDENTIAL))).map(drop)
                 };
-                rehearsal().map_err(|error| self.unwritable(&error))
+                attempt().map_err(|error| self.io_error(&error))
             }
             Self::Secret { cluster, namespace, name } => {
                 let secret = secret(name, &files);
-                let mut verdict = cluster.try_secret(namespace, &secret).await;
-                if verdict.as_ref().is_err_and(|error| error.code() == Some(404)) {
+                let mut result = cluster.try_secret(namespace, &secret).await;
+                if result.as_ref().is_err_and(|error| error.code() == Some(404)) {
                     cluster.create_namespace(namespace).await.map_err(|error| {
                         let message = format!("the namespace {namespace} is missing, and cannot be created: {error}");
                         diagnostic(message, "have it created, or choose another with --namespace")
                     })?;
-                    say(format_args!("Created the namespace {namespace}."));
-                    verdict = cluster.try_secret(namespace, &secret).await;
+                    progress(format_args!("Created the namespace {namespace}."));
+                    result = cluster.try_secret(namespace, &secret).await;
                 }
-                verdict.map_err(|error| self.refused(&error))
+                result.map_err(|error| self.api_error(&error))
             }
         }
     }
@@ -93,46 +94,46 @@ impl Destination {
     pub(super) async fn store(&self, app: &AppCredential) -> Result<(), Diagnostic> {
         match self {
             Self::Folder(dir) => {
-                // `serve` passes over a name that starts with a dot.
-                let draft = dir.join(format!(".{CREDENTIAL}.{}", hex::encode(&app.id)));
-                let stored =
-                    write_folder(&draft, &app.files()).and_then(|()| private::rename(&draft, &dir.join(CREDENTIAL)));
+                // `serve` skips names that start with a dot.
+                let temporary = dir.join(format!(".{DEFAULT_CREDENTIAL}.{}", hex::encode(&app.id)));
+                let stored = write_dir(&temporary, &app.files())
+                    .and_then(|()| private::rename(&temporary, &dir.join(DEFAULT_CREDENTIAL)));
                 stored.map_err(|error| {
-                    fs::remove_dir_all(&draft).ok();
-                    self.unwritable(&error)
+                    fs::remove_dir_all(&temporary).ok();
+                    self.io_error(&error)
                 })
             }
             Self::Secret { cluster, namespace, name } => {
                 let created = cluster.create_secret(namespace, &secret(name, &app.files())).await;
-                created.map_err(|error| self.refused(&error))
+                created.map_err(|error| self.api_error(&error))
             }
         }
     }
 
-    pub(super) fn taken(&self) -> Diagnostic {
+    pub(super) fn occupied_error(&self) -> Diagnostic {
         let flags = match self {
             Self::Folder(_) => "--credentials",
             Self::Secret { .. } => "--secret or --namespace",
         };
         diagnostic(
             format!("{self} holds something else, and setup overwrites nothing"),
-            format!("choose another place with {flags}, or remove that one if nothing uses it"),
+            format!("choose another destination with {flags}, or remove that one if nothing uses it"),
         )
     }
 
-    fn unwritable(&self, error: &io::Error) -> Diagnostic {
+    fn io_error(&self, error: &io::Error) -> Diagnostic {
         if error.kind() == io::ErrorKind::DirectoryNotEmpty {
-            return self.taken();
+            return self.occupied_error();
         }
-        diagnostic(format!("cannot write {self}: {error}"), "give --credentials a folder that you can write")
+        diagnostic(format!("cannot write {self}: {error}"), "give --credentials a writable directory")
     }
 
-    fn refused(&self, error: &cluster::Error) -> Diagnostic {
+    fn api_error(&self, error: &cluster::Error) -> Diagnostic {
         let fix = match error.code() {
-            Some(409) => return self.taken(),
+            Some(409) => return self.occupied_error(),
             Some(401) => "log in to the cluster again",
-            Some(400..500) => "see that you may read and create that Secret, or write a folder with --credentials",
-            _ => "check that kubectl works from here, or write a folder with --credentials",
+            Some(400..500) => "get permission to read and create that Secret, or write a directory with --credentials",
+            _ => "check that kubectl works from here, or write a directory with --credentials",
         };
         diagnostic(format!("cannot write {self}: {error}"), fix)
     }
@@ -141,7 +142,7 @@ impl Destination {
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Folder(dir) => write!(f, "the folder {}", dir.join(CREDENTIAL).display()),
+            Self::Folder(dir) => write!(f, "the directory {}", dir.join(DEFAULT_CREDENTIAL).display()),
             Self::Secret { cluster, namespace, name } => {
                 write!(f, "the Secret {namespace}/{name} of the cluster {}", cluster.whereabouts())
             }
@@ -149,10 +150,12 @@ impl fmt::Display for Destination {
     }
 }
 
-fn write_folder(folder: &Path, files: &[(&str, SecretString)]) -> io::Result<()> {
-    private::unless_absent(fs::remove_dir_all(folder))?;
-    private::create_folder(folder)?;
-    files.iter().try_for_each(|(name, content)| private::write(&folder.join(name), content.expose_secret().as_bytes()))
+fn write_dir(credential_dir: &Path, files: &[(&str, SecretString)]) -> io::Result<()> {
+    private::ignore_not_found(fs::remove_dir_all(credential_dir))?;
+    private::create_dir(credential_dir)?;
+    files
+        .iter()
+        .try_for_each(|(name, content)| private::write(&credential_dir.join(name), content.expose_secret().as_bytes()))
 }
 
 fn secret(name: &str, files: &[(&str, SecretString)]) -> Secret {

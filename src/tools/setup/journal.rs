@@ -1,5 +1,5 @@
-//! What an interrupted setup leaves for the next. There is one for each account, whatever the destination,
-//! so a key that one destination refuses can go to another.
+//! Saves progress so that an interrupted setup can resume. There is one journal per GitHub account, whatever the
+//! destination, so a key that one destination rejects can be stored in another.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -16,104 +16,105 @@ use crate::{
     model::{Diagnostic, GitHubUrl, text::decode},
 };
 
-/// GitHub's answer is about 4 KiB.
-const ROOM_FOR_ANSWER: usize = 32 << 10;
+/// GitHub's response is about 4 KiB.
+const RESERVED_RESPONSE_BYTES: usize = 32 << 10;
 
 pub struct Journal {
-    folder: PathBuf,
+    dir: PathBuf,
     account: GitHubUrl,
     _lock: File,
 }
 
-/// Kept so that a tab which an earlier run sent to GitHub finds its way back to this one.
+/// Saved so that a browser tab which an earlier run sent to GitHub can return to this run.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Visit {
+pub struct BrowserSession {
     pub state: String,
     pub port: u16,
     pub code: Option<Code>,
 }
 
 impl Journal {
-    /// `home` is the user's folder for programs' state.
+    /// `home` is the user's XDG state directory.
     pub fn open(home: &Path, account: &GitHubUrl) -> Result<Self, Diagnostic> {
         let address = account.to_string();
         let name = address.split_once("://").map_or(&*address, |(_, rest)| rest).replace(['/', ':'], "_");
-        let folder = home.join("startline/setup").join(name);
-        let lock = private::create_folder(&folder).and_then(|()| private::open(&folder.join("lock")));
-        let lock = lock.map_err(|error| unusable(&folder, &error))?;
-        // A file system that has no locks is no reason to stop.
+        let dir = home.join("startline/setup").join(name);
+        let lock = private::create_dir(&dir).and_then(|()| private::open(&dir.join("lock")));
+        let lock = lock.map_err(|error| journal_error(&dir, &error))?;
+        // Other lock errors are ignored, because some file systems have no locks.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(diagnostic(format!("another setup for {account} is running"), "finish that one, or stop it"));
         }
-        Ok(Self { folder, account: account.clone(), _lock: lock })
+        Ok(Self { dir, account: account.clone(), _lock: lock })
     }
 
-    /// One that cannot be read is begun again: it holds no key.
-    pub fn visit(&self) -> Option<Visit> {
-        serde_json::from_slice(&fs::read(self.folder.join("visit.json")).ok()?).ok()
+    /// An unreadable session counts as missing. It holds no key, so starting a new one is safe.
+    pub fn session(&self) -> Option<BrowserSession> {
+        serde_json::from_slice(&fs::read(self.dir.join("visit.json")).ok()?).ok()
     }
 
-    pub fn note(&self, visit: &Visit) -> Result<(), Diagnostic> {
-        let (draft, path) = (self.folder.join("visit.new"), self.folder.join("visit.json"));
+    pub fn save_session(&self, session: &BrowserSession) -> Result<(), Diagnostic> {
+        let (temporary, path) = (self.dir.join("visit.new"), self.dir.join("visit.json"));
         let replace = || {
-            private::unless_absent(fs::remove_file(&draft))?;
-            private::write(&draft, &serde_json::to_vec(visit)?)?;
-            private::rename(&draft, &path)
+            private::ignore_not_found(fs::remove_file(&temporary))?;
+            private::write(&temporary, &serde_json::to_vec(session)?)?;
+            private::rename(&temporary, &path)
         };
-        replace().map_err(|error| unusable(&self.folder, &error))
+        replace().map_err(|error| journal_error(&self.dir, &error))
     }
 
-    pub fn answer_path(&self) -> PathBuf {
-        self.folder.join("answer.json")
+    pub fn response_path(&self) -> PathBuf {
+        self.dir.join("answer.json")
     }
 
-    /// Fills the answer's file with blanks, so that a disk which is full is found before there is a key.
-    pub fn make_room(&self) -> Result<(), Diagnostic> {
-        private::write(&self.answer_path(), &[b' '; ROOM_FOR_ANSWER]).map_err(|error| unusable(&self.folder, &error))
+    /// Fills the response file with spaces, so that a full disk is detected before GitHub issues the key.
+    pub fn reserve_space(&self) -> Result<(), Diagnostic> {
+        private::write(&self.response_path(), &[b' '; RESERVED_RESPONSE_BYTES])
+            .map_err(|error| journal_error(&self.dir, &error))
     }
 
-    pub fn keep(&self, answer: &SecretString) -> Result<(), Diagnostic> {
-        let write = |()| private::write(&self.answer_path(), answer.expose_secret().as_bytes());
-        private::create_folder(&self.folder).and_then(write).map_err(|error| unusable(&self.folder, &error))
+    pub fn save_response(&self, response: &SecretString) -> Result<(), Diagnostic> {
+        let write = |()| private::write(&self.response_path(), response.expose_secret().as_bytes());
+        private::create_dir(&self.dir).and_then(write).map_err(|error| journal_error(&self.dir, &error))
     }
 
     /// A key that GitHub has issued, and that may not have reached a destination.
-    pub fn issued(&self) -> Result<Option<AppCredential>, Diagnostic> {
-        let path = self.answer_path();
-        let answer = private::unless_absent(fs::read(&path)).map_err(|error| unusable(&self.folder, &error))?;
-        let answer = decode(answer.as_deref().unwrap_or_default());
-        match AppCredential::from_answer(&answer, &self.account) {
-            None if has_key(&answer) => Err(diagnostic(
-                format!("{} holds GitHub's answer, which has a key but cannot be read", path.display()),
+    pub fn issued_key(&self) -> Result<Option<AppCredential>, Diagnostic> {
+        let path = self.response_path();
+        let response = private::ignore_not_found(fs::read(&path)).map_err(|error| journal_error(&self.dir, &error))?;
+        let response = decode(response.as_deref().unwrap_or_default());
+        match AppCredential::from_answer(&response, &self.account) {
+            None if has_key(&response) => Err(diagnostic(
+                format!("{} holds GitHub's response, which has a key but cannot be parsed", path.display()),
                 "take the key from it by hand, or delete the App at GitHub; then remove that file",
             )),
             credential => Ok(credential),
         }
     }
 
-    /// For when the destination holds the key. The code goes first, or the next run would think the key lost.
+    /// Call once the destination has the key. The code is removed first, or the next run would report the key as lost.
     pub fn forget_key(&self) -> Result<(), Diagnostic> {
-        if let Some(visit) = self.visit().filter(|visit| visit.code.is_some()) {
-            self.note(&Visit { code: None, ..visit })?;
+        if let Some(session) = self.session().filter(|session| session.code.is_some()) {
+            self.save_session(&BrowserSession { code: None, ..session })?;
         }
-        let removed = private::unless_absent(fs::remove_file(self.answer_path()));
-        removed.map(drop).map_err(|error| unusable(&self.folder, &error))
+        let removed = private::ignore_not_found(fs::remove_file(self.response_path()));
+        removed.map(drop).map_err(|error| journal_error(&self.dir, &error))
     }
 
-    /// What stays if this fails is harmless.
-    pub fn close(&self) {
-        fs::remove_dir_all(&self.folder).ok();
+    /// Errors are ignored, because the remaining files are harmless.
+    pub fn remove(&self) {
+        fs::remove_dir_all(&self.dir).ok();
     }
 }
 
-/// Even if it cannot be parsed.
-pub fn has_key(answer: &str) -> bool {
-    answer.contains("PRIVATE KEY")
+/// Works even on a response that cannot be parsed.
+pub fn has_key(response: &str) -> bool {
+    response.contains("PRIVATE KEY")
 }
 
-fn unusable(folder: &Path, error: &io::Error) -> Diagnostic {
+fn journal_error(dir: &Path, error: &io::Error) -> Diagnostic {
     diagnostic(
-        format!("cannot keep setup's progress in {}: {error}", folder.display()),
-        "make that folder writable and private, or set XDG_STATE_HOME to one that is",
+        format!("cannot save setup's progress in {}: {error}", dir.display()),
+        "make that directory writable and private, or set XDG_STATE_HOME to one that is",
     )
 }

@@ -1,26 +1,27 @@
-//! Setup's pages. They need no script and fetch nothing, so the last one shows although its server has gone.
+//! Setup's pages. They are self-contained, so the final page still renders after the server has stopped.
 
-use super::site::{CREATED, INSTALLED, Site, Stage};
+use super::server::{CREATED, INSTALLED, Stage, WebServer};
 use crate::{github::manifest::Manifest, model::Diagnostic};
 
 const STEPS: [&str; 3] = ["Create the App", "Install it", "Deploy"];
 
-/// `origin` is where the browser finds this site.
-pub fn render(site: &Site, stage: &Stage, origin: &str) -> String {
-    let (owner, destination) = (escape(&site.manifest.owner), escape(&site.destination));
+/// `origin` is this server's address as the browser sees it.
+pub fn render(server: &WebServer, stage: &Stage, origin: &str) -> String {
+    let (owner, destination) = (escape(&server.manifest.owner), escape(&server.destination));
     match stage {
         Stage::Create { notice } => {
             let notice = notice.as_ref().map(alert).unwrap_or_default();
-            page(Some(0), &format!("Create a GitHub App for {owner}"), &(notice + &offer(site, origin)))
+            page(Some(0), &format!("Create a GitHub App for {owner}"), &(notice + &create_form(server, origin)))
         }
         Stage::Redeem(_) | Stage::Store => {
-            let body = r#"<meta http-equiv="refresh" content="1"><p>This is taking long. See the terminal.</p>"#;
+            let body =
+                r#"<meta http-equiv="refresh" content="1"><p>This is taking longer than usual. See the terminal.</p>"#;
             page(Some(0), "Storing the App's key", body)
         }
         Stage::Install { app, page: link, hint } => {
             let hint = hint.as_ref().map(|hint| format!(r#"<div role="alert"><p>{}</p></div>"#, escape(hint)));
             let (hint, link, advice) =
-                (hint.unwrap_or_default(), escape(link), escape(&install_advice(&site.manifest)));
+                (hint.unwrap_or_default(), escape(link), escape(&install_advice(&server.manifest)));
             let body = format!(
                 r#"{hint}<p>The App's key is stored in {destination}.</p><p>{advice}</p>
                 <a class="button" href="{link}">Install on GitHub</a>"#
@@ -38,7 +39,7 @@ pub fn render(site: &Site, stage: &Stage, origin: &str) -> String {
     }
 }
 
-pub fn refusal(diagnostic: &Diagnostic) -> String {
+pub fn error_page(diagnostic: &Diagnostic) -> String {
     page(None, "Wrong address", &alert(diagnostic))
 }
 
@@ -49,8 +50,8 @@ pub fn install_advice(manifest: &Manifest) -> String {
     }
 }
 
-fn offer(site: &Site, origin: &str) -> String {
-    let Site { manifest, destination, state, .. } = site;
+fn create_form(server: &WebServer, origin: &str) -> String {
+    let WebServer { manifest, destination, state, .. } = server;
     let rows = manifest.permissions().map(|permission| {
         format!("<tr><th>{}</th><td>{}</td><td>{}</td></tr>", permission.title, permission.level, permission.purpose)
     });
@@ -83,7 +84,7 @@ fn alert(diagnostic: &Diagnostic) -> String {
     format!(r#"<div role="alert"><p>{}.</p><p><b>Fix:</b> {}</p></div>"#, escape(&message), escape(&diagnostic.fix))
 }
 
-/// `title` and `body` are markup.
+/// `title` and `body` must already be escaped.
 fn page(step: Option<usize>, title: &str, body: &str) -> String {
     let item = |(number, name)| match step {
         Some(step) if step == number => format!(r#"<li aria-current="step">{name}</li>"#),

@@ -1,33 +1,33 @@
 //! Setup's decisions: where to begin, and whether the App that exists is the one that was asked for.
 
-use super::{destination::Held, diagnostic};
+use super::{destination::Contents, diagnostic};
 use crate::{
     github::manifest::{AppCredential, EVENT, Manifest, Profile},
     model::{Diagnostic, GitHubUrl},
 };
 
-pub enum Start {
+pub enum FirstStep {
     Create,
-    /// The journal alone has the key.
+    /// Only the journal has the key.
     Store(AppCredential),
-    /// The destination has it.
+    /// The destination has the key.
     Install(AppCredential),
-    /// The destination holds what is not this setup's.
+    /// The destination contains something that this setup did not create.
     Refuse,
 }
 
-/// `issued` is from the journal.
-pub fn start(issued: Option<AppCredential>, held: Held, account: &GitHubUrl) -> Start {
-    match (issued, held) {
-        (None, Held::Nothing) => Start::Create,
-        (Some(issued), Held::Nothing) => Start::Store(issued),
-        (Some(issued), Held::App(held)) if held.has_key_of(&issued) => Start::Install(issued),
-        (None, Held::App(held)) if held.account == *account => Start::Install(*held),
-        (_, Held::App(_) | Held::SomethingElse) => Start::Refuse,
+/// `issued` is the key in the journal, if any.
+pub fn first_step(issued: Option<AppCredential>, existing: Contents, account: &GitHubUrl) -> FirstStep {
+    match (issued, existing) {
+        (None, Contents::Empty) => FirstStep::Create,
+        (Some(issued), Contents::Empty) => FirstStep::Store(issued),
+        (Some(issued), Contents::App(existing)) if existing.has_key_of(&issued) => FirstStep::Install(issued),
+        (None, Contents::App(existing)) if existing.account == *account => FirstStep::Install(*existing),
+        (_, Contents::App(_) | Contents::Other) => FirstStep::Refuse,
     }
 }
 
-/// `reported` is GitHub's word, which it may not give, and `flagged` is `--user`.
+/// `reported` is what GitHub says, if it shows the account. `flagged` is `--user`.
 pub fn owner_is_user(manifest: &Manifest, reported: Option<bool>, flagged: bool) -> Result<bool, Diagnostic> {
     let is_user = reported.unwrap_or(flagged);
     if is_user && manifest.repository().is_none() {
@@ -39,28 +39,29 @@ pub fn owner_is_user(manifest: &Manifest, reported: Option<bool>, flagged: bool)
     Ok(is_user)
 }
 
-/// They differ if the browser was signed in as someone else, or an earlier run had other arguments.
-pub fn compare(manifest: &Manifest, app: &Profile, has_webhook_secret: bool) -> Result<(), Diagnostic> {
-    let differs = |flaw: String, fix: &str| {
+/// Checks the App against the manifest. They differ if the browser was signed in as someone else, or an earlier run had
+/// other arguments.
+pub fn check_app(manifest: &Manifest, app: &Profile, has_webhook_secret: bool) -> Result<(), Diagnostic> {
+    let mismatch = |problem: String, fix: &str| {
         let fix = format!("{fix} at {}, or choose another destination for a new App", manifest.apps_page());
-        Err(diagnostic(format!("the App \"{}\" {flaw}", app.name), fix))
+        Err(diagnostic(format!("the App \"{}\" {problem}", app.name), fix))
     };
     if app.owner != manifest.owner {
-        return differs(format!("belongs to {}, and not to {}", app.owner, manifest.owner), "transfer it");
+        return mismatch(format!("belongs to {}, and not to {}", app.owner, manifest.owner), "transfer it");
     }
     for permission in manifest.permissions() {
-        if !app.permissions.get(permission.key).is_some_and(|held| held == permission.level || held == "write") {
-            return differs(format!("lacks the permission {}: {}", permission.title, permission.level), "add that");
+        if !app.permissions.get(permission.key).is_some_and(|level| level == permission.level || level == "write") {
+            return mismatch(format!("lacks the permission {}: {}", permission.title, permission.level), "add that");
         }
     }
     match manifest.webhook.as_ref().or(app.webhook.as_ref().filter(|_| has_webhook_secret)) {
         None => Ok(()),
-        Some(url) if app.webhook.as_ref() != Some(url) => differs(format!("sends no webhooks to {url}"), "set that"),
+        Some(url) if app.webhook.as_ref() != Some(url) => mismatch(format!("sends no webhooks to {url}"), "set that"),
         Some(_) if !app.events.iter().any(|event| event == EVENT) => {
-            differs("is not subscribed to the event Workflow job".into(), "subscribe it")
+            mismatch("is not subscribed to the event Workflow job".into(), "subscribe it")
         }
         Some(_) if !has_webhook_secret => {
-            differs("has no webhook_secret beside its key".into(), "store one there, and set the same")
+            mismatch("has no webhook_secret beside its key".into(), "store one there, and set the same")
         }
         Some(_) => Ok(()),
     }

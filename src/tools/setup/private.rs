@@ -1,4 +1,4 @@
-//! Files and folders that only their owner can read, and that are on the disk once a call returns.
+//! Files and directories that only their owner can read, synced to disk before each call returns.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -7,25 +7,25 @@ use std::{
     path::Path,
 };
 
-/// With any parents that are missing. A folder that exists keeps its mode.
-pub fn create_folder(path: &Path) -> io::Result<()> {
+/// Also creates missing parents. An existing directory keeps its mode.
+pub fn create_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    // One that we may not open is not one that we made.
-    path.ancestors().for_each(|folder| drop(sync_parent(folder)));
+    // Sync errors are ignored, because we did not create a directory that we cannot open.
+    path.ancestors().for_each(|dir| drop(sync_parent(dir)));
     Ok(())
 }
 
-/// Creates the file if it is new, and leaves what it holds.
+/// Opens the file for writing, creating it if needed, without truncating it.
 pub fn open(path: &Path) -> io::Result<File> {
     let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
-    // As on a Windows drive under WSL.
+    // Some file systems ignore the mode, such as a Windows drive under WSL.
     if file.metadata()?.permissions().mode() & 0o077 != 0 {
         return Err(io::Error::other("other users can read the files there"));
     }
     Ok(file)
 }
 
-/// Writes over the file's beginning, in space that it may have already.
+/// Overwrites the start of the file without truncating it, so that reserved space is reused.
 pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     let mut file = open(path)?;
     file.write_all(content)?;
@@ -33,13 +33,13 @@ pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     sync_parent(path)
 }
 
-/// At one stroke. A folder takes the place only of an empty one.
+/// Renames atomically. A directory can replace only an empty directory.
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)?;
     sync_parent(to)
 }
 
-pub fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub fn ignore_not_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),

@@ -4,7 +4,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
-use super::{destination::Held, *};
+use super::{destination::Contents, *};
 use crate::{github::manifest::Profile, model::GitHubUrl};
 
 fn manifest(url: &str, webhook: Option<&str>) -> Manifest {
@@ -15,12 +15,12 @@ fn acme() -> GitHubUrl {
     "https://github.com/acme".parse().unwrap()
 }
 
-fn answer(id: u64, key: &str) -> String {
+fn response(id: u64, key: &str) -> String {
     json!({"id": id, "pem": format!("PRIVATE KEY {key}\n"), "webhook_secret": null}).to_string()
 }
 
 fn app(id: u64, key: &str) -> AppCredential {
-    AppCredential::from_answer(&answer(id, key), &acme()).unwrap()
+    AppCredential::from_answer(&response(id, key), &acme()).unwrap()
 }
 
 #[test]
@@ -36,29 +36,29 @@ fn each_kind_of_host_and_owner_gets_its_own_form() {
     assert_eq!(longest.json("", "")["name"].as_str().unwrap().len(), 34);
 }
 
-fn begins(issued: Option<AppCredential>, held: Option<AppCredential>) -> &'static str {
-    match plan::start(issued, held.map_or(Held::Nothing, |app| Held::App(app.into())), &acme()) {
-        Start::Create => "create",
-        Start::Store(_) => "store",
-        Start::Install(_) => "install",
-        Start::Refuse => "refuse",
+fn first_step(issued_key: Option<AppCredential>, existing: Option<AppCredential>) -> &'static str {
+    match plan::first_step(issued_key, existing.map_or(Contents::Empty, |app| Contents::App(app.into())), &acme()) {
+        FirstStep::Create => "create",
+        FirstStep::Store(_) => "store",
+        FirstStep::Install(_) => "install",
+        FirstStep::Refuse => "refuse",
     }
 }
 
 #[test]
-fn a_key_in_the_journal_is_given_up_only_for_the_same_key_in_the_destination() {
-    assert_eq!(begins(Some(app(1, "a")), None), "store");
-    assert_eq!(begins(Some(app(1, "a")), Some(app(1, "a"))), "install");
-    assert_eq!(begins(Some(app(1, "a")), Some(app(1, "b"))), "refuse");
-    assert_eq!(begins(Some(app(1, "a")), Some(app(2, "a"))), "refuse");
-    let elsewhere = AppCredential::from_answer(&answer(1, "a"), &"https://git.example/acme".parse().unwrap());
-    assert_eq!([begins(None, None), begins(None, elsewhere)], ["create", "refuse"]);
+fn the_journals_key_is_dropped_only_if_the_destination_has_the_same_key() {
+    assert_eq!(first_step(Some(app(1, "a")), None), "store");
+    assert_eq!(first_step(Some(app(1, "a")), Some(app(1, "a"))), "install");
+    assert_eq!(first_step(Some(app(1, "a")), Some(app(1, "b"))), "refuse");
+    assert_eq!(first_step(Some(app(1, "a")), Some(app(2, "a"))), "refuse");
+    let elsewhere = AppCredential::from_answer(&response(1, "a"), &"https://git.example/acme".parse().unwrap());
+    assert_eq!([first_step(None, None), first_step(None, elsewhere)], ["create", "refuse"]);
 }
 
 #[test]
-fn an_app_that_is_not_the_one_asked_for_is_named_for_what_it_lacks() {
+fn an_app_that_differs_from_the_manifest_is_rejected_with_the_difference() {
     let wanted = manifest("https://github.com/acme", Some("https://ci.example/webhook"));
-    let sound = Profile {
+    let valid = Profile {
         name: "Runners".into(),
         owner: "acme".into(),
         owner_is_user: false,
@@ -67,56 +67,56 @@ fn an_app_that_is_not_the_one_asked_for_is_named_for_what_it_lacks() {
         events: vec!["workflow_job".into()],
         webhook: wanted.webhook.clone(),
     };
-    assert_eq!(plan::compare(&wanted, &sound, true), Ok(()));
-    let mut reader = sound.clone();
+    assert_eq!(plan::check_app(&wanted, &valid, true), Ok(()));
+    let mut reader = valid.clone();
     reader.permissions.insert("organization_self_hosted_runners".into(), "read".into());
-    for (profile, has_secret, flaw) in [
-        (Profile { owner: "other".into(), ..sound.clone() }, true, "belongs to other"),
+    for (profile, has_secret, problem) in [
+        (Profile { owner: "other".into(), ..valid.clone() }, true, "belongs to other"),
         (reader, true, "Self-hosted runners: write"),
-        (Profile { webhook: None, ..sound.clone() }, true, "sends no webhooks to"),
-        (Profile { events: Vec::new(), ..sound.clone() }, true, "Workflow job"),
-        (sound.clone(), false, "no webhook_secret"),
+        (Profile { webhook: None, ..valid.clone() }, true, "sends no webhooks to"),
+        (Profile { events: Vec::new(), ..valid.clone() }, true, "Workflow job"),
+        (valid.clone(), false, "no webhook_secret"),
     ] {
-        let message = plan::compare(&wanted, &profile, has_secret).unwrap_err().message;
-        assert!(message.contains(flaw), "{message}");
+        let message = plan::check_app(&wanted, &profile, has_secret).unwrap_err().message;
+        assert!(message.contains(problem), "{message}");
     }
 }
 
 #[test]
-fn an_answer_that_is_cut_anywhere_is_never_taken_for_no_key_once_the_key_has_begun() {
+fn a_truncated_response_with_part_of_a_key_is_an_error() {
     let home = tempdir().unwrap();
-    let (journal, whole) = (Journal::open(home.path(), &acme()).unwrap(), answer(1, "a"));
-    journal.make_room().unwrap();
+    let (journal, whole) = (Journal::open(home.path(), &acme()).unwrap(), response(1, "a"));
+    journal.reserve_space().unwrap();
     for length in 0..whole.len() {
-        fs::write(journal.answer_path(), format!("{:200}", &whole[..length])).unwrap();
-        assert_eq!(journal.issued().is_err(), whole[..length].contains("PRIVATE KEY"), "{length}");
+        fs::write(journal.response_path(), format!("{:200}", &whole[..length])).unwrap();
+        assert_eq!(journal.issued_key().is_err(), whole[..length].contains("PRIVATE KEY"), "{length}");
     }
-    journal.make_room().unwrap();
-    journal.keep(&whole.into()).unwrap();
-    assert!(journal.issued().unwrap().unwrap().has_key_of(&app(1, "a")));
+    journal.reserve_space().unwrap();
+    journal.save_response(&whole.into()).unwrap();
+    assert!(journal.issued_key().unwrap().unwrap().has_key_of(&app(1, "a")));
 }
 
 #[tokio::test]
-async fn a_folder_is_written_once_and_a_link_in_its_place_is_found_beforehand() {
+async fn a_directory_is_written_once_and_the_dry_run_detects_a_symlink() {
     let dir = tempdir().unwrap();
-    let (destination, folder) = (Destination::Folder(dir.path().into()), dir.path().join("default"));
-    symlink(dir.path().join("absent"), &folder).unwrap();
-    assert!(destination.rehearse().await.is_err());
-    fs::remove_file(&folder).unwrap();
+    let (destination, credential_dir) = (Destination::Folder(dir.path().into()), dir.path().join("default"));
+    symlink(dir.path().join("absent"), &credential_dir).unwrap();
+    assert!(destination.dry_run().await.is_err());
+    fs::remove_file(&credential_dir).unwrap();
 
-    fs::create_dir(&folder).unwrap();
-    destination.rehearse().await.unwrap();
+    fs::create_dir(&credential_dir).unwrap();
+    destination.dry_run().await.unwrap();
     destination.store(&app(1, "a")).await.unwrap();
-    assert_eq!(destination.store(&app(2, "b")).await, Err(destination.taken()));
-    assert!(matches!(destination.held().await, Ok(Held::App(held)) if held.has_key_of(&app(1, "a"))));
-    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1, "a draft was left");
+    assert_eq!(destination.store(&app(2, "b")).await, Err(destination.occupied_error()));
+    assert!(matches!(destination.contents().await, Ok(Contents::App(existing)) if existing.has_key_of(&app(1, "a"))));
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1, "a temporary directory was left");
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn no_path_or_context_changes_what_the_values_say(text in "[a-z '\"#:$\n\r\u{85}\u{2028}{}-]{1,20}") {
+    fn no_path_or_context_can_inject_yaml_into_the_values(text in "[a-z '\"#:$\n\r\u{85}\u{2028}{}-]{1,20}") {
         let values = |text: &str| {
             let setup = Setup {
                 manifest: manifest("https://github.com/acme", None),

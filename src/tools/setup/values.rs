@@ -5,13 +5,13 @@ use std::path::Path;
 use serde_json::json;
 use url::Url;
 
-use super::{Destination, Setup, destination::CREDENTIAL};
+use super::{Destination, Setup, destination::DEFAULT_CREDENTIAL};
 use crate::model::text::plain;
 
 /// The chart's own defaults.
 pub const NAMESPACE: &str = "startline";
 pub const SECRET: &str = "startline-github";
-const CA_MAP: &str = "startline-ca";
+const CA_CONFIG_MAP: &str = "startline-ca";
 
 /// `webhook` is where the App sends its deliveries.
 pub fn render(setup: &Setup, webhook: Option<&Url>) -> String {
@@ -20,7 +20,7 @@ pub fn render(setup: &Setup, webhook: Option<&Url>) -> String {
         Destination::Secret { namespace, name, .. } => (&**namespace, &**name),
     };
     let commands: String = commands(setup, namespace).iter().map(|command| format!("#   {command}\n")).collect();
-    let ca = if setup.ca_file.is_some() { format!("caBundle:\n  configMap: {CA_MAP}\n") } else { String::new() };
+    let ca = if setup.ca_file.is_some() { format!("caBundle:\n  configMap: {CA_CONFIG_MAP}\n") } else { String::new() };
     let mut values = format!(
         "\
 # Save this as values.yaml in your clone of Startline, name the image that you pushed, and run:
@@ -29,9 +29,9 @@ pub fn render(setup: &Setup, webhook: Option<&Url>) -> String {
 image:
   repository: registry.example.com/startline
 credentials:
-  {CREDENTIAL}:
+  {DEFAULT_CREDENTIAL}:
     secretName: {secret}
-{ca}{way_in}\
+{ca}{webhook_values}\
 pools:
   linux:
     spec:
@@ -40,7 +40,7 @@ pools:
 {pool_ca}",
         pool_ca = ca.lines().map(|line| format!("      {line}\n")).collect::<String>(),
         secret = json!(secret),
-        way_in = way_in(webhook),
+        webhook_values = webhook_values(webhook),
         url = json!(setup.manifest.scope),
     );
     if ["HTTPS_PROXY", "https_proxy"].iter().any(|name| std::env::var_os(name).is_some()) {
@@ -48,23 +48,26 @@ pools:
             "# If the cluster needs a proxy too, set `proxy` for the controller and `spec.proxy` for each pool.\n";
     }
     if let Destination::Folder(dir) = &setup.destination {
-        values +=
-            &format!("# Without the chart, `startline serve --credentials {}` uses the folder as it is.\n", path(dir));
+        values += &format!(
+            "# Without the chart, `startline serve --credentials {}` uses the directory as it is.\n",
+            shell_path(dir)
+        );
     }
     values
 }
 
 fn commands(setup: &Setup, namespace: &str) -> Vec<String> {
-    let context = |flag| setup.context.as_ref().map(|name| format!(" {flag} {}", word(name))).unwrap_or_default();
+    let context =
+        |flag| setup.context.as_ref().map(|name| format!(" {flag} {}", shell_quote(name))).unwrap_or_default();
     let (kubectl_context, helm_context) = (context("--context"), context("--kube-context"));
     let flags = format!("-n {namespace}{kubectl_context}");
     let create_ca = |flags: &str| {
-        let file = path(setup.ca_file.as_ref()?);
-        Some(format!("kubectl create configmap {CA_MAP} {flags} --from-file=ca.crt={file}"))
+        let file = shell_path(setup.ca_file.as_ref()?);
+        Some(format!("kubectl create configmap {CA_CONFIG_MAP} {flags} --from-file=ca.crt={file}"))
     };
     let mut commands = Vec::new();
     if let Destination::Folder(dir) = &setup.destination {
-        let files = path(&dir.join(CREDENTIAL));
+        let files = shell_path(&dir.join(DEFAULT_CREDENTIAL));
         commands.push(format!("kubectl create namespace {namespace}"));
         commands.push(format!("kubectl create secret generic {SECRET} {flags} --from-file={files}"));
     }
@@ -77,28 +80,28 @@ fn commands(setup: &Setup, namespace: &str) -> Vec<String> {
     commands
 }
 
-fn way_in(webhook: Option<&Url>) -> String {
+fn webhook_values(webhook: Option<&Url>) -> String {
     let Some(url) = webhook else { return "webhook:\n  enabled: false\n".into() };
     match url.domain().filter(|host| url.as_str() == format!("https://{host}/webhook")) {
         Some(host) => format!(
             "ingress:\n  enabled: true\n  host: {}\n  tlsSecretName: startline-tls # The host's certificate.\n",
             json!(host)
         ),
-        // The rest of such an address may be a secret, as a relay's channel is.
+        // Show only the origin, because the path may be a secret, such as a relay's channel.
         None => format!(
-            "# Lead the App's webhook at {} to the path /webhook of the chart's Service.\n",
+            "# Route the App's webhook at {} to the path /webhook of the chart's Service.\n",
             url.origin().ascii_serialization()
         ),
     }
 }
 
-/// Whole, since the commands are run from another folder.
-fn path(path: &Path) -> String {
-    word(&std::path::absolute(path).as_deref().unwrap_or(path).to_string_lossy())
+/// An absolute, quoted path, because the commands are run from another directory.
+fn shell_path(path: &Path) -> String {
+    shell_quote(&std::path::absolute(path).as_deref().unwrap_or(path).to_string_lossy())
 }
 
-/// One word for a shell, on one line.
-fn word(text: &str) -> String {
+/// Quotes the text as a single shell word on one line.
+fn shell_quote(text: &str) -> String {
     let text = plain(text, 4096);
     let is_safe = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-:@".contains(&byte));
     if is_safe { text } else { format!("'{}'", text.replace('\'', r"'\''")) }

@@ -8,12 +8,12 @@ use super::Document;
 use crate::{
     model::text::decode,
     tools::import::{
-        Input, Problem,
+        Input, Result,
         yaml::{Node, Origin, Reader},
     },
 };
 
-const MOST_COPIED: usize = 64 << 20;
+const MAX_COPIED_BYTES: usize = 64 << 20;
 
 pub struct Catalog<'a> {
     reader: Reader,
@@ -21,13 +21,13 @@ pub struct Catalog<'a> {
     documents: &'a [Document],
     /// Positions in `documents`, by kind and name.
     objects: BTreeMap<(&'a str, &'a str), Vec<usize>>,
-    /// Each input that a release has taken, and the path by which it was named.
-    taken_inputs: BTreeMap<usize, Vec<String>>,
-    taken_objects: BTreeSet<usize>,
-    /// Bytes handed out. Many references to one large entry multiply it, as aliases do.
+    /// Each input that a release has used, and the path by which the release referred to it.
+    used_inputs: BTreeMap<usize, Vec<String>>,
+    used_objects: BTreeSet<usize>,
+    /// The total bytes copied. Many references to one large entry multiply its size, as YAML aliases do.
     copied: usize,
-    /// What the loose values have stood in for, and those values.
-    stand_in: Option<(String, Node)>,
+    /// The missing source that the unreferenced values files replace, and their merged values.
+    substitute: Option<(String, Node)>,
 }
 
 impl<'a> Catalog<'a> {
@@ -43,24 +43,23 @@ impl<'a> Catalog<'a> {
             inputs,
             documents,
             objects,
-            taken_inputs: BTreeMap::new(),
-            taken_objects: BTreeSet::new(),
+            used_inputs: BTreeMap::new(),
+            used_objects: BTreeSet::new(),
             copied: 0,
-            stand_in: None,
+            substitute: None,
         }
     }
 
-    pub fn is_overdrawn(&self) -> bool {
-        self.copied > MOST_COPIED
+    pub fn is_over_limit(&self) -> bool {
+        self.copied > MAX_COPIED_BYTES
     }
 
-    pub fn has_taken(&self, position: usize) -> bool {
+    pub fn is_used(&self, position: usize) -> bool {
         let document = &self.documents[position];
-        self.taken_objects.contains(&position)
-            || document.is_values() && self.taken_inputs.contains_key(&document.input)
+        self.used_objects.contains(&position) || document.is_values() && self.used_inputs.contains_key(&document.input)
     }
 
-    /// An object with no namespace may be in any.
+    /// Finds an object and marks it as used. An empty namespace matches any.
     pub fn object(&mut self, kind: &str, name: &str, namespace: &str) -> Option<&'a Node> {
         let documents = self.documents;
         let fits = |position: &usize| {
@@ -68,13 +67,13 @@ impl<'a> Catalog<'a> {
             own == namespace || own.is_empty() || namespace.is_empty()
         };
         let position = self.objects.get(&(kind, name))?.iter().copied().find(fits)?;
-        self.taken_objects.insert(position);
+        self.used_objects.insert(position);
         Some(&documents[position].node)
     }
 
     /// One key of a ConfigMap or a Secret, which a Kustomization may generate from a file.
     pub fn entry(&mut self, kind: &str, name: &str, namespace: &str, key: &str) -> Option<Node> {
-        if self.is_overdrawn() {
+        if self.is_over_limit() {
             return None;
         }
         if let Some(object) = self.object(kind, name, namespace) {
@@ -92,48 +91,50 @@ impl<'a> Catalog<'a> {
         self.file(path, true)
     }
 
-    /// The text of the input whose path has the longest ending in common with `path`, if there is just one.
-    /// Unless `may_have_moved`, the one path must end in the other.
+    /// The text of the input whose path shares the longest suffix with `path`, if exactly one does. Unless
+    /// `may_have_moved`, one path must be a suffix of the other.
     pub fn file(&mut self, path: &str, may_have_moved: bool) -> Option<Node> {
-        if self.is_overdrawn() {
+        if self.is_over_limit() {
             return None;
         }
-        let wanted = steps(path);
-        let likeness = |input: usize| {
-            let own = steps(&self.inputs[input].name);
+        let wanted = segments(path);
+        let common_suffix = |input: usize| {
+            let own = segments(&self.inputs[input].name);
             let common = own.iter().rev().zip(wanted.iter().rev()).take_while(|(own, wanted)| own == wanted).count();
             if may_have_moved || common == own.len().min(wanted.len()) { common } else { 0 }
         };
-        let best = (0..self.inputs.len()).map(likeness).max().filter(|best| *best > 0)?;
-        let [input] = (0..self.inputs.len()).filter(|input| likeness(*input) == best).collect::<Vec<_>>()[..] else {
+        let best = (0..self.inputs.len()).map(common_suffix).max().filter(|best| *best > 0)?;
+        let [input] = (0..self.inputs.len()).filter(|input| common_suffix(*input) == best).collect::<Vec<_>>()[..]
+        else {
             return None;
         };
-        // `a/values.yaml` cannot stand for `b/values.yaml` as well.
-        if *self.taken_inputs.entry(input).or_insert_with(|| wanted.clone()) != wanted {
+        // One input cannot serve as both `a/values.yaml` and `b/values.yaml`.
+        if *self.used_inputs.entry(input).or_insert_with(|| wanted.clone()) != wanted {
             return None;
         }
         self.copied += self.inputs[input].text.len();
-        Some(Node::null_at(&self.inputs[input].start()).with(self.inputs[input].text.as_str()))
+        Some(Node::null_at(&self.inputs[input].origin()).with(self.inputs[input].text.as_str()))
     }
 
-    /// Takes the values files that no release has named, layered in order.
-    pub fn loose_values(&mut self) -> Node {
+    /// Merges, in order, the values files that no release refers to, and marks them as used.
+    pub fn unreferenced_values(&mut self) -> Node {
         let mut values = Node::default();
         for (position, document) in self.documents.iter().enumerate() {
-            if document.is_values() && !self.has_taken(position) {
-                self.taken_objects.insert(position);
-                values.layer(document.node.clone());
+            if document.is_values() && !self.is_used(position) {
+                self.used_objects.insert(position);
+                values.merge(document.node.clone());
             }
         }
         values
     }
 
-    /// The loose values stand in for one thing, however many releases name it.
-    pub fn stand_in_for(&mut self, what: &str) -> Node {
-        if self.stand_in.is_none() {
-            self.stand_in = Some((what.to_owned(), self.loose_values()));
+    /// Returns the unreferenced values in place of a missing source. They replace only one, which releases may share.
+    pub fn substitute_for(&mut self, what: &str) -> Node {
+        if self.substitute.is_none() {
+            self.substitute = Some((what.to_owned(), self.unreferenced_values()));
         }
-        let Some((_, values)) = self.stand_in.as_ref().filter(|(first, _)| first == what && self.copied <= MOST_COPIED)
+        let Some((_, values)) =
+            self.substitute.as_ref().filter(|(first, _)| first == what && self.copied <= MAX_COPIED_BYTES)
         else {
             return Node::default();
         };
@@ -142,8 +143,8 @@ impl<'a> Catalog<'a> {
     }
 
     /// Reads a string that holds YAML.
-    pub fn values_in(&mut self, text: &Node) -> Result<Node, Problem> {
-        // A block's text starts on the line that its node has.
+    pub fn values_in(&mut self, text: &Node) -> Result<Node> {
+        // A block scalar's text starts on the node's own line.
         let start = Origin { line: text.origin.line.saturating_sub(1), ..text.origin.clone() };
         self.reader.read_values(text.text(), &start)
     }
@@ -164,15 +165,15 @@ pub fn entries(object: &Node) -> BTreeMap<String, Node> {
     entries
 }
 
-/// Without `.`, `..` and Argo's `$ref`.
-fn steps(path: &str) -> Vec<String> {
-    let mut steps = Vec::new();
-    for step in path.split(['/', '\\']) {
-        match step {
-            ".." => drop(steps.pop()),
-            _ if step.is_empty() || step == "." || step.starts_with('$') => {}
-            _ => steps.push(step.to_owned()),
+/// Splits a path, resolving `.` and `..` and dropping Argo CD's `$ref`.
+fn segments(path: &str) -> Vec<String> {
+    let mut segments = Vec::new();
+    for segment in path.split(['/', '\\']) {
+        match segment {
+            ".." => drop(segments.pop()),
+            _ if segment.is_empty() || segment == "." || segment.starts_with('$') => {}
+            _ => segments.push(segment.to_owned()),
         }
     }
-    steps
+    segments
 }

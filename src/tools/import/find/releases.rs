@@ -5,30 +5,30 @@ use super::{
     values::{self, CHART, is_controller},
 };
 use crate::tools::import::{
-    Problem,
-    report::{Entry, Verdict},
+    ImportError, Result,
+    report::{Entry, Outcome},
     yaml::{Node, Origin},
 };
 
-/// No pool depends on the values under these keys, so they may be held elsewhere.
+/// No pool depends on the values under these keys, so their sources may be missing from the inputs.
 const NOT_NEEDED: &[&str] = &["githubConfigSecret", "controllerServiceAccount", "listenerTemplate", "listenerMetrics"];
 
 #[derive(Clone, Default)]
 pub struct Release {
-    /// What declared it: `HelmRelease`, or `values` for a file of them.
+    /// What declared the release, such as `HelmRelease`, or `values` for a plain values file.
     pub kind: String,
     pub origin: Origin,
     pub name: String,
     pub namespace: String,
     /// The chart's name, if the input gives it.
     pub chart: String,
-    pub is_off: bool,
+    pub is_disabled: bool,
     pub values: Node,
-    /// Where `values` lie within a wrapper's.
+    /// The path of `values` within a wrapper chart's values.
     pub path: String,
-    pub remarks: Vec<Entry>,
+    pub notes: Vec<Entry>,
     /// Why the values are incomplete. That matters only if the release turns out to be ARC's.
-    pub gap: Option<Problem>,
+    pub error: Option<ImportError>,
 }
 
 impl Release {
@@ -36,7 +36,7 @@ impl Release {
         Self { kind: kind.to_owned(), origin: node.origin.clone(), ..Self::default() }
     }
 
-    pub fn is_of_arcs_chart(&self) -> bool {
+    pub fn is_scale_set_chart(&self) -> bool {
         self.chart.contains(CHART) && !is_controller(&self.chart)
     }
 
@@ -45,21 +45,21 @@ impl Release {
         Self { name: name.to_owned(), namespace: namespace.to_owned(), chart: chart.to_owned(), ..self }
     }
 
-    fn remark(&mut self, field: &str, node: &Node, verdict: Verdict, note: impl Into<String>) {
+    fn note(&mut self, field: &str, node: &Node, outcome: Outcome, note: impl Into<String>) {
         if !node.is_empty() {
-            self.remarks.push(Entry::new(field, &node.origin, verdict, note));
+            self.notes.push(Entry::new(field, &node.origin, outcome, note));
         }
     }
 
-    fn check(&mut self, result: Result<(), Problem>) {
-        self.gap = self.gap.take().or(result.err());
+    fn keep_first_error(&mut self, result: Result<()>) {
+        self.error = self.error.take().or(result.err());
     }
 }
 
 pub struct Resolver<'a, 'b> {
     pub catalog: &'b mut Catalog<'a>,
-    /// Values files stand in for what a release holds elsewhere.
-    pub merges: bool,
+    /// With `--merge`, unreferenced values files replace a source that is missing from the inputs.
+    pub merge: bool,
     pub has_url: bool,
 }
 
@@ -77,20 +77,20 @@ impl Resolver<'_, '_> {
     }
 
     fn flux(&mut self, object: &Node) -> Release {
-        let (spec, home) = (&object["spec"], object["metadata"]["namespace"].text());
+        let (spec, namespace) = (&object["spec"], object["metadata"]["namespace"].text());
         let target = spec["targetNamespace"].text();
         let composed = [target, object["metadata"]["name"].text()].join("-");
         let source = &spec["chartRef"];
         let repository = self.catalog.object(source["kind"].text(), source["name"].text(), source["namespace"].text());
         let url = repository.map_or("", |repository| repository["spec"]["url"].text());
         let mut release = Release::of("HelmRelease", object).named(
-            first(&[spec["releaseName"].text(), composed.trim_start_matches('-')]),
-            first(&[target, home]),
-            first(&[spec["chart"]["spec"]["chart"].text(), url, source["name"].text()]),
+            first_non_empty(&[spec["releaseName"].text(), composed.trim_start_matches('-')]),
+            first_non_empty(&[target, namespace]),
+            first_non_empty(&[spec["chart"]["spec"]["chart"].text(), url, source["name"].text()]),
         );
         for file in spec["chart"]["spec"]["valuesFiles"].items() {
-            if !release.is_of_arcs_chart() || !file.text().ends_with(&format!("{CHART}/values.yaml")) {
-                self.layer_file(&mut release, "valuesFiles", file, file.text(), false);
+            if !release.is_scale_set_chart() || !file.text().ends_with(&format!("{CHART}/values.yaml")) {
+                self.merge_file(&mut release, "valuesFiles", file, file.text(), false);
             }
         }
         let mut targeted = Vec::new();
@@ -98,24 +98,25 @@ impl Resolver<'_, '_> {
             let (kind, name, path) = (from["kind"].text(), from["name"].text(), from["targetPath"].text());
             let is_replaced = self.has_url && path.ends_with("githubConfigUrl");
             if is_replaced || is_not_needed(path) {
-                release.remark("valuesFrom", from, Verdict::Unneeded, format!("It only sets {path}."));
+                release.note("valuesFrom", from, Outcome::Unneeded, format!("It only sets {path}."));
                 continue;
             }
-            match self.catalog.entry(kind, name, home, first(&[from["valuesKey"].text(), "values.yaml"])) {
-                Some(text) if path.is_empty() => self.layer(&mut release, &text),
+            match self.catalog.entry(kind, name, namespace, first_non_empty(&[from["valuesKey"].text(), "values.yaml"]))
+            {
+                Some(text) if path.is_empty() => self.merge(&mut release, &text),
                 Some(text) => targeted.push((&from["targetPath"], text.clone().with(text.text().trim()))),
                 None => {
-                    let is_optional = from["optional"].flag() == Some(true);
-                    self.miss(&mut release, "valuesFrom", from, &format!("the {kind} {name}"), is_optional);
+                    let is_optional = from["optional"].as_bool() == Some(true);
+                    self.handle_missing(&mut release, "valuesFrom", from, &format!("the {kind} {name}"), is_optional);
                 }
             }
         }
-        self.layer(&mut release, &spec["values"]);
+        self.merge(&mut release, &spec["values"]);
         for (path, value) in targeted {
-            set(&mut release, path, values::typed(&value));
+            set(&mut release, path, values::infer_type(&value));
         }
         let note = "Its patches are not applied. Make them in the pool, or import the AutoscalingRunnerSet that runs.";
-        release.remark("postRenderers", &spec["postRenderers"], Verdict::Unsupported, note);
+        release.note("postRenderers", &spec["postRenderers"], Outcome::Unsupported, note);
         release
     }
 
@@ -130,40 +131,40 @@ impl Resolver<'_, '_> {
     fn argo_source(&mut self, kind: &str, application: &Node, source: &Node) -> Release {
         let (helm, path) = (&source["helm"], source["path"].text());
         // An OCI chart is at `.` in its repository.
-        let folder = if source["repoURL"].text().starts_with("oci://") && path == "." { "" } else { path };
+        let dir = if source["repoURL"].text().starts_with("oci://") && path == "." { "" } else { path };
         let mut release = Release::of(kind, application).named(
-            first(&[helm["releaseName"].text(), application["metadata"]["name"].text()]),
-            first(&[helm["namespace"].text(), application["spec"]["destination"]["namespace"].text()]),
-            first(&[source["chart"].text(), folder.trim_matches('.'), source["repoURL"].text()]),
+            first_non_empty(&[helm["releaseName"].text(), application["metadata"]["name"].text()]),
+            first_non_empty(&[helm["namespace"].text(), application["spec"]["destination"]["namespace"].text()]),
+            first_non_empty(&[source["chart"].text(), dir.trim_matches('.'), source["repoURL"].text()]),
         );
         for file in helm["valueFiles"].items() {
-            let base = if file.text().starts_with(['$', '/']) { "" } else { folder };
-            let is_optional = helm["ignoreMissingValueFiles"].flag() == Some(true);
-            // In a published chart, that name means its defaults.
+            let base = if file.text().starts_with(['$', '/']) { "" } else { dir };
+            let is_optional = helm["ignoreMissingValueFiles"].as_bool() == Some(true);
+            // For a published chart, `values.yaml` refers to the chart's own defaults.
             if !source.has("chart") || file.text() != "values.yaml" {
-                self.layer_file(&mut release, "valueFiles", file, &format!("{base}/{}", file.text()), is_optional);
+                self.merge_file(&mut release, "valueFiles", file, &format!("{base}/{}", file.text()), is_optional);
             }
         }
-        // A chart in Git has values of its own, beneath all others.
-        let may_have_moved = self.merges && !is_controller(&release.chart);
-        if !folder.is_empty()
-            && let Some(own) = self.catalog.file(&format!("{folder}/values.yaml"), may_have_moved)
+        // A chart in Git has its own values.yaml, which has the lowest precedence.
+        let may_have_moved = self.merge && !is_controller(&release.chart);
+        if !dir.is_empty()
+            && let Some(own) = self.catalog.file(&format!("{dir}/values.yaml"), may_have_moved)
         {
             let over = std::mem::take(&mut release.values);
-            self.layer(&mut release, &own);
-            self.layer(&mut release, &over);
-        } else if !folder.is_empty() && !folder.ends_with(CHART) {
+            self.merge(&mut release, &own);
+            self.merge(&mut release, &over);
+        } else if !dir.is_empty() && !dir.ends_with(CHART) {
             let note = "The values.yaml of this chart is not among the inputs under that path. If it sets anything, \
-                        add it, with --merge if it lies elsewhere.";
-            release.remark("path", &source["path"], Verdict::Unsupported, note);
+                        add it, with --merge if its path differs.";
+            release.note("path", &source["path"], Outcome::Unsupported, note);
         }
         if helm.has("valuesObject") {
-            release.remark("values", &helm["values"], Verdict::Ignored, "Argo CD takes valuesObject instead.");
+            release.note("values", &helm["values"], Outcome::Ignored, "Argo CD takes valuesObject instead.");
         }
-        self.layer(&mut release, &helm[if helm.has("valuesObject") { "valuesObject" } else { "values" }]);
+        self.merge(&mut release, &helm[if helm.has("valuesObject") { "valuesObject" } else { "values" }]);
         for parameter in helm["parameters"].items() {
-            let (value, is_text) = (&parameter["value"], parameter["forceString"].flag() == Some(true));
-            set(&mut release, &parameter["name"], if is_text { value.clone() } else { values::typed(value) });
+            let (value, is_text) = (&parameter["value"], parameter["forceString"].as_bool() == Some(true));
+            set(&mut release, &parameter["name"], if is_text { value.clone() } else { values::infer_type(value) });
         }
         for parameter in helm["fileParameters"].items() {
             self.set_file(&mut release, &parameter["name"], &parameter["path"]);
@@ -174,42 +175,43 @@ impl Resolver<'_, '_> {
     fn helmfile(&mut self, entry: &Node) -> Release {
         let [name, namespace, chart] = ["name", "namespace", "chart"].map(|key| entry[key].text());
         let mut release = Release::of("helmfile release", entry).named(name, namespace, chart);
-        release.is_off = entry["installed"].flag() == Some(false);
+        release.is_disabled = entry["installed"].as_bool() == Some(false);
         for values in entry["values"].items() {
             if values.is_map() {
-                self.layer(&mut release, values);
+                self.merge(&mut release, values);
             } else {
-                self.layer_file(&mut release, "values", values, values.text(), false);
+                self.merge_file(&mut release, "values", values, values.text(), false);
             }
         }
         for item in entry["set"].items().iter().chain(entry["setString"].items()) {
             if item.has("file") {
                 self.set_file(&mut release, &item["name"], &item["file"]);
             } else {
-                let value = if item.has("values") { item["values"].clone() } else { values::typed(&item["value"]) };
+                let value =
+                    if item.has("values") { item["values"].clone() } else { values::infer_type(&item["value"]) };
                 set(&mut release, &item["name"], value);
             }
         }
         for key in ["secrets", "inherit", "condition", "valuesTemplate", "jsonPatches", "strategicMergePatches"] {
             let note = "It is not followed. If it shapes the runners, import the output of `helmfile template`.";
-            release.remark(key, &entry[key], Verdict::Unsupported, note);
+            release.note(key, &entry[key], Outcome::Unsupported, note);
         }
         release
     }
 
     fn kustomize(&mut self, kustomization: &Node, chart: &Node) -> Release {
-        let namespace = first(&[kustomization["namespace"].text(), chart["namespace"].text()]);
+        let namespace = first_non_empty(&[kustomization["namespace"].text(), chart["namespace"].text()]);
         let mut release =
             Release::of("Kustomization", chart).named(chart["releaseName"].text(), namespace, chart["name"].text());
         if chart.has("valuesFile") {
-            self.layer_file(&mut release, "valuesFile", &chart["valuesFile"], chart["valuesFile"].text(), false);
+            self.merge_file(&mut release, "valuesFile", &chart["valuesFile"], chart["valuesFile"].text(), false);
         }
-        self.layer(&mut release, &chart["valuesInline"]);
+        self.merge(&mut release, &chart["valuesInline"]);
         for file in chart["additionalValuesFiles"].items() {
-            self.layer_file(&mut release, "additionalValuesFiles", file, file.text(), false);
+            self.merge_file(&mut release, "additionalValuesFiles", file, file.text(), false);
         }
         let note = "They are not applied. If they shape the runners, import the output of `kustomize build`.";
-        release.remark("patches", &kustomization["patches"], Verdict::Unsupported, note);
+        release.note("patches", &kustomization["patches"], Outcome::Unsupported, note);
         release
     }
 
@@ -217,73 +219,68 @@ impl Resolver<'_, '_> {
         let (spec, name) = (&object["spec"], object["metadata"]["name"].text());
         let mut release =
             Release::of("HelmChart", object).named(name, spec["targetNamespace"].text(), spec["chart"].text());
-        self.layer(&mut release, &spec["valuesContent"]);
-        self.layer(&mut release, &spec["values"]);
+        self.merge(&mut release, &spec["valuesContent"]);
+        self.merge(&mut release, &spec["values"]);
         for (path, value) in spec["set"].fields() {
-            set(&mut release, &value.clone().with(path), values::typed(value));
+            set(&mut release, &value.clone().with(path), values::infer_type(value));
         }
         for secret in spec["valuesSecrets"].items() {
-            self.miss(&mut release, "valuesSecrets", secret, &format!("the Secret {}", secret["name"].text()), false);
+            let what = format!("the Secret {}", secret["name"].text());
+            self.handle_missing(&mut release, "valuesSecrets", secret, &what, false);
         }
         release
     }
 
-    /// Takes a map, or a string that holds one.
-    fn layer(&mut self, release: &mut Release, values: &Node) {
+    /// Merges a map, or a string of YAML, into the release's values.
+    fn merge(&mut self, release: &mut Release, values: &Node) {
         if release.chart.is_empty() && values.text().contains("githubConfigUrl") {
             CHART.clone_into(&mut release.chart);
         }
         match if values.is_map() { Ok(values.clone()) } else { self.catalog.values_in(values) } {
             Ok(values) if values.is_null() => {}
-            Ok(values) => release.values.layer(values),
-            Err(problem) => release.check(Err(problem)),
+            Ok(values) => release.values.merge(values),
+            Err(error) => release.keep_first_error(Err(error)),
         }
     }
 
-    fn layer_file(&mut self, release: &mut Release, field: &str, node: &Node, path: &str, is_optional: bool) {
+    fn merge_file(&mut self, release: &mut Release, field: &str, node: &Node, path: &str, is_optional: bool) {
         match self.catalog.file(path, !is_controller(&release.chart)) {
             Some(text) => {
                 let file = text.origin.file.as_deref().unwrap_or_default();
-                release.remark(field, node, Verdict::Kept, format!("Read from {file}."));
-                self.layer(release, &text);
+                release.note(field, node, Outcome::Kept, format!("Read from {file}."));
+                self.merge(release, &text);
             }
-            None if node.text().contains("{{") && !self.merges => {
-                release.check(Err(Problem::template(&node.origin, field)))
+            None if node.text().contains("{{") && !self.merge => {
+                release.keep_first_error(Err(ImportError::unrendered(&node.origin, field)))
             }
-            None => self.miss(release, field, node, &format!("the file {}", node.text()), is_optional),
+            None => self.handle_missing(release, field, node, &format!("the file {}", node.text()), is_optional),
         }
     }
 
     fn set_file(&mut self, release: &mut Release, path: &Node, file: &Node) {
         if !is_not_needed(path.text()) {
-            self.miss(release, path.text(), file, &format!("the file {}", file.text()), false);
+            self.handle_missing(release, path.text(), file, &format!("the file {}", file.text()), false);
         }
     }
 
-    fn miss(&mut self, release: &mut Release, field: &str, node: &Node, what: &str, is_optional: bool) {
-        const STOOD_IN: &str = "The values files that --merge layers stand in for";
-        let loose = if self.merges && !is_controller(&release.chart) {
-            self.catalog.stand_in_for(what)
-        } else {
-            Node::default()
-        };
-        if !loose.is_null() || release.remarks.iter().any(|remark| remark.note.starts_with(STOOD_IN)) {
-            self.layer(release, &loose);
-            release.remark(field, node, Verdict::Changed, format!("{STOOD_IN} {what}."));
+    fn handle_missing(&mut self, release: &mut Release, field: &str, node: &Node, what: &str, is_optional: bool) {
+        const SUBSTITUTED: &str = "The values files given with --merge replace";
+        let may_substitute = self.merge && !is_controller(&release.chart);
+        let substitute = if may_substitute { self.catalog.substitute_for(what) } else { Node::default() };
+        if !substitute.is_null() || release.notes.iter().any(|entry| entry.note.starts_with(SUBSTITUTED)) {
+            self.merge(release, &substitute);
+            release.note(field, node, Outcome::Changed, format!("{SUBSTITUTED} {what}."));
         } else if is_optional {
             let note = format!("It is optional, and {what} is not among the inputs. If that exists, add it.");
-            release.remark(field, node, Verdict::Unsupported, note);
+            release.note(field, node, Outcome::Unsupported, note);
         } else {
-            let name =
-                if release.name.contains("{{") { "RELEASE" } else { first(&[&release.name, "RELEASE"]) }.to_owned();
-            release.check(Err(Problem::new(
-                &node.origin,
-                format!("{field} takes values from {what}, which the inputs do not hold"),
-                format!(
-                    "add it to the command under that name, or add any file of those values and --merge, or import \
-                     `helm get values {name}` with --name {name}"
-                ),
-            )));
+            let name = if release.name.is_empty() || release.name.contains("{{") { "RELEASE" } else { &release.name };
+            let message = format!("{field} takes values from {what}, which the inputs do not hold");
+            let fix = format!(
+                "add it to the command under that name, or add any file of those values and --merge, or import \
+                 `helm get values {name}` with --name {name}"
+            );
+            release.keep_first_error(Err(ImportError::new(&node.origin, message, fix)));
         }
     }
 }
@@ -291,13 +288,13 @@ impl Resolver<'_, '_> {
 fn set(release: &mut Release, path: &Node, value: Node) {
     let path = if path.is_null() { &Node::null_at(&release.origin) } else { path };
     let result = values::set(&mut release.values, path, value);
-    release.check(result);
+    release.keep_first_error(result);
 }
 
 fn is_not_needed(path: &str) -> bool {
-    path.split('.').any(|step| NOT_NEEDED.contains(&step))
+    path.split('.').any(|segment| NOT_NEEDED.contains(&segment))
 }
 
-fn first<'a>(texts: &[&'a str]) -> &'a str {
+fn first_non_empty<'a>(texts: &[&'a str]) -> &'a str {
     texts.iter().copied().find(|text| !text.is_empty()).unwrap_or_default()
 }

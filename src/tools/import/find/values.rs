@@ -3,38 +3,37 @@
 use serde_json::json;
 
 use crate::tools::import::{
-    Problem,
+    ImportError, Result,
     chart::KEYS,
-    ledger::join,
-    report::{Entry, Verdict},
+    report::{Entry, Outcome},
+    tracker::join,
     yaml::Node,
 };
 
 pub const CHART: &str = "gha-runner-scale-set";
-const MOST_STEPS: usize = 32;
-const MOST_ITEMS: usize = 100;
+const MAX_PATH_DEPTH: usize = 32;
+const MAX_ITEMS: usize = 100;
 
 #[derive(Default)]
-pub struct Search {
+pub struct ValuesSearch {
     /// Each scale set's values, with their path.
     pub found: Vec<(String, Node)>,
-    pub switched_off: Vec<Entry>,
-    pub beside: Vec<Entry>,
+    pub disabled: Vec<Entry>,
+    pub skipped: Vec<Entry>,
 }
 
-impl Search {
+impl ValuesSearch {
     pub fn of(values: &Node) -> Self {
         let mut search = Self::default();
-        search.look(values, "", "", false);
-        // A map that is written only to be merged into the others is no scale set of its own.
-        let is_pattern = |(path, values): &(String, Node)| {
+        search.visit(values, "", "", false);
+        // A map that exists only to be merged into the others is not a scale set itself.
+        let is_shared_settings = |(path, values): &(String, Node)| {
             (values.origin.is_anchor || path == "global") && !values.has("runnerScaleSetName") && !path.ends_with(CHART)
         };
-        if !search.found.iter().all(is_pattern) {
-            for (path, values) in search.found.extract_if(.., |found| is_pattern(found)) {
-                let note =
-                    "It is taken for settings that the others share. If it is a scale set, set its runnerScaleSetName.";
-                search.beside.push(Entry::new(path, &values.origin, Verdict::Unneeded, note));
+        if !search.found.iter().all(is_shared_settings) {
+            for (path, values) in search.found.extract_if(.., |found| is_shared_settings(found)) {
+                let note = "It is treated as shared settings. If it is a scale set, set its runnerScaleSetName.";
+                search.skipped.push(Entry::new(path, &values.origin, Outcome::Unneeded, note));
             }
         }
         search.found.sort_by_key(|(_, values)| values.origin.line);
@@ -42,26 +41,27 @@ impl Search {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.found.is_empty() && self.switched_off.is_empty()
+        self.found.is_empty() && self.disabled.is_empty()
     }
 
-    fn look(&mut self, node: &Node, path: &str, key: &str, is_off: bool) {
-        let is_off =
-            is_off || !path.is_empty() && ["enabled", "installed"].iter().any(|key| node[key].flag() == Some(false));
-        if are_values(node, key) && !wraps_values(node) {
-            if is_off {
-                self.switched_off.push(Entry::new(path, &node.origin, Verdict::Ignored, "It is switched off."));
+    fn visit(&mut self, node: &Node, path: &str, key: &str, is_disabled: bool) {
+        let is_disabled = is_disabled
+            || !path.is_empty() && ["enabled", "installed"].iter().any(|key| node[key].as_bool() == Some(false));
+        if looks_like_scale_set(node, key) && !wraps_values(node) {
+            if is_disabled {
+                self.disabled.push(Entry::new(path, &node.origin, Outcome::Ignored, "It is switched off."));
             } else {
                 self.found.push((path.to_owned(), node.clone()));
             }
-        } else if path.is_empty() || holds(node, key, &are_values) {
-            node.fields().for_each(|(key, field)| self.look(field, &join(path, key), key, is_off));
+        } else if path.is_empty() || any_nested_map(node, key, &looks_like_scale_set) {
+            node.fields().for_each(|(key, field)| self.visit(field, &join(path, key), key, is_disabled));
             for (index, item) in node.items().iter().enumerate() {
-                self.look(item, &format!("{path}[{index}]"), "", is_off);
+                self.visit(item, &format!("{path}[{index}]"), "", is_disabled);
             }
         } else if !node.is_empty() {
-            let note = if is_controller(key) { "Startline replaces ARC's controller." } else { "It is no scale set." };
-            self.beside.push(Entry::new(path, &node.origin, Verdict::Unneeded, note));
+            let note =
+                if is_controller(key) { "Startline replaces ARC's controller." } else { "It is not a scale set." };
+            self.skipped.push(Entry::new(path, &node.origin, Outcome::Unneeded, note));
         }
     }
 }
@@ -70,14 +70,14 @@ pub fn is_controller(name: &str) -> bool {
     name.contains("scale-set-controller") || name.ends_with("actions-runner-controller")
 }
 
-fn are_surely_values(node: &Node, key: &str) -> bool {
+fn is_definitely_scale_set(node: &Node, key: &str) -> bool {
     node.is_map() && (key == CHART || node.has("githubConfigUrl") || node.has("runnerScaleSetName"))
 }
 
-fn are_values(node: &Node, key: &str) -> bool {
+fn looks_like_scale_set(node: &Node, key: &str) -> bool {
     let own =
         ["githubConfigUrl", "githubConfigSecret", "scaleSetLabels", "listenerTemplate", "minRunners", "maxRunners"];
-    are_surely_values(node, key)
+    is_definitely_scale_set(node, key)
         || own.iter().any(|key| !node[key].is_null())
         || node["containerMode"].has("type")
         || key != "spec" && node["template"]["spec"]["containers"].named("runner").is_some()
@@ -85,20 +85,23 @@ fn are_values(node: &Node, key: &str) -> bool {
 
 /// A wrapper chart may have settings of its own under ARC's names.
 fn wraps_values(node: &Node) -> bool {
-    let is_own_set = |node: &Node, key: &str| are_surely_values(node, key) && !node.origin.is_anchor && key != "global";
+    let is_own_set =
+        |node: &Node, key: &str| is_definitely_scale_set(node, key) && !node.origin.is_anchor && key != "global";
     let is_complete = node.has("githubConfigUrl") && node.has("template");
     !is_complete
-        && node.fields().any(|(key, field)| !KEYS.split(' ').any(|own| own == key) && holds(field, key, &is_own_set))
+        && node
+            .fields()
+            .any(|(key, field)| !KEYS.split(' ').any(|own| own == key) && any_nested_map(field, key, &is_own_set))
 }
 
-fn holds(node: &Node, key: &str, is_wanted: &impl Fn(&Node, &str) -> bool) -> bool {
+fn any_nested_map(node: &Node, key: &str, is_wanted: &impl Fn(&Node, &str) -> bool) -> bool {
     let mut found = false;
     node.walk(key, &mut |key, node| found = found || node.is_map() && is_wanted(node, key));
     found
 }
 
-/// Types a string as `--set` does.
-pub fn typed(value: &Node) -> Node {
+/// Infers a string's type as `helm --set` does.
+pub fn infer_type(value: &Node) -> Node {
     let text = value.text();
     let list = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).filter(|_| !text.starts_with("{{"));
     let item = |item: &str| value.clone().with(item.trim());
@@ -117,29 +120,29 @@ pub fn typed(value: &Node) -> Node {
 }
 
 /// `path` is written like `template.spec.containers[0].image`, with `\.` for a dot in a key.
-pub fn set(values: &mut Node, path: &Node, value: Node) -> Result<(), Problem> {
-    let bad = || Problem::new(&path.origin, "this is not a path into the values", "write it like a.b[0].c");
+pub fn set(values: &mut Node, path: &Node, value: Node) -> Result<()> {
+    let invalid = || ImportError::new(&path.origin, "this is not a path into the values", "write it like a.b[0].c");
     let escaped = path.text().replace("\\.", "\0");
-    if escaped.is_empty() || escaped.matches(['.', '[']).count() > MOST_STEPS {
-        return Err(bad());
+    if escaped.is_empty() || escaped.matches(['.', '[']).count() > MAX_PATH_DEPTH {
+        return Err(invalid());
     }
-    let mut place = values;
-    for step in escaped.split('.') {
-        for (position, part) in step.split('[').enumerate() {
-            if place.is_null() {
-                place.origin = path.origin.clone();
+    let mut target = values;
+    for segment in escaped.split('.') {
+        for (position, part) in segment.split('[').enumerate() {
+            if target.is_null() {
+                target.origin = path.origin.clone();
             }
             if position == 0 {
-                place = place.at(&part.replace('\0', "."));
+                target = target.at(&part.replace('\0', "."));
                 continue;
             }
             let index = part.strip_suffix(']').and_then(|index| index.parse::<usize>().ok());
-            let index = index.filter(|index| *index < MOST_ITEMS).ok_or_else(bad)?;
-            let items = place.list();
+            let index = index.filter(|index| *index < MAX_ITEMS).ok_or_else(invalid)?;
+            let items = target.list();
             items.resize_with(items.len().max(index + 1), Node::default);
-            place = &mut items[index];
+            target = &mut items[index];
         }
     }
-    *place = value;
+    *target = value;
     Ok(())
 }

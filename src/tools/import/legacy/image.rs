@@ -1,5 +1,5 @@
 //! A legacy image registers itself with a token, copies the runner to `/runner` and works in `/runner/_work`.
-//! Startline's runners come configured, start with `run.sh`, and work in `/home/runner/_work`.
+//! Startline's runners get a JIT configuration, start with `run.sh`, and work in `/home/runner/_work`.
 
 use serde_json::json;
 
@@ -7,16 +7,16 @@ use super::template::rename_volume;
 use crate::{
     crd::names::WORK,
     tools::import::{
-        Problem,
-        draft::Draft,
+        Result,
+        builder::PoolBuilder,
         pod::{self, STOCK_COMMAND, STOCK_IMAGE},
-        report::Verdict::{Changed, Unneeded, Unsupported},
+        report::Outcome::{Changed, Unneeded, Unsupported},
         yaml::Node,
     },
 };
 
 const HOME_VOLUME: &str = "runner";
-const OFFICIAL: &[&str] = &["summerwind/actions-runner", "actions-runner-controller/actions-runner"];
+const LEGACY_IMAGES: &[&str] = &["summerwind/actions-runner", "actions-runner-controller/actions-runner"];
 /// Only the legacy images' scripts read these.
 const SCRIPT_VARIABLES: &str = "RUNNER_TOKEN RUNNER_FEATURE_FLAG_EPHEMERAL RUNNER_FEATURE_FLAG_ONCE RUNNER_EPHEMERAL \
                                 RUNNER_GRACEFUL_STOP_TIMEOUT STARTUP_DELAY_IN_SECONDS DISABLE_WAIT_FOR_DOCKER \
@@ -25,48 +25,45 @@ const SCRIPT_VARIABLES: &str = "RUNNER_TOKEN RUNNER_FEATURE_FLAG_EPHEMERAL RUNNE
 const HOOKS: &str = "/etc/arc/hooks";
 const TOOL_CACHE: &str = "/opt/hostedtoolcache";
 
-pub fn convert(draft: &mut Draft, settings: &mut Node, template: &mut Node) -> Result<(), Problem> {
-    let image = draft.text(settings, "image")?;
-    let is_windows = draft.has_label("windows");
-    pod::edit_runner(template, |runner| start(draft, runner, image, is_windows));
-    pod::adapt(draft, template);
-    let directory = draft.text(settings, "workDir")?;
+pub fn convert(builder: &mut PoolBuilder, settings: &mut Node, template: &mut Node) -> Result<()> {
+    let image = builder.take_text(settings, "image")?;
+    let is_windows = builder.has_label("windows");
+    pod::edit_runner(template, |runner| convert_runner(builder, runner, image, is_windows));
+    pod::adapt(builder, template);
+    let directory = builder.take_text(settings, "workDir")?;
     if !is_windows {
-        move_work(draft, template, &directory);
-        check_layout(draft, template);
+        move_work_dir(builder, template, &directory);
+        check_layout(builder, template);
     }
     for key in ["volumeSizeLimit", "volumeStorageMedium", "dockerVarRunVolumeSizeLimit"] {
-        let note = "It shaped a volume that only legacy images need. To shape the work directory, add a volume `work`.";
-        draft.ledger.leave(&settings.take(key), Unneeded, note);
+        let note = "It configured a volume that only legacy images need. For the work directory, add a volume `work`.";
+        builder.tracker.note_if_set(&settings.take(key), Unneeded, note);
     }
     let mut mounts =
-        pod::containers(template).chain([&draft.spec["containerMode"]]).map(|container| &container["volumeMounts"]);
+        pod::containers(template).chain([&builder.spec["containerMode"]]).map(|container| &container["volumeMounts"]);
     let is_implied =
-        mounts.any(|mounts| mounts.named(HOME_VOLUME).is_some()) && draft.spec["caches"].named(HOME_VOLUME).is_none();
+        mounts.any(|mounts| mounts.named(HOME_VOLUME).is_some()) && builder.spec["caches"].named(HOME_VOLUME).is_none();
     drop(mounts);
     if is_implied {
         pod::add_named(template.at("spec").at("volumes"), json!({ "name": HOME_VOLUME, "emptyDir": {} }));
-        draft.ledger.remark(
-            "volume runner",
-            Changed,
-            "A container mounts it, so it stays, but the runner is no longer in it.",
-        );
+        let note = "A container mounts it, so it stays, but the runner is no longer in it.";
+        builder.tracker.note_implicit("volume runner", Changed, note);
     }
     Ok(())
 }
 
-fn start(draft: &mut Draft, runner: &mut Node, mut image: Node, is_windows: bool) {
+fn convert_runner(builder: &mut PoolBuilder, runner: &mut Node, mut image: Node, is_windows: bool) {
     if image.is_empty() {
         image = runner.take("image");
     } else {
-        draft.ledger.leave(&runner.take("image"), Unneeded, "The spec's own `image` won over it.");
+        builder.tracker.note_if_set(&runner.take("image"), Unneeded, "The spec's own `image` overrode it.");
     }
-    if image.is_empty() || OFFICIAL.iter().any(|name| image.text().contains(name)) {
+    if image.is_empty() || LEGACY_IMAGES.iter().any(|name| image.text().contains(name)) {
         let note = format!(
             "ARC's legacy image cannot start without a registration token, so it is replaced by {STOCK_IMAGE}. That \
              has fewer tools: if jobs need more, build on it."
         );
-        draft.ledger.note_or_remark(&image, "image", Changed, note);
+        builder.tracker.note_field(&image, "image", Changed, note);
         image.rewrite(STOCK_IMAGE);
     } else if !pod::is_stock_image(image.text()) {
         let layout = format!(
@@ -74,20 +71,14 @@ fn start(draft: &mut Draft, runner: &mut Node, mut image: Node, is_windows: bool
              Docker's client in group 123."
         );
         let fix = if is_windows { "Give it a command that starts run.cmd." } else { &layout };
-        draft.ledger.note(
-            &image,
-            Unsupported,
-            format!("An image made for legacy ARC waits for a token that no longer comes. {fix}"),
-        );
+        let note = format!("An image made for legacy ARC waits for a token that no longer comes. {fix}");
+        builder.tracker.note(&image, Unsupported, note);
     }
     runner.put("image", image);
     if runner.has("command") || runner.has("args") {
         for own in [&runner["command"], &runner["args"]] {
-            draft.ledger.leave(
-                own,
-                Unsupported,
-                format!("It must now end by running {STOCK_COMMAND}, with no config.sh."),
-            );
+            let note = format!("It must now end by running {STOCK_COMMAND}, with no config.sh.");
+            builder.tracker.note_if_set(own, Unsupported, note);
         }
     } else {
         runner.put("command", json!([if is_windows { "run.cmd" } else { STOCK_COMMAND }]));
@@ -95,72 +86,68 @@ fn start(draft: &mut Draft, runner: &mut Node, mut image: Node, is_windows: bool
     if !runner.has("imagePullPolicy") {
         runner.put("imagePullPolicy", "Always");
     }
-    let is_scripts = |variable: &Node| SCRIPT_VARIABLES.split(' ').any(|name| name == variable["name"].text());
-    for variable in runner.at("env").take_items(is_scripts) {
-        draft.ledger.note(&variable, Unneeded, "Only the legacy image's start script read it.");
+    let is_script_variable = |variable: &Node| SCRIPT_VARIABLES.split(' ').any(|name| name == variable["name"].text());
+    for variable in runner.at("env").take_items(is_script_variable) {
+        builder.tracker.note(&variable, Unneeded, "Only the legacy image's start script read it.");
     }
 }
 
-fn move_work(draft: &mut Draft, template: &mut Node, directory: &Node) {
+fn move_work_dir(builder: &mut PoolBuilder, template: &mut Node, directory: &Node) {
     let old = if directory.is_empty() { "/runner/_work" } else { directory.text().trim_end_matches('/') };
     let note =
         format!("Jobs now work in {}, not {old}. Mounts under it have moved, but not paths in scripts.", WORK.path);
     match old == WORK.path {
-        true => draft.ledger.note(directory, Unneeded, "It is the stock runner's."),
-        false => draft.ledger.note_or_remark(directory, "workDir", Changed, note),
+        true => builder.tracker.note(directory, Unneeded, "It is the stock runner's default."),
+        false => builder.tracker.note_field(directory, "workDir", Changed, note),
     }
-    // The mode shares the work directory under this name.
+    // The container mode shares the work directory only if its volume is named `work`.
     let own = pod::volume_at(pod::runner(template), old).filter(|name| *name != WORK.volume).map(str::to_owned);
-    if let Some(own) = own.filter(|_| draft.spec["containerMode"].has("type")) {
-        rename_volume(draft, template, &own, WORK.volume);
+    if let Some(own) = own.filter(|_| builder.spec["containerMode"].has("type")) {
+        rename_volume(builder, template, &own, WORK.volume);
     }
     if old == WORK.path {
         return;
     }
-    for container in pod::containers_mut(template).chain([draft.spec.at("containerMode")]) {
+    for container in pod::containers_mut(template).chain([builder.spec.at("containerMode")]) {
         for mount in container.at("volumeMounts").items_mut() {
-            let is_peer = |rest: &&str| rest.is_empty() || rest.starts_with('/');
-            if let Some(path) =
-                pod::mount_path(mount).strip_prefix(old).filter(is_peer).map(|rest| format!("{}{rest}", WORK.path))
+            let is_at_or_below = |rest: &&str| rest.is_empty() || rest.starts_with('/');
+            if let Some(path) = pod::mount_path(mount)
+                .strip_prefix(old)
+                .filter(is_at_or_below)
+                .map(|rest| format!("{}{rest}", WORK.path))
             {
-                draft.ledger.note(&mount["mountPath"], Changed, format!("It moves to {path}."));
+                builder.tracker.note(&mount["mountPath"], Changed, format!("It moves to {path}."));
                 mount.at("mountPath").rewrite(path);
             }
         }
     }
 }
 
-/// Settings that relied on what a legacy image provides.
-fn check_layout(draft: &mut Draft, template: &mut Node) {
+/// Reports or adapts settings that relied on the layout of a legacy image.
+fn check_layout(builder: &mut PoolBuilder, template: &mut Node) {
     let runner = pod::runner(template);
     let users = [&runner["securityContext"]["runAsUser"], &template["spec"]["securityContext"]["runAsUser"]];
     if let Some(user) = users.into_iter().find(|user| !user.is_null())
-        && user.integer() != Some(1001)
+        && user.as_i64() != Some(1001)
     {
-        draft.ledger.note(
-            user,
-            Unsupported,
-            "The stock runner writes to /home/runner, which is user 1001's. Run it as that user.",
-        );
+        let note = "The stock runner writes to /home/runner, which user 1001 owns. Run it as that user.";
+        builder.tracker.note(user, Unsupported, note);
     }
     let hook =
         "Only legacy images run the hooks there. Name your script in ACTIONS_RUNNER_HOOK_JOB_STARTED or _COMPLETED.";
     for mount in runner["volumeMounts"].items() {
         if pod::mount_path(mount) == "/home/runner" {
-            draft.ledger.note(mount, Unsupported, "It now hides the runner itself. Mount it deeper, or elsewhere.");
+            builder.tracker.note(mount, Unsupported, "It now hides the runner itself. Mount it deeper, or elsewhere.");
         } else if pod::mount_path(mount).starts_with(HOOKS) {
-            draft.ledger.note(mount, Unsupported, hook);
+            builder.tracker.note(mount, Unsupported, hook);
         }
     }
     for variable in runner["env"].items().iter().filter(|variable| variable["value"].text().starts_with(HOOKS)) {
-        draft.ledger.note(variable, Unsupported, hook);
+        builder.tracker.note(variable, Unsupported, hook);
     }
     if pod::volume_at(runner, TOOL_CACHE).is_some() && runner["env"].named("RUNNER_TOOL_CACHE").is_none() {
-        pod::edit_runner(template, |runner| pod::add_variable(runner, "RUNNER_TOOL_CACHE", TOOL_CACHE));
-        draft.ledger.remark(
-            "RUNNER_TOOL_CACHE",
-            Changed,
-            "It is set as in legacy images, so that the volume there is used.",
-        );
+        pod::edit_runner(template, |runner| pod::add_env(runner, "RUNNER_TOOL_CACHE", TOOL_CACHE));
+        let note = "It is set as in legacy images, so that the volume there is used.";
+        builder.tracker.note_implicit("RUNNER_TOOL_CACHE", Changed, note);
     }
 }

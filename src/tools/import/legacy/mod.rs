@@ -1,4 +1,4 @@
-//! Legacy ARC's RunnerDeployment and RunnerSet, with their HorizontalRunnerAutoscaler.
+//! Converts legacy ARC's RunnerDeployment and RunnerSet, with their HorizontalRunnerAutoscaler.
 
 mod docker;
 mod image;
@@ -7,10 +7,10 @@ mod schedules;
 mod template;
 
 use super::{
-    Options, Problem,
-    draft::Draft,
+    ImportError, Options, Result,
+    builder::PoolBuilder,
     placeholders, pod,
-    report::Verdict::{Changed, Ignored, Kept, Unneeded, Unsupported},
+    report::Outcome::{Changed, Ignored, Kept, Unneeded, Unsupported},
     yaml::Node,
 };
 
@@ -18,139 +18,135 @@ const KEYS: &str = "organization repository enterprise labels group ephemeral im
                     dockerdWithinRunnerContainer dockerRegistryMirror containerMode githubAPICredentialsFrom \
                     workVolumeClaimTemplate";
 
-pub fn convert(mut object: Node, autoscaler: Node, options: &Options) -> Result<Draft, Problem> {
+pub fn convert(mut object: Node, autoscaler: Node, options: &Options) -> Result<PoolBuilder> {
     let kind = object["kind"].text().to_owned();
-    let mut draft = Draft { is_legacy: true, ..Draft::new(&kind, &object.origin) };
-    let labels = draft.open_object(&mut object)?;
-    let mut spec = draft.map(&mut object, "spec")?;
-    scaling::convert(&mut draft, &mut spec, autoscaler)?;
+    let mut builder = PoolBuilder { is_legacy: true, ..PoolBuilder::new(&kind, &object.origin) };
+    let labels = builder.read_metadata(&mut object)?;
+    let mut spec = builder.take_map(&mut object, "spec")?;
+    scaling::convert(&mut builder, &mut spec, autoscaler)?;
 
     // `settings` is the part that names the scope, the labels and Docker.
     let (mut template, mut settings) = match kind.as_str() {
-        "RunnerSet" => (template::of_runner_set(&mut draft, &mut spec)?, std::mem::take(&mut spec)),
-        "Runner" => template::of_runner(&mut draft, Node::default(), std::mem::take(&mut spec))?,
+        "RunnerSet" => (template::from_runner_set(&mut builder, &mut spec)?, std::mem::take(&mut spec)),
+        "Runner" => template::from_runner(&mut builder, Node::default(), std::mem::take(&mut spec))?,
         _ => {
-            let mut runner = draft.map(&mut spec, "template")?;
-            let (metadata, settings) = (draft.map(&mut runner, "metadata")?, draft.map(&mut runner, "spec")?);
-            draft.ledger.ignore_rest(&runner, "metadata spec");
-            template::of_runner(&mut draft, metadata, settings)?
+            let mut runner = builder.take_map(&mut spec, "template")?;
+            let (metadata, settings) =
+                (builder.take_map(&mut runner, "metadata")?, builder.take_map(&mut runner, "spec")?);
+            builder.tracker.note_unknown(&runner, "metadata spec");
+            template::from_runner(&mut builder, metadata, settings)?
         }
     };
-    draft.ledger.leave(&labels, Unneeded, "It belongs to ARC's object.");
-    scope(&mut draft, &mut settings, options)?;
-    runs_on(&mut draft, &mut settings, &template)?;
+    builder.tracker.note_if_set(&labels, Unneeded, "It belongs to ARC's object.");
+    scope(&mut builder, &mut settings, options)?;
+    runs_on(&mut builder, &mut settings, &template)?;
 
     let ephemeral = settings.take("ephemeral");
-    if draft.flag(&ephemeral)? == Some(false) {
-        draft.ledger.note(
-            &ephemeral,
-            Unsupported,
-            "Each runner takes one job. Put what must outlive it in the pool's caches.",
-        );
+    if builder.as_bool(&ephemeral)? == Some(false) {
+        let note = "Each runner takes one job. Put what must outlive it in the pool's caches.";
+        builder.tracker.note(&ephemeral, Unsupported, note);
     } else {
-        draft.ledger.leave(&ephemeral, Unneeded, "Each runner takes one job.");
+        builder.tracker.note_if_set(&ephemeral, Unneeded, "Each runner takes one job.");
     }
     let mut credential = settings.take("githubAPICredentialsFrom");
     if credential["secretRef"].has("name") {
-        draft.ledger.leave(&draft.credential, Unneeded, "The runners' credential serves for everything.");
-        draft.credential = credential.at("secretRef").take("name");
+        builder.tracker.note_if_set(&builder.credential, Unneeded, "The pool uses only the runners' credential.");
+        builder.credential = credential.at("secretRef").take("name");
     }
 
-    docker::convert(&mut draft, &mut settings, &mut template)?;
-    image::convert(&mut draft, &mut settings, &mut template)?;
-    if !draft.spec["containerMode"]["type"].text().starts_with("kubernetes") {
-        pod::name_default_account(&mut draft, &mut template);
+    docker::convert(&mut builder, &mut settings, &mut template)?;
+    image::convert(&mut builder, &mut settings, &mut template)?;
+    if !builder.spec["containerMode"]["type"].text().starts_with("kubernetes") {
+        pod::set_default_service_account(&mut builder, &mut template);
     }
-    template::check_caches(&mut draft, &mut template);
-    draft.spec.put("template", template);
+    template::check_caches(&mut builder, &mut template);
+    builder.spec.put("template", template);
 
     for (key, field) in spec.fields_mut().chain(settings.fields_mut()) {
         if template::WORKLOAD_KEYS.split(' ').any(|own| own == key) {
-            draft.ledger.leave(&std::mem::take(field), Unneeded, "Startline makes plain pods.");
+            builder.tracker.note_if_set(&std::mem::take(field), Unneeded, "Startline creates plain pods.");
         }
     }
-    draft.ledger.ignore_rest(&settings, &format!("{KEYS} {}", template::POD_KEYS));
-    draft.ledger.ignore_rest(&spec, "replicas template");
-    draft.ledger.ignore_rest(&object, "spec");
-    Ok(draft)
+    builder.tracker.note_unknown(&settings, &format!("{KEYS} {}", template::POD_KEYS));
+    builder.tracker.note_unknown(&spec, "replicas template");
+    builder.tracker.note_unknown(&object, "spec");
+    Ok(builder)
 }
 
-fn scope(draft: &mut Draft, settings: &mut Node, options: &Options) -> Result<(), Problem> {
+fn scope(builder: &mut PoolBuilder, settings: &mut Node, options: &Options) -> Result<()> {
     let mut given = Vec::new();
     for (key, prefix) in [("organization", ""), ("repository", ""), ("enterprise", "enterprises/")] {
-        let node = draft.text(settings, key)?;
+        let node = builder.take_text(settings, key)?;
         given.extend((!node.is_empty()).then_some((key, prefix, node)));
     }
     if let [(first, ..), (second, _, node), ..] = &given[..] {
-        return Err(Problem::new(
-            &node.origin,
-            format!("{first} and {second} are both set, which ARC refuses"),
-            "remove one",
-        ));
+        let message = format!("{first} and {second} are both set, which ARC refuses");
+        return Err(ImportError::new(&node.origin, message, "remove one"));
     }
-    let group = draft.text(settings, "group")?;
+    let group = builder.take_text(settings, "group")?;
     let Some((key, prefix, node)) = given.pop() else {
-        draft.set_group(group);
-        return draft.set_url(Node::default(), options);
+        builder.set_group(group);
+        return builder.set_url(Node::default(), options);
     };
-    // A URL made of it would name another kind of scope, and the runners would serve other repositories.
-    let is_open = placeholders::is_unresolved(node.text());
-    if !is_open && node.text().trim_matches('/').contains('/') != (key == "repository") {
+    // A missing or extra slash would give the URL of another kind of scope, and so serve the wrong repositories.
+    let has_slash = node.text().trim_matches('/').contains('/');
+    if !placeholders::is_unresolved(node.text()) && has_slash != (key == "repository") {
         let fix = if key == "repository" { "write it as OWNER/NAME" } else { "write its name alone, with no slash" };
-        return Err(Problem::new(&node.origin, format!("{key} is not written as ARC needs it"), fix));
+        return Err(ImportError::new(&node.origin, format!("{key} is not written as ARC needs it"), fix));
     }
     if key == "repository" {
-        draft.ledger.leave(&group, Ignored, "A repository's runners have no group.");
+        builder.tracker.note_if_set(&group, Ignored, "A repository's runners have no group.");
     } else {
-        draft.set_group(group);
+        builder.set_group(group);
     }
     // The host is a setting of ARC's controller.
     let url = match &options.url {
         Some(url) => url.page(&format!("{prefix}{}", node.text())),
         None => {
-            draft.ledger.note(&node, Kept, "It is taken to be on github.com. For another host, give --url.");
+            builder.tracker.note(&node, Kept, "It is assumed to be on github.com. For another host, give --url.");
             format!("https://github.com/{prefix}{}", node.text())
         }
     };
-    draft.set_url(node.with(url), options)
+    builder.set_url(node.with(url), options)
 }
 
-/// `config.sh` added `self-hosted`, the system and the architecture. A scale set has only what it is given.
-fn runs_on(draft: &mut Draft, settings: &mut Node, template: &Node) -> Result<(), Problem> {
-    let labels = draft.list(settings, "labels")?;
-    draft.add_labels(labels)?;
+/// Adds the labels that `config.sh` implied: `self-hosted`, the OS and the architecture. A scale set implies none.
+fn runs_on(builder: &mut PoolBuilder, settings: &mut Node, template: &Node) -> Result<()> {
+    let labels = builder.take_list(settings, "labels")?;
+    builder.add_labels(labels)?;
     let (system, architecture) =
-        (required_of_node(template, "kubernetes.io/os"), required_of_node(template, "kubernetes.io/arch"));
-    let is_windows =
-        system.contains(&"windows") || template["spec"]["os"]["name"].text() == "windows" || draft.has_label("windows");
+        (required_node_values(template, "kubernetes.io/os"), required_node_values(template, "kubernetes.io/arch"));
+    let is_windows = system.contains(&"windows")
+        || template["spec"]["os"]["name"].text() == "windows"
+        || builder.has_label("windows");
     let mut implied = vec!["self-hosted", if is_windows { "windows" } else { "linux" }];
     let names = [("amd64", "x64"), ("arm64", "arm64"), ("arm", "arm")];
     implied.extend(names.iter().filter(|(name, _)| architecture.contains(name)).map(|(_, label)| label));
     if implied.len() > 3 {
-        let note =
-            "Each legacy runner had only its own, but a pool's labels hold for all its runners. Make a pool for each.";
-        draft.ledger.remark("architectures", Unsupported, note);
+        let note = "A pool's labels apply to all its runners, so create one pool for each architecture.";
+        builder.tracker.note_implicit("architectures", Unsupported, note);
     }
     let mut note = String::new();
     if architecture.is_empty() {
-        let says_arm = |label: &Node| ["arm64", "aarch64"].iter().any(|arm| label.text().to_lowercase().contains(arm));
-        let hints = draft.spec["labels"].items().iter().chain(template["spec"]["nodeSelector"].children());
-        implied.push(if hints.chain([&draft.arc_name]).any(says_arm) { "arm64" } else { "x64" });
+        let mentions_arm =
+            |label: &Node| ["arm64", "aarch64"].iter().any(|arm| label.text().to_lowercase().contains(arm));
+        let hints = builder.spec["labels"].items().iter().chain(template["spec"]["nodeSelector"].children());
+        implied.push(if hints.chain([&builder.arc_name]).any(mentions_arm) { "arm64" } else { "x64" });
         note += " The pod does not say which architecture it runs on, so check that one.";
     }
-    implied.retain(|label| draft.add_label(Node::from(*label)));
+    implied.retain(|label| builder.add_label(Node::from(*label)));
     if !implied.is_empty() {
-        let note = format!("Legacy runners had {} unasked, and the pool has the same.{note}", implied.join(", "));
-        draft.ledger.remark("implied labels", Changed, note);
+        let note = format!("Legacy runners had {} automatically, and the pool has the same.{note}", implied.join(", "));
+        builder.tracker.note_implicit("implied labels", Changed, note);
     }
     let note = "If ARC's controller had --common-runner-labels, add those. GitHub Enterprise Server before 3.21 may \
                 drop every label but the pool's name.";
-    draft.ledger.remark("labels", Kept, note);
+    builder.tracker.note_implicit("labels", Kept, note);
     Ok(())
 }
 
-/// The values that the pod accepts for a label of its node, if it cares.
-fn required_of_node<'a>(template: &'a Node, label: &str) -> Vec<&'a str> {
+/// The values of a node label that the pod's node selector or affinity requires. Empty if it requires none.
+fn required_node_values<'a>(template: &'a Node, label: &str) -> Vec<&'a str> {
     let spec = &template["spec"];
     let selected = spec["nodeSelector"].fields().filter(|(key, _)| key.ends_with(label)).map(|(_, value)| value);
     let terms =

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::schedules;
 use crate::tools::import::{
-    Problem,
-    draft::Draft,
-    report::Verdict::{Changed, Unneeded},
+    Result,
+    builder::PoolBuilder,
+    report::Outcome::{Changed, Unneeded},
     yaml::Node,
 };
 
@@ -14,51 +14,50 @@ const KEYS: &str = "scaleTargetRef minReplicas maxReplicas scaleDownDelaySeconds
                     scheduledOverrides";
 const PATH: &str = "autoscaler";
 
-pub fn convert(draft: &mut Draft, runners: &mut Node, mut autoscaler: Node) -> Result<(), Problem> {
+pub fn convert(builder: &mut PoolBuilder, runners: &mut Node, mut autoscaler: Node) -> Result<()> {
     if autoscaler.is_null() {
-        let replicas = or_one(draft.count(runners, "replicas")?);
+        let replicas = or_one(builder.take_count(runners, "replicas")?);
         let note = "No autoscaler is among the inputs, so this is both minRunners and maxRunners. Lower minRunners \
                     to save idle pods.";
-        draft.ledger.note_or_remark(&replicas, "replicas", Changed, note);
-        draft.set_limits(replicas.clone(), replicas);
+        builder.tracker.note_field(&replicas, "replicas", Changed, note);
+        builder.set_limits(replicas.clone(), replicas);
         return Ok(());
     }
-    draft.ledger.leave(&runners.take("replicas"), Unneeded, "The autoscaler overrode it.");
-    draft.ledger.open_object(PATH, &mut autoscaler);
-    let mut spec = draft.map(&mut autoscaler, "spec")?;
+    builder.tracker.note_if_set(&runners.take("replicas"), Unneeded, "The autoscaler overrode it.");
+    builder.tracker.track_object(PATH, &mut autoscaler);
+    let mut spec = builder.take_map(&mut autoscaler, "spec")?;
     for field in autoscaler.children().chain([&spec.take("scaleTargetRef")]) {
-        draft.ledger.leave(field, Unneeded, "The autoscaler is part of the pool.");
+        builder.tracker.note_if_set(field, Unneeded, "The autoscaler is part of the pool.");
     }
     for key in ["metrics", "scaleUpTriggers", "capacityReservations"] {
-        draft.ledger.leave(&spec.take(key), Unneeded, "Startline starts a runner for each waiting job.");
+        builder.tracker.note_if_set(&spec.take(key), Unneeded, "Startline starts a runner for each waiting job.");
     }
-    draft.credential = spec.take("githubAPICredentialsFrom").take("secretRef").take("name");
+    builder.credential = spec.take("githubAPICredentialsFrom").take("secretRef").take("name");
 
-    let (min, mut max) = (or_one(draft.count(&mut spec, "minReplicas")?), draft.count(&mut spec, "maxReplicas")?);
-    if min.integer() != Some(0) {
+    let (min, mut max) =
+        (or_one(builder.take_count(&mut spec, "minReplicas")?), builder.take_count(&mut spec, "maxReplicas")?);
+    if min.as_i64() != Some(0) {
         let note =
             "It counted all runners, and was 1 if unset. minRunners counts idle ones, beside those that run jobs.";
-        draft.ledger.note_or_remark(&min, "minReplicas", Changed, note);
+        builder.tracker.note_field(&min, "minReplicas", Changed, note);
     }
-    if !max.is_null() && max.integer() < min.integer() {
-        draft.ledger.note(&max, Changed, "It is raised to minReplicas, which won over it.");
+    if !max.is_null() && max.as_i64() < min.as_i64() {
+        builder.tracker.note(&max, Changed, "It is raised to minReplicas, which overrode it.");
         max.rewrite(min.clone());
     }
-    draft.set_limits(min, max);
+    builder.set_limits(min, max);
 
-    let delay = draft.count(&mut spec, "scaleDownDelaySecondsAfterScaleOut")?;
-    if let Some(seconds) = delay.integer() {
-        draft.ledger.note(&delay, Changed, "It now counts from when a runner is no longer needed.");
-        draft.spec.put(
-            "idleTimeout",
-            delay.with(if seconds % 60 == 0 { format!("{}m", seconds / 60) } else { format!("{seconds}s") }),
-        );
+    let delay = builder.take_count(&mut spec, "scaleDownDelaySecondsAfterScaleOut")?;
+    if let Some(seconds) = delay.as_i64() {
+        builder.tracker.note(&delay, Changed, "It now counts from when a runner is no longer needed.");
+        let timeout = if seconds % 60 == 0 { format!("{}m", seconds / 60) } else { format!("{seconds}s") };
+        builder.spec.put("idleTimeout", delay.with(timeout));
     }
-    for rule in draft.list(&mut spec, "scheduledOverrides")?.into_items() {
-        let schedule = schedules::convert(draft, rule)?;
-        draft.spec.at("schedules").push(schedule);
+    for rule in builder.take_list(&mut spec, "scheduledOverrides")?.into_items() {
+        let schedule = schedules::convert(builder, rule)?;
+        builder.spec.at("schedules").push(schedule);
     }
-    draft.ledger.ignore_rest(&spec, KEYS);
+    builder.tracker.note_unknown(&spec, KEYS);
     Ok(())
 }
 

@@ -1,37 +1,39 @@
-//! A scheduled override: a first period, and how often it comes again. ARC's controller repeats it in UTC.
+//! Converts a scheduled override: a first period and a recurrence rule. ARC's controller repeats it in UTC.
 
 use jiff::{SignedDuration, Span, Timestamp, Unit, Zoned, tz::TimeZone};
 
-use crate::tools::import::{Problem, draft::Draft, report::Verdict::Changed, yaml::Node};
+use crate::tools::import::{ImportError, Result, builder::PoolBuilder, report::Outcome::Changed, yaml::Node};
 
-pub fn convert(draft: &mut Draft, mut rule: Node) -> Result<Node, Problem> {
+pub fn convert(builder: &mut PoolBuilder, mut rule: Node) -> Result<Node> {
     let origin = rule.origin.clone();
-    let bad = |message: &str, fix: &str| Problem::new(&origin, format!("this scheduled override {message}"), fix);
-    let (Some(start), Some(end)) = (time(draft, &mut rule, "startTime")?, time(draft, &mut rule, "endTime")?) else {
-        return Err(bad("lacks its startTime or its endTime", "add both"));
+    let invalid =
+        |message: &str, fix: &str| ImportError::new(&origin, format!("this scheduled override {message}"), fix);
+    let (Some(start), Some(end)) = (time(builder, &mut rule, "startTime")?, time(builder, &mut rule, "endTime")?)
+    else {
+        return Err(invalid("lacks its startTime or its endTime", "add both"));
     };
     if end <= start {
-        return Err(bad("does not end after it starts", "mend its endTime, or remove it"));
+        return Err(invalid("does not end after it starts", "fix its endTime, or remove it"));
     }
-    let mut recurrence = draft.map(&mut rule, "recurrenceRule")?;
-    let last_start = time(draft, &mut recurrence, "untilTime")?;
+    let mut recurrence = builder.take_map(&mut rule, "recurrenceRule")?;
+    let last_start = time(builder, &mut recurrence, "untilTime")?;
     let mut schedule = Node::null_at(&origin);
-    schedule.put("minRunners", min_runners(draft, &mut rule)?);
+    schedule.put("minRunners", min_runners(builder, &mut rule)?);
     schedule.put("from", start.timestamp().to_string());
 
     let mut note = "It becomes a schedule.".to_owned();
-    let (unit, step) = match draft.text(&mut recurrence, "frequency")?.text() {
+    let (unit, step) = match builder.take_text(&mut recurrence, "frequency")?.text() {
         "" => (Unit::Second, Span::new()),
         "Daily" => (Unit::Day, Span::new().days(1)),
         "Weekly" => (Unit::Week, Span::new().weeks(1)),
         "Monthly" => (Unit::Month, Span::new().months(1)),
         "Yearly" => (Unit::Year, Span::new().years(1)),
-        _ => return Err(bad("has an unknown frequency", "write Daily, Weekly, Monthly or Yearly")),
+        _ => return Err(invalid("has an unknown frequency", "write Daily, Weekly, Monthly or Yearly")),
     };
     if step.is_zero() {
         schedule.put("until", end.timestamp().to_string());
     } else {
-        // Cron has no seconds, and people end a day at 23:59:59.
+        // Round up to a whole minute, because cron has no seconds and a day is often written to end at 23:59:59.
         let closes = end.saturating_add(SignedDuration::from_secs(59));
         if closes < start.saturating_add(step) && cron(&start, unit) != cron(&closes, unit) {
             schedule.put("start", cron(&start, unit));
@@ -47,31 +49,31 @@ pub fn convert(draft: &mut Draft, mut rule: Node) -> Result<Node, Problem> {
             schedule.put("until", last.saturating_add(end.duration_since(&start)).timestamp().to_string());
         }
     }
-    draft.ledger.note(&schedule, Changed, note);
-    draft.ledger.ignore_rest(&recurrence, "frequency untilTime");
-    draft.ledger.ignore_rest(&rule, "startTime endTime minReplicas recurrenceRule");
+    builder.tracker.note(&schedule, Changed, note);
+    builder.tracker.note_unknown(&recurrence, "frequency untilTime");
+    builder.tracker.note_unknown(&rule, "startTime endTime minReplicas recurrenceRule");
     Ok(schedule)
 }
 
-/// An override with no number still hides those after it.
-fn min_runners(draft: &mut Draft, rule: &mut Node) -> Result<Node, Problem> {
-    let (min, max) = (draft.count(rule, "minReplicas")?, draft.spec["maxRunners"].json());
+/// An override without `minReplicas` still takes precedence over later ones, so it gets the pool's `minRunners`.
+fn min_runners(builder: &mut PoolBuilder, rule: &mut Node) -> Result<Node> {
+    let (min, max) = (builder.take_count(rule, "minReplicas")?, builder.spec["maxRunners"].json());
     Ok(if min.is_null() {
-        draft.spec["minRunners"].json().into()
-    } else if min.integer() > max.as_i64() {
-        draft.ledger.note(&min, Changed, "It is lowered to maxRunners, which a schedule cannot exceed.");
+        builder.spec["minRunners"].json().into()
+    } else if min.as_i64() > max.as_i64() {
+        builder.tracker.note(&min, Changed, "It is lowered to maxRunners, which a schedule cannot exceed.");
         min.with(max)
     } else {
         min
     })
 }
 
-fn time(draft: &Draft, parent: &mut Node, key: &str) -> Result<Option<Zoned>, Problem> {
-    let node = draft.text(parent, key)?;
+fn time(builder: &PoolBuilder, parent: &mut Node, key: &str) -> Result<Option<Zoned>> {
+    let node = builder.take_text(parent, key)?;
     match node.text().parse::<Timestamp>() {
         Ok(time) => Ok(Some(time.to_zoned(TimeZone::UTC))),
         Err(_) if node.is_empty() => Ok(None),
-        Err(_) => Err(draft.ledger.wrong_kind(&node, "a time like 2027-01-04T08:00:00+01:00")),
+        Err(_) => Err(builder.tracker.wrong_type(&node, "a time like 2027-01-04T08:00:00+01:00")),
     }
 }
 

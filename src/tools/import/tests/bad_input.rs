@@ -1,7 +1,7 @@
 use super::*;
 
 #[test]
-fn files_as_people_keep_them_give_the_same_pool() {
+fn differently_formatted_files_give_the_same_pool() {
     let clean =
         format!("{HEAD}maxRunners: 5\ntemplate:\n  spec:\n    priority: 3\n    hostname: |\n      a\n      b\n");
     let json = serde_json::to_string_pretty(&serde_saphyr::from_str::<Value>(&clean).unwrap()).unwrap();
@@ -31,7 +31,7 @@ fn scalars_mean_what_they_mean_to_helm() {
 fn the_last_of_two_keys_wins_as_in_helm_and_the_first_is_reported() {
     for last in ["maxRunners: 2", "<<: {maxRunners: 2}"] {
         let import = values(&format!("maxRunners: 1\n{last}"));
-        assert_eq!((import.spec()["maxRunners"].take(), import.verdict("maxRunners")), (json!(2), Verdict::Ignored));
+        assert_eq!((import.spec()["maxRunners"].take(), import.outcome("maxRunners")), (json!(2), Outcome::Ignored));
     }
 }
 
@@ -61,17 +61,17 @@ fn what_is_ambiguous_is_refused_with_its_line_and_a_fix() {
         ("kind: Deployment\nmetadata: {name: web}".into(), 1, "none of ARC's runners"),
         (String::new(), 1, "none of ARC's runners"),
     ] {
-        let message = refusal(&text);
+        let message = error_of(&text);
         assert!(message.starts_with(&format!("in.yaml:{line}: ")) && message.contains(words), "{text}\n{message}");
     }
 }
 
 #[test]
-fn a_foreign_file_is_refused_beside_a_good_one_but_a_foreign_document_is_not() {
-    let foreign = "kind: Deployment\nmetadata: {name: web}";
-    let problem = import(&inputs(&[("good", HEAD), ("web", foreign)]), &Options::default()).err().unwrap();
-    assert_eq!(problem.place, "web:1");
-    assert_eq!(imported(&format!("{HEAD}---\n{foreign}")).report.skipped[0].field, "Deployment web");
+fn an_unrelated_file_is_an_error_but_an_unrelated_document_is_skipped() {
+    let unrelated = "kind: Deployment\nmetadata: {name: web}";
+    let error = import(&inputs(&[("good", HEAD), ("web", unrelated)]), &Options::default()).err().unwrap();
+    assert_eq!(error.location, "web:1");
+    assert_eq!(imported(&format!("{HEAD}---\n{unrelated}")).report.skipped[0].field, "Deployment web");
 }
 
 #[test]
@@ -86,17 +86,17 @@ fn a_placeholder_in_a_string_is_kept_and_reported() {
 #[test]
 fn bombs_and_deep_nesting_are_refused() {
     let level = |level: usize| format!("a{}: &a{0} [{}]\n", level + 1, format!("*a{level}, ").repeat(9));
-    assert!(refusal(&format!("a0: &a0 x\n{}", (0..20).map(level).collect::<String>())).contains("aliases expanded"));
+    assert!(error_of(&format!("a0: &a0 x\n{}", (0..20).map(level).collect::<String>())).contains("aliases expanded"));
     let chain = |level: usize| format!("a{}: &a{0} [*a{level}]\n", level + 1);
     for deep in
         [format!("a0: &a0 x\n{}", (0..200).map(chain).collect::<String>()), "[".repeat(100_000), "- ".repeat(100_000)]
     {
-        assert!(refusal(&deep).contains("levels deep"), "{}", refusal(&deep));
+        assert!(error_of(&deep).contains("levels deep"), "{}", error_of(&deep));
     }
 }
 
 #[test]
-fn a_template_in_the_place_of_a_credential_is_no_obstacle() {
+fn a_templated_credential_is_accepted() {
     for credential in [
         "\n  github_app_private_key: |\n{{ readFile \"key.pem\" | indent 4 }}",
         "\n  github_token: {{ .Values.token }}{{ .Values.rest }}",

@@ -1,6 +1,6 @@
-//! The pod is the one that ARC's chart and controller made of the values.
+//! The imported pool gives the same pod that ARC's chart and controller built from the values.
 
-use super::{Verdict::*, *};
+use super::{Outcome::*, *};
 
 #[test]
 fn dind_mode_drops_a_container_named_dind_as_the_chart_does() {
@@ -9,7 +9,7 @@ fn dind_mode_drops_a_container_named_dind_as_the_chart_does() {
     let pod = import.pod();
     assert_eq!(column(&pod["spec"]["containers"], "name"), json!(["runner", "log"]));
     assert_eq!(column(&pod["spec"]["initContainers"], "image"), json!(["mine", "docker:dind"]));
-    assert_eq!(import.verdict("template.spec.containers[1]"), Ignored);
+    assert_eq!(import.outcome("template.spec.containers[1]"), Ignored);
 
     let by_hand = values(&format!("template: {{spec: {{containers: {containers}}}}}"));
     assert_eq!(column(&by_hand.pod()["spec"]["containers"], "image"), json!(["mine", "own", "log"]));
@@ -31,18 +31,18 @@ fn a_runner_with_no_command_keeps_its_images_entrypoint() {
 }
 
 #[test]
-fn the_templates_work_volume_wins_over_the_claim_and_no_group_is_added() {
+fn the_templates_work_volume_wins_over_the_pvc_and_no_fs_group_is_added() {
     let import = values(
         "containerMode: {type: kubernetes, kubernetesModeWorkVolumeClaim: {storageClassName: fast}}
 template: {spec: {volumes: [{name: work, emptyDir: {}}]}}",
     );
     assert_eq!(named(&import.pod()["spec"]["volumes"], "work"), json!({ "name": "work", "emptyDir": {} }));
     assert_eq!(import.pod()["spec"]["securityContext"], json!({}));
-    assert_eq!(import.verdict("containerMode.kubernetesModeWorkVolumeClaim"), Ignored);
+    assert_eq!(import.outcome("containerMode.kubernetesModeWorkVolumeClaim"), Ignored);
 }
 
 #[test]
-fn hooks_without_a_mode_keep_their_account_or_get_one() {
+fn hooks_without_a_mode_keep_their_service_account_or_get_one() {
     let runner =
         "{name: runner, image: mine, env: [{name: ACTIONS_RUNNER_CONTAINER_HOOKS, value: /home/runner/k8s/index.js}]}";
     let with =
@@ -65,9 +65,9 @@ template: {spec: {hostnameOverride: h, resources: {limit: {}}, containers: [{nam
     assert_eq!(import.spec()["template"], json!({ "spec": { "hostnameOverride": "h", "containers": [runner] } }));
     let inner = ["tolerations", "securityContext.runAsUsr"].map(|field| format!("template.spec.containers[0].{field}"));
     for field in ["maxRunner", "nodeSelector", "template.spec.resources.limit", &inner[0], &inner[1]] {
-        assert_eq!(import.verdict(field), Ignored, "{field}");
+        assert_eq!(import.outcome(field), Ignored, "{field}");
     }
-    assert!(import.report.to_string().contains("Was runAsUser meant?"));
+    assert!(import.report.to_string().contains("Did you mean runAsUser?"));
     assert_eq!(import.spec()["maxRunners"], 100_000, "ARC had no limit");
 }
 
@@ -102,7 +102,7 @@ fn rules_that_select_on_arcs_labels_select_on_ours() {
     let rule = |selector: &str, labels: &str| {
         let spread = format!("topologySpreadConstraints: [{{labelSelector: {selector}}}]");
         let import = values(&format!("template: {{metadata: {{labels: {{{labels}}}}}, spec: {{{spread}}}}}"));
-        let is_reported = import.report.pools[0].fields[0].verdict == Unsupported;
+        let is_reported = import.report.pools[0].fields[0].outcome == Unsupported;
         (import.spec()["template"]["spec"]["topologySpreadConstraints"][0]["labelSelector"].take(), is_reported)
     };
     let ours = |operator: &str| json!({ "key": "startline.dev/pool", "operator": operator });
@@ -127,7 +127,7 @@ fn runs_on_reaches_a_scale_set_whose_name_cannot_be_the_pools() {
     for (pool, name) in import.documents().iter().step_by(2).zip(["Big_4.x", "big-4-x"]) {
         assert_eq!((&pool["spec"]["github"]["scaleSetName"], &pool["spec"]["labels"]), (&json!(name), &json!([name])));
     }
-    assert!(refusal(&[set("a", "x"), set("A", "X")].join("---\n")).contains("at in.yaml:1 too"));
+    assert!(error_of(&[set("a", "x"), set("A", "X")].join("---\n")).contains("at in.yaml:1 too"));
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn pools_with_different_secrets_get_different_credentials() {
 }
 
 #[test]
-fn secrets_of_one_name_differ_where_namespace_and_owner_do() {
+fn same_named_secrets_become_separate_credentials_if_namespace_and_owner_differ() {
     let credentials = |owners: [&str; 2], secret: &str| {
         let set = |name: &str, owner: &str| {
             let url = format!("githubConfigUrl: https://github.com/{owner}");
@@ -156,8 +156,8 @@ fn secrets_of_one_name_differ_where_namespace_and_owner_do() {
 }
 
 #[test]
-fn a_work_folder_that_no_longer_applies_is_reported() {
-    let verdict =
-        |path: &str| with_runner(&format!("workingDir: {path}"), "").verdict("template.spec.containers[0].workingDir");
-    assert_eq!([verdict("/mnt/work"), verdict("/home/runner/_work")], [Unsupported, Kept]);
+fn a_work_directory_that_no_longer_applies_is_reported() {
+    let outcome =
+        |path: &str| with_runner(&format!("workingDir: {path}"), "").outcome("template.spec.containers[0].workingDir");
+    assert_eq!([outcome("/mnt/work"), outcome("/home/runner/_work")], [Unsupported, Kept]);
 }

@@ -1,6 +1,6 @@
 use jiff::Timestamp;
 
-use super::{Verdict::*, *};
+use super::{Outcome::*, *};
 
 fn deployment(fields: &str) -> String {
     format!(
@@ -24,7 +24,7 @@ fn implied_labels_follow_the_pods_node() {
 }
 
 #[test]
-fn the_url_gives_the_host_and_the_object_the_scope() {
+fn the_host_comes_from_the_url_and_the_scope_from_the_object() {
     let options = Options { url: Some("https://git.example.com".parse().unwrap()), ..Options::default() };
     let import = import(&inputs(&[("in.yaml", &deployment("group: g"))]), &options).unwrap();
     assert_eq!(import.spec()["github"], json!({ "url": "https://git.example.com/acme", "runnerGroup": "g" }));
@@ -33,8 +33,8 @@ fn the_url_gives_the_host_and_the_object_the_scope() {
 #[test]
 fn a_scope_of_the_wrong_shape_is_refused_and_a_placeholder_for_one_is_not() {
     let scoped = |scope| deployment("").replace("organization: acme", scope);
-    assert!(refusal(&scoped("repository: shop")).contains("write it as OWNER/NAME"));
-    assert!(refusal(&scoped("organization: acme/shop")).contains("with no slash"));
+    assert!(error_of(&scoped("repository: shop")).contains("write it as OWNER/NAME"));
+    assert!(error_of(&scoped("organization: acme/shop")).contains("with no slash"));
 
     let options = Options { url: Some("https://github.com/acme/shop".parse().unwrap()), ..Options::default() };
     let import = import(&inputs(&[("in.yaml", &scoped("repository: __REPOSITORY__"))]), &options).unwrap();
@@ -42,14 +42,14 @@ fn a_scope_of_the_wrong_shape_is_refused_and_a_placeholder_for_one_is_not() {
 }
 
 #[test]
-fn the_specs_own_fields_give_way_to_a_listed_containers() {
+fn a_listed_containers_fields_override_the_top_level_fields() {
     let import = imported(&deployment(
         "env: [{name: A, value: a}], resources: {limits: {cpu: 1}, requests: {cpu: 1}},
   containers: [{name: runner, env: [{name: B, value: b}], resources: {limits: {cpu: 2}}}]",
     ));
     assert_eq!(named(&import.runner()["env"], "A"), json!(null));
     assert_eq!(import.runner()["resources"], json!({ "limits": { "cpu": 2 }, "requests": { "cpu": 1 } }));
-    assert_eq!(import.verdict("spec.template.spec.env"), Ignored);
+    assert_eq!(import.outcome("spec.template.spec.env"), Ignored);
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn a_daemon_inside_the_runner_moves_out_with_its_data() {
 
 #[test]
 fn an_autoscaler_needs_its_target_and_defaults_to_one_runner() {
-    assert!(refusal(&autoscaler("maxReplicas: 3")).contains("target \"old\" is not among the inputs"));
+    assert!(error_of(&autoscaler("maxReplicas: 3")).contains("target \"old\" is not among the inputs"));
     let spec = imported(&[autoscaler("maxReplicas: 3"), deployment("")].join("---\n")).spec();
     assert_eq!([&spec["minRunners"], &spec["maxRunners"]], [1, 3]);
 }
@@ -100,13 +100,13 @@ fn a_schedule_is_in_force_exactly_when_the_override_was() {
 }
 
 #[test]
-fn what_relied_on_a_legacy_image_is_reported_or_made_up_for() {
+fn settings_that_relied_on_a_legacy_image_are_reported_or_adapted() {
     let import = imported(&deployment(
         "securityContext: {runAsUser: 1000}, volumes: [{name: v}], volumeMounts: [{name: v, mountPath: /home/runner},
   {name: v, mountPath: /etc/arc/hooks/job-started.d}, {name: v, mountPath: /opt/hostedtoolcache}]",
     ));
     for field in ["securityContext.runAsUser", "volumeMounts[0]", "volumeMounts[1]"] {
-        assert_eq!(import.verdict(&format!("spec.template.spec.{field}")), Unsupported, "{field}");
+        assert_eq!(import.outcome(&format!("spec.template.spec.{field}")), Unsupported, "{field}");
     }
     assert_eq!(named(&import.runner()["env"], "RUNNER_TOOL_CACHE")["value"], "/opt/hostedtoolcache");
 }
@@ -114,11 +114,11 @@ fn what_relied_on_a_legacy_image_is_reported_or_made_up_for() {
 #[test]
 fn the_stock_image_needs_no_rebuild() {
     let import = imported(&deployment("image: 'ghcr.io/actions/actions-runner:2.330.0'"));
-    assert_eq!(import.verdict("spec.template.spec.image"), Kept);
+    assert_eq!(import.outcome("spec.template.spec.image"), Kept);
 }
 
 #[test]
-fn the_legacy_controllers_credential_is_not_taken_for_a_scale_sets() {
+fn a_legacy_pool_does_not_get_a_scale_sets_credential() {
     let values = format!("{HEAD}githubConfigSecret: token");
     let import = import(&inputs(&[("old.yaml", &deployment("")), ("new.yaml", &values)]), &Options::default()).unwrap();
     let credentials = import.documents().into_iter().map(|mut pool| pool["spec"]["github"]["credentials"].take());

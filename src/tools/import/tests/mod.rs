@@ -9,14 +9,14 @@ use std::{fs, path::Path};
 
 use serde_json::{Value, json};
 
-use super::{Import, Input, Options, import, report::Verdict};
+use super::{Import, Input, Options, import, report::Outcome};
 use crate::{
     cluster::pod::{CachePvcs, Owner, build},
     crd::Pool,
     model::{PoolId, RunnerName},
 };
 
-/// The least that values need.
+/// The smallest valid values.
 const HEAD: &str = "githubConfigUrl: https://github.com/acme\nrunnerScaleSetName: linux\n";
 
 fn inputs(files: &[(&str, &str)]) -> Vec<Input> {
@@ -39,22 +39,22 @@ fn with_runner(fields: &str, rest: &str) -> Import {
 }
 
 #[track_caller]
-fn refusal(text: &str) -> String {
+fn error_of(text: &str) -> String {
     import(&inputs(&[("in.yaml", text)]), &Options::default()).err().expect("it was imported").to_string()
 }
 
 const FIXTURES: [&str; 8] = ["argo", "flux", "helmfile", "layers", "legacy", "objects", "runner-set", "wrapper"];
 
-/// A folder of `fixtures/import`.
+/// Loads a directory of `fixtures/import`.
 fn fixture(name: &str) -> (Vec<Input>, Options) {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/import").join(name);
+    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/import").join(name);
     let mut names: Vec<_> =
-        fs::read_dir(&folder).unwrap().map(|file| file.unwrap().file_name().into_string().unwrap()).collect();
+        fs::read_dir(&dir).unwrap().map(|file| file.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
-    let flags = fs::read_to_string(folder.join("flags")).unwrap_or_default();
+    let flags = fs::read_to_string(dir.join("flags")).unwrap_or_default();
     let name = flags.split_once("--name ").map(|(_, name)| name.trim().to_owned());
     let files = names.into_iter().filter(|name| name != "flags");
-    let files = files.map(|name| Input { text: fs::read_to_string(folder.join(&name)).unwrap(), name });
+    let files = files.map(|name| Input { text: fs::read_to_string(dir.join(&name)).unwrap(), name });
     (files.collect(), Options { name, merge: flags.contains("--merge"), ..Options::default() })
 }
 
@@ -82,11 +82,11 @@ impl Import {
         named(&self.pod()["spec"]["containers"], "runner")
     }
 
-    /// The gravest verdict on a field of the first pool.
+    /// The most serious outcome for a field of the first pool.
     #[track_caller]
-    fn verdict(&self, field: &str) -> Verdict {
+    fn outcome(&self, field: &str) -> Outcome {
         let mut entries = self.report.pools[0].fields.iter();
-        entries.find(|entry| entry.field == field).unwrap_or_else(|| panic!("no {field} in\n{}", self.report)).verdict
+        entries.find(|entry| entry.field == field).unwrap_or_else(|| panic!("no {field} in\n{}", self.report)).outcome
     }
 
     fn everything(&self) -> String {

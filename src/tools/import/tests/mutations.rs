@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::*;
 use crate::tools::import::yaml::{Node, Origin, Reader, write};
 
-/// Those in the fixtures that are known by their form, and so wherever a mutation moves them.
+/// Part of each fixture token that is detected by its format, and so wherever a mutation moves it.
 const TOKEN: &str = "thisIsNoRealToken";
 const PIECES: &[&str] = &[
     "null",
@@ -58,21 +58,21 @@ fn no_mutation_panics_or_leaks() {
             let input = rng.usize(..inputs.len());
             inputs[input].text = mutate(&inputs[input].text, &mut rng);
         }
-        let said = match import(&inputs, &options) {
+        let output = match import(&inputs, &options) {
             Ok(import) => {
                 imported += 1;
                 assert_eq!(import.documents().len(), import.report.pools.len(), "seed {seed}");
                 import.everything()
             }
-            Err(problem) => {
+            Err(error) => {
                 refused += 1;
-                assert!(problem.place.contains(".yaml:") && !problem.fix.is_empty(), "seed {seed}: {problem}");
-                problem.to_string()
+                assert!(error.location.contains(".yaml:") && !error.fix.is_empty(), "seed {seed}: {error}");
+                error.to_string()
             }
         };
         assert!(
-            !said.to_lowercase().contains(&TOKEN.to_lowercase()) && !said.contains('\u{1b}'),
-            "seed {seed}:\n{said}"
+            !output.to_lowercase().contains(&TOKEN.to_lowercase()) && !output.contains('\u{1b}'),
+            "seed {seed}:\n{output}"
         );
     }
     assert!(imported > 400 && refused > 400, "{imported} imported, {refused} refused");

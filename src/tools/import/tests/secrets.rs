@@ -38,7 +38,7 @@ fn no_secret_reaches_an_error() {
         format!("githubConfigUrl: https://github.com/acme\nrunnerScaleSetName: ghp_{SECRET}"),
         format!("{HEAD}maxRunners: {SECRET}"),
     ] {
-        assert!(!refusal(&text).to_lowercase().contains(&SECRET.to_lowercase()), "{}", refusal(&text));
+        assert!(!error_of(&text).to_lowercase().contains(&SECRET.to_lowercase()), "{}", error_of(&text));
     }
 }
 
@@ -56,7 +56,7 @@ fn a_removed_secret_is_read_from_a_secret_instead() {
 }
 
 #[test]
-fn what_only_points_to_a_secret_stays() {
+fn references_to_secrets_are_kept() {
     let env = json!([
         { "name": "TOKEN_FILE", "value": "token" },
         { "name": "GOOGLE_APPLICATION_CREDENTIALS", "value": "/etc/Keys/key.json" },

@@ -1,9 +1,9 @@
-//! Values are found and layered as each tool does it.
+//! Values are found and merged as each deployment tool does it.
 
 use super::*;
 
 fn files(files: &[(&str, &str)], merge: bool) -> Result<Import, String> {
-    import(&inputs(files), &Options { merge, ..Options::default() }).map_err(|problem| problem.to_string())
+    import(&inputs(files), &Options { merge, ..Options::default() }).map_err(|error| error.to_string())
 }
 
 fn flux(spec: &str) -> String {
@@ -29,7 +29,7 @@ fn flux_names_the_release_after_its_target_namespace() {
 #[test]
 fn values_held_elsewhere_are_refused_until_they_are_given() {
     let release = flux("valuesFrom: [{kind: ConfigMap, name: values}]");
-    let message = refusal(&release);
+    let message = error_of(&release);
     assert!(message.starts_with("in.yaml:5: valuesFrom takes values from the ConfigMap values"), "{message}");
 
     let generator = "configMapGenerator: [{name: values, files: [values.yaml=./runners.yaml]}]";
@@ -71,7 +71,7 @@ fn argo_takes_values_object_instead_of_values_and_parameters_over_both() {
 }
 
 #[test]
-fn one_file_does_not_stand_for_two_that_share_its_name() {
+fn one_input_does_not_match_two_paths_with_the_same_file_name() {
     let both =
         [argo("valueFiles: [$v/a/values.yaml]"), argo("releaseName: b, valueFiles: [$v/b/values.yaml]")].join("---\n");
     let message = files(&[("apps.yaml", &both), ("a/values.yaml", URL)], false).err().unwrap();
@@ -83,7 +83,7 @@ fn one_file_does_not_stand_for_two_that_share_its_name() {
 }
 
 #[test]
-fn layers_merge_maps_replace_lists_and_remove_with_null() {
+fn merging_combines_maps_replaces_lists_and_removes_with_null() {
     let base = format!("{HEAD}runnerGroup: g\nscaleSetLabels: [a]\ntemplate: {{spec: {{nodeSelector: {{a: b}}}}}}");
     let over = "runnerGroup: null\nscaleSetLabels: [b]\ntemplate: {spec: {nodeSelector: {c: d}}}";
     let spec = files(&[("1.yaml", &base), ("2.yaml", over)], true).unwrap().spec();
@@ -93,14 +93,14 @@ fn layers_merge_maps_replace_lists_and_remove_with_null() {
 }
 
 #[test]
-fn a_patch_layers_on_the_release_of_its_name() {
+fn a_patch_merges_into_the_release_of_the_same_name() {
     let patch = "kind: HelmRelease\nmetadata: {name: ci}\nspec: {values: {maxRunners: 4}}";
     let import = files(&[("base.yaml", &flux(&format!("values: {{{URL}}}"))), ("patch.yaml", patch)], true).unwrap();
     assert_eq!(import.spec()["maxRunners"], 4);
 }
 
 #[test]
-fn other_carriers_of_values_are_read() {
+fn values_embedded_in_other_objects_are_read() {
     for text in [
         format!(
             "kind: ConfigMap\nmetadata: {{name: v}}\ndata:\n  values.yaml: |\n    {URL}\n    runnerScaleSetName: ci"
@@ -116,14 +116,14 @@ fn other_carriers_of_values_are_read() {
 }
 
 #[test]
-fn a_merged_file_stands_in_for_each_release_that_names_the_same_one() {
+fn a_merged_file_replaces_a_missing_file_in_every_release() {
     let both =
         [argo("valueFiles: [a.yaml]"), argo("valueFiles: [a.yaml]").replace("name: ci", "name: b")].join("---\n");
     assert_eq!(files(&[("apps.yaml", &both), ("renamed.yaml", URL)], true).unwrap().names(), ["ci", "b"]);
 }
 
 #[test]
-fn a_git_charts_own_values_lie_beneath_the_applications_even_from_another_folder() {
+fn an_application_overrides_its_git_charts_values_even_from_another_directory() {
     let application = argo("valuesObject: {runners: {runnerScaleSetName: ci}}")
         .replace("chart: gha-runner-scale-set", "path: charts/runners");
     let defaults = format!("runners: {{{URL}, runnerScaleSetName: placeholder, maxRunners: 4}}");

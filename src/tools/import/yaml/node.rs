@@ -1,4 +1,4 @@
-//! The tree. No method fails on a node of the wrong kind: readers see nothing, and writers replace it.
+//! The YAML tree. No method fails on a node of the wrong type: getters return nothing, and setters replace the node.
 
 use std::{collections::BTreeMap, mem, ops::Index, sync::Arc};
 
@@ -15,20 +15,20 @@ pub enum Data {
     #[default]
     Null,
     Text(String),
-    /// A number or a boolean, and its spelling for where a string is due.
+    /// A number or a boolean, with its original text for fields that need a string.
     Literal(Value, String),
     List(Vec<Node>),
     Map(BTreeMap<String, Node>),
 }
 
-/// Empty for a node that the import made.
+/// Where a node was written. Empty for a node that the import created.
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
     pub file: Option<Arc<str>>,
     pub line: usize,
-    /// Given by the ledger, which finds the node by it in the finished pool.
+    /// Assigned by the field tracker, which uses it to find the node in the finished pool.
     pub id: Option<usize>,
-    /// The line of the same key earlier in the same map.
+    /// The line of an earlier duplicate of this key in the same map.
     pub replaces: Option<usize>,
     pub is_anchor: bool,
     pub is_from_secret: bool,
@@ -72,7 +72,7 @@ impl Node {
         !self[key].is_empty()
     }
 
-    /// A scalar as it was written, or else nothing.
+    /// A scalar's original text, or "" for any other node.
     pub fn text(&self) -> &str {
         match &self.data {
             Data::Text(text) | Data::Literal(_, text) => text,
@@ -80,16 +80,16 @@ impl Node {
         }
     }
 
-    /// With or without quotes.
-    pub fn flag(&self) -> Option<bool> {
+    /// Accepts quoted values too.
+    pub fn as_bool(&self) -> Option<bool> {
         match &self.data {
             Data::Literal(value, _) => value.as_bool(),
             _ => self.text().to_ascii_lowercase().parse().ok(),
         }
     }
 
-    /// With or without quotes.
-    pub fn integer(&self) -> Option<i64> {
+    /// Accepts quoted values too.
+    pub fn as_i64(&self) -> Option<i64> {
         match &self.data {
             Data::Literal(value, _) => value.as_i64(),
             _ => self.text().trim().parse().ok(),
@@ -148,7 +148,7 @@ impl Node {
         if let Data::Map(fields) = &mut self.data { fields.remove(key).unwrap_or_default() } else { Self::default() }
     }
 
-    /// Removes the items of a list that `is_wanted` picks, and returns them.
+    /// Removes and returns the list items that match `is_wanted`.
     pub fn take_items(&mut self, mut is_wanted: impl FnMut(&Self) -> bool) -> Vec<Self> {
         let Data::List(items) = &mut self.data else { return Vec::new() };
         items.extract_if(.., |item| is_wanted(item)).collect()
@@ -158,7 +158,7 @@ impl Node {
         self.take_items(|item| item["name"].text() == name)
     }
 
-    /// The field `key`, which is `null` if it was absent.
+    /// Returns the field `key`, inserting `null` if it is absent.
     pub fn at(&mut self, key: &str) -> &mut Self {
         if !self.is_map() {
             self.data = Data::Map(BTreeMap::new());
@@ -187,7 +187,7 @@ impl Node {
         self.list().push(item.into());
     }
 
-    /// Gives the node another value, and keeps its origin.
+    /// Replaces the node's value and keeps its origin.
     pub fn rewrite(&mut self, value: impl Into<Self>) {
         self.data = value.into().data;
     }
@@ -197,10 +197,10 @@ impl Node {
         self
     }
 
-    /// As Helm layers values: maps merge, and everything else replaces.
-    pub fn layer(&mut self, over: Self) {
+    /// Merges as Helm merges values: maps merge recursively, and everything else is replaced.
+    pub fn merge(&mut self, over: Self) {
         if self.is_map() && over.is_map() {
-            over.into_fields().into_iter().for_each(|(key, field)| self.at(&key).layer(field));
+            over.into_fields().into_iter().for_each(|(key, field)| self.at(&key).merge(field));
         } else {
             *self = over;
         }

@@ -7,25 +7,26 @@ use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, StructureStyle};
 
 use super::{Data, Node, Origin};
-use crate::tools::import::{Problem, secrets::pattern};
+use crate::tools::import::{ImportError, Result, secrets::pattern};
 
-/// Stands for a `{{ … }}` without quotes, which YAML takes for a map. It is an obstacle only if a pool needs it.
+/// Replaces an unquoted `{{ … }}`, which YAML parses as a map. It is an error only if a pool needs the value.
 pub const TEMPLATE: &str = "{{ … }}";
-/// What is to become a GitHub credential need not be YAML yet. The second group keeps the count of lines.
-static UNFILLED_CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
+/// Matches a GitHub credential that is still a template or placeholder, and so may be invalid YAML. The second group
+/// captures a line break, so that the replacement preserves line numbers.
+static TEMPLATED_CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(github_[a-z_]+:) +(?:[|>][-+]? *(\r?\n))? *(?:\{\{.*\}\}|\$\{.*\)\}(?mR:$))",
         r"|(github_[a-z_]+:) +\$\{[^{}\n]*\}"
     ))
 });
-const MOST_LEVELS: usize = 100;
-const MOST_NODES: usize = 500_000;
-const MOST_BYTES: usize = 64 << 20;
+const MAX_DEPTH: usize = 100;
+const MAX_NODES: usize = 500_000;
+const MAX_EXPANDED_BYTES: usize = 64 << 20;
 
-/// One budget covers every file, every alias, and all YAML inside strings.
+/// Parses YAML. Its size limits apply to the total of all files, expanded aliases, and YAML inside strings.
 #[derive(Default)]
 pub struct Reader {
-    spent: Size,
+    total: Size,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -35,8 +36,8 @@ struct Size {
     levels: usize,
 }
 
-/// A list or a map whose end has not come yet.
-struct Open {
+/// A list or a map that is still being parsed.
+struct OpenCollection {
     node: Node,
     anchor: usize,
     is_flow: bool,
@@ -44,41 +45,41 @@ struct Open {
 }
 
 impl Reader {
-    /// The documents that are not empty. `start` is the origin of the line before the text's first.
-    pub fn read(&mut self, text: &str, start: &Origin) -> Result<Vec<Node>, Problem> {
-        self.read_as_it_is(text, start).or_else(|problem| {
-            match UNFILLED_CREDENTIAL.replace_all(text, "${1}${3} '$${SECRET}'${2}") {
-                Cow::Borrowed(_) => Err(problem),
-                Cow::Owned(mended) => self.read_as_it_is(&mended, start),
+    /// Returns the non-empty documents. `start` is the origin of the line before the text's first line.
+    pub fn read(&mut self, text: &str, start: &Origin) -> Result<Vec<Node>> {
+        self.parse(text, start).or_else(|error| {
+            match TEMPLATED_CREDENTIAL.replace_all(text, "${1}${3} '$${SECRET}'${2}") {
+                Cow::Borrowed(_) => Err(error),
+                Cow::Owned(patched) => self.parse(&patched, start),
             }
         })
     }
 
-    fn read_as_it_is(&mut self, text: &str, start: &Origin) -> Result<Vec<Node>, Problem> {
+    fn parse(&mut self, text: &str, start: &Origin) -> Result<Vec<Node>> {
         let at = |line: usize| Origin {
             file: start.file.clone(),
             line: start.line + line,
             is_from_secret: start.is_from_secret,
             ..Origin::default()
         };
-        let (mut documents, mut open) = (Vec::new(), Vec::<Open>::new());
+        let (mut documents, mut open) = (Vec::new(), Vec::<OpenCollection>::new());
         let mut anchors = BTreeMap::<usize, (Node, Size)>::new();
         for event in Parser::new_from_str(text) {
-            let (event, span) = event.map_err(|error| explain(&error, text, at))?;
+            let (event, span) = event.map_err(|error| syntax_error(&error, text, at))?;
             let origin = at(span.start.line());
             let level = |bytes| Size { nodes: 1, bytes, levels: 1 };
             let is_list = matches!(event, Event::SequenceStart(..));
             let (mut node, anchor) = match event {
                 Event::Scalar(text, style, anchor, tag) => {
-                    self.spend(level(text.len()), open.len(), &origin)?;
+                    self.count(level(text.len()), open.len(), &origin)?;
                     let is_text = tag.map_or(style != ScalarStyle::Plain, |tag| tag.is_yaml_core_schema_tag("str"));
                     (Node { data: if is_text { Data::Text(text.into()) } else { resolve(&text) }, origin }, anchor)
                 }
                 Event::SequenceStart(style, anchor, _) | Event::MappingStart(style, anchor, _) => {
-                    self.spend(level(0), open.len(), &origin)?;
+                    self.count(level(0), open.len(), &origin)?;
                     let data = if is_list { Data::List(Vec::new()) } else { Data::Map(BTreeMap::new()) };
                     let is_flow = style == StructureStyle::Flow;
-                    open.push(Open { node: Node { data, origin }, anchor, is_flow, key: None });
+                    open.push(OpenCollection { node: Node { data, origin }, anchor, is_flow, key: None });
                     continue;
                 }
                 Event::SequenceEnd | Event::MappingEnd => match open.pop() {
@@ -86,16 +87,16 @@ impl Reader {
                     None => continue,
                 },
                 Event::Alias(anchor) => {
-                    let circular = || Problem::new(&origin, "this alias is inside its own anchor", "remove it");
+                    let circular = || ImportError::new(&origin, "this alias is inside its own anchor", "remove it");
                     let (node, size) = anchors.get(&anchor).ok_or_else(circular)?;
-                    self.spend(*size, open.len(), &origin)?;
+                    self.count(*size, open.len(), &origin)?;
                     (node.clone(), 0)
                 }
                 _ => continue,
             };
             if anchor != 0 {
                 let size = measure(&node);
-                self.spend(size, open.len(), &node.origin)?;
+                self.count(size, open.len(), &node.origin)?;
                 anchors.insert(anchor, (node.clone(), size));
                 node.origin.is_anchor = true;
             }
@@ -108,35 +109,35 @@ impl Reader {
         Ok(documents)
     }
 
-    /// The values in a string or a file, whose documents layer.
-    pub fn read_values(&mut self, text: &str, start: &Origin) -> Result<Node, Problem> {
+    /// Reads Helm values from a string or a file, merging its documents in order.
+    pub fn read_values(&mut self, text: &str, start: &Origin) -> Result<Node> {
         let mut values = Node::default();
         for document in self.read(text, start)? {
             if !document.is_map() {
-                return Err(Problem::wrong_kind(&document, "this document", "a map of values"));
+                return Err(ImportError::wrong_type(&document, "this document", "a map of values"));
             }
-            values.layer(document);
+            values.merge(document);
         }
         Ok(values)
     }
 
-    fn spend(&mut self, size: Size, depth: usize, origin: &Origin) -> Result<(), Problem> {
-        self.spent.nodes += size.nodes;
-        self.spent.bytes += size.bytes;
+    fn count(&mut self, size: Size, depth: usize, origin: &Origin) -> Result<()> {
+        self.total.nodes += size.nodes;
+        self.total.bytes += size.bytes;
         let fix = "import only ARC's own objects or values, a few files at a time";
-        if depth + size.levels > MOST_LEVELS {
-            Err(Problem::new(origin, format!("the input is nested more than {MOST_LEVELS} levels deep"), fix))
-        } else if self.spent.nodes > MOST_NODES || self.spent.bytes > MOST_BYTES {
-            let limits = format!("{MOST_NODES} values or {} MiB", MOST_BYTES >> 20);
-            Err(Problem::new(origin, format!("with its aliases expanded, the input has more than {limits}"), fix))
+        if depth + size.levels > MAX_DEPTH {
+            Err(ImportError::new(origin, format!("the input is nested more than {MAX_DEPTH} levels deep"), fix))
+        } else if self.total.nodes > MAX_NODES || self.total.bytes > MAX_EXPANDED_BYTES {
+            let limits = format!("{MAX_NODES} values or {} MiB", MAX_EXPANDED_BYTES >> 20);
+            Err(ImportError::new(origin, format!("with its aliases expanded, the input has more than {limits}"), fix))
         } else {
             Ok(())
         }
     }
 }
 
-impl Open {
-    fn add(&mut self, mut node: Node) -> Result<(), Problem> {
+impl OpenCollection {
+    fn add(&mut self, mut node: Node) -> Result<()> {
         let fields = match &mut self.node.data {
             Data::Map(fields) => fields,
             Data::List(items) => {
@@ -147,14 +148,16 @@ impl Open {
         };
         match self.key.take() {
             None if node.is_map() && self.is_flow => self.node.data = Data::Text(TEMPLATE.into()),
-            None if node.text() == TEMPLATE => return Err(Problem::template(&node.origin, "this key")),
-            None if node.is_map() || node.is_list() => return Err(Problem::wrong_kind(&node, "this key", "a name")),
+            None if node.text() == TEMPLATE => return Err(ImportError::unrendered(&node.origin, "this key")),
+            None if node.is_map() || node.is_list() => {
+                return Err(ImportError::wrong_type(&node, "this key", "a name"));
+            }
             None => self.key = Some(node),
-            // Helm merges in place, so a merge replaces the keys above it. Of several maps the first wins.
+            // Helm applies `<<` in place, so it overrides the keys above it. Among several merged maps, the first wins.
             Some(key) if key.text() == "<<" => {
                 let maps = if node.is_list() { node.into_items() } else { vec![node] };
                 if let Some(other) = maps.iter().find(|map| !map.is_map()) {
-                    return Err(Problem::wrong_kind(other, "what `<<` merges", "a map"));
+                    return Err(ImportError::wrong_type(other, "what `<<` merges", "a map"));
                 }
                 let merged: BTreeMap<_, _> = maps.into_iter().rev().flat_map(Node::into_fields).collect();
                 for (name, mut field) in merged {
@@ -164,7 +167,7 @@ impl Open {
             }
             Some(key) => {
                 let earlier = fields.get(key.text()).map(|earlier| earlier.origin.line);
-                // A merged key comes from above this map, and replacing it is the purpose of a merge.
+                // Keys from `<<` have earlier lines than this map. Overriding one is intended, and is not a duplicate.
                 node.origin.replaces = earlier.filter(|line| *line >= self.node.origin.line);
                 if !node.text().contains('\n') {
                     node.origin.line = key.origin.line;
@@ -187,7 +190,7 @@ fn measure(node: &Node) -> Size {
     })
 }
 
-/// What a scalar without quotes means.
+/// Resolves an unquoted scalar to its type.
 pub(super) fn resolve(text: &str) -> Data {
     let value = match text {
         "" | "~" | "null" | "Null" | "NULL" => return Data::Null,
@@ -213,21 +216,21 @@ fn number(text: &str) -> Option<Value> {
     Some(if real.fract() == 0.0 && real.abs() < 1e15 { (real as i64).into() } else { real.into() })
 }
 
-/// Quotes no part of the text, which may hold a key.
-fn explain(error: &ScanError, text: &str, at: impl Fn(usize) -> Origin) -> Problem {
+/// Converts a parser error. It never quotes the input, which may contain a private key.
+fn syntax_error(error: &ScanError, text: &str, at: impl Fn(usize) -> Origin) -> ImportError {
     let line = error.marker().line();
     let is_template = |line: &str| {
         let line = line.trim_start();
         !line.starts_with('#') && (line.starts_with('$') || ["{{", "{%", "%{"].iter().any(|mark| line.contains(mark)))
     };
-    // The parser may notice a few lines late.
+    // The parser may report the error a few lines after the template that caused it.
     let near = text.lines().zip(1..=line + 1).skip(line.saturating_sub(4));
     match near.filter(|(text, _)| is_template(text)).min_by_key(|(_, number)| number.abs_diff(line)) {
-        Some((_, number)) => Problem::template(&at(number), "this line"),
+        Some((_, number)) => ImportError::unrendered(&at(number), "this line"),
         None if error.info().contains("recursion limit") => {
-            Problem::new(&at(line), format!("the input is nested more than {MOST_LEVELS} levels deep"), "flatten it")
+            ImportError::new(&at(line), format!("the input is nested more than {MAX_DEPTH} levels deep"), "flatten it")
         }
-        None => Problem::new(
+        None => ImportError::new(
             &at(line),
             format!("this is not YAML or JSON ({})", error.info()),
             "check the indentation and the quotes of this line and the one before it, and fill in any placeholder",

@@ -2,7 +2,7 @@
 
 use super::{Data, Node, read::resolve};
 
-/// These lead in any map. The rest follow by the alphabet, and then `LAST`.
+/// These keys come first in any map. The others follow alphabetically, and then those in `LAST`.
 const FIRST: &str = "apiVersion kind name namespace metadata github url credentials runnerGroup scaleSetName labels \
                      start end from until minRunners maxRunners idleTimeout type configMap key operator value image \
                      imagePullPolicy command args requests";
@@ -17,8 +17,8 @@ pub fn write(document: &Node) -> String {
 /// Writes a list or a map that is not empty. Its first line is indented already.
 fn block(node: &Node, indent: usize, out: &mut String) {
     let mut fields: Vec<_> = node.fields().collect();
-    let place = |keys: &str, key: &str| keys.split(' ').position(|known| known == key);
-    fields.sort_by_cached_key(|(key, _)| (place(FIRST, key).unwrap_or(usize::MAX), place(LAST, key)));
+    let position = |keys: &str, key: &str| keys.split(' ').position(|known| known == key);
+    fields.sort_by_cached_key(|(key, _)| (position(FIRST, key).unwrap_or(usize::MAX), position(LAST, key)));
     let entries = fields.into_iter().map(|(key, field)| (Some(key), field));
     for (index, (key, value)) in entries.chain(node.items().iter().map(|item| (None, item))).enumerate() {
         *out += &" ".repeat(if index == 0 { 0 } else { indent });
@@ -27,7 +27,7 @@ fn block(node: &Node, indent: usize, out: &mut String) {
         match &value.data {
             Data::Null => *out += " null\n",
             Data::Literal(value, _) => *out += &format!(" {value}\n"),
-            Data::Text(text) if suits_a_block(text) => {
+            Data::Text(text) if fits_block_scalar(text) => {
                 *out += if text.ends_with('\n') { " |\n" } else { " |-\n" };
                 text.lines().for_each(|line| *out += &format!("{}{line}\n", if line.is_empty() { "" } else { &inner }));
             }
@@ -42,7 +42,7 @@ fn block(node: &Node, indent: usize, out: &mut String) {
     }
 }
 
-fn suits_a_block(text: &str) -> bool {
+fn fits_block_scalar(text: &str) -> bool {
     text.contains('\n')
         && !text.starts_with(char::is_whitespace)
         && !text.ends_with("\n\n")
@@ -65,18 +65,18 @@ fn inline(text: &str) -> String {
 }
 
 fn is_safe_without_quotes(text: &str) -> bool {
-    // Of what starts with a digit only quantities and durations are safe: the rest may be a number, a date or a time.
+    // Text that starts with a digit could be read as a number, a date or a time, unless it is a quantity or duration.
     let unit = text.trim_start_matches(|digit: char| digit.is_ascii_digit());
-    let is_amount = ["m", "s", "h", "Ki", "Mi", "Gi", "Ti", "M", "G"].contains(&unit);
-    let starts_well =
+    let is_quantity = ["m", "s", "h", "Ki", "Mi", "Gi", "Ti", "M", "G"].contains(&unit);
+    let has_safe_start =
         text.trim_start_matches('-').starts_with(|first: char| first.is_ascii_alphabetic() || first == '/');
-    (is_amount || starts_well)
+    (is_quantity || has_safe_start)
         && text.chars().all(|character| character.is_ascii_alphanumeric() || "-_./:=@+".contains(character))
         && !text.ends_with(':')
         && matches!(resolve(text), Data::Text(_))
 }
 
-/// Neither YAML nor a terminal acts on it.
+/// Whether the character has no special effect in YAML or in a terminal.
 fn is_printable(character: char) -> bool {
     !character.is_control()
         && !matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

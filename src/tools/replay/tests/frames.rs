@@ -9,12 +9,12 @@ use tokio::time::Instant;
 use super::seeded;
 use crate::tools::replay::{
     message::Message,
-    smee::{Heard, LARGEST_FRAME, LONGEST_SILENCE, RECONNECT_BACKOFF, frames, read_frame},
+    smee::{ChannelEvent, IDLE_TIMEOUT, MAX_FRAME_BYTES, RECONNECT_BACKOFF, frames, read_frame},
 };
 
 fn message(data: &str) -> Option<Message> {
     match read_frame(data, Timestamp::UNIX_EPOCH) {
-        Heard::Delivery { message, .. } => Some(message),
+        ChannelEvent::Delivery { message, .. } => Some(message),
         _ => None,
     }
 }
@@ -40,24 +40,24 @@ fn only_the_headers_that_github_sends_are_kept() {
 fn a_frame_without_a_json_body_is_skipped() {
     let form = r#"{"content-type":"application/x-www-form-urlencoded","body":{"payload":"{}"}}"#;
     for data in ["", "[]", "{}", r#"{"body":"text"}"#, r#"{"body":{"#, form] {
-        assert!(matches!(read_frame(data, Timestamp::UNIX_EPOCH), Heard::Unusable(_)), "{data}");
+        assert!(matches!(read_frame(data, Timestamp::UNIX_EPOCH), ChannelEvent::Skipped(_)), "{data}");
     }
 }
 
 #[test]
 fn the_size_limit_is_for_one_frame_and_not_for_the_stream() {
     let frame = |size: usize| format!("data: {}\n\n", "x".repeat(size));
-    let large = data_in(frame(LARGEST_FRAME / 2).repeat(3).as_bytes(), 1 << 16);
+    let large = data_in(frame(MAX_FRAME_BYTES / 2).repeat(3).as_bytes(), 1 << 16);
     assert_eq!(large.iter().map(Result::is_ok).collect::<Vec<_>>(), [true; 3]);
-    let too_large = data_in(frame(2 * LARGEST_FRAME).as_bytes(), 1 << 16);
+    let too_large = data_in(frame(2 * MAX_FRAME_BYTES).as_bytes(), 1 << 16);
     assert!(too_large == [Err("a message is larger than 4 MiB".into())]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stream_that_falls_silent_is_given_up() {
+async fn an_idle_stream_times_out() {
     let started = Instant::now();
-    assert_eq!(frames(stream::pending()).next().await.unwrap().unwrap_err(), "nothing came for 75 s");
-    assert_eq!(started.elapsed(), LONGEST_SILENCE);
+    assert_eq!(frames(stream::pending()).next().await.unwrap().unwrap_err(), "no data for 75 s");
+    assert_eq!(started.elapsed(), IDLE_TIMEOUT);
 }
 
 #[test]
@@ -82,7 +82,7 @@ proptest! {
     }
 
     #[test]
-    fn any_bytes_give_plain_lines_and_legal_headers(
+    fn any_bytes_give_printable_lines_and_valid_headers(
         event in "(?s).{0,20}|[ -~]{0,300}",
         noise in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 0..3),
         size in 1..50_usize,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use proptest::test_runner::{Config, RngSeed};
 
-use super::{Saved, saved::parse};
+use super::{SavedDelivery, saved::parse};
 
 fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -20,11 +20,11 @@ fn fixture(name: &str) -> String {
     std::fs::read_to_string(fixture_path(name)).unwrap()
 }
 
-fn read(text: &str) -> Result<Vec<Saved>, String> {
+fn read(text: &str) -> Result<Vec<SavedDelivery>, String> {
     parse(Path::new("f"), text).map_err(|diagnostic| diagnostic.message)
 }
 
-/// As the terminal shows them.
-fn told(deliveries: &[Saved]) -> Vec<String> {
-    deliveries.iter().map(|saved| format!("{}: {}", saved.place, saved.message)).collect()
+/// The deliveries as the terminal shows them.
+fn printed(deliveries: &[SavedDelivery]) -> Vec<String> {
+    deliveries.iter().map(|saved| format!("{}: {}", saved.location, saved.message)).collect()
 }

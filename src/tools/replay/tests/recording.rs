@@ -3,7 +3,7 @@ use std::os::unix::fs::PermissionsExt;
 use jiff::Timestamp;
 use proptest::prelude::*;
 
-use super::{fixture, read, seeded, told};
+use super::{fixture, printed, read, seeded};
 use crate::{
     tools::replay::{Recorder, message::Message, recording::Entry},
     webhook::sign,
@@ -18,9 +18,9 @@ fn entry(body: &str) -> Entry {
     Entry { at: Timestamp::UNIX_EPOCH, accepted: true, message }
 }
 
-/// The fixture stands for users' files. Add one for a new version, and never change this one.
+/// The fixture represents users' existing files. Never change it; add another for a new version.
 #[test]
-fn a_version_1_recording_opens_with_its_pace_and_its_signed_text() {
+fn a_version_1_recording_keeps_its_delays_and_signatures() {
     let deliveries = read(&version_1()).unwrap();
     let expected = [
         "f:1: ping",
@@ -28,8 +28,8 @@ fn a_version_1_recording_opens_with_its_pace_and_its_signed_text() {
         "f:3: job 41000000001 in progress (acme/shop: test (stable))",
         "f:4: job 41000000001 completed (acme/shop: test (stable))",
     ];
-    assert_eq!(told(&deliveries), expected);
-    assert_eq!(deliveries.iter().map(|saved| saved.after.as_millis()).collect::<Vec<_>>(), [0, 750, 3750, 6125]);
+    assert_eq!(printed(&deliveries), expected);
+    assert_eq!(deliveries.iter().map(|saved| saved.delay.as_millis()).collect::<Vec<_>>(), [0, 750, 3750, 6125]);
     for saved in deliveries {
         let signature = sign(&"recorded-secret".into(), saved.message.body.as_bytes()).unwrap();
         assert_eq!(saved.message.headers()["x-hub-signature-256"], signature);
@@ -49,21 +49,21 @@ fn an_added_field_is_ignored_and_a_later_version_or_a_bad_edit_is_refused() {
     let message = read(&(version_1() + "{\"recording\":2}")).unwrap_err();
     assert_eq!(message, "f, line 5: this recording has version 2, and this release reads up to 1");
     let message = read(&version_1().replace("\"body\"", "\"text\"")).unwrap_err();
-    assert_eq!(message, "f, line 1: this is no recorded delivery (missing field `body`)");
+    assert_eq!(message, "f, line 1: this is not a recorded delivery (missing field `body`)");
     let message = read(&version_1().replace("run_id", "run")).unwrap_err();
     assert_eq!(message, "f, line 2: workflow_job.run_id is missing or is not a whole number");
 }
 
 #[test]
-fn a_recorder_adds_to_what_is_there_and_keeps_it_private() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("recording");
+fn a_recorder_appends_and_keeps_the_file_private() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("recording");
     let mut first = Recorder::open(&path).unwrap();
     first.append(&entry("{\"n\":1}")).unwrap();
     assert!(Recorder::open(&path).err().unwrap().message.ends_with("another replay is recording to it"));
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
-    let edited = folder.path().join("edited");
+    let edited = dir.path().join("edited");
     std::fs::write(&edited, std::fs::read_to_string(&path).unwrap().trim_end()).unwrap();
     let mut second = Recorder::open(&edited).unwrap();
     second.append(&entry("{\"n\":2}")).unwrap();
@@ -103,14 +103,14 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn any_body_comes_back_exactly(bodies in prop::collection::vec("(?s).{0,40}", 1..5)) {
+    fn any_body_round_trips(bodies in prop::collection::vec("(?s).{0,40}", 1..5)) {
         let refused = |body: &String| Entry { accepted: false, ..entry(body) };
         let text: String = bodies.iter().map(|body| refused(body).to_line().unwrap()).collect();
         prop_assert_eq!(read(&text).unwrap().into_iter().map(|saved| saved.message.body).collect::<Vec<_>>(), bodies);
     }
 
     #[test]
-    fn a_line_cut_anywhere_is_the_one_named(line in 0..4_usize, cut: prop::sample::Index, end in "\r?\n") {
+    fn an_error_names_the_truncated_line(line in 0..4_usize, cut: prop::sample::Index, end in "\r?\n") {
         let text = version_1();
         let mut lines: Vec<_> = text.lines().collect();
         lines[line] = &lines[line][..1 + cut.index(lines[line].len() - 1)];
@@ -119,7 +119,7 @@ proptest! {
     }
 
     #[test]
-    fn damage_gives_deliveries_or_one_plain_message(
+    fn a_corrupted_file_gives_deliveries_or_one_printable_error(
         edits in prop::collection::vec((any::<prop::sample::Index>(), 0..9_usize, r#"[\[\]{}",:\\\n\x1b0-9é]{0,3}"#), 1..4),
     ) {
         let mut text: Vec<char> = (version_1() + &fixture("deliveries/queued.json")).chars().collect();
@@ -128,7 +128,7 @@ proptest! {
             text.splice(start..start + length, insert.chars());
         }
         let lines = match read(&String::from_iter(text)) {
-            Ok(deliveries) => told(&deliveries),
+            Ok(deliveries) => printed(&deliveries),
             Err(message) => {
                 prop_assert!(message.starts_with("f, line "), "{}", message);
                 vec![message]

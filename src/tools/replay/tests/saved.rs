@@ -3,8 +3,8 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::{fixture, read, told};
-use crate::tools::replay::{as_new_jobs, client::is_on_this_machine, read_deliveries, read_secret};
+use super::{fixture, printed, read};
+use crate::tools::replay::{as_new_jobs, client::is_local_url, read_deliveries, read_secret};
 
 const QUEUED: &str = "job 41000000001 queued (acme/shop: test (stable))";
 
@@ -49,20 +49,20 @@ fn a_payload_is_the_same_job_however_it_was_saved() {
 fn several_payloads_in_a_file_keep_their_order_and_lines() {
     let (ping, job) = (compact(&fixture("deliveries/ping.json")), compact(&queued()));
     for text in [format!("\n{ping}\n\n{job}"), format!("[\n{ping},\n\n{job}]")] {
-        assert_eq!(told(&read(&text).unwrap()), ["f:2: ping".into(), format!("f:4: {QUEUED}")]);
+        assert_eq!(printed(&read(&text).unwrap()), ["f:2: ping".into(), format!("f:4: {QUEUED}")]);
     }
 }
 
 #[test]
-fn the_event_is_told_from_the_payload() {
+fn the_event_is_inferred_from_the_payload() {
     let event = |payload: Value| read(&payload.to_string()).map(|it| it[0].message.to_string());
     assert_eq!(event(json!({"workflow_run": {}, "installation": {"id": 1}})).unwrap(), "workflow_run");
     assert_eq!(event(json!({"installation": {"id": 1, "app_id": 2}})).unwrap(), "installation");
-    assert!(event(json!({"installation": {"id": 1}})).unwrap_err().contains("no payload of workflow_job"));
+    assert!(event(json!({"installation": {"id": 1}})).unwrap_err().contains("not a payload of workflow_job"));
 }
 
 #[test]
-fn a_flaw_is_named_with_its_line() {
+fn an_error_names_its_line() {
     let cases = [
         (" \n".to_owned(), "f holds no delivery"),
         (queued().replace("\"CI\",", "CI,"), "f, line 7: this is not valid JSON (expected value)"),
@@ -98,21 +98,21 @@ fn new_jobs_keep_their_events_together_and_change_nothing_else() {
     let mut deliveries = read(&text.concat()).unwrap();
     as_new_jobs(&mut deliveries, Timestamp::from_microsecond(7000).unwrap());
 
-    let ids: Vec<_> = deliveries.iter().map(|saved| saved.message.read().unwrap().map(|it| it.job.id.0)).collect();
+    let ids: Vec<_> = deliveries.iter().map(|saved| saved.message.parse().unwrap().map(|it| it.job.id.0)).collect();
     assert_eq!(ids, [Some(7000), Some(7001), None, Some(7000)]);
     assert_eq!(deliveries[0].message.body, queued().trim().replace("\"id\": 41000000001", "\"id\": 7000"));
 }
 
 #[test]
-fn a_hostile_name_is_shown_short_and_plain() {
+fn a_hostile_job_name_is_truncated_and_sanitised() {
     let name = format!("\\u001b[2J\\n{}", "x".repeat(1_000_000));
-    let line = told(&read(&queued().replace("test (stable)", &name)).unwrap()).remove(0);
+    let line = printed(&read(&queued().replace("test (stable)", &name)).unwrap()).remove(0);
     assert!(line.chars().count() < 120 && !line.contains(char::is_control), "{line}");
 }
 
 #[test]
 fn every_spelling_of_loopback_bypasses_a_proxy() {
-    let is_local = |host: &str| is_on_this_machine(&format!("http://{host}:1/").parse().unwrap());
+    let is_local = |host: &str| is_local_url(&format!("http://{host}:1/").parse().unwrap());
     for host in ["localhost", "LOCALHOST.", "a.localhost", "127.1", "0.0.0.0", "[::1]", "[::ffff:127.0.0.1]"] {
         assert!(is_local(host), "{host}");
     }

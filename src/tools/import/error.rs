@@ -5,21 +5,23 @@ use super::{
     yaml::{Data, Node, Origin},
 };
 
+pub type Result<T> = std::result::Result<T, ImportError>;
+
 /// Why the input cannot be imported.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
+pub struct ImportError {
     /// `FILE:LINE`.
-    pub place: String,
+    pub location: String,
     pub message: String,
     pub fix: String,
 }
 
-impl Problem {
+impl ImportError {
     pub(super) fn new(origin: &Origin, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { place: place(origin), message: message.into(), fix: fix.into() }
+        Self { location: location(origin), message: message.into(), fix: fix.into() }
     }
 
-    pub(super) fn template(origin: &Origin, subject: &str) -> Self {
+    pub(super) fn unrendered(origin: &Origin, subject: &str) -> Self {
         Self::new(
             origin,
             format!("{subject} holds a template that has not been rendered"),
@@ -28,13 +30,13 @@ impl Problem {
         )
     }
 
-    /// The value is not quoted, since it may be a secret.
-    pub(super) fn wrong_kind(node: &Node, subject: &str, wanted: &str) -> Self {
+    /// The message does not quote the value, which may be a secret.
+    pub(super) fn wrong_type(node: &Node, subject: &str, wanted: &str) -> Self {
         if node.text().contains("{{") {
-            return Self::template(&node.origin, subject);
+            return Self::unrendered(&node.origin, subject);
         }
         let (found, fix) = match node.data {
-            Data::Text(_) if placeholders::has_one(node.text()) => ("a placeholder", "put the real value in its place"),
+            Data::Text(_) if placeholders::is_in(node.text()) => ("a placeholder", "put the real value in its place"),
             Data::List(_) => ("a list", "check its dashes and its indentation"),
             Data::Map(_) => ("a map", "check its dashes and its indentation"),
             _ => ("another kind of value", "correct it or remove it"),
@@ -43,14 +45,14 @@ impl Problem {
     }
 }
 
-pub(super) fn place(origin: &Origin) -> String {
+pub(super) fn location(origin: &Origin) -> String {
     format!("{}:{}", origin.file.as_deref().unwrap_or("the input"), origin.line.max(1))
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for ImportError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}. Fix: {}", self.place, self.message, self.fix)
+        write!(f, "{}: {}. Fix: {}", self.location, self.message, self.fix)
     }
 }
 
-impl std::error::Error for Problem {}
+impl std::error::Error for ImportError {}
