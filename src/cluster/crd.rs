@@ -1,4 +1,4 @@
-//! Keeping the cluster's RunnerPool definition up to date.
+//! Installs or updates the RunnerPool CRD.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Api, Patch, PatchParams};
@@ -8,42 +8,38 @@ use super::{
     Cluster,
     call::{call, found},
 };
-use crate::{
-    crd,
-    model::{Diagnostic, Reason},
-};
+use crate::{crd, model::Diagnostic};
 
 const NAME: &str = "runnerpools.startline.dev";
-/// Helm applies the chart's copy on every install, and would refuse to change what another manager had written.
-const MANAGER: &str = "helm";
+/// We use Helm's field manager, because Helm applies the chart's copy on every install and would conflict with another.
+const FIELD_MANAGER: &str = "helm";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Applied {
     Current,
-    /// The cluster's has this field, and ours does not.
+    /// The installed CRD was kept, because it has this field and ours does not.
     KeptNewer(String),
 }
 
 impl Cluster {
-    /// Never goes back to an older definition, since the API server drops stored fields that a definition lacks.
+    /// Never downgrades the CRD, because the API server drops stored fields that the CRD lacks.
     pub async fn apply_definition(&self) -> Result<Applied, Diagnostic> {
         let api = Api::<CustomResourceDefinition>::all(self.client.clone());
-        let ours: Value = serde_saphyr::from_str(&crd::definition_yaml())
-            .map_err(|error| Diagnostic::new(Reason::Unknown, error.to_string(), "build startline again"))?;
-        let installed = found(call(|| api.get(NAME)).await).map_err(|error| error.for_user("read the definition"))?;
+        let ours = crd::manifest();
+        let installed = found(call(|| api.get(NAME)).await).map_err(|error| error.for_user("read the CRD"))?;
         if let Some(field) = installed.and_then(|installed| first_addition(&json!(installed), &ours)) {
             return Ok(Applied::KeptNewer(field));
         }
-        let (params, patch) = (PatchParams::apply(MANAGER).force(), Patch::Apply(ours));
-        call(|| api.patch(NAME, &params, &patch)).await.map_err(|error| error.for_user("apply the definition"))?;
+        let (params, patch) = (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(ours));
+        call(|| api.patch(NAME, &params, &patch)).await.map_err(|error| error.for_user("apply the CRD"))?;
         Ok(Applied::Current)
     }
 }
 
-/// A version, field or choice that `theirs` has and `ours` lacks.
+/// A version, field or enum value that `theirs` has and `ours` lacks.
 fn first_addition(theirs: &Value, ours: &Value) -> Option<String> {
-    fn versions(definition: &Value) -> impl Iterator<Item = (&str, &Value)> {
-        let versions = definition["spec"]["versions"].as_array().into_iter().flatten();
+    fn versions(crd: &Value) -> impl Iterator<Item = (&str, &Value)> {
+        let versions = crd["spec"]["versions"].as_array().into_iter().flatten();
         versions.filter_map(|version| Some((version["name"].as_str()?, &version["schema"]["openAPIV3Schema"])))
     }
     versions(theirs).find_map(|(name, schema)| match versions(ours).find(|(own, _)| *own == name) {
@@ -57,14 +53,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_added_field_choice_or_version_makes_a_definition_newer() {
-        let ours: Value = serde_saphyr::from_str(&crd::definition_yaml()).unwrap();
+    fn only_an_added_field_enum_value_or_version_makes_a_crd_newer() {
+        let ours = crd::manifest();
         let (mut with_field, mut with_version) = (ours.clone(), ours.clone());
         let spec = &mut with_field["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
         spec["properties"]["caches"]["items"]["properties"]["warm"] = json!({"type": "boolean"});
         with_version["spec"]["versions"].as_array_mut().unwrap().push(json!({"name": "v1"}));
-        let with_choice = crd::definition_yaml().replace("enum: [dind,", "enum: [vm, dind,");
-        let with_choice: Value = serde_saphyr::from_str(&with_choice).unwrap();
+        let mut with_choice = ours.clone();
+        let spec = &mut with_choice["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+        spec["properties"]["containerMode"]["properties"]["type"]["enum"].as_array_mut().unwrap().push(json!("vm"));
 
         assert_eq!(first_addition(&with_choice, &ours).as_deref(), Some(r#"spec.containerMode.type="vm""#));
         assert_eq!(first_addition(&ours, &ours), None);

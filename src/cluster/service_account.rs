@@ -1,4 +1,4 @@
-//! The service account that GitHub's container hooks run under in the Kubernetes modes.
+//! The ServiceAccount that GitHub's container hooks run under in the Kubernetes modes.
 
 use std::fmt::Debug;
 
@@ -21,15 +21,15 @@ use super::{
 use crate::crd::Hooks;
 
 impl Cluster {
-    /// Makes whichever of the account, its Role and their binding is missing. They go with the pool's record.
+    /// Creates the ServiceAccount, Role and RoleBinding if they are missing. The pool's state ConfigMap owns them.
     pub async fn ensure_service_account(&self, namespace: &str, owner: &Owner, hooks: &Hooks) -> Result<(), Error> {
-        let name = pod::account_name(owner, hooks);
+        let name = pod::service_account_name(owner, hooks);
         let metadata = || ObjectMeta {
             name: Some(name.clone()),
             owner_references: Some(vec![owner.reference()]),
             ..ObjectMeta::default()
         };
-        let account = Subject {
+        let subject = Subject {
             kind: "ServiceAccount".into(),
             name: name.clone(),
             namespace: Some(namespace.to_owned()),
@@ -37,12 +37,16 @@ impl Cluster {
         };
         let role_ref =
             RoleRef { api_group: "rbac.authorization.k8s.io".into(), kind: "Role".into(), name: name.clone() };
-        self.provide(namespace, Role { metadata: metadata(), rules: Some(rules(hooks)) }).await?;
-        self.provide(namespace, RoleBinding { metadata: metadata(), role_ref, subjects: Some(vec![account]) }).await?;
-        self.provide(namespace, ServiceAccount { metadata: metadata(), ..ServiceAccount::default() }).await
+        self.create_if_missing(namespace, Role { metadata: metadata(), rules: Some(rules(hooks)) }).await?;
+        self.create_if_missing(
+            namespace,
+            RoleBinding { metadata: metadata(), role_ref, subjects: Some(vec![subject]) },
+        )
+        .await?;
+        self.create_if_missing(namespace, ServiceAccount { metadata: metadata(), ..ServiceAccount::default() }).await
     }
 
-    async fn provide<K>(&self, namespace: &str, object: K) -> Result<(), Error>
+    async fn create_if_missing<K>(&self, namespace: &str, object: K) -> Result<(), Error>
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
     {
@@ -54,7 +58,7 @@ impl Cluster {
     }
 }
 
-/// What the hooks check for before they start, and no more.
+/// Exactly the permissions that the hooks check for before they start.
 fn rules(hooks: &Hooks) -> Vec<PolicyRule> {
     const MANAGE: &[&str] = &["get", "list", "create", "delete"];
     let rule = |group: &str, resource: &str, verbs: &[&str]| PolicyRule {

@@ -5,64 +5,46 @@ use std::{sync::Arc, time::Duration};
 use serde_json::{Value, json};
 
 use super::{
-    fields::{Fields, digest, invalid, is_dns_label, without_nulls},
-    shape::{self, Kind},
+    core_schema::{self, Kind},
+    json::{digest, without_nulls},
+    spec::{CACHE_NAME_FIX, CacheConfig, RawObject},
+    validate::{invalid, is_dns_label},
 };
 use crate::model::Diagnostic;
 
-pub(super) const FIELDS: &[&str] = &["name", "claim", "keepFor"];
-const MOST_CACHES: usize = 16;
 const DEFAULT_SIZE: &str = "10Gi";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cache {
     /// The name of its volume in the pod.
     pub name: Arc<str>,
-    /// A PersistentVolumeClaim's spec, with its defaults.
+    /// The spec of its PVCs, with defaults filled in.
     pub claim: Value,
-    /// Changes with `claim`. A claim of another revision is not lent.
+    /// A hash of `claim`. A PVC with another revision is never assigned to a runner.
     pub revision: Arc<str>,
     pub keep_for: Duration,
 }
 
-impl Cache {
-    pub(super) fn read_all(spec: &Fields) -> Result<Vec<Self>, Diagnostic> {
-        let mut caches: Vec<Self> = Vec::new();
-        for fields in spec.objects("caches", MOST_CACHES)? {
-            let cache = Self::read(&fields)?;
-            if caches.iter().any(|earlier| earlier.name == cache.name) {
-                return Err(invalid(
-                    format!("{} repeats the name `{}`", fields.path("name"), cache.name),
-                    "give each cache a name of its own",
-                ));
-            }
-            caches.push(cache);
-        }
-        Ok(caches)
-    }
-
-    fn read(cache: &Fields) -> Result<Self, Diagnostic> {
-        cache.allow_only(FIELDS)?;
-        let fix = "name the volume in at most 63 lower-case letters, digits and inner hyphens";
-        let name = cache.required_text("name", fix)?;
+pub(super) fn read_all(configs: &[CacheConfig]) -> Result<Vec<Cache>, Diagnostic> {
+    let mut caches: Vec<Cache> = Vec::new();
+    for (index, CacheConfig { name, claim, keep_for }) in configs.iter().enumerate() {
+        let path = format!("spec.caches[{index}]");
         if !is_dns_label(name) {
-            return Err(invalid(format!("{} cannot be a volume's name", cache.path("name")), fix));
+            return Err(invalid(format!("{path}.name cannot be a volume's name"), CACHE_NAME_FIX));
         }
-        let claim = claim_spec(cache, "claim")?;
-        Ok(Self {
-            name: name.into(),
-            revision: digest(claim.clone()),
-            claim,
-            keep_for: cache.duration("keepFor")?.unwrap_or(Duration::from_hours(7 * 24)),
-        })
+        let claim = pvc_spec(claim.as_ref(), &format!("{path}.claim"))?;
+        if caches.iter().any(|earlier| *earlier.name == **name) {
+            return Err(invalid(format!("{path}.name repeats the name `{name}`"), "give each cache a name of its own"));
+        }
+        caches.push(Cache { name: name.as_str().into(), revision: digest(claim.clone()), claim, keep_for: keep_for.0 });
     }
+    Ok(caches)
 }
 
-/// The spec of a claim that is made many times over, with what Kubernetes demands filled in.
-pub(super) fn claim_spec(parent: &Fields, key: &str) -> Result<Value, Diagnostic> {
-    let path = parent.path(key);
-    let mut claim = if parent.get(key).is_null() { json!({}) } else { without_nulls(parent.get(key)) };
-    shape::check_strictly(&claim, &path, Kind::Claim)?;
+/// Validates a spec from which many PVCs are created, and fills in the fields that Kubernetes requires.
+pub(super) fn pvc_spec(written: Option<&RawObject>, path: &str) -> Result<Value, Diagnostic> {
+    let mut claim = written.map_or_else(|| json!({}), |written| without_nulls(&written.0));
+    core_schema::check_strictly(&claim, path, Kind::PvcSpec)?;
     if claim.get("volumeName").is_some() {
         return Err(invalid(
             format!("{path}.volumeName names one volume, but each runner needs its own"),

@@ -1,21 +1,23 @@
-//! The RunnerPool resource: its definition, and how a stored object becomes a checked [`Pool`].
+//! The RunnerPool resource: its types, the CRD that is generated from them, and how an object becomes a valid [`Pool`].
 //!
-//! The API server refuses what its schema can. Everything is checked again here, because a cluster may hold
-//! an older definition and a pool may come from a file.
+//! The API server rejects what the CRD's schema can express. [`Pool::read`] checks it all again, because a cluster may
+//! have an older CRD and a pool may come from a file. It first checks the JSON against the types in `spec`, and then
+//! runs the checks that a schema cannot express, which have a module for each part of the spec.
 
-mod binding;
 mod cache;
-mod clash;
-mod definition;
+mod conflicts;
+mod core_schema;
 mod duration;
-mod fields;
+mod github;
+mod json;
+mod manifest;
 mod mode;
 pub mod names;
 mod network;
+mod pool;
 mod schedule;
 #[cfg(test)]
 mod schedule_tests;
-mod shape;
 mod spec;
 mod status;
 mod template;
@@ -23,15 +25,16 @@ mod template;
 pub mod testing;
 #[cfg(test)]
 mod tests;
+mod validate;
 
-pub use binding::{Binding, check_cluster_name};
 pub use cache::Cache;
-pub use definition::{api_resource, definition_yaml, schema_additions};
+pub use core_schema::pod_template_schema;
 pub use duration::parse_duration;
-pub use fields::{is_dns_label, nearest};
-pub use mode::{ContainerMode, Dind, Hooks};
-pub use network::{CaBundle, Proxy, ProxyServer};
-pub use shape::pod_template_schema;
-pub use spec::{DRAIN_ANNOTATION, MOST_RUNNERS, Pool, is_drained};
+pub use github::{Binding, check_cluster_name};
+pub use manifest::{api_resource, definition_yaml, manifest, schema_additions};
+pub use mode::{ContainerMode, Hooks};
+pub use pool::{DRAIN_ANNOTATION, Pool, is_drained};
+pub use spec::{CaBundle, Dind, MOST_RUNNERS, ProxyServer};
 pub use status::Status;
 pub use template::{JIT_VARIABLE, RUNNER_CONTAINER, Template};
+pub use validate::{is_dns_label, nearest};

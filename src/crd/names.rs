@@ -1,4 +1,4 @@
-//! The containers and volumes that Startline adds to a pod. Those that ARC's chart has too keep its names.
+//! The containers and volumes that Startline adds to a pod. Where ARC's chart has the same one, we use its name.
 
 pub const DAEMON: &str = "dind";
 pub const COPY_EXTERNALS: &str = "init-dind-externals";
@@ -17,5 +17,5 @@ pub const DOCKER_DATA: Mount = Mount { volume: "docker", path: "/var/lib/docker"
 pub const JOB_POD_TEMPLATE: Mount = Mount { volume: "job-pod-template", path: "/etc/startline" };
 pub const CA_VOLUME: &str = "ca-bundle";
 
-/// Names the file that the container hooks merge into job pods.
+/// The environment variable that names the file that the container hooks merge into job pods.
 pub const HOOK_TEMPLATE_VARIABLE: &str = "ACTIONS_RUNNER_CONTAINER_HOOK_TEMPLATE";

@@ -66,7 +66,7 @@ fn windows_that_touch_stay_open_and_bounds_limit_a_schedule() {
     );
 }
 
-/// The oracle never looks back: it lives through each quarter of an hour once, as a cron daemon that never stops.
+/// The reference model steps through every quarter of an hour once, like a cron daemon that never restarts.
 #[test]
 fn the_time_alone_gives_what_a_daemon_that_ran_all_along_would_have() {
     let (quarter, mut rng) = (SignedDuration::from_mins(15), fastrand::Rng::with_seed(1));

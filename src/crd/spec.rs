@@ -1,173 +1,280 @@
-use std::{sync::Arc, time::Duration};
+//! The RunnerPool's `spec`. The CRD is generated from these types, and [`super::validate`] checks pools against them.
+//!
+//! To add a field, add it to its struct and run `scripts/generate`. Its type, default, range and list length are then
+//! enforced by both the API server and the controller; string lengths and CEL rules only by the API server. Its doc
+//! comment is what `kubectl explain` shows. The optional `x-fix` is the advice for a field that is missing or under
+//! its minimum. A field that changes the pod must also be part of [`super::Pool::revision`].
 
-use jiff::Timestamp;
-use kube::{ResourceExt, api::DynamicObject};
-use serde_json::{Value, json};
+use kube::{CustomResource, KubeSchema, core::Rule};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{
-    Binding, CaBundle, Cache, ContainerMode, Hooks, Proxy, Template, clash,
-    fields::{Fields, digest, invalid, is_dns_label, is_tidy, without_nulls},
-    schedule::Schedule,
-};
-use crate::model::{Diagnostic, PoolKey, text::plain};
+use super::{Status, duration::HumanDuration};
 
-/// With the value `true`, the pool takes no more jobs.
-pub const DRAIN_ANNOTATION: &str = "startline.dev/drain";
-
-pub fn is_drained(object: &DynamicObject) -> bool {
-    object.annotations().get(DRAIN_ANNOTATION).is_some_and(|value| value.eq_ignore_ascii_case("true"))
-}
-
-pub(super) const FIELDS: &[&str] = &[
-    "github",
-    "labels",
-    "minRunners",
-    "maxRunners",
-    "idleTimeout",
-    "startTimeout",
-    "template",
-    "containerMode",
-    "caches",
-    "schedules",
-    "proxy",
-    "caBundle",
-];
 pub const MOST_RUNNERS: usize = 100_000;
-/// GitHub allows a runner 100 labels, and the pool's name is one.
-const MOST_LABELS: usize = 99;
-const LABEL_LIMIT: usize = 255;
+/// GitHub allows a runner 100 labels, and the pool's name is one of them.
+const MAX_LABELS: usize = 99;
+pub(super) const MAX_LABEL_LEN: usize = 255;
+pub(super) const MAX_CREDENTIALS_LEN: usize = 253;
+pub(super) const MAX_RUNNER_GROUP_LEN: usize = 255;
+/// GitHub publishes no limit. This one fits every valid pool name.
+pub(super) const MAX_SCALE_SET_NAME_LEN: usize = 63;
 
-/// A valid RunnerPool, with its defaults filled in.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pool {
-    pub key: PoolKey,
-    pub uid: String,
-    pub generation: i64,
-    pub github: Binding,
-    /// Those besides the pool's name, as written.
-    pub labels: Vec<String>,
+pub(super) const GITHUB_URL_FIX: &str =
+    "set it to the address of an organisation, a repository or an enterprise, such as https://github.com/acme";
+pub(super) const CACHE_NAME_FIX: &str = "name the volume in at most 63 lower-case letters, digits and inner hyphens";
+pub(super) const PROXY_URL_FIX: &str = "write it as http://HOST:PORT";
+
+const IS_DURATION: &str = "self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')";
+
+/// Where runners register, how many there may be, and what their pods look like.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
+#[kube(
+    group = "startline.dev",
+    version = "v1alpha1",
+    kind = "RunnerPool",
+    namespaced,
+    status = "Status",
+    doc = "A RunnerPool gives each GitHub Actions job that names it in `runs-on` a fresh runner pod, in the pool's \
+           namespace. With the annotation `startline.dev/drain: \"true\"`, it takes no new jobs and lets running ones \
+           finish.",
+    validation = Rule::new("self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')")
+        .message("metadata.name must be a DNS label, which is at most 63 lower-case letters, digits and hyphens"),
+    printcolumn(name = "Waiting", type_ = "integer", json_path = ".status.waiting"),
+    printcolumn(name = "Starting", type_ = "integer", json_path = ".status.starting"),
+    printcolumn(name = "Idle", type_ = "integer", json_path = ".status.idle"),
+    printcolumn(name = "Busy", type_ = "integer", json_path = ".status.busy"),
+    printcolumn(name = "Ready", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].status"#),
+    printcolumn(name = "Reason", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].reason"#),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[x_kube(validation = Rule::new("self.minRunners <= self.maxRunners")
+    .field_path(".minRunners")
+    .message(format!("must not exceed maxRunners, which defaults to {}", default_max_runners()).as_str()))]
+#[serde(rename_all = "camelCase")]
+pub struct RunnerPoolSpec {
+    /// Where runners register. Only `credentials` can be changed later.
+    pub github: GitHubConfig,
+    /// Labels that jobs may ask for in `runs-on`, besides the pool's name. Letter case is ignored.
+    #[serde(default)]
+    #[schemars(length(max = MAX_LABELS))]
+    pub labels: Vec<Label>,
+    /// How many idle runners to keep ready, in addition to those that are running jobs.
+    #[serde(default)]
+    #[schemars(range(max = MOST_RUNNERS))]
     pub min_runners: usize,
+    /// The maximum number of runners, whether starting, idle or busy.
+    #[serde(default = "default_max_runners")]
+    #[schemars(range(max = MOST_RUNNERS))]
     pub max_runners: usize,
-    pub idle_timeout: Duration,
-    pub start_timeout: Duration,
-    pub drained: bool,
-    /// Changes when, and only when, a setting that shapes the pod does.
-    pub revision: Arc<str>,
-    pub template: Template,
-    pub container_mode: Option<ContainerMode>,
-    pub caches: Vec<Cache>,
+    /// How long an idle runner beyond `minRunners` is kept, such as 90s, 2m or 1h30m. At most 365d.
+    #[serde(default = "HumanDuration::minutes::<2>")]
+    #[x_kube(validation = duration_rule())]
+    pub idle_timeout: HumanDuration,
+    /// A runner that is not online after this long is replaced. From 1s to 365d.
+    #[serde(default = "HumanDuration::minutes::<30>")]
+    #[x_kube(validation = Rule::new(format!("self.matches('[1-9]') && {IS_DURATION}"))
+        .message("must be a duration above zero, such as 90s, 2m, 1h30m or 7d"))]
+    pub start_timeout: HumanDuration,
+    /// The template for runner pods (see `kubectl explain podtemplate.template`). The container named `runner` runs the
+    /// job. Startline keeps every field and adds only what is missing: that container, the stock runner image and its
+    /// command. The pod gets no ServiceAccount token unless the template names a ServiceAccount or sets
+    /// `automountServiceAccountToken`.
+    pub template: Option<RawObject>,
+    /// How jobs run containers. If it is not set, `container:`, `services:` and Docker actions fail.
+    pub container_mode: Option<ContainerModeConfig>,
+    /// Volumes that outlive runners. Each runner is assigned one PVC of each cache. Every repository that the pool
+    /// serves can read and change their contents.
+    #[serde(default)]
+    #[schemars(length(max = 16))]
+    pub caches: Vec<CacheConfig>,
+    /// Periods in which `minRunners` has another value. If several are active, the first one in the list applies.
+    #[serde(default)]
+    #[schemars(length(max = 50))]
+    pub schedules: Vec<ScheduleConfig>,
+    /// A proxy for the runner and its Docker daemon. The controller's own proxy is configured separately.
     pub proxy: Option<Proxy>,
+    /// Private certificate authorities for the runner and its Docker daemon to trust.
     pub ca_bundle: Option<CaBundle>,
-    schedules: Vec<Schedule>,
 }
 
-impl Pool {
-    pub fn read(object: &DynamicObject) -> Result<Self, Diagnostic> {
-        let name = object.metadata.name.as_deref().unwrap_or_default();
-        if !is_dns_label(name) {
-            return Err(invalid(
-                format!("metadata.name: {:?} is not a DNS label", plain(name, 80)),
-                "create the pool under a name of at most 63 lower-case letters, digits and inner hyphens",
-            ));
-        }
-        let spec = Fields::of("spec", &object.data["spec"])?;
-        spec.allow_only(FIELDS)?;
-        let github = Binding::read(object)?;
-
-        let min_runners = spec.count("minRunners", MOST_RUNNERS)?.unwrap_or(0);
-        let max_runners = spec.count("maxRunners", MOST_RUNNERS)?.unwrap_or(100);
-        if min_runners > max_runners {
-            return Err(invalid(
-                format!("spec.minRunners ({min_runners}) exceeds spec.maxRunners ({max_runners})"),
-                "lower the one or raise the other",
-            ));
-        }
-        let start_timeout = spec.duration("startTimeout")?.unwrap_or(Duration::from_secs(30 * 60));
-        if start_timeout < Duration::from_secs(1) {
-            return Err(invalid(
-                "spec.startTimeout is under 1s, so every runner would be replaced before it starts",
-                "allow for a new node and an image pull; the default is 30m",
-            ));
-        }
-        let template = Template::read(spec.get("template"))?;
-        let caches = Cache::read_all(&spec)?;
-
-        let pool = Self {
-            key: PoolKey::new(object.metadata.namespace.as_deref().unwrap_or("default"), name),
-            uid: object.uid().unwrap_or_default(),
-            generation: object.metadata.generation.unwrap_or_default(),
-            github,
-            labels: labels(&spec)?,
-            min_runners,
-            max_runners,
-            idle_timeout: spec.duration("idleTimeout")?.unwrap_or(Duration::from_secs(2 * 60)),
-            start_timeout,
-            drained: is_drained(object),
-            revision: revision(&spec, &template, &caches),
-            template,
-            container_mode: spec.object("containerMode")?.as_ref().map(ContainerMode::read).transpose()?,
-            caches,
-            proxy: spec.object("proxy")?.as_ref().map(Proxy::read).transpose()?,
-            ca_bundle: spec.object("caBundle")?.as_ref().map(CaBundle::read).transpose()?,
-            schedules: Schedule::read_all(&spec, max_runners)?,
-        };
-        clash::check(&pool)?;
-        Ok(pool)
-    }
-
-    /// How many idle runners to keep at this time of the calendar. The first schedule in force decides.
-    pub fn min_runners_at(&self, now: Timestamp) -> usize {
-        let in_force = self.schedules.iter().find(|schedule| schedule.is_in_force(now));
-        in_force.map_or(self.min_runners, |schedule| schedule.min_runners)
-    }
-
-    /// The Kubernetes modes let jobs read their namespace's Secrets, which must not include the controller's.
-    pub fn check_outside_namespace(&self, controllers_namespace: &str) -> Result<(), Diagnostic> {
-        match self.hooks().filter(|_| *self.key.namespace == *controllers_namespace) {
-            Some(hooks) => Err(invalid(
-                format!(
-                    "spec.containerMode.type is {}, which would let jobs read the GitHub credentials in the \
-                     controller's own namespace {controllers_namespace}",
-                    hooks.name()
-                ),
-                "create the pool in another namespace that the controller watches",
-            )),
-            None => Ok(()),
-        }
-    }
-
-    pub fn hooks(&self) -> Option<&Hooks> {
-        match &self.container_mode {
-            Some(ContainerMode::Kubernetes(hooks)) => Some(hooks),
-            Some(ContainerMode::Dind(_)) | None => None,
-        }
-    }
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("has(self.scaleSetName) == has(oldSelf.scaleSetName)")
+    .field_path(".scaleSetName")
+    .message("cannot be added or removed; create a new pool and delete this one"))]
+#[serde(rename_all = "camelCase")]
+pub struct GitHubConfig {
+    /// The URL of an organisation, a repository or an enterprise, on github.com, *.ghe.com or GitHub Enterprise Server.
+    /// For example `https://github.com/acme`.
+    #[schemars(length(max = 512), extend("x-fix" = GITHUB_URL_FIX))]
+    #[x_kube(validation = Rule::new("self.matches('^(?i)https?://[^/@?# ]+(/[a-z0-9_.-]+){1,2}/*$')")
+        .message("must be https://HOST/ORG, https://HOST/OWNER/REPO or https://HOST/enterprises/SLUG"))]
+    #[x_kube(validation = immutable_rule())]
+    pub url: String,
+    /// Which GitHub credential to use: the name of a directory under the controller's `--credentials`.
+    #[serde(default = "default_credentials")]
+    #[schemars(length(max = MAX_CREDENTIALS_LEN))]
+    #[x_kube(validation = Rule::new("self.matches('^[A-Za-z0-9][A-Za-z0-9_.-]*$')")
+        .message("must be the name of a folder under --credentials, not a path"))]
+    pub credentials: String,
+    /// The runner group, which decides which repositories may use the pool.
+    #[serde(default = "default_runner_group")]
+    #[schemars(length(min = 1, max = MAX_RUNNER_GROUP_LEN))]
+    #[x_kube(validation = immutable_rule())]
+    pub runner_group: String,
+    /// The scale set's name at GitHub. Defaults to the pool's name, or to POOL-CLUSTER if the controller runs with
+    /// `--cluster`.
+    #[schemars(length(min = 1, max = MAX_SCALE_SET_NAME_LEN))]
+    #[x_kube(validation = immutable_rule())]
+    pub scale_set_name: Option<String>,
 }
 
-fn labels(spec: &Fields) -> Result<Vec<String>, Diagnostic> {
-    let labels = spec.texts("labels")?;
-    if labels.len() > MOST_LABELS {
-        return Err(invalid(format!("spec.labels has {} items", labels.len()), format!("keep at most {MOST_LABELS}")));
-    }
-    if let Some(index) = labels.iter().position(|label| !is_tidy(label, LABEL_LIMIT) || label.contains(',')) {
-        return Err(invalid(
-            format!("spec.labels[{index}] is not a label"),
-            format!(
-                "write one label per item: 1 to {LABEL_LIMIT} characters, with no comma and no space at either end"
-            ),
-        ));
-    }
-    Ok(labels.into_iter().map(str::to_owned).collect())
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    Rule::new("!self.contains(',')").message("must be one label, with no comma")
+]))]
+pub struct Label(#[schemars(length(min = 1, max = MAX_LABEL_LEN))] pub String);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerModeConfig {
+    /// `dind` gives each runner a privileged Docker daemon. `kubernetes` runs a job's containers in a separate pod that
+    /// shares a work volume with the runner. `kubernetes-novolume` does the same, but copies the files instead.
+    #[serde(rename = "type")]
+    pub kind: ContainerModeType,
+    #[serde(flatten)]
+    pub dind: Dind,
+    /// For `kubernetes`, the PVC spec of the volume that a runner shares with its job pod. Defaults to 10Gi,
+    /// ReadWriteOnce, in the default storage class.
+    pub work_volume_claim: Option<RawObject>,
+    /// For both Kubernetes modes, a pod template that the container hooks merge into each job pod. The container named
+    /// `$job` is merged into the job's own container.
+    pub job_pod_template: Option<RawObject>,
 }
 
-/// A new revision replaces idle runners, so an upgrade must not change it: leave a setting out while it is unset.
-fn revision(spec: &Fields, template: &Template, caches: &[Cache]) -> Arc<str> {
-    let mut settings = json!({ "template": template.json() });
-    for key in ["containerMode", "proxy", "caBundle"] {
-        settings[key] = spec.get(key).clone();
-    }
-    if !caches.is_empty() {
-        settings["caches"] = caches.iter().map(|cache| (&*cache.name, &*cache.revision)).collect::<Value>();
-    }
-    digest(without_nulls(&settings))
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display, strum::IntoStaticStr,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum ContainerModeType {
+    Dind,
+    Kubernetes,
+    KubernetesNovolume,
+}
+
+/// The settings of the Docker daemon that runs beside each runner.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Dind {
+    /// For `dind`, the daemon's image. Defaults to docker:dind.
+    pub image: Option<String>,
+    /// For `dind`, the daemon's requests and limits, which also cover the containers that it runs.
+    pub resources: Option<RawObject>,
+    /// For `dind`, the URL of a Docker Hub mirror.
+    pub registry_mirror: Option<String>,
+    /// For `dind`, the MTU of Docker's networks. Set it if the pod network's MTU is under 1500.
+    #[schemars(range(min = 68), extend("x-fix" = "set it to the MTU of a pod's eth0, such as 1450"))]
+    pub mtu: Option<u16>,
+    /// For `dind`, extra arguments for dockerd.
+    pub extra_args: Option<Vec<String>>,
+    /// For `dind`, extra environment variables for the daemon.
+    pub env: Option<Vec<RawObject>>,
+    /// For `dind`, extra volume mounts for the daemon. They may name the template's volumes or caches.
+    pub volume_mounts: Option<Vec<RawObject>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CacheConfig {
+    /// The name of the volume, for the template's `volumeMounts`. In `dind` mode, a cache named `docker` is mounted at
+    /// the daemon's /var/lib/docker.
+    #[schemars(extend("x-fix" = CACHE_NAME_FIX))]
+    pub name: String,
+    /// The spec of the cache's PVCs. Defaults to 10Gi, ReadWriteOnce, in the default storage class.
+    pub claim: Option<RawObject>,
+    /// A PVC that no runner has used for this long is deleted. At most 365d.
+    #[serde(default = "HumanDuration::days::<7>")]
+    #[x_kube(validation = duration_rule())]
+    pub keep_for: HumanDuration,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ScheduleConfig {
+    /// A five-field cron expression for when the schedule becomes active, such as `0 8 * * 1-5`.
+    pub start: Option<String>,
+    /// A five-field cron expression for when it stops being active.
+    pub end: Option<String>,
+    /// The IANA time zone of `start` and `end`, such as Europe/Berlin. Defaults to UTC.
+    pub time_zone: Option<String>,
+    /// The schedule does not apply before this time, such as 2027-01-04T00:00:00+01:00.
+    pub from: Option<String>,
+    /// The schedule does not apply from this time on. Without `start` and `end`, it is active for the whole time
+    /// between `from` and `until`.
+    pub until: Option<String>,
+    /// How many idle runners to keep ready while the schedule is active.
+    #[schemars(range(max = MOST_RUNNERS), extend("x-fix" = "say how many idle runners to keep meanwhile"))]
+    pub min_runners: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Proxy {
+    /// The proxy for http URLs.
+    pub http: Option<ProxyServer>,
+    /// The proxy for https URLs.
+    pub https: Option<ProxyServer>,
+    /// Hosts and domains to reach without the proxy.
+    #[serde(default)]
+    pub no_proxy: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxyServer {
+    /// The proxy's URL, such as `http://proxy.example:3128`. It must not contain a user name or password.
+    #[schemars(extend("x-fix" = PROXY_URL_FIX))]
+    pub url: String,
+    /// The name of a Secret in the pool's namespace with the keys `username` and `password`.
+    pub credential_secret_ref: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CaBundle {
+    /// The name of a ConfigMap in the pool's namespace.
+    #[schemars(extend("x-fix" = "name the ConfigMap that holds the certificates"))]
+    pub config_map: String,
+    /// The ConfigMap's key that holds the certificates, in PEM. Defaults to ca.crt.
+    pub key: Option<String>,
+    /// The directory in which the runner gets the file. Defaults to /usr/local/share/ca-certificates.
+    pub directory: Option<String>,
+}
+
+// A Kubernetes object that stays JSON, because the k8s-openapi types would drop fields newer than themselves.
+// This is not a doc comment, which would become the description of list items in the CRD.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("type" = "object", "x-kubernetes-preserve-unknown-fields" = true))]
+pub struct RawObject(pub Value);
+
+fn default_max_runners() -> usize {
+    100
+}
+
+fn default_credentials() -> String {
+    "default".into()
+}
+
+fn default_runner_group() -> String {
+    "Default".into()
+}
+
+fn immutable_rule() -> Rule {
+    Rule::new("self == oldSelf").message("cannot be changed; create a new pool and delete this one")
+}
+
+fn duration_rule() -> Rule {
+    Rule::new(format!("self != '' && {IS_DURATION}")).message("must be a duration such as 90s, 2m, 1h30m or 7d")
 }

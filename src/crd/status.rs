@@ -1,14 +1,39 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-/// A RunnerPool's `status`. Zeros are written too, so that a merge patch resets a count.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// What the controller last observed.
+// Zeros are serialised too, so that a merge patch resets a count.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(transform = adjust_schema)]
 pub struct Status {
+    /// The generation of the spec that this status describes.
     pub observed_generation: i64,
+    /// Jobs that are waiting for a runner.
     pub waiting: usize,
+    /// Runners that are not online yet.
     pub starting: usize,
+    /// Runners that are waiting for a job.
     pub idle: usize,
+    /// Runners that are running a job.
     pub busy: usize,
+    /// `Ready` says whether the pool can run jobs and, if not, why and what to do. `Warning` is present while there is
+    /// a problem that does not stop jobs.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+/// Only the controller writes the status, so the API server should neither default nor bound its fields.
+fn adjust_schema(schema: &mut Schema) {
+    let fields = schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();
+    for field in fields.filter_map(|(_, field)| field.as_object_mut()) {
+        field.remove("default");
+        field.remove("minimum");
+    }
+    // k8s-openapi does not list the values that a condition's status may have.
+    if let Some(status) = schema.pointer_mut("/properties/conditions/items/properties/status") {
+        status["enum"] = json!(["True", "False", "Unknown"]);
+    }
 }

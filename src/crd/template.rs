@@ -1,24 +1,26 @@
-//! A pool's pod template. It stays JSON, because our Kubernetes types would drop the fields that they do not know.
+//! A pool's pod template. It stays JSON, because the k8s-openapi types would drop the fields that they do not know.
 
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
 use super::{
-    fields::{Fields, invalid, items, without_nulls},
-    shape::{self, Kind, UnknownField},
+    core_schema::{self, Kind, UnknownField},
+    json::{items, without_nulls},
+    spec::RawObject,
+    validate::{check_keys, invalid, wrong_type},
 };
 use crate::model::{Diagnostic, text::plain};
 
 /// The container that runs the job.
 pub const RUNNER_CONTAINER: &str = "runner";
-/// The variable that holds a runner's one-time configuration.
+/// The environment variable that holds a runner's single-use JIT configuration.
 pub const JIT_VARIABLE: &str = "ACTIONS_RUNNER_INPUT_JITCONFIG";
 
 const PATH: &str = "spec.template";
-const OWN_PREFIX: &str = "startline.dev/";
+const RESERVED_PREFIX: &str = "startline.dev/";
 
-/// A template in which every known field has the right type, and which breaks no promise.
+/// A template in which every known field has the right type, and nothing conflicts with how runners are managed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template {
     json: Arc<Value>,
@@ -26,22 +28,25 @@ pub struct Template {
 }
 
 impl Template {
-    pub(super) fn read(written: &Value) -> Result<Self, Diagnostic> {
-        Fields::of(PATH, written)?.allow_only(&["metadata", "spec"])?;
-        let json = if written.is_null() { Value::Object(Map::new()) } else { without_nulls(written) };
-        check_metadata(&json["metadata"])?;
-        let unknown = shape::check(&json, PATH, Kind::PodTemplate)?.into();
+    pub(super) fn new(written: Option<&RawObject>) -> Result<Self, Diagnostic> {
+        let empty = Value::Object(Map::new());
+        let written = written.map_or(&empty, |written| &written.0);
+        check_map(written, &["metadata", "spec"], PATH)?;
+        let json = without_nulls(written);
+        check_no_managed_metadata(&json["metadata"])?;
+        check_metadata(&json["metadata"], "spec.template.metadata")?;
+        let unknown = core_schema::check(&json, PATH, Kind::PodTemplate)?.into();
         let template = Self { json: Arc::new(json), unknown };
         template.check_spec()?;
         Ok(template)
     }
 
-    /// An object, as written but for fields that were `null`.
+    /// The template as written, without its `null` fields. Always an object.
     pub fn json(&self) -> &Value {
         &self.json
     }
 
-    /// The container `runner` as written, or `null` where the template leaves it to us.
+    /// The container `runner` as written, or `null` if the template has none.
     pub fn runner(&self) -> &Value {
         let containers = &self.json["spec"]["containers"];
         position_of_runner(containers).map_or(&Value::Null, |index| &containers[index])
@@ -58,18 +63,18 @@ impl Template {
         spec["os"]["name"] == "windows" || spec["nodeSelector"]["kubernetes.io/os"] == "windows"
     }
 
-    /// Whether it has fields that only the API server can judge. A dry run of a pod gets its verdict early.
+    /// Whether it has fields that only the API server can validate, which a dry run of a pod does before a job arrives.
     pub fn has_unknown_fields(&self) -> bool {
         !self.unknown.is_empty()
     }
 
-    /// Names the field and the fix, if the API server's `message` refuses a pod for an unknown field of this template.
+    /// Names the field and the fix, if the API server's `message` rejects a pod for an unknown field of this template.
     pub fn explain_refusal(&self, message: &str) -> Option<Diagnostic> {
-        let refused = message.split("unknown field \"").skip(1).filter_map(|rest| rest.split('"').next());
-        let mut fields = refused.map(|path| {
-            // Our own variables stand before the user's, so positions in lists may differ.
+        let rejected = message.split("unknown field \"").skip(1).filter_map(|rest| rest.split('"').next());
+        let mut fields = rejected.map(|path| {
+            // We put our environment variables before the user's, so list indices may differ.
             let path = format!("{PATH}.{}", plain(path, 200));
-            let same = |field: &&UnknownField| without_positions(&field.path) == without_positions(&path);
+            let same = |field: &&UnknownField| without_indices(&field.path) == without_indices(&path);
             self.unknown.iter().find(same).cloned().unwrap_or(UnknownField {
                 path,
                 nearest: None,
@@ -105,9 +110,9 @@ impl Template {
         }
         check_no_restart(runner, &path)?;
         // The runner reads its variables in any letter case.
-        let is_ours =
+        let is_jit_config =
             |variable: &Value| variable["name"].as_str().is_some_and(|n| n.eq_ignore_ascii_case(JIT_VARIABLE));
-        match items(&runner["env"]).iter().position(is_ours) {
+        match items(&runner["env"]).iter().position(is_jit_config) {
             Some(index) => Err(invalid(
                 format!("{path}.env[{index}] sets {JIT_VARIABLE}"),
                 "remove it; Startline gives each runner a configuration of its own",
@@ -117,33 +122,30 @@ impl Template {
     }
 }
 
-fn check_metadata(metadata: &Value) -> Result<(), Diagnostic> {
-    let fields = Fields::of("spec.template.metadata", metadata)?;
+fn check_no_managed_metadata(metadata: &Value) -> Result<(), Diagnostic> {
     for (key, why) in [
         ("name", "each pod needs a name that was never used"),
         ("generateName", "Startline names each pod after its runner"),
         ("namespace", "pods are created in the pool's namespace"),
-        ("ownerReferences", "pods belong to the pool's record, so that no deletion elsewhere ends a job"),
+        ("ownerReferences", "pods belong to the pool's state ConfigMap, so that no deletion elsewhere ends a job"),
         ("finalizers", "a finalizer would keep pods after their jobs"),
     ] {
-        if !fields.get(key).is_null() {
-            return Err(invalid(format!("{} cannot be set: {why}", fields.path(key)), "remove it"));
+        if !metadata[key].is_null() {
+            return Err(invalid(format!("{PATH}.metadata.{key} cannot be set: {why}"), "remove it"));
         }
     }
-    fields.allow_only(&["labels", "annotations"])?;
-    check_no_own_keys(&fields)
+    Ok(())
 }
 
-pub(super) fn check_no_own_keys(fields: &Fields) -> Result<(), Diagnostic> {
-    for kind in ["labels", "annotations"] {
-        let mut keys = fields.get(kind).as_object().into_iter().flat_map(Map::keys);
-        if let Some(key) = keys.find(|key| key.starts_with(OWN_PREFIX)) {
+/// A template's metadata may have only labels and annotations, and none under our prefix.
+pub(super) fn check_metadata(metadata: &Value, path: &str) -> Result<(), Diagnostic> {
+    let kinds = ["labels", "annotations"];
+    check_map(metadata, &kinds, path)?;
+    for kind in kinds {
+        let mut keys = metadata[kind].as_object().into_iter().flat_map(Map::keys);
+        if let Some(key) = keys.find(|key| key.starts_with(RESERVED_PREFIX)) {
             return Err(invalid(
-                format!(
-                    "{} has {}, but Startline keeps its state under {OWN_PREFIX}",
-                    fields.path(kind),
-                    plain(key, 80)
-                ),
+                format!("{path}.{kind} has {}, but Startline keeps its state under {RESERVED_PREFIX}", plain(key, 80)),
                 "remove it, or use a prefix of your own",
             ));
         }
@@ -151,7 +153,16 @@ pub(super) fn check_no_own_keys(fields: &Fields) -> Result<(), Diagnostic> {
     Ok(())
 }
 
-/// Takes a pod's spec or a container: Kubernetes lets either ask for restarts.
+/// Accepts `null`, or a map with only `known` keys.
+pub(super) fn check_map(value: &Value, known: &[&str], path: &str) -> Result<(), Diagnostic> {
+    match value {
+        Value::Null => Ok(()),
+        Value::Object(fields) => check_keys(fields, known, path),
+        other => Err(wrong_type(path, other, "object")),
+    }
+}
+
+/// `settings` is a pod spec or a container, because both can have a restart policy.
 fn check_no_restart(settings: &Value, path: &str) -> Result<(), Diagnostic> {
     let key = if settings["restartPolicy"].as_str().is_some_and(|policy| policy != "Never") {
         "restartPolicy"
@@ -170,6 +181,6 @@ fn position_of_runner(containers: &Value) -> Option<usize> {
     items(containers).iter().position(|container| container["name"] == RUNNER_CONTAINER)
 }
 
-fn without_positions(path: &str) -> String {
+fn without_indices(path: &str) -> String {
     path.split(['[', ']']).step_by(2).collect()
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Pool;
 
-/// The pool `ci/linux` of `https://github.com/acme`, with these fields of the spec besides or instead.
+/// The pool `ci/linux` of `https://github.com/acme`, with these fields added to its spec or replacing `github`.
 pub fn object(mut spec: Value) -> DynamicObject {
     spec.as_object_mut().unwrap().entry("github").or_insert(json!({ "url": "https://github.com/acme" }));
     let metadata = json!({ "name": "linux", "namespace": "ci", "uid": "pool-uid", "generation": 3 });

@@ -1,4 +1,4 @@
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use super::{
 use crate::model::{PoolKey, Reason};
 
 #[track_caller]
-fn assert_refused(spec: Value, expected: &str) {
+fn assert_rejected(spec: Value, expected: &str) {
     let diagnostic = Pool::read(&object(spec)).unwrap_err();
     assert_eq!(diagnostic.reason, Reason::InvalidPool);
     assert!(diagnostic.to_string().contains(expected), "{diagnostic}");
@@ -21,12 +21,8 @@ fn runner(mut fields: Value) -> Value {
     json!({ "template": { "spec": { "containers": [fields] } } })
 }
 
-fn definition() -> Value {
-    serde_saphyr::from_str(&definition_yaml()).unwrap()
-}
-
 fn schema(part: &str) -> Value {
-    definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"][part].take()
+    manifest()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"][part].take()
 }
 
 fn keys(object: &Value) -> Vec<&str> {
@@ -43,7 +39,7 @@ fn a_url_alone_gets_the_documented_defaults() {
 }
 
 #[test]
-fn the_definition_and_the_reader_agree_on_fields_and_defaults() {
+fn a_pool_reads_the_same_whether_or_not_the_api_server_filled_in_the_defaults() {
     let defaults = |schema: &Value| -> Value {
         let fields = schema["properties"].as_object().unwrap();
         fields.iter().map(|(key, field)| (key.clone(), field["default"].clone())).collect()
@@ -52,21 +48,42 @@ fn the_definition_and_the_reader_agree_on_fields_and_defaults() {
     spec["github"] = defaults(&schema("spec")["properties"]["github"]);
     spec["github"]["url"] = json!("https://github.com/acme");
     assert_eq!(pool(spec.clone()), pool(json!({})));
-    assert_eq!((keys(&spec).len(), keys(&spec["github"]).len()), (spec::FIELDS.len(), binding::FIELDS.len()));
-    for (place, known) in [
-        ("/containerMode", mode::FIELDS.iter().map(|(key, _)| *key).collect()),
-        ("/caches/items", cache::FIELDS.to_vec()),
-        ("/schedules/items", schedule::FIELDS.to_vec()),
-    ] {
-        let schema = &schema("spec")["properties"];
-        let declared = keys(&schema.pointer(place).unwrap()["properties"]);
-        assert_eq!(BTreeSet::from_iter(declared), BTreeSet::from_iter(known));
-    }
-
     assert_eq!(keys(&schema("status")["properties"]), keys(&json!(Status::default())));
     let resource = api_resource();
-    assert_eq!(definition()["metadata"]["name"], format!("{}.{}", resource.plural, resource.group));
+    assert_eq!(manifest()["metadata"]["name"], format!("{}.{}", resource.plural, resource.group));
+}
+
+#[test]
+fn the_printed_crd_reads_back_unchanged_and_is_small_enough_for_kubectl_apply() {
+    assert_eq!(serde_saphyr::from_str::<Value>(&definition_yaml()).unwrap(), manifest());
     assert!(definition_yaml().len() < 256 << 10);
+}
+
+/// The path of every value in `value`, as a JSON pointer.
+fn pointers(value: &Value, parent: &str) -> Vec<String> {
+    let children: Vec<_> = match value {
+        Value::Object(fields) => fields.iter().map(|(key, it)| (key.replace('/', "~1"), it)).collect(),
+        _ => json::items(value).iter().enumerate().map(|(index, it)| (index.to_string(), it)).collect(),
+    };
+    let below = children.into_iter().flat_map(|(key, child)| pointers(child, &format!("{parent}/{key}")));
+    below.chain([parent.to_owned()]).collect()
+}
+
+#[test]
+fn a_wrong_value_anywhere_is_caught_by_a_check_with_its_own_message_and_not_by_serde() {
+    for name in ["plain", "docker", "kubernetes", "office-hours", "proxy"] {
+        let valid = example(name);
+        for pointer in pointers(&valid.data["spec"], "/spec") {
+            for wrong in json!([null, true, -1, 1.5, u64::MAX, "", "x", [], [null], {}, { "x": 1 }]).as_array().unwrap()
+            {
+                let mut object = valid.clone();
+                *object.data.pointer_mut(&pointer).unwrap() = wrong.clone();
+                let Err(diagnostic) = Pool::read(&object) else { continue };
+                assert!(diagnostic.message.starts_with("spec"), "{pointer} = {wrong}: {diagnostic}");
+                assert!(!diagnostic.fix.contains("explain runnerpool"), "{pointer} = {wrong}: {diagnostic}");
+            }
+        }
+    }
 }
 
 #[test]
@@ -84,6 +101,7 @@ fn every_example_is_valid_and_has_only_known_fields() {
 fn a_bad_setting_is_named_with_its_fix() {
     let github = |key: &str, value: &str| json!({ "github": { "url": "https://github.com/acme", key: value } });
     for (spec, expected) in [
+        (json!({ "github": null }), "spec.github.url is missing. Fix: set it to the address"),
         (json!({ "github": {} }), "spec.github.url is missing"),
         (github("url", "github.com/acme"), "spec.github.url: \"github.com/acme\" is not a URL"),
         (github("credentials", "../other"), "spec.github.credentials"),
@@ -99,7 +117,7 @@ fn a_bad_setting_is_named_with_its_fix() {
         (json!({ "labels": ["a", "self-hosted, x64"] }), "spec.labels[1] is not a label"),
         (json!({ "labels": vec!["a"; 100] }), "keep at most 99"),
     ] {
-        assert_refused(spec, expected);
+        assert_rejected(spec, expected);
     }
 }
 
@@ -128,7 +146,7 @@ fn a_bad_template_is_named_with_its_fix() {
         (metadata(json!({ "labels": { "startline.dev/busy": "true" } })), "has startline.dev/busy"),
         (metadata(json!({ "annotations": { "a": true } })), "put the value in quotes"),
     ] {
-        assert_refused(spec, expected);
+        assert_rejected(spec, expected);
     }
 }
 
@@ -148,7 +166,7 @@ fn a_field_we_do_not_know_is_kept_and_the_servers_refusal_names_the_nearest() {
 }
 
 #[test]
-fn the_binding_of_an_invalid_pool_can_still_be_read() {
+fn the_github_target_of_an_invalid_pool_can_still_be_read() {
     let broken = object(json!({ "maxRunners": "many", "template": [], "typo": 1 }));
     assert!(Pool::read(&broken).is_err());
     assert_eq!(Binding::read(&broken).unwrap(), pool(json!({})).github);
@@ -157,7 +175,7 @@ fn the_binding_of_an_invalid_pool_can_still_be_read() {
 }
 
 #[test]
-fn only_what_shapes_the_pod_changes_the_revision_and_no_upgrade_does() {
+fn only_settings_that_affect_the_pod_change_the_revision() {
     let plain = pool(json!({})).revision;
     assert_eq!(&*plain, "87f0463c44");
     let resized = json!({ "maxRunners": 1, "labels": ["x"], "template": { "metadata": null } });
@@ -170,6 +188,21 @@ fn only_what_shapes_the_pod_changes_the_revision_and_no_upgrade_does() {
     assert_ne!(pool(json!({ "containerMode": { "type": "dind" } })).revision, plain);
     assert_eq!(cached("keepFor", json!("1h")), cached("claim", json!({})));
     assert_ne!(cached("claim", json!({ "storageClassName": "fast" })), cached("claim", json!({})));
+}
+
+/// If one of these changes, upgrading Startline replaces every idle runner, or abandons every cache PVC.
+#[test]
+fn revisions_are_the_same_in_every_version() {
+    for (spec, revision) in [
+        (json!({ "containerMode": { "type": "dind", "extraArgs": [] } }), "e5aca4d065"),
+        (json!({ "containerMode": { "type": "kubernetes" } }), "3b9cefcecc"),
+        (json!({ "proxy": { "noProxy": [] } }), "a330305142"),
+        (json!({ "caBundle": { "configMap": "ca" } }), "a9e380a152"),
+    ] {
+        assert_eq!(&*pool(spec.clone()).revision, revision, "{spec}");
+    }
+    let cached = pool(json!({ "containerMode": { "type": "dind" }, "caches": [{ "name": "docker" }] }));
+    assert_eq!((&*cached.revision, &*cached.caches[0].revision), ("36c1597420", "f5ef9ead6c"));
 }
 
 #[test]
@@ -218,6 +251,8 @@ fn a_bad_mode_cache_schedule_or_proxy_is_named_with_its_fix() {
     for (spec, expected) in [
         (mode("docker", "image", json!(null)), "type is \"docker\". Fix: set it to dind, kubernetes or"),
         (mode("kubernetes", "mtu", json!(1400)), "spec.containerMode.mtu has no effect with the type kubernetes"),
+        (mode("dind", "mtu", json!(67)), "spec.containerMode.mtu is under 68. Fix: set it to the MTU of"),
+        (json!({ "containerMode": {} }), "spec.containerMode.type is missing. Fix: set it to dind, kubernetes or"),
         (mode("dind", "registryMirror", json!("mirror.example")), "registryMirror is not a URL"),
         (
             mode("dind", "resources", json!({ "limts": {} })),
@@ -252,12 +287,12 @@ fn a_bad_mode_cache_schedule_or_proxy_is_named_with_its_fix() {
         (json!({ "proxy": { "http": { "url": "http://me:hunter2@proxy" } } }), "name it in credentialSecretRef"),
         (json!({ "caBundle": { "key": "ca.crt" } }), "spec.caBundle.configMap is missing"),
     ] {
-        assert_refused(spec, expected);
+        assert_rejected(spec, expected);
     }
 }
 
 #[test]
-fn any_cron_line_is_either_usable_or_refused_by_name() {
+fn any_cron_line_is_either_usable_or_rejected_by_name() {
     let mut rng = fastrand::Rng::with_seed(1);
     let parts = ["*", "*", "1", "0", "7", "31", "99999", "/", "-", ",", "L", "W", "#", "?", "+", "MON", "@"];
     for _ in 0..500 {
@@ -273,7 +308,7 @@ fn any_cron_line_is_either_usable_or_refused_by_name() {
 }
 
 #[test]
-fn a_clash_between_the_template_and_what_we_add_is_named_with_its_fix() {
+fn a_conflict_between_the_template_and_what_we_add_is_named_with_its_fix() {
     let with = |kind: &str, spec: Value| json!({ "containerMode": { "type": kind }, "template": { "spec": spec } });
     let mounting = |path: &str| json!({ "containers": [{ "name": "runner", "volumeMounts": [{ "name": "mine", "mountPath": path }] }] });
     let volume = |name: &str| json!({ "volumes": [{ "name": name, "emptyDir": {} }] });
@@ -297,12 +332,12 @@ fn a_clash_between_the_template_and_what_we_add_is_named_with_its_fix() {
         (twice, "both give the volume `work`"),
         (shadowed, "volumes[0] is named `docker`, like spec.caches[0]"),
     ] {
-        assert_refused(spec, expected);
+        assert_rejected(spec, expected);
     }
 }
 
 #[test]
-fn the_kubernetes_modes_are_refused_in_the_controllers_namespace_and_dind_is_not() {
+fn the_kubernetes_modes_are_rejected_in_the_controllers_namespace_and_dind_is_not() {
     let check =
         |kind: &str, own| pool(json!({ "containerMode": { "type": kind } })).check_outside_namespace(own).is_ok();
     assert!(check("kubernetes", "startline") && check("dind", "ci"));

@@ -4,326 +4,433 @@ metadata:
   name: runnerpools.startline.dev
 spec:
   group: startline.dev
-  scope: Namespaced
   names:
     kind: RunnerPool
     listKind: RunnerPoolList
     plural: runnerpools
     singular: runnerpool
+  scope: Namespaced
   versions:
-    - name: v1alpha1
-      served: true
-      storage: true
-      subresources:
-        status: {}
-      additionalPrinterColumns:
-        - {name: Waiting, type: integer, jsonPath: .status.waiting}
-        - {name: Starting, type: integer, jsonPath: .status.starting}
-        - {name: Idle, type: integer, jsonPath: .status.idle}
-        - {name: Busy, type: integer, jsonPath: .status.busy}
-        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
-        - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
-        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
-      schema:
-        openAPIV3Schema:
-          description: >-
-            A RunnerPool gives each GitHub Actions job that names it in `runs-on` a fresh runner pod, in the pool's
-            namespace. The annotation `startline.dev/drain: "true"` stops its intake and lets its jobs finish.
-          type: object
-          required: [spec]
-          x-kubernetes-validations:
-            - rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
-              message: metadata.name must be a DNS label, which is at most 63 lower-case letters, digits and hyphens
-          properties:
-            apiVersion: {type: string}
-            kind: {type: string}
-            metadata: {type: object}
-            spec:
-              description: Where runners register, how many there may be, and what their pods look like.
-              type: object
-              required: [github]
-              x-kubernetes-validations:
-                - rule: self.minRunners <= self.maxRunners
-                  fieldPath: .minRunners
-                  message: must not exceed maxRunners, which defaults to 100
-              properties:
-                github:
-                  description: Where runners register. Only `credentials` can be changed later.
-                  type: object
-                  required: [url]
-                  x-kubernetes-validations:
-                    - rule: has(self.scaleSetName) == has(oldSelf.scaleSetName)
-                      fieldPath: .scaleSetName
-                      message: cannot be added or removed; create a new pool and delete this one
-                  properties:
-                    url:
-                      description: >-
-                        The web address of an organisation, a repository or an enterprise, on github.com, *.ghe.com or
-                        GitHub Enterprise Server. For example https://github.com/acme.
-                      type: string
-                      maxLength: 512
-                      x-kubernetes-validations:
-                        - rule: self.matches('^(?i)https?://[^/@?# ]+(/[a-z0-9_.-]+){1,2}/*$')
-                          message: must be https://HOST/ORG, https://HOST/OWNER/REPO or https://HOST/enterprises/SLUG
-                        - rule: self == oldSelf
-                          message: cannot be changed; create a new pool and delete this one
-                    credentials:
-                      description: The name of a folder under the controller's `--credentials`.
-                      type: string
-                      default: default
-                      maxLength: 253
-                      x-kubernetes-validations:
-                        - rule: self.matches('^[A-Za-z0-9][A-Za-z0-9_.-]*$')
-                          message: must be the name of a folder under --credentials, not a path
-                    runnerGroup:
-                      description: The runner group, which decides the repositories that may use the pool.
-                      type: string
-                      default: Default
-                      minLength: 1
-                      maxLength: 255
-                      x-kubernetes-validations:
-                        - rule: self == oldSelf
-                          message: cannot be changed; create a new pool and delete this one
-                    scaleSetName:
-                      description: >-
-                        The scale set's name at GitHub. Defaults to the pool's name, or to POOL-CLUSTER where the
-                        controller runs with `--cluster`.
-                      type: string
-                      minLength: 1
-                      maxLength: 63
-                      x-kubernetes-validations:
-                        - rule: self == oldSelf
-                          message: cannot be changed; create a new pool and delete this one
-                labels:
-                  description: Labels that jobs may ask for in `runs-on`, besides the pool's name. Letter case is ignored.
-                  type: array
-                  maxItems: 99
-                  items:
+  - additionalPrinterColumns:
+    - jsonPath: .status.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .status.starting
+      name: Starting
+      type: integer
+    - jsonPath: .status.idle
+      name: Idle
+      type: integer
+    - jsonPath: .status.busy
+      name: Busy
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "A RunnerPool gives each GitHub Actions job that names it in `runs-on` a fresh runner pod, in the pool's namespace. With the annotation `startline.dev/drain: \"true\"`, it takes no new jobs and lets running ones finish."
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Where runners register, how many there may be, and what their pods look like.
+            properties:
+              caBundle:
+                description: Private certificate authorities for the runner and its Docker daemon to trust.
+                properties:
+                  configMap:
+                    description: The name of a ConfigMap in the pool's namespace.
                     type: string
-                    minLength: 1
-                    maxLength: 255
+                  directory:
+                    description: >-
+                      The directory in which the runner gets the file. Defaults to
+                      /usr/local/share/ca-certificates.
+                    type: string
+                  key:
+                    description: The ConfigMap's key that holds the certificates, in PEM. Defaults to ca.crt.
+                    type: string
+                required:
+                - configMap
+                type: object
+              caches:
+                description: >-
+                  Volumes that outlive runners. Each runner is assigned one PVC of each cache.
+                  Every repository that the pool serves can read and change their contents.
+                items:
+                  properties:
+                    claim:
+                      description: >-
+                        The spec of the cache's PVCs. Defaults to 10Gi, ReadWriteOnce, in the default
+                        storage class.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    keepFor:
+                      default: 7d
+                      description: A PVC that no runner has used for this long is deleted. At most 365d.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration such as 90s, 2m, 1h30m or 7d
+                        rule: >-
+                          self != '' &&
+                          self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
+                    name:
+                      description: >-
+                        The name of the volume, for the template's `volumeMounts`. In `dind` mode, a
+                        cache named `docker` is mounted at the daemon's /var/lib/docker.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+              containerMode:
+                description: >-
+                  How jobs run containers. If it is not set, `container:`, `services:` and Docker
+                  actions fail.
+                properties:
+                  env:
+                    description: For `dind`, extra environment variables for the daemon.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  extraArgs:
+                    description: For `dind`, extra arguments for dockerd.
+                    items:
+                      type: string
+                    type: array
+                  image:
+                    description: For `dind`, the daemon's image. Defaults to docker:dind.
+                    type: string
+                  jobPodTemplate:
+                    description: >-
+                      For both Kubernetes modes, a pod template that the container hooks merge into
+                      each job pod. The container named `$job` is merged into the job's own container.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  mtu:
+                    description: >-
+                      For `dind`, the MTU of Docker's networks. Set it if the pod network's MTU is
+                      under 1500.
+                    maximum: 65535
+                    minimum: 68
+                    type: integer
+                  registryMirror:
+                    description: For `dind`, the URL of a Docker Hub mirror.
+                    type: string
+                  resources:
+                    description: >-
+                      For `dind`, the daemon's requests and limits, which also cover the containers
+                      that it runs.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  type:
+                    description: "`dind` gives each runner a privileged Docker daemon. `kubernetes` runs a job's containers in a separate pod that shares a work volume with the runner. `kubernetes-novolume` does the same, but copies the files instead."
+                    enum:
+                    - dind
+                    - kubernetes
+                    - kubernetes-novolume
+                    type: string
+                  volumeMounts:
+                    description: >-
+                      For `dind`, extra volume mounts for the daemon. They may name the template's
+                      volumes or caches.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  workVolumeClaim:
+                    description: >-
+                      For `kubernetes`, the PVC spec of the volume that a runner shares with its job
+                      pod. Defaults to 10Gi, ReadWriteOnce, in the default storage class.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - type
+                type: object
+              github:
+                description: Where runners register. Only `credentials` can be changed later.
+                properties:
+                  credentials:
+                    default: default
+                    description: "Which GitHub credential to use: the name of a directory under the controller's `--credentials`."
+                    maxLength: 253
+                    type: string
                     x-kubernetes-validations:
-                      - rule: "!self.contains(',')"
-                        message: must be one label, with no comma
-                minRunners:
-                  description: How many idle runners are kept ready, besides those that run jobs.
-                  type: integer
-                  default: 0
-                  minimum: 0
-                  maximum: 100000
-                maxRunners:
-                  description: The most runners at one time, whether starting, idle or busy.
-                  type: integer
-                  default: 100
-                  minimum: 0
-                  maximum: 100000
-                idleTimeout:
-                  description: How long a surplus runner is kept, such as 90s, 2m or 1h30m. At most 365d.
+                    - message: must be the name of a folder under --credentials, not a path
+                      rule: self.matches('^[A-Za-z0-9][A-Za-z0-9_.-]*$')
+                  runnerGroup:
+                    default: Default
+                    description: The runner group, which decides which repositories may use the pool.
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: cannot be changed; create a new pool and delete this one
+                      rule: self == oldSelf
+                  scaleSetName:
+                    description: >-
+                      The scale set's name at GitHub. Defaults to the pool's name, or to POOL-CLUSTER
+                      if the controller runs with `--cluster`.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: cannot be changed; create a new pool and delete this one
+                      rule: self == oldSelf
+                  url:
+                    description: >-
+                      The URL of an organisation, a repository or an enterprise, on github.com,
+                      *.ghe.com or GitHub Enterprise Server. For example `https://github.com/acme`.
+                    maxLength: 512
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be https://HOST/ORG, https://HOST/OWNER/REPO or
+                        https://HOST/enterprises/SLUG
+                      rule: self.matches('^(?i)https?://[^/@?# ]+(/[a-z0-9_.-]+){1,2}/*$')
+                    - message: cannot be changed; create a new pool and delete this one
+                      rule: self == oldSelf
+                required:
+                - url
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .scaleSetName
+                  message: cannot be added or removed; create a new pool and delete this one
+                  rule: has(self.scaleSetName) == has(oldSelf.scaleSetName)
+              idleTimeout:
+                default: 2m
+                description: >-
+                  How long an idle runner beyond `minRunners` is kept, such as 90s, 2m or 1h30m.
+                  At most 365d.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 2m, 1h30m or 7d
+                  rule: >-
+                    self != '' &&
+                    self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
+              labels:
+                description: >-
+                  Labels that jobs may ask for in `runs-on`, besides the pool's name. Letter case
+                  is ignored.
+                items:
+                  maxLength: 255
+                  minLength: 1
                   type: string
-                  default: 2m
-                  maxLength: 32
                   x-kubernetes-validations:
-                    - rule: self != '' && self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
-                      message: must be a duration such as 90s, 2m, 1h30m or 7d
-                startTimeout:
-                  description: A runner that is not online after this long is replaced. From 1s to 365d.
-                  type: string
-                  default: 30m
-                  maxLength: 32
-                  x-kubernetes-validations:
-                    - rule: self.matches('[1-9]') && self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
-                      message: must be a duration above zero, such as 90s, 2m, 1h30m or 7d
-                template:
-                  description: >-
-                    A pod template (see `kubectl explain podtemplate.template`), passed through whole. The container
-                    named `runner` runs the job. Startline adds only what is missing: that container, the stock runner
-                    image and its command. The pod gets no service account token unless the template names an account
-                    or asks for one.
-                  type: object
-                  x-kubernetes-preserve-unknown-fields: true
-                containerMode:
-                  description: How jobs run containers. With none, `container:`, `services:` and Docker actions fail.
-                  type: object
-                  required: [type]
-                  properties:
-                    type:
-                      description: >-
-                        `dind` gives each runner a privileged Docker daemon. `kubernetes` and `kubernetes-novolume` run
-                        a job's containers as a pod of their own, with and without a shared work volume.
-                      type: string
-                      enum: [dind, kubernetes, kubernetes-novolume]
-                    image:
-                      description: For `dind`, the daemon's image. Defaults to docker:dind.
-                      type: string
-                    resources:
-                      description: For `dind`, the daemon's requests and limits, which cover the containers that it runs.
-                      type: object
-                      x-kubernetes-preserve-unknown-fields: true
-                    registryMirror:
-                      description: For `dind`, the URL of a mirror of Docker Hub.
-                      type: string
-                    mtu:
-                      description: For `dind`, the MTU of Docker's networks. Set it where the pods' own is under 1500.
-                      type: integer
-                      minimum: 68
-                      maximum: 65535
-                    extraArgs:
-                      description: For `dind`, more arguments for dockerd.
-                      type: array
-                      items: {type: string}
-                    env:
-                      description: For `dind`, more variables for the daemon.
-                      type: array
-                      items: {type: object, x-kubernetes-preserve-unknown-fields: true}
-                    volumeMounts:
-                      description: For `dind`, more mounts for the daemon, of the template's volumes or of caches.
-                      type: array
-                      items: {type: object, x-kubernetes-preserve-unknown-fields: true}
-                    workVolumeClaim:
-                      description: >-
-                        For `kubernetes`, the PersistentVolumeClaim spec of the volume that a runner shares with its job
-                        pod. Defaults to 10Gi, ReadWriteOnce, in the default storage class.
-                      type: object
-                      x-kubernetes-preserve-unknown-fields: true
-                    jobPodTemplate:
-                      description: >-
-                        For both Kubernetes modes, a pod template that the container hooks merge into each job pod. The
-                        container named `$job` stands for the job's own.
-                      type: object
-                      x-kubernetes-preserve-unknown-fields: true
-                caches:
-                  description: >-
-                    Volumes that outlive runners. Each runner borrows one claim of each cache. Every repository that the
-                    pool serves can read and change what is in them.
-                  type: array
-                  maxItems: 16
-                  items:
-                    type: object
-                    required: [name]
+                  - message: must be one label, with no comma
+                    rule: "!self.contains(',')"
+                maxItems: 99
+                type: array
+              maxRunners:
+                default: 100
+                description: The maximum number of runners, whether starting, idle or busy.
+                maximum: 100000
+                minimum: 0
+                type: integer
+              minRunners:
+                default: 0
+                description: How many idle runners to keep ready, in addition to those that are running jobs.
+                maximum: 100000
+                minimum: 0
+                type: integer
+              proxy:
+                description: >-
+                  A proxy for the runner and its Docker daemon. The controller's own proxy is
+                  configured separately.
+                properties:
+                  http:
+                    description: The proxy for http URLs.
                     properties:
-                      name:
+                      credentialSecretRef:
                         description: >-
-                          The name of the volume, for the template's `volumeMounts`. In `dind` mode, `docker` is mounted
-                          at the daemon's /var/lib/docker.
+                          The name of a Secret in the pool's namespace with the keys `username` and
+                          `password`.
                         type: string
-                      claim:
-                        description: A PersistentVolumeClaim spec. Defaults to 10Gi, ReadWriteOnce, in the default class.
-                        type: object
-                        x-kubernetes-preserve-unknown-fields: true
-                      keepFor:
-                        description: A claim that no runner has used for this long is deleted. At most 365d.
+                      url:
+                        description: >-
+                          The proxy's URL, such as `http://proxy.example:3128`. It must not contain a
+                          user name or password.
                         type: string
-                        default: 7d
-                        maxLength: 32
-                        x-kubernetes-validations:
-                          - rule: self != '' && self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
-                            message: must be a duration such as 90s, 2m, 1h30m or 7d
-                schedules:
-                  description: Times at which `minRunners` differs. Where several are in force, the first decides.
-                  type: array
-                  maxItems: 50
-                  items:
+                    required:
+                    - url
                     type: object
-                    required: [minRunners]
+                  https:
+                    description: The proxy for https URLs.
                     properties:
-                      start:
-                        description: A cron line of five fields that opens the window, such as `0 8 * * 1-5`.
+                      credentialSecretRef:
+                        description: >-
+                          The name of a Secret in the pool's namespace with the keys `username` and
+                          `password`.
                         type: string
-                      end:
-                        description: A cron line that closes it.
+                      url:
+                        description: >-
+                          The proxy's URL, such as `http://proxy.example:3128`. It must not contain a
+                          user name or password.
                         type: string
-                      timeZone:
-                        description: The IANA time zone of both lines, such as Europe/Berlin. Defaults to UTC.
-                        type: string
-                      from:
-                        description: The schedule does not apply before this time, such as 2027-01-04T00:00:00+01:00.
-                        type: string
-                      until:
-                        description: Nor from this time on. With no `start` and `end`, it applies all the time between.
-                        type: string
-                      minRunners:
-                        description: How many idle runners are kept ready meanwhile.
-                        type: integer
-                        minimum: 0
-                        maximum: 100000
-                proxy:
-                  description: A proxy for the runner and its Docker daemon. The controller has settings of its own.
-                  type: object
+                    required:
+                    - url
+                    type: object
+                  noProxy:
+                    description: Hosts and domains to reach without the proxy.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              schedules:
+                description: >-
+                  Periods in which `minRunners` has another value. If several are active, the
+                  first one in the list applies.
+                items:
                   properties:
-                    http:
-                      description: The proxy for http addresses.
-                      type: object
-                      required: [url]
-                      properties:
-                        url:
-                          description: Such as http://proxy.example:3128, with no password in it.
-                          type: string
-                        credentialSecretRef:
-                          description: A Secret in the pool's namespace with the keys `username` and `password`.
-                          type: string
-                    https:
-                      description: The proxy for https addresses.
-                      type: object
-                      required: [url]
-                      properties:
-                        url:
-                          description: Such as http://proxy.example:3128, with no password in it.
-                          type: string
-                        credentialSecretRef:
-                          description: A Secret in the pool's namespace with the keys `username` and `password`.
-                          type: string
-                    noProxy:
-                      description: Hosts and domains that are reached directly.
-                      type: array
-                      items: {type: string}
-                caBundle:
-                  description: Private certificate authorities for the runner and its Docker daemon to trust.
+                    end:
+                      description: A five-field cron expression for when it stops being active.
+                      type: string
+                    from:
+                      description: The schedule does not apply before this time, such as 2027-01-04T00:00:00+01:00.
+                      type: string
+                    minRunners:
+                      description: How many idle runners to keep ready while the schedule is active.
+                      maximum: 100000
+                      minimum: 0
+                      type: integer
+                    start:
+                      description: >-
+                        A five-field cron expression for when the schedule becomes active, such as `0 8
+                        * * 1-5`.
+                      type: string
+                    timeZone:
+                      description: The IANA time zone of `start` and `end`, such as Europe/Berlin. Defaults to UTC.
+                      type: string
+                    until:
+                      description: >-
+                        The schedule does not apply from this time on. Without `start` and `end`, it is
+                        active for the whole time between `from` and `until`.
+                      type: string
+                  required:
+                  - minRunners
                   type: object
-                  required: [configMap]
-                  properties:
-                    configMap:
-                      description: A ConfigMap in the pool's namespace.
-                      type: string
-                    key:
-                      description: Its key that holds the certificates, in PEM. Defaults to ca.crt.
-                      type: string
-                    directory:
-                      description: Where the runner gets the file. Defaults to /usr/local/share/ca-certificates.
-                      type: string
-            status:
-              description: What the controller last saw.
-              type: object
-              properties:
-                observedGeneration:
-                  description: The generation of the spec that this status describes.
-                  type: integer
-                  format: int64
-                waiting:
-                  description: Jobs that wait for a runner.
-                  type: integer
-                starting:
-                  description: Runners that are not online yet.
-                  type: integer
-                idle:
-                  description: Runners that wait for a job.
-                  type: integer
-                busy:
-                  description: Runners that run a job.
-                  type: integer
-                conditions:
+                maxItems: 50
+                type: array
+              startTimeout:
+                default: 30m
+                description: A runner that is not online after this long is replaced. From 1s to 365d.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration above zero, such as 90s, 2m, 1h30m or 7d
+                  rule: >-
+                    self.matches('[1-9]') &&
+                    self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
+              template:
+                description: "The template for runner pods (see `kubectl explain podtemplate.template`). The container named `runner` runs the job. Startline keeps every field and adds only what is missing: that container, the stock runner image and its command. The pod gets no ServiceAccount token unless the template names a ServiceAccount or sets `automountServiceAccountToken`."
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            required:
+            - github
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .minRunners
+              message: must not exceed maxRunners, which defaults to 100
+              rule: self.minRunners <= self.maxRunners
+          status:
+            description: What the controller last observed.
+            properties:
+              busy:
+                description: Runners that are running a job.
+                type: integer
+              conditions:
+                description: "`Ready` says whether the pool can run jobs and, if not, why and what to do. `Warning` is present while there is a problem that does not stop jobs."
+                items:
                   description: >-
-                    `Ready` says whether the pool can run jobs and, if not, why and what to do. `Warning` is present
-                    while something is amiss that does not stop jobs.
-                  type: array
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys: [type]
-                  items:
-                    type: object
-                    required: [type, status, reason, message, lastTransitionTime]
-                    properties:
-                      type: {type: string}
-                      status: {type: string, enum: ["True", "False", "Unknown"]}
-                      reason: {type: string}
-                      message: {type: string}
-                      lastTransitionTime: {type: string, format: date-time}
-                      observedGeneration: {type: integer, format: int64}
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              idle:
+                description: Runners that are waiting for a job.
+                type: integer
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              starting:
+                description: Runners that are not online yet.
+                type: integer
+              waiting:
+                description: Jobs that are waiting for a runner.
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: >-
+            metadata.name must be a DNS label, which is at most 63 lower-case letters,
+            digits and hyphens
+          rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -11,8 +11,8 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::{
-    OWN_EVICTION_ANNOTATION, POOL_ID_LABEL, POOL_LABEL, REVISION_ANNOTATION, SAFE_TO_EVICT_ANNOTATION, dind,
-    edit::{add_named, add_variable, fill, is_unset, prepend},
+    KEEP_SAFE_TO_EVICT_ANNOTATION, POOL_ID_LABEL, POOL_LABEL, REVISION_ANNOTATION, SAFE_TO_EVICT_ANNOTATION, dind,
+    edit::{add_env, add_named, is_unset, prepend, set_default},
     hooks, network,
 };
 use crate::{
@@ -25,10 +25,10 @@ pub const STOCK_COMMAND: &str = "/home/runner/run.sh";
 /// Without it, a runner that GitHub finds too old exits with 0 instead of 7.
 const OUTDATED_VARIABLE: &str = "ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE";
 const SECRET_KEY: &str = "jitconfig";
-/// The stock runner's.
-const RUNNER_GROUP: u32 = 1001;
+/// The group id of the user in the stock runner image.
+const RUNNER_GID: u32 = 1001;
 
-/// The pool's record, a ConfigMap, which owns its pods.
+/// The pool's state ConfigMap, which owns its pods.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owner {
     pub name: String,
@@ -42,12 +42,12 @@ impl Owner {
     }
 }
 
-/// The claim that a pod has borrowed for each cache, by the cache's name.
+/// The PVC that is assigned to a pod for each cache, by the cache's name.
 pub type CachePvcs = BTreeMap<Arc<str>, PvcName>;
 
-/// The pod for a new runner. A cache with no loan is an empty directory, so that the job still runs.
-// Indexing cannot panic here: a `Pool` has had the type of every known field checked.
-pub fn build(pool: &Pool, name: &RunnerName, owner: &Owner, loans: &CachePvcs) -> Value {
+/// The pod for a new runner. A cache with no PVC becomes an `emptyDir`, so that the job still runs.
+// Indexing cannot panic here: `Pool::read` has checked the type of every known field.
+pub fn build(pool: &Pool, name: &RunnerName, owner: &Owner, pvcs: &CachePvcs) -> Value {
     let mut pod = pool.template.json().clone();
     pod["apiVersion"] = json!("v1");
     pod["kind"] = json!("Pod");
@@ -61,14 +61,14 @@ pub fn build(pool: &Pool, name: &RunnerName, owner: &Owner, loans: &CachePvcs) -
     let annotations = &mut metadata["annotations"];
     annotations[REVISION_ANNOTATION] = json!(pool.revision);
     if annotations.get(SAFE_TO_EVICT_ANNOTATION).is_some() {
-        annotations[OWN_EVICTION_ANNOTATION] = json!("true");
+        annotations[KEEP_SAFE_TO_EVICT_ANNOTATION] = json!("true");
     } else {
         annotations[SAFE_TO_EVICT_ANNOTATION] = json!("true");
     }
     pod["spec"]["restartPolicy"] = json!("Never");
 
     let mut runner = runner(pool, name);
-    network::connect_runner(&mut pod["spec"], &mut runner, pool);
+    network::configure_runner(&mut pod["spec"], &mut runner, pool);
     match &pool.container_mode {
         Some(ContainerMode::Dind(dind)) => dind::add(&mut pod["spec"], &mut runner, dind, pool),
         Some(ContainerMode::Kubernetes(hooks)) => hooks::add(&mut pod, &mut runner, hooks, pool, owner),
@@ -77,17 +77,17 @@ pub fn build(pool: &Pool, name: &RunnerName, owner: &Owner, loans: &CachePvcs) -
 
     let spec = &mut pod["spec"];
     if !pool.template.names_service_account() && pool.hooks().is_none() {
-        fill(&mut spec["automountServiceAccountToken"], json!(false));
+        set_default(&mut spec["automountServiceAccountToken"], json!(false));
     }
     for cache in &pool.caches {
-        let volume = match loans.get(&cache.name) {
-            Some(claim) => json!({ "name": cache.name, "persistentVolumeClaim": { "claimName": claim } }),
+        let volume = match pvcs.get(&cache.name) {
+            Some(pvc) => json!({ "name": cache.name, "persistentVolumeClaim": { "claimName": pvc } }),
             None => json!({ "name": cache.name, "emptyDir": {} }),
         };
         add_named(&mut spec["volumes"], volume);
     }
-    if needs_volume_group(pool, &runner) {
-        add_volume_group(&mut spec["securityContext"]);
+    if needs_fs_group(pool, &runner) {
+        add_fs_group(&mut spec["securityContext"]);
     }
     let mut containers = spec["containers"].as_array_mut().into_iter().flatten();
     match containers.find(|container| container["name"] == RUNNER_CONTAINER) {
@@ -100,38 +100,38 @@ pub fn build(pool: &Pool, name: &RunnerName, owner: &Owner, loans: &CachePvcs) -
 fn runner(pool: &Pool, name: &RunnerName) -> Value {
     let mut runner = pool.template.runner().clone();
     runner["name"] = json!(RUNNER_CONTAINER);
-    fill(&mut runner["image"], json!(STOCK_IMAGE));
-    // Arguments alone are meant for the image's entrypoint. A Windows image has no run.sh, so it keeps its own too.
-    // An empty command asks for the entrypoint outright.
+    set_default(&mut runner["image"], json!(STOCK_IMAGE));
+    // The image's own entrypoint is kept if the user wrote `args` alone or an empty `command`, and on Windows, which
+    // has no run.sh.
     if !pool.template.is_for_windows() && runner.get("args").is_none_or(is_unset) && runner["command"] != json!([]) {
-        fill(&mut runner["command"], json!([STOCK_COMMAND]));
+        set_default(&mut runner["command"], json!([STOCK_COMMAND]));
     }
-    // First, because `$(NAME)` in a variable sees only those before it.
+    // It goes first, because `$(NAME)` can refer only to variables that come earlier in the list.
     let secret = json!({ "secretKeyRef": { "name": name, "key": SECRET_KEY } });
     prepend(&mut runner["env"], vec![json!({ "name": JIT_VARIABLE, "valueFrom": secret })]);
-    add_variable(&mut runner, OUTDATED_VARIABLE, "1");
+    add_env(&mut runner, OUTDATED_VARIABLE, "1");
     runner
 }
 
-/// A new disk belongs to root, so the runner could not write to it. But `fsGroup` changes the files of every volume,
-/// which would spoil a cache of image layers: those are the ones that other containers mount.
-fn needs_volume_group(pool: &Pool, runner: &Value) -> bool {
+/// A new volume belongs to root, so the runner needs `fsGroup` to write to it. But `fsGroup` changes the files of every
+/// volume, which would corrupt cached image layers. So it is left out if any cache is mounted only by other containers.
+fn needs_fs_group(pool: &Pool, runner: &Value) -> bool {
     let mounts = || runner["volumeMounts"].as_array().into_iter().flatten();
-    let has_claims = !pool.caches.is_empty() || pool.hooks().is_some_and(|hooks| hooks.shares_volume);
-    has_claims
+    let has_pvcs = !pool.caches.is_empty() || pool.hooks().is_some_and(|hooks| hooks.shares_volume);
+    has_pvcs
         && !pool.template.is_for_windows()
         && pool.caches.iter().all(|cache| mounts().any(|mount| mount["name"] == *cache.name))
 }
 
-/// An empty context declines it, for clusters that assign the group themselves.
-fn add_volume_group(context: &mut Value) {
+/// An explicitly empty `securityContext` opts out, for clusters that assign the group themselves.
+fn add_fs_group(context: &mut Value) {
     if *context != json!({}) && context["fsGroup"].is_null() {
-        context["fsGroup"] = json!(RUNNER_GROUP);
-        fill(&mut context["fsGroupChangePolicy"], json!("OnRootMismatch"));
+        context["fsGroup"] = json!(RUNNER_GID);
+        set_default(&mut context["fsGroupChangePolicy"], json!("OnRootMismatch"));
     }
 }
 
-/// Holds a runner's one-time configuration. Kubernetes deletes it with the pod.
+/// Holds a runner's single-use JIT configuration. Kubernetes deletes it with the pod.
 pub fn secret(namespace: &str, name: &RunnerName, pod_uid: &str, configuration: &SecretString) -> Secret {
     Secret {
         metadata: ObjectMeta {
@@ -147,7 +147,8 @@ pub fn secret(namespace: &str, name: &RunnerName, pod_uid: &str, configuration: 
     }
 }
 
-/// Without `blockOwnerDeletion`, for which some clusters demand rights on the owner's finalizers.
+/// A controller reference. It omits `blockOwnerDeletion`, for which some clusters require permission to update the
+/// owner's finalizers.
 pub fn controller(kind: &str, name: &str, uid: &str) -> OwnerReference {
     OwnerReference {
         api_version: "v1".to_owned(),

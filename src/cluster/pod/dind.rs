@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    edit::{add_mount, add_named, add_variable, fill, prepend},
+    edit::{add_env, add_mount, add_named, prepend, set_default},
     network,
 };
 use crate::crd::{
@@ -12,9 +12,9 @@ use crate::crd::{
 };
 
 const IMAGE: &str = "docker:dind";
-const HOST: &str = "unix:///var/run/docker.sock";
-/// The group `docker` in the stock runner image.
-const DOCKER_GROUP: &str = "123";
+const DOCKER_HOST: &str = "unix:///var/run/docker.sock";
+/// The id of the group `docker` in the stock runner image.
+const DOCKER_GID: &str = "123";
 
 pub fn add(spec: &mut Value, runner: &mut Value, dind: &Dind, pool: &Pool) {
     let is_cache = |volume: &str| pool.caches.iter().any(|cache| *cache.name == *volume);
@@ -27,20 +27,21 @@ pub fn add(spec: &mut Value, runner: &mut Value, dind: &Dind, pool: &Pool) {
     if is_cache(DOCKER_DATA.volume) {
         add_mount(&mut daemon, DOCKER_DATA);
     }
-    network::connect_daemon(&mut daemon, pool);
-    // Before the template's own, so that those can use Docker.
+    network::configure_daemon(&mut daemon, pool);
+    // These go before the template's init containers, so that those can use Docker.
     prepend(&mut spec["initContainers"], vec![copy_externals(runner), daemon]);
     for mount in [WORK, SOCKET, EXTERNALS].into_iter().filter(|mount| !is_cache(mount.volume)) {
         add_named(&mut spec["volumes"], json!({ "name": mount.volume, "emptyDir": {} }));
     }
 
-    add_variable(runner, "DOCKER_HOST", HOST);
-    add_variable(runner, "RUNNER_WAIT_FOR_DOCKER_IN_SECONDS", "120");
+    add_env(runner, "DOCKER_HOST", DOCKER_HOST);
+    add_env(runner, "RUNNER_WAIT_FOR_DOCKER_IN_SECONDS", "120");
     add_mount(runner, WORK);
     add_mount(runner, SOCKET);
 }
 
-/// The runner mounts its Node.js into job containers by path, and the daemon looks that path up in its own container.
+/// The runner bind-mounts its Node.js into job containers, and the daemon resolves that path in its own container.
+/// So the files are copied to a volume that the daemon mounts at the same path.
 fn copy_externals(runner: &Value) -> Value {
     let mut copy = json!({
         "name": COPY_EXTERNALS,
@@ -48,7 +49,8 @@ fn copy_externals(runner: &Value) -> Value {
         "args": ["-r", format!("{}/.", EXTERNALS.path), "/home/runner/tmpDir/"],
         "volumeMounts": [{ "name": EXTERNALS.volume, "mountPath": "/home/runner/tmpDir" }],
     });
-    // A quota demands resources of every container. These cost nothing, since the two never run together.
+    // A ResourceQuota may require resources on every container. Copying the runner's reserves nothing extra, because
+    // the two never run at the same time.
     for key in ["image", "imagePullPolicy", "resources"] {
         if let Some(value) = runner.get(key) {
             copy[key] = value.clone();
@@ -58,29 +60,30 @@ fn copy_externals(runner: &Value) -> Value {
 }
 
 fn daemon(dind: &Dind) -> Value {
-    let mut arguments = vec!["dockerd".to_owned(), format!("--host={HOST}"), "--group=$(DOCKER_GROUP_GID)".to_owned()];
+    let mut arguments =
+        vec!["dockerd".to_owned(), format!("--host={DOCKER_HOST}"), "--group=$(DOCKER_GROUP_GID)".to_owned()];
     arguments.extend(dind.registry_mirror.iter().map(|mirror| format!("--registry-mirror={mirror}")));
     if let Some(mtu) = dind.mtu {
-        // The first covers the default bridge only, and the runner makes a network for each job.
+        // `--mtu` covers only the default bridge, and the runner creates a network for each job.
         arguments.push(format!("--mtu={mtu}"));
         arguments.push(format!("--default-network-opt=bridge=com.docker.network.driver.mtu={mtu}"));
     }
-    arguments.extend(dind.extra_args.iter().cloned());
+    arguments.extend(dind.extra_args.iter().flatten().cloned());
 
-    let mut daemon = dind.container.clone();
+    let mut daemon = dind.container();
     daemon["name"] = json!(DAEMON);
-    fill(&mut daemon["image"], json!(IMAGE));
+    set_default(&mut daemon["image"], json!(IMAGE));
     daemon["args"] = json!(arguments);
     daemon["restartPolicy"] = json!("Always");
     daemon["securityContext"] = json!({ "privileged": true });
-    // The runner starts only once this passes, so every second between tries is a second that the job waits.
+    // The runner starts only once this passes, so every second between probes is a second that the job waits.
     daemon["startupProbe"] = json!({
         "exec": { "command": ["docker", "info"] },
         "periodSeconds": 1,
         "timeoutSeconds": 5,
         "failureThreshold": 120,
     });
-    add_variable(&mut daemon, "DOCKER_GROUP_GID", DOCKER_GROUP);
+    add_env(&mut daemon, "DOCKER_GROUP_GID", DOCKER_GID);
     for mount in [WORK, SOCKET, EXTERNALS] {
         add_mount(&mut daemon, mount);
     }

@@ -1,10 +1,10 @@
-//! Additions to a pod's JSON. Each gives way to what the user wrote.
+//! Additions to a pod's JSON. None of them overwrites what the user wrote.
 
 use serde_json::{Value, json};
 
 use crate::crd::names::Mount;
 
-pub fn fill(field: &mut Value, default: Value) {
+pub fn set_default(field: &mut Value, default: Value) {
     if is_unset(field) {
         *field = default;
     }
@@ -14,7 +14,7 @@ pub fn is_unset(field: &Value) -> bool {
     field.is_null() || field == "" || field.as_array().is_some_and(Vec::is_empty)
 }
 
-pub fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
+pub fn find_named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
     list.as_array()?.iter().find(|item| item["name"] == name)
 }
 
@@ -22,7 +22,7 @@ pub fn add_named(list: &mut Value, item: Value) {
     add_unless_same(list, item, "name");
 }
 
-pub fn add_variable(container: &mut Value, name: &str, value: &str) {
+pub fn add_env(container: &mut Value, name: &str, value: &str) {
     add_named(&mut container["env"], json!({ "name": name, "value": value }));
 }
 

@@ -23,15 +23,15 @@ const IMAGE_REASONS: &[&str] = &[
 ];
 const CONTAINER_REASONS: &[&str] =
     &["CreateContainerConfigError", "CreateContainerError", "RunContainerError", "CrashLoopBackOff"];
-/// A pod's `status.reason` when its node ended it or turned it away. `OutOfcpu` and its like come on top.
+/// A pod's `status.reason` when its node stopped or rejected it. Reasons such as `OutOfcpu` are matched by prefix.
 const NODE_REASONS: &[&str] =
     &["Preempting", "NodeAffinity", "NodeLost", "NodeShutdown", "Shutdown", "Terminated", "UnexpectedAdmissionError"];
 
-/// What planning needs to know of a pod, and whose it is. `None` if it is not a runner's.
+/// The id of the pod's pool, and what the planner needs to know of the pod. `None` if it is not a runner's pod.
 pub fn facts(pod: &Pod) -> Option<(PoolId, PodFacts)> {
-    let record = pod.labels().get(POOL_ID_LABEL)?.as_str().into();
+    let pool_id = pod.labels().get(POOL_ID_LABEL)?.as_str().into();
     let no_status = PodStatus::default();
-    let view = View { spec: pod.spec.as_ref()?, status: pod.status.as_ref().unwrap_or(&no_status) };
+    let view = PodView { spec: pod.spec.as_ref()?, status: pod.status.as_ref().unwrap_or(&no_status) };
     let runner = view.spec.containers.iter().find(|container| container.name == RUNNER_CONTAINER);
     let volumes = view.spec.volumes.iter().flatten();
     let annotation = |key| pod.annotations().get(key).map(String::as_str);
@@ -53,42 +53,44 @@ pub fn facts(pod: &Pod) -> Option<(PoolId, PodFacts)> {
             .collect(),
         usage: usage(pod).into(),
     };
-    Some((record, facts))
+    Some((pool_id, facts))
 }
 
-struct View<'a> {
+struct PodView<'a> {
     spec: &'a PodSpec,
     status: &'a PodStatus,
 }
 
-impl View<'_> {
+impl PodView<'_> {
     fn stage(&self) -> PodStage {
         let runner = self.containers().find(|container| container.name == RUNNER_CONTAINER);
-        let ending = runner.and_then(terminated);
-        let own = (ending.map(|ending| exited("container", RUNNER_CONTAINER, ending))).or_else(|| self.failed_init());
+        let termination = runner.and_then(terminated);
+        let container_exit = (termination.map(|termination| exited("container", RUNNER_CONTAINER, termination)))
+            .or_else(|| self.failed_init());
         let phase = self.status.phase.as_deref().filter(|phase| matches!(*phase, "Succeeded" | "Failed"));
 
-        let detail = match (self.ended_from_outside(), own, phase) {
+        let detail = match (self.external_cause(), container_exit, phase) {
             (Some(cause), Some(_), _) | (Some(cause), _, Some(_)) => cause,
-            (None, Some(own), _) => own,
+            (None, Some(container_exit), _) => container_exit,
             (None, None, Some(phase)) => format!("the pod ended as {phase} with no word from its runner"),
             _ if runner.and_then(|runner| runner.state.as_ref()?.running.as_ref()).is_some() => {
                 return PodStage::Running;
             }
-            _ => return PodStage::Pending(self.snag()),
+            _ => return PodStage::Pending(self.pending_reason()),
         };
         // The kubelet makes up the code 137 for a container that it cannot find, such as one that never started.
-        let ending = ending.filter(|ending| ending.reason.as_deref() != Some("ContainerStatusUnknown"));
-        PodStage::Exited(Exit { code: ending.map(|ending| ending.exit_code), detail: sentence(&detail) })
+        let termination =
+            termination.filter(|termination| termination.reason.as_deref() != Some("ContainerStatusUnknown"));
+        PodStage::Exited(Exit { code: termination.map(|termination| termination.exit_code), detail: sanitise(&detail) })
     }
 
-    /// A deadline, an eviction or a node's refusal, which says more than the exit codes that follow from it.
-    fn ended_from_outside(&self) -> Option<String> {
+    /// A deadline, an eviction or a rejection by the node. It explains more than the exit codes that result from it.
+    fn external_cause(&self) -> Option<String> {
         let (reason, message) = match self.status.reason.as_deref().filter(|reason| !reason.is_empty()) {
             Some(reason) => (Some(reason), self.status.message.as_deref()),
             None => self.disruption().map(|target| (target.reason.as_deref(), target.message.as_deref()))?,
         };
-        Some(explained("the pod was stopped".to_owned(), reason, message))
+        Some(describe("the pod was stopped".to_owned(), reason, message))
     }
 
     fn failed_init(&self) -> Option<String> {
@@ -96,26 +98,26 @@ impl View<'_> {
         failures.find_map(|container| Some(exited("init container", &container.name, failed(container)?)))
     }
 
-    fn snag(&self) -> Option<PendingReason> {
+    fn pending_reason(&self) -> Option<PendingReason> {
         let waiting_for = |reasons: &[&str]| {
             self.init_containers().chain(self.containers()).find_map(|container| {
                 let waiting = container.state.as_ref()?.waiting.as_ref()?;
                 let reason = waiting.reason.as_deref().filter(|reason| reasons.contains(reason))?;
                 let subject = format!("container {:?} cannot start", container.name);
-                Some(sentence(&explained(subject, Some(reason), waiting.message.as_deref())))
+                Some(sanitise(&describe(subject, Some(reason), waiting.message.as_deref())))
             })
         };
         // Between two back-offs, a sidecar that keeps crashing shows as terminated.
         let crashing = || {
             let mut restarted = self.init_containers().filter(|container| container.restart_count > 0);
             restarted.find_map(|container| {
-                let crash = failed(container).or_else(|| crash_before_this_try(container))?;
-                Some(sentence(&exited("sidecar", &container.name, crash)))
+                let crash = failed(container).or_else(|| previous_crash(container))?;
+                Some(sanitise(&exited("sidecar", &container.name, crash)))
             })
         };
         let unscheduled = || {
             let condition = self.condition("PodScheduled", "False")?;
-            Some(sentence(condition.message.as_deref().or(condition.reason.as_deref())?))
+            Some(sanitise(condition.message.as_deref().or(condition.reason.as_deref())?))
         };
         (waiting_for(IMAGE_REASONS).map(PendingReason::Image))
             .or_else(|| waiting_for(CONTAINER_REASONS).or_else(crashing).map(PendingReason::Container))
@@ -124,7 +126,7 @@ impl View<'_> {
 
     fn disrupted(&self) -> bool {
         let by_node = match self.status.reason.as_deref().unwrap_or_default() {
-            // The kubelet also evicts a pod that outgrows its own storage limit, and that is the pool's doing.
+            // The kubelet also evicts a pod that outgrows its own storage limit, which is the pool's own fault.
             "Evicted" => !self.status.message.as_deref().unwrap_or_default().contains("limit"),
             reason => reason.starts_with("OutOf") || NODE_REASONS.contains(&reason),
         };
@@ -168,28 +170,33 @@ fn terminated(container: &ContainerStatus) -> Option<&ContainerStateTerminated> 
 }
 
 fn failed(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
-    terminated(container).filter(|ending| ending.exit_code != 0)
+    terminated(container).filter(|termination| termination.exit_code != 0)
 }
 
-/// Each try shows as running for a moment, which must not pass for a recovery. One crash may have been bad luck.
-fn crash_before_this_try(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
-    let is_trying_again = container.restart_count > 1 && container.started != Some(true);
-    container.last_state.as_ref()?.terminated.as_ref().filter(|_| is_trying_again)
+/// A crash-looping sidecar shows as running for a moment at each restart, which must not count as a recovery.
+/// A single crash is ignored, because it may be transient.
+fn previous_crash(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+    let is_restarting = container.restart_count > 1 && container.started != Some(true);
+    container.last_state.as_ref()?.terminated.as_ref().filter(|_| is_restarting)
 }
 
-fn exited(kind: &str, name: &str, ending: &ContainerStateTerminated) -> String {
+fn exited(kind: &str, name: &str, termination: &ContainerStateTerminated) -> String {
     // Only the runtime's message is quoted. Any other was written by the container, and may hold a job's secrets.
-    let message = ending.message.as_deref().filter(|_| ending.reason.as_deref() == Some("StartError"));
-    explained(format!("{kind} {name:?} exited with code {}", ending.exit_code), ending.reason.as_deref(), message)
+    let message = termination.message.as_deref().filter(|_| termination.reason.as_deref() == Some("StartError"));
+    describe(
+        format!("{kind} {name:?} exited with code {}", termination.exit_code),
+        termination.reason.as_deref(),
+        message,
+    )
 }
 
-/// `SUBJECT (REASON): MESSAGE`, less what is missing.
-fn explained(subject: String, reason: Option<&str>, message: Option<&str>) -> String {
+/// `SUBJECT (REASON): MESSAGE`, without the parts that are missing.
+fn describe(subject: String, reason: Option<&str>, message: Option<&str>) -> String {
     let reason = reason.filter(|text| !text.is_empty()).map(|reason| format!(" ({reason})"));
     let message = message.filter(|text| !text.is_empty()).map(|message| format!(": {message}"));
     subject + &reason.unwrap_or_default() + &message.unwrap_or_default()
 }
 
-fn sentence(text: &str) -> Arc<str> {
+fn sanitise(text: &str) -> Arc<str> {
     plain(text, 500).into()
 }

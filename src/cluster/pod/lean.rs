@@ -1,4 +1,4 @@
-//! A pod as the watch reads it. Most of a pod's JSON is `managedFields`, which this skips unparsed.
+//! A pod as the watch reads it. Most of a pod's JSON is `managedFields`, which this skips without parsing.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +23,7 @@ impl From<LeanPod> for Pod {
     }
 }
 
-/// All that the watcher and [`super::facts`] read.
+/// The only metadata that the watcher and [`super::facts`] read.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Metadata {

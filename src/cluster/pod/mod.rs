@@ -16,19 +16,20 @@ mod usage;
 
 pub use build::{CachePvcs, Owner, STOCK_COMMAND, STOCK_IMAGE, build, controller, secret};
 pub use facts::facts;
-pub use hooks::account_name;
+pub use hooks::service_account_name;
 pub(super) use lean::LeanPod;
 pub use patch::{Protection, busy_patch, wake_patch};
 
 /// The pool's name.
 pub const POOL_LABEL: &str = "startline.dev/pool";
-/// The id of the pool's record. It tells the pods of a deleted pool from those of a new one with the same name.
+/// The [`PoolId`](crate::model::PoolId). It distinguishes the pods of a deleted pool from those of a new one with the
+/// same name.
 pub const POOL_ID_LABEL: &str = "startline.dev/record";
 /// `true` while the runner has a job.
 pub const BUSY_LABEL: &str = "startline.dev/busy";
 
 const REVISION_ANNOTATION: &str = "startline.dev/revision";
-/// Present where the next annotation is the template's own, which must then stay as it is.
-const OWN_EVICTION_ANNOTATION: &str = "startline.dev/keep-safe-to-evict";
+/// Present if the user's template sets `safe-to-evict`, which we must then never change.
+const KEEP_SAFE_TO_EVICT_ANNOTATION: &str = "startline.dev/keep-safe-to-evict";
 const SAFE_TO_EVICT_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const RUNNER_ID_ANNOTATION: &str = "startline.dev/runner-id";

@@ -1,4 +1,4 @@
-//! The pods of the modes, caches, proxy and CA.
+//! Tests of what container modes, caches, the proxy and the CA bundle add to a pod.
 
 use serde_json::{Value, json};
 
@@ -8,9 +8,9 @@ use crate::crd::{
     testing::{example, pool},
 };
 
-fn pod_of(pool: &Pool, loans: &CachePvcs) -> Value {
+fn pod_of(pool: &Pool, pvcs: &CachePvcs) -> Value {
     let owner = Owner { name: "record".into(), uid: "record-uid".into(), id: "b7kq2xd".into() };
-    let mut pod = build(pool, &"linux-b7kq2xd-m4zt9wc5h".into(), &owner, loans);
+    let mut pod = build(pool, &"linux-b7kq2xd-m4zt9wc5h".into(), &owner, pvcs);
     pod.sort_all_objects();
     pod
 }
@@ -25,16 +25,16 @@ fn values<'a>(container: &'a Value, name: &str) -> Vec<&'a Value> {
 }
 
 #[test]
-fn each_modes_pod_is_as_reviewed() {
+fn each_modes_pod_matches_its_snapshot() {
     for name in ["docker", "kubernetes", "kubernetes-novolume", "proxy"] {
         let pool = Pool::read(&example(name)).unwrap();
-        let loans = pool.caches.iter().map(|cache| (cache.name.clone(), "borrowed".into())).collect();
-        insta::assert_snapshot!(name, serde_saphyr::to_string(&pod_of(&pool, &loans)).unwrap());
+        let pvcs = pool.caches.iter().map(|cache| (cache.name.clone(), "borrowed".into())).collect();
+        insta::assert_snapshot!(name, serde_saphyr::to_string(&pod_of(&pool, &pvcs)).unwrap());
     }
 }
 
 #[test]
-fn the_users_own_variables_account_and_work_volume_win_over_a_modes() {
+fn the_users_own_env_service_account_and_work_volume_win_over_a_modes() {
     let own = ["ACTIONS_RUNNER_REQUIRE_JOB_CONTAINER", "ACTIONS_RUNNER_CONTAINER_HOOK_TEMPLATE", "HTTP_PROXY"];
     let runner = json!({ "name": "runner", "env": own.map(|name| json!({ "name": name, "value": "mine" })) });
     let volumes = json!([{ "name": "work", "persistentVolumeClaim": { "claimName": "shared" } }]);
@@ -92,7 +92,7 @@ fn a_pods_requests_are_summed_as_the_scheduler_sums_them() {
 }
 
 #[test]
-fn a_security_context_gains_a_volume_group_only_if_it_names_none() {
+fn a_security_context_gains_an_fs_group_only_if_it_names_none() {
     let added = json!({ "runAsNonRoot": true, "fsGroup": 1001, "fsGroupChangePolicy": "OnRootMismatch" });
     let own = json!({ "fsGroup": 7 });
     for (written, expected) in [(json!({ "runAsNonRoot": true }), added), (own.clone(), own)] {
@@ -103,7 +103,7 @@ fn a_security_context_gains_a_volume_group_only_if_it_names_none() {
 }
 
 #[test]
-fn the_daemon_is_root_whoever_the_pod_is() {
+fn the_daemon_runs_as_root_whatever_user_the_pod_sets() {
     let template = json!({ "spec": { "securityContext": { "runAsUser": 1001, "runAsNonRoot": true } } });
     let spec = spec_with(json!({ "containerMode": { "type": "dind" }, "template": template }));
     let root = json!({ "privileged": true, "runAsUser": 0, "runAsNonRoot": false });

@@ -1,4 +1,4 @@
-//! The merge patches that a runner's pod gets in its life.
+//! The merge patches that are applied to a runner's pod after it is created.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +6,12 @@ use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{BUSY_LABEL, OWN_EVICTION_ANNOTATION, RUNNER_ID_ANNOTATION, SAFE_TO_EVICT_ANNOTATION};
+use super::{BUSY_LABEL, KEEP_SAFE_TO_EVICT_ANNOTATION, RUNNER_ID_ANNOTATION, SAFE_TO_EVICT_ANNOTATION};
 use crate::model::{JobId, JobRef, Repository, RunId, RunnerId, text::plain};
 
-/// What asks the cluster autoscaler and Karpenter to leave a pod's node alone.
+/// The annotations that ask the cluster autoscaler and Karpenter to leave a pod's node alone.
 const PROTECTION: [(&str, &str); 2] = [(SAFE_TO_EVICT_ANNOTATION, "false"), ("karpenter.sh/do-not-disrupt", "true")];
-const LABEL_LIMIT: usize = 63;
+const MAX_LABEL_VALUE_LEN: usize = 63;
 
 // Each is both a label and an annotation.
 const OWNER: &str = "startline.dev/owner";
@@ -21,7 +21,7 @@ const JOB: &str = "startline.dev/job";
 const RUN_ID: &str = "startline.dev/run-id";
 const JOB_ID: &str = "startline.dev/job-id";
 
-/// The annotations that a busy pod is still to get: ours, less those that its user has set.
+/// The annotations that protect a busy pod from eviction, without those that the user has set.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Protection(pub(super) Vec<(&'static str, &'static str)>);
 
@@ -38,11 +38,11 @@ impl Protection {
     /// For a runner's pod whose template is no longer known.
     pub fn of_runner(pod: &ObjectMeta) -> Self {
         let has = |key: &str| pod.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(key));
-        Self::unless(|key| has(if key == SAFE_TO_EVICT_ANNOTATION { OWN_EVICTION_ANNOTATION } else { key }))
+        Self::unless(|key| has(if key == SAFE_TO_EVICT_ANNOTATION { KEEP_SAFE_TO_EVICT_ANNOTATION } else { key }))
     }
 }
 
-/// Marks a pod busy, protects it, and says whose job it runs.
+/// Marks a pod busy, protects it from eviction, and labels it with its job.
 pub fn busy_patch(protection: &Protection, id: Option<RunnerId>, job: &JobRef) -> Value {
     let mut labels = json!({ BUSY_LABEL: "true" });
     let mut annotations: Value = protection.0.iter().copied().collect();
@@ -51,31 +51,31 @@ pub fn busy_patch(protection: &Protection, id: Option<RunnerId>, job: &JobRef) -
     }
 
     // A label is for grouping, and its annotation has the exact text.
-    let mut note = |key: &str, short: &str, exact: &str| {
+    let mut set = |key: &str, short: &str, exact: &str| {
         labels[key] = json!(label_value(short));
         annotations[key] = json!(exact);
     };
     if let Some(repository) = &job.repository {
-        note(OWNER, &repository.owner, &repository.owner);
-        note(REPOSITORY, &repository.name, &repository.to_string());
+        set(OWNER, &repository.owner, &repository.owner);
+        set(REPOSITORY, &repository.name, &repository.to_string());
     }
     if let Some(workflow) = &job.workflow {
-        note(WORKFLOW, workflow_file(workflow).unwrap_or(workflow), workflow);
+        set(WORKFLOW, workflow_file(workflow).unwrap_or(workflow), workflow);
     }
     if let Some(name) = &job.name {
-        note(JOB, name, name);
+        set(JOB, name, name);
     }
     let ids = [(RUN_ID, job.run.map(|run| run.0)), (JOB_ID, job.id.map(|id| id.0))];
     for (key, id) in ids {
         if let Some(id) = id.map(|id| id.to_string()) {
-            note(key, &id, &id);
+            set(key, &id, &id);
         }
     }
     json!({ "metadata": { "labels": labels, "annotations": annotations } })
 }
 
 /// Reads back what [`busy_patch`] wrote.
-pub(super) fn noted_job(annotations: &BTreeMap<String, String>) -> JobRef {
+pub(super) fn job_from_annotations(annotations: &BTreeMap<String, String>) -> JobRef {
     let text = |key: &str| annotations.get(key).map(|text| plain(text, 500).into());
     let id = |key: &str| annotations.get(key)?.parse().ok();
     JobRef {
@@ -87,7 +87,7 @@ pub(super) fn noted_job(annotations: &BTreeMap<String, String>) -> JobRef {
     }
 }
 
-/// Any change to a pod makes the kubelet try it again at once, instead of after its back-off.
+/// Any change to a pod makes the kubelet retry starting it at once, instead of after its back-off.
 pub fn wake_patch() -> Value {
     json!({ "metadata": { "annotations": { "startline.dev/registered": "true" } } })
 }
@@ -97,16 +97,16 @@ fn workflow_file(workflow: &str) -> Option<&str> {
     workflow.split_once("/.github/workflows/")?.1.split('@').next()
 }
 
-/// The nearest valid label value. Where letters are lost, a hash of the whole keeps different names apart.
+/// Turns `text` into a valid label value. If letters are lost, a hash of the whole text keeps different names distinct.
 fn label_value(text: &str) -> String {
     let is_separator = |character: char| !character.is_ascii_alphanumeric() && !matches!(character, '.' | '_');
     let words: Vec<&str> = text.split(is_separator).filter(|word| !word.is_empty()).collect();
     let trim = |value: &str| value.trim_matches(['-', '.', '_']).to_owned();
     let mut value = trim(&words.join("-"));
-    if text.is_ascii() && value.len() <= LABEL_LIMIT {
+    if text.is_ascii() && value.len() <= MAX_LABEL_VALUE_LEN {
         return value;
     }
     let hash = hex::encode(&Sha256::digest(text)[..4]);
-    value.truncate(LABEL_LIMIT - hash.len() - 1);
+    value.truncate(MAX_LABEL_VALUE_LEN - hash.len() - 1);
     trim(&format!("{}-{hash}", trim(&value)))
 }

@@ -28,7 +28,7 @@ fn stored(mut pod: Value) -> Pod {
 }
 
 /// A pod with an init container `setup` and a native sidecar `dind`.
-fn seen(status: Value) -> PodFacts {
+fn facts_with_status(status: Value) -> PodFacts {
     let mut pod =
         pod_with(json!({ "initContainers": [{ "name": "setup" }, { "name": "dind", "restartPolicy": "Always" }] }));
     pod["status"] = status;
@@ -43,7 +43,7 @@ fn running(name: &str) -> Value {
     json!({ "name": name, "state": { "running": {} } })
 }
 
-fn ended(name: &str, code: i32, reason: &str) -> Value {
+fn terminated(name: &str, code: i32, reason: &str) -> Value {
     json!({ "name": name, "state": { "terminated": { "exitCode": code, "reason": reason } } })
 }
 
@@ -115,7 +115,7 @@ fn a_windows_runner_gets_no_shell_script() {
 }
 
 #[test]
-fn the_secret_is_the_one_that_the_pod_names_and_goes_with_it() {
+fn the_secret_is_the_one_that_the_pod_names_and_is_owned_by_it() {
     let secret = json!(secret("ci", &NAME.into(), "pod-uid", &"abc".into()));
     let pod = pod_with(json!({}));
     let reference = &pod["spec"]["containers"][0]["env"][0]["valueFrom"]["secretKeyRef"];
@@ -159,8 +159,8 @@ fn the_busy_patch_protects_the_pod_names_its_job_and_is_read_back() {
     for kind in ["labels", "annotations"] {
         pod["metadata"][kind].as_object_mut().unwrap().extend(patch["metadata"][kind].as_object().unwrap().clone());
     }
-    let (record, facts) = facts(&stored(pod)).unwrap();
-    assert_eq!((&*record, &*facts.name, &*facts.image), ("b7kq2xd", NAME, STOCK_IMAGE));
+    let (pool_id, facts) = facts(&stored(pod)).unwrap();
+    assert_eq!((&*pool_id, &*facts.name, &*facts.image), ("b7kq2xd", NAME, STOCK_IMAGE));
     assert_eq!((facts.marked_busy, facts.runner_id, facts.revision), (true, Some(RunnerId(512)), pool.revision));
 }
 
@@ -185,7 +185,7 @@ fn a_users_own_disruption_annotation_wins_idle_and_busy_even_with_the_template_g
 }
 
 #[test]
-fn any_job_name_gives_a_valid_label_and_long_or_foreign_ones_stay_apart() {
+fn any_job_name_gives_a_valid_label_and_long_or_non_ascii_ones_stay_distinct() {
     let label = |name: &str| {
         let patch =
             busy_patch(&Protection::unless(|_| false), None, &JobRef { name: Some(name.into()), ..JobRef::default() });
@@ -204,7 +204,7 @@ fn any_job_name_gives_a_valid_label_and_long_or_foreign_ones_stay_apart() {
 }
 
 #[test]
-fn a_pod_without_our_record_label_is_not_ours() {
+fn a_pod_without_the_pool_id_label_is_not_ours() {
     let mut pod = pod_with(json!({}));
     pod["metadata"]["labels"] = json!({ POOL_LABEL: "linux" });
     assert_eq!(facts(&stored(pod)), None);
@@ -220,33 +220,34 @@ fn the_runners_container_decides_the_stage_whatever_the_phase_and_sidecars() {
         ("Failed", 137, "OOMKilled"),
         ("Succeeded", 0, "OOMKilled"),
     ] {
-        let facts = seen(json!({
+        let facts = facts_with_status(json!({
             "phase": phase,
-            "initContainerStatuses": [ended("setup", 0, "Completed"), ended("dind", 143, "Error")],
-            "containerStatuses": [running("proxy"), ended("runner", code, reason)],
+            "initContainerStatuses": [terminated("setup", 0, "Completed"), terminated("dind", 143, "Error")],
+            "containerStatuses": [running("proxy"), terminated("runner", code, reason)],
         }));
         assert_eq!(facts.stage, exit(Some(code), &format!("container \"runner\" exited with code {code} ({reason})")));
         assert!(!facts.disrupted && !facts.unreachable);
     }
     let status = json!({
         "phase": "Running",
-        "initContainerStatuses": [ended("dind", 1, "Error")],
-        "containerStatuses": [ended("proxy", 1, "Error"), running("runner")],
+        "initContainerStatuses": [terminated("dind", 1, "Error")],
+        "containerStatuses": [terminated("proxy", 1, "Error"), running("runner")],
     });
-    assert_eq!(seen(status).stage, PodStage::Running);
+    assert_eq!(facts_with_status(status).stage, PodStage::Running);
 }
 
 #[test]
-fn a_failed_init_container_ends_the_pod_but_a_crashing_sidecar_is_a_snag() {
+fn a_failed_init_container_ends_the_pod_but_a_crashing_sidecar_keeps_it_pending() {
     let status = |phase: &str, init: Value| {
         let runner = waiting("runner", "PodInitializing");
-        seen(json!({ "phase": phase, "initContainerStatuses": [init], "containerStatuses": [runner] })).stage
+        facts_with_status(json!({ "phase": phase, "initContainerStatuses": [init], "containerStatuses": [runner] }))
+            .stage
     };
     for phase in ["Pending", "Failed"] {
         let expected = exit(None, "init container \"setup\" exited with code 3 (Error)");
-        assert_eq!(status(phase, ended("setup", 3, "Error")), expected);
+        assert_eq!(status(phase, terminated("setup", 3, "Error")), expected);
     }
-    let mut again = ended("dind", 1, "Error");
+    let mut again = terminated("dind", 1, "Error");
     again["restartCount"] = json!(2);
     let retrying = |restarts: u32, started: bool| {
         let mut sidecar = again.clone();
@@ -269,7 +270,9 @@ fn a_failed_init_container_ends_the_pod_but_a_crashing_sidecar_is_a_snag() {
 
 #[test]
 fn a_pending_pod_says_what_holds_it_up() {
-    let stage = |reason| seen(json!({ "phase": "Pending", "containerStatuses": [waiting("runner", reason)] })).stage;
+    let stage = |reason| {
+        facts_with_status(json!({ "phase": "Pending", "containerStatuses": [waiting("runner", reason)] })).stage
+    };
     let words = |reason| format!("container \"runner\" cannot start ({reason})").into();
     for reason in ["ErrImageNeverPull", "ErrImagePull", "ImagePullBackOff", "InvalidImageName"] {
         assert_eq!(stage(reason), PodStage::Pending(Some(PendingReason::Image(words(reason)))));
@@ -277,38 +280,42 @@ fn a_pending_pod_says_what_holds_it_up() {
     let no_secret = "CreateContainerConfigError";
     assert_eq!(stage(no_secret), PodStage::Pending(Some(PendingReason::Container(words(no_secret)))));
     assert_eq!(stage("ContainerCreating"), PodStage::Pending(None));
-    assert_eq!(seen(Value::Null).stage, PodStage::Pending(None));
+    assert_eq!(facts_with_status(Value::Null).stage, PodStage::Pending(None));
 
     let condition = json!({ "type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/3" });
     let expected = PodStage::Pending(Some(PendingReason::Unschedulable("0/3".into())));
-    assert_eq!(seen(json!({ "phase": "Pending", "conditions": [condition] })).stage, expected);
+    assert_eq!(facts_with_status(json!({ "phase": "Pending", "conditions": [condition] })).stage, expected);
 }
 
 #[test]
-fn an_end_from_outside_is_named_and_is_a_disruption_unless_the_template_caused_it() {
-    let runner = json!([ended("runner", 0, "Completed")]);
-    let late = seen(json!({ "phase": "Failed", "reason": "DeadlineExceeded", "containerStatuses": runner }));
+fn an_external_stop_is_named_and_is_a_disruption_unless_the_template_caused_it() {
+    let runner = json!([terminated("runner", 0, "Completed")]);
+    let late =
+        facts_with_status(json!({ "phase": "Failed", "reason": "DeadlineExceeded", "containerStatuses": runner }));
     assert_eq!((late.stage, late.disrupted), (exit(Some(0), "the pod was stopped (DeadlineExceeded)"), false));
 
-    let too_big = seen(json!({ "phase": "Failed", "reason": "OutOfcpu" }));
+    let too_big = facts_with_status(json!({ "phase": "Failed", "reason": "OutOfcpu" }));
     assert_eq!((too_big.stage, too_big.disrupted), (exit(None, "the pod was stopped (OutOfcpu)"), true));
 
     let target = json!([{ "type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI" }]);
-    let evicted = seen(json!({ "phase": "Succeeded", "conditions": target, "containerStatuses": runner }));
+    let evicted = facts_with_status(json!({ "phase": "Succeeded", "conditions": target, "containerStatuses": runner }));
     assert_eq!((evicted.disrupted, evicted.unreachable), (true, false));
-    let leaving = seen(json!({ "phase": "Running", "conditions": target, "containerStatuses": [running("runner")] }));
+    let leaving = facts_with_status(
+        json!({ "phase": "Running", "conditions": target, "containerStatuses": [running("runner")] }),
+    );
     assert_eq!(leaving.stage, PodStage::Running);
 
-    let evicted = |message| seen(json!({ "phase": "Failed", "reason": "Evicted", "message": message })).disrupted;
+    let evicted =
+        |message| facts_with_status(json!({ "phase": "Failed", "reason": "Evicted", "message": message })).disrupted;
     assert!(evicted("The node was low on resource: memory."));
     assert!(!evicted("Pod ephemeral local storage usage exceeds the total limit of containers 1Gi."));
 }
 
 #[test]
-fn a_silent_node_is_told_from_a_failing_probe_and_a_readiness_gate() {
+fn an_unreachable_node_is_distinguished_from_a_failing_probe_and_a_readiness_gate() {
     let status = |containers_ready| json!({ "conditions": [{ "type": "Ready", "status": "False" }, { "type": "ContainersReady", "status": containers_ready }] });
-    assert!(seen(status("True")).unreachable);
-    assert!(!seen(status("False")).unreachable);
+    assert!(facts_with_status(status("True")).unreachable);
+    assert!(!facts_with_status(status("False")).unreachable);
 
     let mut gated = pod_with(json!({ "readinessGates": [{ "conditionType": "example.com/ok" }] }));
     gated["status"] = status("True");
@@ -316,6 +323,6 @@ fn a_silent_node_is_told_from_a_failing_probe_and_a_readiness_gate() {
 
     for reason in ["DeletionByTaintManager", "DeletionByPodGC"] {
         let target = json!([{ "type": "DisruptionTarget", "status": "True", "reason": reason }]);
-        assert!(seen(json!({ "conditions": target })).unreachable);
+        assert!(facts_with_status(json!({ "conditions": target })).unreachable);
     }
 }

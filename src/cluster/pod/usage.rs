@@ -8,9 +8,10 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use super::patch::noted_job;
+use super::patch::job_from_annotations;
 use crate::{crd::RUNNER_CONTAINER, model::PodUsage};
 
+/// Thousandths of each resource's unit, by resource name.
 type Amounts = BTreeMap<String, u64>;
 
 pub fn usage(pod: &Pod) -> PodUsage {
@@ -20,7 +21,7 @@ pub fn usage(pod: &Pod) -> PodUsage {
     let (running, ended) = state.map_or((None, None), |state| (state.running.as_ref(), state.terminated.as_ref()));
     let started = running.map(|running| &running.started_at).or(ended.map(|ended| &ended.started_at));
     PodUsage {
-        job: noted_job(pod.annotations()),
+        job: job_from_annotations(pod.annotations()),
         requests: pod.spec.as_ref().map(requests).unwrap_or_default(),
         node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
         started: started.and_then(Option::as_ref).map(|time| time.0),
@@ -28,26 +29,27 @@ pub fn usage(pod: &Pod) -> PodUsage {
     }
 }
 
-/// By the scheduler's rule: the most that runs at any one time, unless the pod states its own, plus its overhead.
+/// Follows the scheduler: the peak sum over containers that run at the same time, or the pod-level requests if it has
+/// any, plus the pod's overhead.
 fn requests(spec: &PodSpec) -> Amounts {
-    let (mut lasting, mut peak) = (Amounts::new(), Amounts::new());
+    let (mut long_running, mut peak) = (Amounts::new(), Amounts::new());
     for container in spec.init_containers.iter().flatten() {
         let own = requested(container.resources.as_ref());
         if container.restart_policy.as_deref() == Some("Always") {
-            lasting = merged(lasting, own, u64::saturating_add);
+            long_running = merged(long_running, own, u64::saturating_add);
         } else {
-            peak = merged(peak, merged(own, lasting.clone(), u64::saturating_add), u64::max);
+            peak = merged(peak, merged(own, long_running.clone(), u64::saturating_add), u64::max);
         }
     }
     for container in &spec.containers {
-        lasting = merged(lasting, requested(container.resources.as_ref()), u64::saturating_add);
+        long_running = merged(long_running, requested(container.resources.as_ref()), u64::saturating_add);
     }
-    let mut total = merged(lasting, peak, u64::max);
+    let mut total = merged(long_running, peak, u64::max);
     total.extend(requested(spec.resources.as_ref()));
     merged(total, amounts(spec.overhead.as_ref()), u64::saturating_add)
 }
 
-/// A limit with no request counts as one.
+/// A limit with no request counts as the request.
 fn requested(resources: Option<&ResourceRequirements>) -> Amounts {
     let Some(resources) = resources else { return Amounts::new() };
     merged(amounts(resources.limits.as_ref()), amounts(resources.requests.as_ref()), |_, request| request)

@@ -1,29 +1,29 @@
-//! The chart's copy of the definition, the pools' part of its schema, and the page of its values.
+//! The chart's copy of the CRD, the part of its values schema that describes pools, and `docs/values.md`.
 
 use serde_json::{Map, Value, json};
 
 use super::{assert_current, read, row};
-use crate::crd::definition_yaml;
+use crate::crd::{definition_yaml, manifest};
 
 const SCHEMA: &str = "charts/startline/values.schema.json";
 const VALUES: &str = "charts/startline/values.yaml";
 
 #[test]
-fn the_generated_definition_of_the_chart_is_current() {
+fn the_generated_crd_of_the_chart_is_current() {
     assert_current("charts/startline/crds/runnerpools.yaml", &definition_yaml());
 }
 
 #[test]
 fn the_generated_schema_of_pools_in_values_is_current() {
-    let definition: Value = serde_saphyr::from_str(&definition_yaml()).unwrap();
-    let spec = &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    let crd = manifest();
+    let spec = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
     let mut schema: Value = serde_json::from_str(&read(SCHEMA)).unwrap();
     schema["definitions"]["poolSpec"] = strict(spec);
     schema.sort_all_objects();
     assert_current(SCHEMA, &format!("{schema:#}\n"));
 }
 
-/// Kubernetes' schema as JSON Schema that refuses unknown keys.
+/// Converts a CRD schema to a JSON Schema that rejects unknown keys.
 fn strict(schema: &Value) -> Value {
     let shared = ["type", "required", "enum", "minimum", "maximum", "minLength", "maxLength", "maxItems"];
     let mut strict: Map<_, _> =

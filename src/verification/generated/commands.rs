@@ -1,4 +1,4 @@
-//! The page of commands and flags, and the examples in `--help`.
+//! Generates `docs/commands.md`, and checks the examples in `--help`.
 
 use clap::{Arg, Command, CommandFactory};
 

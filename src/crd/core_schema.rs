@@ -1,16 +1,16 @@
-//! Compares settings with the schemas of the Kubernetes version that we were built with.
+//! Checks the Kubernetes objects inside a pool against the `core/v1` schemas that k8s-openapi was built with.
 
 use std::sync::LazyLock;
 
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::{Map, Value};
 
-use super::fields::{invalid, nearest, wrong_type};
+use super::validate::{invalid, nearest, wrong_type};
 use crate::model::{Diagnostic, text::plain};
 
 static SCHEMA: LazyLock<Value> = LazyLock::new(|| schemars::schema_for!(PodTemplateSpec).to_value());
 
-/// As JSON Schema, with every type that it uses under `$defs`.
+/// The JSON Schema of `PodTemplateSpec`, with every type that it uses under `$defs`.
 pub fn pod_template_schema() -> &'static Value {
     &SCHEMA
 }
@@ -19,7 +19,7 @@ pub fn pod_template_schema() -> &'static Value {
 pub enum Kind {
     PodTemplate,
     Container,
-    Claim,
+    PvcSpec,
 }
 
 impl Kind {
@@ -27,7 +27,7 @@ impl Kind {
         match self {
             Self::PodTemplate => &SCHEMA,
             Self::Container => &SCHEMA["$defs"]["io.k8s.api.core.v1.Container"],
-            Self::Claim => &SCHEMA["$defs"]["io.k8s.api.core.v1.PersistentVolumeClaimSpec"],
+            Self::PvcSpec => &SCHEMA["$defs"]["io.k8s.api.core.v1.PersistentVolumeClaimSpec"],
         }
     }
 }
@@ -35,7 +35,7 @@ impl Kind {
 /// A field that is either misspelt or newer than our schema. Only the API server can tell which.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnknownField {
-    /// Within the pool: `spec.template.spec.containers[0].image`.
+    /// The path in the pool, such as `spec.template.spec.containers[0].image`.
     pub path: String,
     pub nearest: Option<&'static str>,
     pub kind: Kind,
@@ -46,7 +46,7 @@ impl UnknownField {
         let (noun, topic) = match self.kind {
             Kind::PodTemplate => ("pod", "pod"),
             Kind::Container => ("container", "pod.spec.containers"),
-            Kind::Claim => ("claim's spec", "pvc.spec"),
+            Kind::PvcSpec => ("PVC spec", "pvc.spec"),
         };
         let fix = match self.nearest {
             Some(name) => format!("rename it to {name}, or remove it"),
@@ -58,25 +58,25 @@ impl UnknownField {
     }
 }
 
-/// Refuses values of the wrong type and plain slips of the pen, and returns the other unknown fields.
+/// Rejects values of the wrong type and obvious typos, and returns the other unknown fields.
 pub fn check(value: &Value, path: &str, kind: Kind) -> Result<Vec<UnknownField>, Diagnostic> {
-    let mut walk = Walk { kind, unknown: Vec::new() };
-    walk.value(value, kind.schema(), path)?;
-    Ok(walk.unknown)
+    let mut checker = Checker { kind, unknown: Vec::new() };
+    checker.value(value, kind.schema(), path)?;
+    Ok(checker.unknown)
 }
 
-/// Refuses every unknown field, for settings on which the API server gives no early verdict.
+/// Also rejects every unknown field. This is for settings that a dry run of the runner's pod cannot check.
 pub fn check_strictly(value: &Value, path: &str, kind: Kind) -> Result<(), Diagnostic> {
     check(value, path, kind)?.first().map_or(Ok(()), |field| Err(field.diagnostic()))
 }
 
-struct Walk {
+struct Checker {
     kind: Kind,
     unknown: Vec<UnknownField>,
 }
 
-impl Walk {
-    /// Goes no deeper than the schema, which has no cycles.
+impl Checker {
+    /// The recursion is bounded by the depth of the schema, which has no cycles.
     fn value(&mut self, value: &Value, schema: &'static Value, path: &str) -> Result<(), Diagnostic> {
         let mismatch = |wanted| wrong_type(path, value, wanted);
         if let Some(reference) = schema["$ref"].as_str() {
@@ -111,8 +111,8 @@ impl Walk {
             }
             let nearest = nearest(key, known.keys().map(String::as_str));
             let field = UnknownField { path, nearest: nearest.map(|(name, _)| name), kind: self.kind };
-            // One slip from a known name is a typo, and is reported now rather than when a job needs a pod.
-            if nearest.is_some_and(|(_, slips)| slips <= 1) {
+            // A name one edit away from a known one is a typo. It is reported now rather than when a job needs a pod.
+            if nearest.is_some_and(|(_, distance)| distance <= 1) {
                 return Err(field.diagnostic());
             }
             self.unknown.push(field);

@@ -1,11 +1,12 @@
-//! Checks that a template, a mode, caches and a CA bundle fit into one pod.
+//! Checks that the template does not conflict with what the container mode, caches and CA bundle add to the pod.
 
 use serde_json::Value;
 
 use super::{
     ContainerMode, Hooks, Pool, RUNNER_CONTAINER,
-    fields::{invalid, items},
+    json::items,
     names::{self, Mount},
+    validate::invalid,
 };
 use crate::model::{Diagnostic, text::plain};
 
@@ -16,19 +17,20 @@ pub(super) fn check(pool: &Pool) -> Result<(), Diagnostic> {
         return Err(invalid("spec.containerMode is for Linux, and the template asks for Windows", "remove the mode"));
     }
     match &pool.container_mode {
-        Some(ContainerMode::Dind(dind)) => check_dind(pool, &dind.container)?,
+        Some(ContainerMode::Dind(dind)) => check_dind(pool, &dind.container())?,
         Some(ContainerMode::Kubernetes(hooks)) => check_hooks(pool, hooks)?,
         None => {}
     }
-    if pool.ca_bundle.is_some() {
+    if pool.spec.ca_bundle.is_some() {
         check_volume_is_free(pool, names::CA_VOLUME, "spec.caBundle")?;
     }
     check_caches(pool)
 }
 
 fn check_dind(pool: &Pool, daemon: &Value) -> Result<(), Diagnostic> {
-    let is_ours = |container: &Value| container["name"] == names::DAEMON || container["name"] == names::COPY_EXTERNALS;
-    if let Some((path, container)) = containers(pool).find(|(_, container)| is_ours(container)) {
+    let is_reserved =
+        |container: &Value| container["name"] == names::DAEMON || container["name"] == names::COPY_EXTERNALS;
+    if let Some((path, container)) = containers(pool).find(|(_, container)| is_reserved(container)) {
         return Err(invalid(
             format!("{path} is named {}, like a container that the dind mode adds", container["name"]),
             "remove it and set the daemon's image, resources and arguments in spec.containerMode, \
@@ -38,17 +40,17 @@ fn check_dind(pool: &Pool, daemon: &Value) -> Result<(), Diagnostic> {
     for mount in [names::SOCKET, names::EXTERNALS] {
         check_volume_is_free(pool, mount.volume, "the dind mode")?;
     }
-    check_runners_paths(pool, &[names::WORK, names::SOCKET])?;
+    check_runner_mounts(pool, &[names::WORK, names::SOCKET])?;
     let data = pool.caches.iter().any(|cache| *cache.name == *names::DOCKER_DATA.volume).then_some(names::DOCKER_DATA);
     let mounts: Vec<_> = [names::WORK, names::SOCKET, names::EXTERNALS].into_iter().chain(data).collect();
-    check_paths("spec.containerMode", daemon, &mounts)
+    check_mounts("spec.containerMode", daemon, &mounts)
 }
 
 fn check_hooks(pool: &Pool, hooks: &Hooks) -> Result<(), Diagnostic> {
     check_volume_is_free(pool, names::JOB_POD_TEMPLATE.volume, "the Kubernetes mode")?;
-    check_runners_paths(pool, &[names::JOB_POD_TEMPLATE])?;
-    let names_a_file = position(&pool.template.runner()["env"], names::HOOK_TEMPLATE_VARIABLE).is_some();
-    if names_a_file && hooks.job_pod_template.is_some() {
+    check_runner_mounts(pool, &[names::JOB_POD_TEMPLATE])?;
+    let sets_hook_template = index_of(&pool.template.runner()["env"], names::HOOK_TEMPLATE_VARIABLE).is_some();
+    if sets_hook_template && hooks.job_pod_template.is_some() {
         return Err(invalid(
             format!("spec.containerMode.jobPodTemplate is unused: the template sets {}", names::HOOK_TEMPLATE_VARIABLE),
             "remove one of the two",
@@ -57,15 +59,16 @@ fn check_hooks(pool: &Pool, hooks: &Hooks) -> Result<(), Diagnostic> {
     if !hooks.shares_volume {
         return Ok(());
     }
-    check_runners_paths(pool, &[names::WORK])?;
+    check_runner_mounts(pool, &[names::WORK])?;
     if let Some(index) = pool.caches.iter().position(|cache| *cache.name == *names::WORK.volume) {
         return Err(invalid(
             format!("spec.caches[{index}] is named `work`, like the volume that a runner shares with its job pod"),
             "give the cache another name",
         ));
     }
-    match position(volumes(pool), names::WORK.volume) {
-        Some(index) if hooks.is_work_claim_written => Err(invalid(
+    let sets_work_pvc = pool.spec.container_mode.as_ref().is_some_and(|mode| mode.work_volume_claim.is_some());
+    match index_of(volumes(pool), names::WORK.volume) {
+        Some(index) if sets_work_pvc => Err(invalid(
             format!("{SPEC}.volumes[{index}] and spec.containerMode.workVolumeClaim both give the volume `work`"),
             "remove one of the two",
         )),
@@ -75,29 +78,29 @@ fn check_hooks(pool: &Pool, hooks: &Hooks) -> Result<(), Diagnostic> {
 
 fn check_caches(pool: &Pool) -> Result<(), Diagnostic> {
     let daemon = match &pool.container_mode {
-        Some(ContainerMode::Dind(dind)) => Some(&dind.container),
+        Some(ContainerMode::Dind(dind)) => Some(dind.container()),
         _ => None,
     };
     for (index, cache) in pool.caches.iter().enumerate() {
         let name = &*cache.name;
-        if let Some(place) = position(volumes(pool), name) {
+        if let Some(position) = index_of(volumes(pool), name) {
             return Err(invalid(
-                format!("{SPEC}.volumes[{place}] is named `{name}`, like spec.caches[{index}]"),
+                format!("{SPEC}.volumes[{position}] is named `{name}`, like spec.caches[{index}]"),
                 "remove it from the template and keep its volumeMounts; Startline adds a cache's volume",
             ));
         }
-        // The empty directory that stands in for a missing claim cannot be a device.
+        // A runner without a PVC gets an `emptyDir` instead, which cannot be a block device.
         let as_device =
-            |(path, container): (String, &Value)| Some((path, position(&container["volumeDevices"], name)?));
-        if let Some((path, place)) = containers(pool).find_map(as_device) {
+            |(path, container): (String, &Value)| Some((path, index_of(&container["volumeDevices"], name)?));
+        if let Some((path, position)) = containers(pool).find_map(as_device) {
             return Err(invalid(
-                format!("{path}.volumeDevices[{place}] uses the cache `{name}` as a block device"),
+                format!("{path}.volumeDevices[{position}] uses the cache `{name}` as a block device"),
                 "list it under volumeMounts instead; a cache is a directory",
             ));
         }
-        let by_mode = daemon.is_some() && [names::DOCKER_DATA.volume, names::WORK.volume].contains(&name);
-        let mounts = |container: &Value| position(&container["volumeMounts"], name).is_some();
-        if !by_mode && !containers(pool).map(|(_, container)| container).chain(daemon).any(mounts) {
+        let mounted_by_mode = daemon.is_some() && [names::DOCKER_DATA.volume, names::WORK.volume].contains(&name);
+        let mounts = |container: &Value| index_of(&container["volumeMounts"], name).is_some();
+        if !mounted_by_mode && !containers(pool).map(|(_, container)| container).chain(&daemon).any(mounts) {
             return Err(invalid(
                 format!("spec.caches[{index}] is named `{name}`, and no container mounts it"),
                 format!("add `{{name: {name}, mountPath: PATH}}` to a container's volumeMounts, or remove the cache"),
@@ -108,7 +111,7 @@ fn check_caches(pool: &Pool) -> Result<(), Diagnostic> {
 }
 
 fn check_volume_is_free(pool: &Pool, name: &str, added_by: &str) -> Result<(), Diagnostic> {
-    let in_template = position(volumes(pool), name).map(|index| format!("{SPEC}.volumes[{index}]"));
+    let in_template = index_of(volumes(pool), name).map(|index| format!("{SPEC}.volumes[{index}]"));
     let cache = pool.caches.iter().position(|cache| *cache.name == *name).map(|index| format!("spec.caches[{index}]"));
     match in_template.or(cache) {
         Some(path) => Err(invalid(
@@ -119,20 +122,20 @@ fn check_volume_is_free(pool: &Pool, name: &str, added_by: &str) -> Result<(), D
     }
 }
 
-fn check_runners_paths(pool: &Pool, ours: &[Mount]) -> Result<(), Diagnostic> {
+fn check_runner_mounts(pool: &Pool, reserved: &[Mount]) -> Result<(), Diagnostic> {
     let runner = containers(pool).find(|(_, container)| container["name"] == RUNNER_CONTAINER);
-    runner.map_or(Ok(()), |(path, runner)| check_paths(&path, runner, ours))
+    runner.map_or(Ok(()), |(path, runner)| check_mounts(&path, runner, reserved))
 }
 
-fn check_paths(path: &str, container: &Value, ours: &[Mount]) -> Result<(), Diagnostic> {
+fn check_mounts(path: &str, container: &Value, reserved: &[Mount]) -> Result<(), Diagnostic> {
     for (index, mount) in items(&container["volumeMounts"]).iter().enumerate() {
         let text = |key: &str| mount[key].as_str().unwrap_or_default();
-        let (name, place) = (text("name"), text("mountPath").trim_end_matches('/'));
-        if let Some(Mount { volume, .. }) = ours.iter().find(|ours| ours.path == place && ours.volume != name) {
+        let (name, mount_path) = (text("name"), text("mountPath").trim_end_matches('/'));
+        if let Some(Mount { volume, .. }) = reserved.iter().find(|it| it.path == mount_path && it.volume != name) {
             let rename = if *volume == names::WORK.volume { ", or rename your volume to `work`" } else { "" };
             return Err(invalid(
                 format!(
-                    "{path}.volumeMounts[{index}] puts `{}` at {place}, where the mode needs `{volume}`",
+                    "{path}.volumeMounts[{index}] puts `{}` at {mount_path}, where the mode needs `{volume}`",
                     plain(name, 80)
                 ),
                 format!("mount it elsewhere{rename}"),
@@ -142,7 +145,7 @@ fn check_paths(path: &str, container: &Value, ours: &[Mount]) -> Result<(), Diag
     Ok(())
 }
 
-/// Each with its path.
+/// The template's init containers and containers, each with its field path.
 fn containers(pool: &Pool) -> impl Iterator<Item = (String, &Value)> {
     ["initContainers", "containers"].into_iter().flat_map(|list| {
         let containers = items(&pool.template.json()["spec"][list]).iter().enumerate();
@@ -154,6 +157,6 @@ fn volumes(pool: &Pool) -> &Value {
     &pool.template.json()["spec"]["volumes"]
 }
 
-fn position(list: &Value, name: &str) -> Option<usize> {
+fn index_of(list: &Value, name: &str) -> Option<usize> {
     items(list).iter().position(|item| item["name"] == name)
 }
