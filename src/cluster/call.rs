@@ -1,4 +1,4 @@
-//! One call to the API server: with a deadline, and repeated only when it is known not to have happened.
+//! Wraps each call to the API server in a timeout, and retries it only after a 429, which means that it had no effect.
 
 use std::{error::Error as _, time::Duration};
 
@@ -11,11 +11,11 @@ use serde_json::json;
 
 use crate::model::text::plain;
 
-/// Admission webhooks get 10 s by default.
-const DEADLINE: Duration = Duration::from_secs(15);
-const THROTTLED_TRIES: usize = 3;
-/// A longer wait goes to the caller, whose pool backs off and says so.
-const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// Longer than the 10 s that an admission webhook may take by default.
+const TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_ATTEMPTS: usize = 3;
+/// A longer `Retry-After` is returned to the caller, so that the pool backs off and reports it.
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -33,11 +33,12 @@ impl Error {
         }
     }
 
+    /// Whether the request may have taken effect despite the error.
     pub fn may_have_happened(&self) -> bool {
         self.code().is_none_or(|code| code >= 500)
     }
 
-    /// Whether the same call may well work in a moment.
+    /// Whether the same call may succeed if it is retried soon.
     pub fn is_transient(&self) -> bool {
         self.may_have_happened() || matches!(self.code(), Some(409 | 429))
     }
@@ -73,24 +74,24 @@ pub(super) async fn call<T, F>(mut request: impl FnMut() -> F) -> Result<T, Erro
 where
     F: Future<Output = kube::Result<T>>,
 {
-    let mut tries = 1;
+    let mut attempts = 1;
     loop {
-        let error = match tokio::time::timeout(DEADLINE, request()).await {
+        let error = match tokio::time::timeout(TIMEOUT, request()).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => Error::from(error),
-            Err(_) => Error::NoAnswer(format!("timed out after {} s", DEADLINE.as_secs())),
+            Err(_) => Error::NoAnswer(format!("timed out after {} s", TIMEOUT.as_secs())),
         };
-        let pause = error.retry_after().unwrap_or(Duration::from_secs(1));
-        if error.code() != Some(429) || tries == THROTTLED_TRIES || pause > LONGEST_PAUSE {
+        let delay = error.retry_after().unwrap_or(Duration::from_secs(1));
+        if error.code() != Some(429) || attempts == MAX_ATTEMPTS || delay > MAX_RETRY_DELAY {
             return Err(error);
         }
-        tries += 1;
-        tokio::time::sleep(pause).await;
+        attempts += 1;
+        tokio::time::sleep(delay).await;
     }
 }
 
-/// Priority and Fairness refuses in plain text and names its wait in a header, which kube drops.
-/// This writes the refusal as the `Status` that other refusals are, with the wait inside.
+/// API Priority and Fairness answers 429 in plain text with a `Retry-After` header, which kube drops.
+/// This rewrites the body as a `Status` that includes the delay.
 pub(super) fn keep_retry_after(response: Response<Body>) -> Response<Body> {
     let header = |name| response.headers().get(name)?.to_str().ok();
     let is_status = header(CONTENT_TYPE).is_some_and(|kind| kind.contains("json"));
@@ -107,7 +108,7 @@ pub(super) fn keep_retry_after(response: Response<Body>) -> Response<Body> {
 }
 
 /// Turns "not found" into `None`.
-pub(super) fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+pub(super) fn optional<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
         Err(error) if error.code() == Some(404) => Ok(None),
         other => other.map(Some),

@@ -1,7 +1,7 @@
-//! A pool's record: a ConfigMap that owns the pool's pods and holds what clean-up and a successor need.
+//! A pool's state ConfigMap. It owns the pool's pods, and holds the checkpoint that clean-up and the next leader need.
 //!
 //! It has no owner, so it outlives a deleted pool until the last job has finished, and no finalizer,
-//! so nothing can hang on it.
+//! so it can never block a deletion.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Cluster,
-    call::{Error, call, found},
+    call::{Error, call, optional},
     pod::{POOL_ID_LABEL, POOL_LABEL},
 };
 use crate::{
@@ -24,11 +24,12 @@ use crate::{
     },
 };
 
-/// Raised only for a change that an older build must not overwrite. New fields take a default and keep it.
+/// Raise this only for a change that an older build must not overwrite. A new field with a default does not need it.
 const VERSION: u32 = 1;
 /// Holds the namespace of the writer's Lease, so that `cleanup` can tell whether a controller still serves the pool.
 pub(super) const CONTROLLER_KEY: &str = "controller";
 
+/// The namespace and name of a state ConfigMap.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CheckpointKey {
     pub namespace: String,
@@ -36,10 +37,10 @@ pub struct CheckpointKey {
 }
 
 impl CheckpointKey {
-    /// The same for a pool that is deleted and made again for the same scale set, which so takes its runners back.
-    pub fn of(pool: &PoolKey, binding: &Binding) -> Self {
-        let scale_set = binding.scale_set_name.as_deref().unwrap_or_default();
-        let identity = format!("{}\n{}\n{scale_set}", binding.scope, binding.runner_group).to_lowercase();
+    /// A pool that is deleted and recreated for the same scale set gets the same key, and so adopts its old runners.
+    pub fn of(pool: &PoolKey, target: &Binding) -> Self {
+        let scale_set = target.scale_set_name.as_deref().unwrap_or_default();
+        let identity = format!("{}\n{}\n{scale_set}", target.scope, target.runner_group).to_lowercase();
         let digest = hex::encode(&Sha256::digest(identity)[..4]);
         Self { namespace: pool.namespace.to_string(), name: format!("startline-{}-{digest}", pool.name) }
     }
@@ -65,7 +66,7 @@ pub struct PoolCheckpoint {
     pub scale_set_id: Option<ScaleSetId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session_id: Option<SessionId>,
-    /// Jobs that webhooks showed beyond GitHub's count, by `OWNER/REPO`.
+    /// Jobs that webhooks reported and the scale set's count does not include, by `OWNER/REPO`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub jobs: BTreeMap<String, Vec<JobId>>,
     /// Assignments that GitHub announced and left out of its count.
@@ -101,16 +102,16 @@ impl StoredCheckpoint {
             return Err(Diagnostic::new(
                 Reason::InvalidPool,
                 format!(
-                    "the pool's record {key} has version {version}, newer than the {VERSION} that this build knows; it is left untouched"
+                    "the pool's state ConfigMap {key} has version {version}, newer than the {VERSION} that this build knows; it is left untouched"
                 ),
                 "run the newer Startline that wrote it",
             ));
         }
         match serde_json::from_str(field("record")) {
-            Ok(record) => Ok(Self { key, uid: uid.unwrap_or_default(), record }),
+            Ok(checkpoint) => Ok(Self { key, uid: uid.unwrap_or_default(), record: checkpoint }),
             Err(error) => Err(Diagnostic::new(
                 Reason::InvalidPool,
-                format!("the pool's record {key} cannot be read: {}", plain(&error.to_string(), 200)),
+                format!("the pool's state ConfigMap {key} cannot be read: {}", plain(&error.to_string(), 200)),
                 "undo the edit to that ConfigMap; or delete it once no job is running, which deletes the pool's pods",
             )),
         }
@@ -118,42 +119,43 @@ impl StoredCheckpoint {
 }
 
 impl Cluster {
-    /// Asks the API server and not a cache: pods given an owner that is gone would be collected mid-job.
+    /// Reads from the API server and not a cache, because a pod whose owner is gone would be garbage-collected mid-job.
     pub async fn read_checkpoint(
         &self,
         key: &CheckpointKey,
     ) -> Result<Option<Result<StoredCheckpoint, Diagnostic>>, Error> {
         let api = self.api::<ConfigMap>(&key.namespace);
-        Ok(found(call(|| api.get(&key.name)).await)?.map(StoredCheckpoint::read))
+        Ok(optional(call(|| api.get(&key.name)).await)?.map(StoredCheckpoint::read))
     }
 
-    /// Gives the new record's uid.
-    pub async fn create_checkpoint(&self, key: &CheckpointKey, record: &PoolCheckpoint) -> Result<String, Error> {
-        let labels = [(POOL_LABEL.into(), record.pool.clone()), (POOL_ID_LABEL.into(), record.id.to_string())];
+    /// Returns the new ConfigMap's uid.
+    pub async fn create_checkpoint(&self, key: &CheckpointKey, checkpoint: &PoolCheckpoint) -> Result<String, Error> {
+        let labels = [(POOL_LABEL.into(), checkpoint.pool.clone()), (POOL_ID_LABEL.into(), checkpoint.id.to_string())];
         let metadata =
             ObjectMeta { name: Some(key.name.clone()), labels: Some(labels.into()), ..ObjectMeta::default() };
-        let object = ConfigMap { metadata, data: Some(record.data(self.own_namespace())), ..ConfigMap::default() };
+        let object = ConfigMap { metadata, data: Some(checkpoint.data(self.own_namespace())), ..ConfigMap::default() };
         let (api, params) = (self.api::<ConfigMap>(&key.namespace), PostParams::default());
         call(|| api.create(&params, &object)).await.map(|created| created.metadata.uid.unwrap_or_default())
     }
 
-    /// Gives the record's uid, or `None` if someone has deleted it.
+    /// Returns the ConfigMap's uid, or `None` if someone has deleted it.
     pub async fn update_checkpoint(
         &self,
         key: &CheckpointKey,
-        record: &PoolCheckpoint,
+        checkpoint: &PoolCheckpoint,
     ) -> Result<Option<String>, Error> {
         let (api, params) = (self.api::<ConfigMap>(&key.namespace), PatchParams::default());
-        let patch = Patch::Merge(json!({ "data": record.data(self.own_namespace()) }));
-        let patched = found(call(|| api.patch_metadata(&key.name, &params, &patch)).await)?;
+        let patch = Patch::Merge(json!({ "data": checkpoint.data(self.own_namespace()) }));
+        let patched = optional(call(|| api.patch_metadata(&key.name, &params, &patch)).await)?;
         Ok(patched.and_then(|patched| patched.metadata.uid))
     }
 
-    /// Kubernetes deletes any pod that it still owns. With a `version`, it is refused if anyone has written since.
+    /// Kubernetes then deletes any pod that the ConfigMap still owns. With a `version`, this fails if it has changed
+    /// since.
     pub async fn delete_checkpoint(&self, key: &CheckpointKey, uid: &str, version: Option<&str>) -> Result<(), Error> {
         let preconditions = Some(Preconditions { uid: Some(uid.into()), resource_version: version.map(Into::into) });
         let (api, params) =
             (self.api::<ConfigMap>(&key.namespace), DeleteParams { preconditions, ..DeleteParams::default() });
-        found(call(|| api.delete(&key.name, &params)).await).map(drop)
+        optional(call(|| api.delete(&key.name, &params)).await).map(drop)
     }
 }

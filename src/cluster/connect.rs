@@ -14,10 +14,10 @@ use super::{
 use crate::model::{Diagnostic, Reason};
 
 impl Cluster {
-    /// From the kubeconfig, or else the pod's service account. Nothing is sent yet.
+    /// Uses the kubeconfig, or else the pod's ServiceAccount. It sends no request yet.
     pub async fn connect(context: Option<&str>) -> Result<Self, Diagnostic> {
         let mut config = config(context).await?;
-        // kube would repeat a create whose answer was lost, and a duplicate uses up quota.
+        // kube would retry a create whose response was lost, and a duplicate uses up quota.
         config.default_retry = false;
         let url = config.cluster_url.clone();
         let address = url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).map(Into::into);
@@ -29,20 +29,20 @@ impl Cluster {
         })
     }
 
-    /// Fails with one message if the cluster is out of reach, lacks the definition, or hides what we watch.
+    /// Fails with one message if the cluster is unreachable, lacks the CRD, or does not let us list what we watch.
     pub async fn check(&self, namespace: &str) -> Result<(), Diagnostic> {
         let one = ListParams::default().limit(1);
-        let (pools, pods, records) =
+        let (pools, pods, config_maps) =
             (self.pools(namespace), self.api::<Pod>(namespace), self.api::<ConfigMap>(namespace));
         let listed = async {
             call(|| pools.list(&one)).await?;
             call(|| pods.list_metadata(&one)).await?;
-            call(|| records.list_metadata(&one)).await
+            call(|| config_maps.list_metadata(&one)).await
         };
         let at = self.address.as_ref().map(|address| format!(" at {address}")).unwrap_or_default();
         listed.await.map(drop).map_err(|error: Error| match error.code() {
             Some(404) => diagnostic(
-                "the RunnerPool definition is not installed in the cluster",
+                "the RunnerPool CRD is not installed in the cluster",
                 "run `startline crd | kubectl apply -f -`",
             ),
             Some(401) => diagnostic(
@@ -61,15 +61,15 @@ impl Cluster {
 }
 
 async fn config(context: Option<&str>) -> Result<Config, Diagnostic> {
-    let fix = "point KUBECONFIG at a working kubeconfig, or run in a pod with a service account";
+    let fix = "point KUBECONFIG at a working kubeconfig, or run in a pod with a ServiceAccount";
     let unusable = |error| diagnostic(format!("cannot use the kubeconfig: {error}"), fix);
     let mut kubeconfig = match Kubeconfig::read() {
         Ok(kubeconfig) => kubeconfig,
         Err(error) if context.is_some() || std::env::var_os("KUBECONFIG").is_some() => return Err(unusable(error)),
         Err(error) => return Config::incluster().map_err(|_| unusable(error)),
     };
-    // kube falls back on HTTPS_PROXY, which is meant for GitHub. Only a kubeconfig's own `proxy-url` counts,
-    // so a marker keeps it from even reading the variable.
+    // Without a `proxy-url`, kube falls back on HTTPS_PROXY, which is meant for GitHub. A placeholder stops it from
+    // reading that variable, and is removed afterwards.
     const DIRECT: &str = "http://direct.invalid/";
     for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
         cluster.proxy_url = cluster.proxy_url.take().filter(|url| !url.is_empty()).or(Some(DIRECT.into()));

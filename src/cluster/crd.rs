@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     Cluster,
-    call::{call, found},
+    call::{call, optional},
 };
 use crate::{crd, model::Diagnostic};
 
@@ -26,7 +26,7 @@ impl Cluster {
     pub async fn apply_definition(&self) -> Result<Applied, Diagnostic> {
         let api = Api::<CustomResourceDefinition>::all(self.client.clone());
         let ours = crd::manifest();
-        let installed = found(call(|| api.get(NAME)).await).map_err(|error| error.for_user("read the CRD"))?;
+        let installed = optional(call(|| api.get(NAME)).await).map_err(|error| error.for_user("read the CRD"))?;
         if let Some(field) = installed.and_then(|installed| first_addition(&json!(installed), &ours)) {
             return Ok(Applied::KeptNewer(field));
         }

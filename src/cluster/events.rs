@@ -10,15 +10,15 @@ use serde_json::json;
 
 use super::{
     Cluster,
-    call::{Error, call, found},
+    call::{Error, call, optional},
 };
 use crate::{
     crd,
     model::{PoolKey, text::plain},
 };
 
-/// The API server takes 1,024 bytes in the newer Events API, through which these are read too.
-const MESSAGE_LIMIT: usize = 1000;
+/// These Events are also served through `events.k8s.io`, which limits a message to 1,024 bytes.
+const MAX_MESSAGE_BYTES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolEvent {
@@ -31,19 +31,19 @@ pub struct PoolEvent {
 }
 
 impl Cluster {
-    /// Events with the same pool, reason and `first` are one object, whose count rises.
+    /// Events with the same pool, reason and `first` are one object, whose count is updated.
     pub async fn write_event(&self, pool: &PoolKey, uid: &str, event: &PoolEvent, now: Timestamp) -> Result<(), Error> {
         let api = self.api::<Event>(&pool.namespace);
         let name = format!("{}.{}.{:x}", pool.name, event.reason.to_lowercase(), event.first.as_millisecond());
         let count = i32::try_from(event.count).unwrap_or(i32::MAX);
-        let mut message = plain(&event.message, MESSAGE_LIMIT);
-        message.truncate(message.floor_char_boundary(MESSAGE_LIMIT));
+        let mut message = plain(&event.message, MAX_MESSAGE_BYTES);
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
 
         if event.first != now {
             let patch = Patch::Merge(json!({ "count": count, "message": message, "lastTimestamp": Time(now) }));
             let params = PatchParams::default();
-            // The API server drops an Event after an hour.
-            if found(call(|| api.patch(&name, &params, &patch)).await)?.is_some() {
+            // The API server deletes an Event after an hour, and it must then be created again.
+            if optional(call(|| api.patch(&name, &params, &patch)).await)?.is_some() {
                 return Ok(());
             }
         }
@@ -70,7 +70,7 @@ impl Cluster {
         };
         let params = PostParams::default();
         match call(|| api.create(&params, &object)).await {
-            Err(told_already) if told_already.code() == Some(409) => Ok(()),
+            Err(already_exists) if already_exists.code() == Some(409) => Ok(()),
             result => result.map(drop),
         }
     }

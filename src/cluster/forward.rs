@@ -1,4 +1,4 @@
-//! A connection to a pod's loopback, through the API server, as `kubectl port-forward` makes.
+//! A connection to a pod's loopback interface through the API server, like `kubectl port-forward`.
 
 use std::time::Duration;
 
@@ -13,17 +13,18 @@ use super::{
 };
 use crate::model::text::plain;
 
+const ERROR_TIMEOUT: Duration = Duration::from_secs(1);
+
 /// Dropping it closes the connection.
 pub struct Tunnel {
     forwarder: Portforwarder,
-    complaint: BoxFuture<'static, Option<String>>,
+    error: BoxFuture<'static, Option<String>>,
 }
 
 impl Tunnel {
-    /// What the kubelet has said went wrong, such as that nothing listens on the port.
+    /// The error that the kubelet reported, such as that nothing listens on the port.
     pub async fn complaint(mut self) -> Option<String> {
-        let patience = Duration::from_secs(1);
-        tokio::time::timeout(patience, &mut self.complaint).await.ok().flatten().map(|words| plain(&words, 500))
+        tokio::time::timeout(ERROR_TIMEOUT, &mut self.error).await.ok().flatten().map(|message| plain(&message, 500))
     }
 }
 
@@ -39,7 +40,7 @@ impl Cluster {
         let (api, ports) = (self.api::<Pod>(namespace), [port]);
         let mut forwarder = call(|| api.portforward(pod, &ports)).await?;
         let ends = forwarder.take_stream(port).zip(forwarder.take_error(port));
-        let (stream, complaint) = ends.ok_or_else(|| Error::NoAnswer(format!("port {port} was not forwarded")))?;
-        Ok((stream, Tunnel { forwarder, complaint: complaint.boxed() }))
+        let (stream, error) = ends.ok_or_else(|| Error::NoAnswer(format!("port {port} was not forwarded")))?;
+        Ok((stream, Tunnel { forwarder, error: error.boxed() }))
     }
 }

@@ -1,6 +1,7 @@
-//! What GitHub's container hooks make for a runner: job pods, Secrets and Jobs.
+//! What GitHub's container hooks create for a runner: job pods, Secrets and Jobs.
 //!
-//! The hooks label each with the runner's name, and give it no owner. They clean up only if the runner lives to say so.
+//! The hooks label each with the runner's name, but set no owner, and clean up only if the runner ends its job
+//! normally.
 
 use std::fmt::Debug;
 
@@ -20,9 +21,9 @@ use serde_json::json;
 
 use super::{
     Cluster, Watched,
-    call::{Error, call, found},
+    call::{Error, call, optional},
     pod::{self, Protection},
-    runners::only_if,
+    runners::delete_if_uid,
     watch::watch,
 };
 use crate::{
@@ -31,15 +32,15 @@ use crate::{
 };
 
 const RUNNER_LABEL: &str = "runner-pod";
-/// On a job pod that we have marked.
+/// Set on a job pod by [`Cluster::mark_job_pod`].
 const RUNNER_ANNOTATION: &str = "startline.dev/runner";
 
 impl Cluster {
-    /// Those of other controllers' runners too.
+    /// Includes the job pods of other controllers' runners.
     pub fn watch_job_pods(&self, namespace: &str, clock: Clock) -> impl Stream<Item = Watched<HookResource>> + use<> {
         let (api, config) = (self.api::<PartialObjectMeta<Pod>>(namespace), watcher::Config::default());
         watch(api, config.labels(RUNNER_LABEL), clock, "job pods", |pod| {
-            offspring(HookResourceKind::Pod, &pod.metadata)
+            hook_resource(HookResourceKind::Pod, &pod.metadata)
         })
     }
 
@@ -55,7 +56,7 @@ impl Cluster {
         Ok(listed)
     }
 
-    /// Protects a job pod as its runner is, says whose job it runs, and makes the runner's pod its owner.
+    /// Protects a job pod from eviction, labels it with its job, and makes the runner's pod its owner.
     pub async fn mark_job_pod(
         &self,
         namespace: &str,
@@ -81,38 +82,38 @@ impl Cluster {
         }
     }
 
-    /// One kind that we may not list does not hold up the other.
+    /// A kind that we may not list counts as empty, so that the other kinds are still cleaned up.
     async fn list_hook_resources<K>(&self, namespace: &str, kind: HookResourceKind) -> Result<Vec<HookResource>, Error>
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned,
     {
         let (api, params) = (self.api::<K>(namespace), ListParams::default().labels(RUNNER_LABEL));
         match call(|| api.list_metadata(&params)).await {
-            Ok(listed) => Ok(listed.iter().filter_map(|object| offspring(kind, &object.metadata)).collect()),
+            Ok(listed) => Ok(listed.iter().filter_map(|object| hook_resource(kind, &object.metadata)).collect()),
             Err(error) if error.is_transient() => Err(error),
             Err(error) => {
-                tracing::debug!(%error, "cannot look for what container hooks have left");
+                tracing::debug!(%error, "cannot list the objects that container hooks have left behind");
                 Ok(Vec::new())
             }
         }
     }
 
-    /// Left to itself, a deleted Job keeps its pods.
+    /// By default, deleting a Job orphans its pods.
     async fn delete_with_dependents<K>(&self, namespace: &str, object: &HookResource) -> Result<(), Error>
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned,
     {
         let api = self.api::<K>(namespace);
         let propagation_policy = Some(PropagationPolicy::Background);
-        let params = DeleteParams { propagation_policy, ..only_if(Some(&object.uid)) };
-        match found(call(|| api.delete(&object.name, &params)).await) {
-            Err(other_object) if other_object.code() == Some(409) => Ok(()),
+        let params = DeleteParams { propagation_policy, ..delete_if_uid(Some(&object.uid)) };
+        match optional(call(|| api.delete(&object.name, &params)).await) {
+            Err(uid_mismatch) if uid_mismatch.code() == Some(409) => Ok(()),
             result => result.map(drop),
         }
     }
 }
 
-fn offspring(kind: HookResourceKind, metadata: &ObjectMeta) -> Option<HookResource> {
+fn hook_resource(kind: HookResourceKind, metadata: &ObjectMeta) -> Option<HookResource> {
     let is_marked =
         metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(RUNNER_ANNOTATION));
     Some(HookResource {

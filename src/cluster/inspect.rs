@@ -1,4 +1,4 @@
-//! What `doctor` reads. Nothing here changes an object, or asks for a Secret's data.
+//! What `doctor` reads. Nothing here changes an object, or reads a Secret's data.
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
@@ -14,15 +14,15 @@ use serde_json::{Value, json};
 
 use super::{
     Cluster,
-    call::{Error, call, found},
+    call::{Error, call, optional},
 };
 use crate::crd;
 
 const CONTROLLER_LABELS: &str = "app.kubernetes.io/name=startline,app.kubernetes.io/component=controller";
-/// Far more than one installation has of anything.
-const MOST_LISTED: u32 = 100;
+/// Far more than one installation has of any kind of object, so lists need no paging.
+const LIST_LIMIT: u32 = 100;
 
-/// Whose rights are asked about.
+/// Whose RBAC permissions to check.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Who {
     Myself,
@@ -52,34 +52,35 @@ impl Cluster {
         Ok(call(|| self.client.apiserver_version()).await?.git_version)
     }
 
-    /// The OpenAPI document of our group, which unlike the definition itself anyone may read. `None` if there is none.
+    /// The OpenAPI document of our API group, which anyone may read, unlike the CRD. `None` if the CRD is not
+    /// installed.
     pub async fn served_definition(&self) -> Result<Option<Value>, Error> {
         let path = format!("/openapi/v3/apis/{}", crd::api_resource().api_version);
-        found(self.send_json(http::Method::GET, &path, String::new()).await)
+        optional(self.send_json(http::Method::GET, &path, String::new()).await)
     }
 
-    /// Only asks: the API server stores no review.
-    pub async fn allows(&self, who: &Who, namespace: &str, right: Right) -> Result<bool, Error> {
+    /// Sends a SubjectAccessReview, which the API server does not store.
+    pub async fn allows(&self, who: &Who, namespace: &str, permission: Right) -> Result<bool, Error> {
         #[derive(serde::Deserialize)]
         struct Review {
             status: SubjectAccessReviewStatus,
         }
-        let (resource, subresource) = right.resource.split_once('/').unwrap_or((right.resource, ""));
+        let (resource, subresource) = permission.resource.split_once('/').unwrap_or((permission.resource, ""));
         let attributes = ResourceAttributes {
             namespace: Some(namespace.into()),
-            group: Some(right.group.into()),
+            group: Some(permission.group.into()),
             resource: Some(resource.into()),
             subresource: Some(subresource.into()),
-            verb: Some(right.verb.into()),
+            verb: Some(permission.verb.into()),
             ..ResourceAttributes::default()
         };
         let mut review = json!({"spec": {"resourceAttributes": attributes}});
         let path = match who {
             Who::Myself => "selfsubjectaccessreviews".to_owned(),
             Who::Account { namespace: home, name } => {
-                let at_home = format!("system:serviceaccounts:{home}");
+                let namespace_group = format!("system:serviceaccounts:{home}");
                 review["spec"]["user"] = json!(format!("system:serviceaccount:{home}:{name}"));
-                review["spec"]["groups"] = json!(["system:authenticated", "system:serviceaccounts", at_home]);
+                review["spec"]["groups"] = json!(["system:authenticated", "system:serviceaccounts", namespace_group]);
                 format!("namespaces/{namespace}/localsubjectaccessreviews")
             }
         };
@@ -97,11 +98,11 @@ impl Cluster {
                     map.data.unwrap_or_default().contains_key(key)
                         || map.binary_data.unwrap_or_default().contains_key(key)
                 };
-                // A ConfigMap that is missing is reported as such.
-                return Ok(found(call(|| maps.get(name)).await)?.is_none_or(has_key));
+                // A missing ConfigMap is reported by its own reference, and not again for each key.
+                return Ok(optional(call(|| maps.get(name)).await)?.is_none_or(has_key));
             }
         };
-        Ok(found(read)?.is_some())
+        Ok(optional(read)?.is_some())
     }
 
     pub async fn controller_deployments(&self, namespace: &str) -> Result<Vec<Deployment>, Error> {
@@ -112,16 +113,16 @@ impl Cluster {
         controllers(self.api(namespace)).await
     }
 
-    /// Its Ingresses and HTTPRoutes, each with its kind.
+    /// The controller's Ingresses and HTTPRoutes, each with its kind.
     pub async fn controller_routes(&self, namespace: &str) -> Result<Vec<(&'static str, DynamicObject)>, Error> {
         let kinds =
             [("networking.k8s.io", "Ingress", "ingresses"), ("gateway.networking.k8s.io", "HTTPRoute", "httproutes")];
         let (mut routes, mut failure) = (Vec::new(), None);
         for (group, kind, plural) in kinds {
             let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", kind), plural);
-            match found(controllers(Api::namespaced_with(self.client.clone(), namespace, &resource)).await) {
+            match optional(controllers(Api::namespaced_with(self.client.clone(), namespace, &resource)).await) {
                 Ok(listed) => routes.extend(listed.into_iter().flatten().map(|route| (kind, route))),
-                // A kind that the cluster lacks is refused too, to anyone without a right to it.
+                // RBAC is checked first, so a kind that the cluster does not have can also give a 403.
                 Err(error) if error.code() == Some(403) && !self.serves(&resource).await => {}
                 Err(error) => failure = failure.or(Some(error)),
             }
@@ -129,7 +130,7 @@ impl Cluster {
         failure.filter(|_| routes.is_empty()).map_or(Ok(routes), Err)
     }
 
-    /// The end of what the container wrote before it last stopped.
+    /// The last lines that the container logged before it last stopped.
     pub async fn last_words(&self, namespace: &str, pod: &str, container: &str) -> Result<String, Error> {
         let (container, api) = (Some(container.to_owned()), self.api::<Pod>(namespace));
         let params = LogParams {
@@ -143,13 +144,13 @@ impl Cluster {
     }
 
     pub async fn warnings_about(&self, namespace: &str, uid: &str) -> Result<Vec<Event>, Error> {
-        let params = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning")).limit(MOST_LISTED);
+        let params = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning")).limit(LIST_LIMIT);
         let api = self.api::<Event>(namespace);
         Ok(call(|| api.list(&params)).await?.items)
     }
 
     async fn serves(&self, resource: &ApiResource) -> bool {
-        !matches!(found(call(|| self.client.list_api_group_resources(&resource.api_version)).await), Ok(None))
+        !matches!(optional(call(|| self.client.list_api_group_resources(&resource.api_version)).await), Ok(None))
     }
 
     async fn send_json<T: DeserializeOwned>(&self, method: http::Method, path: &str, body: String) -> Result<T, Error> {
@@ -168,6 +169,6 @@ impl Cluster {
 }
 
 async fn controllers<K: Clone + DeserializeOwned + std::fmt::Debug>(api: Api<K>) -> Result<Vec<K>, Error> {
-    let params = ListParams::default().labels(CONTROLLER_LABELS).limit(MOST_LISTED);
+    let params = ListParams::default().labels(CONTROLLER_LABELS).limit(LIST_LIMIT);
     Ok(call(|| api.list(&params)).await?.items)
 }

@@ -1,4 +1,4 @@
-//! What the commands read and write, once and with the user's own rights.
+//! One-off reads and writes for CLI commands, which run with the user's own RBAC permissions.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::{
     CheckpointKey, Cluster, StoredCheckpoint,
-    call::{Error, call, found},
+    call::{Error, call, optional},
     checkpoint::CONTROLLER_KEY,
     pod::{self, POOL_ID_LABEL, POOL_LABEL},
 };
@@ -24,13 +24,13 @@ use crate::{
     model::{Diagnostic, PodFacts, PoolId, PoolKey, Reason, text::plain},
 };
 
-const PAGE: u32 = 250;
+const PAGE_SIZE: u32 = 250;
 
 pub struct ListedPod {
     pub pool: String,
     pub record: PoolId,
     pub facts: PodFacts,
-    /// Its job, in words, once it is marked busy.
+    /// A description of its job, once it is marked busy.
     pub job: Option<String>,
 }
 
@@ -43,18 +43,18 @@ pub struct ListedCheckpoint {
 }
 
 impl Cluster {
-    /// `None` if the definition is not installed.
+    /// `None` if the CRD is not installed.
     pub async fn list_pools(&self, namespace: &str) -> Result<Option<Vec<DynamicObject>>, Error> {
-        found(list(self.pools(namespace), ListParams::default(), Some).await)
+        optional(list(self.pools(namespace), ListParams::default(), Some).await)
     }
 
     pub async fn list_runner_pods(&self, namespace: &str) -> Result<Vec<ListedPod>, Error> {
         let read = |object: Pod| {
-            let (record, facts) = pod::facts(&object)?;
-            let note = |key| object.annotations().get(key).map_or("?", String::as_str);
-            let job = format!("{} of {}", note("startline.dev/job"), note("startline.dev/repository"));
+            let (pool_id, facts) = pod::facts(&object)?;
+            let annotation = |key| object.annotations().get(key).map_or("?", String::as_str);
+            let job = format!("{} of {}", annotation("startline.dev/job"), annotation("startline.dev/repository"));
             let job = facts.marked_busy.then(|| plain(&job, 200));
-            Some(ListedPod { pool: object.labels().get(POOL_LABEL)?.clone(), record, facts, job })
+            Some(ListedPod { pool: object.labels().get(POOL_LABEL)?.clone(), record: pool_id, facts, job })
         };
         list(self.api(namespace), ListParams::default().labels(POOL_ID_LABEL), read).await
     }
@@ -73,16 +73,16 @@ impl Cluster {
         list(self.api(namespace), ListParams::default().labels(POOL_ID_LABEL), read).await
     }
 
-    /// The namespaces with records that a controller in `namespace` wrote.
+    /// The namespaces with state ConfigMaps that a controller in `namespace` wrote.
     pub async fn namespaces_served_from(&self, namespace: &str) -> Result<BTreeSet<String>, Error> {
-        let read = |record: ConfigMap| {
-            (record.data.as_ref()?.get(CONTROLLER_KEY)? == namespace).then_some(record.metadata.namespace?)
+        let read = |object: ConfigMap| {
+            (object.data.as_ref()?.get(CONTROLLER_KEY)? == namespace).then_some(object.metadata.namespace?)
         };
         let everywhere = Api::all(self.client.clone());
         list(everywhere, ListParams::default().labels(POOL_ID_LABEL), read).await.map(BTreeSet::from_iter)
     }
 
-    /// Its keys and their contents.
+    /// The Secret's keys and their values.
     pub async fn read_secret_files(&self, namespace: &str, name: &str) -> Result<BTreeMap<String, Vec<u8>>, Error> {
         let api = self.api::<Secret>(namespace);
         let data = call(|| api.get(name)).await?.data.unwrap_or_default();
@@ -98,7 +98,7 @@ impl Cluster {
 }
 
 impl Error {
-    /// For a person who ran a command. `doing` completes "cannot …".
+    /// The error as a CLI command shows it. `doing` completes "cannot …".
     pub fn for_user(&self, doing: &str) -> Diagnostic {
         let fix = match self.code() {
             Some(401) => "log in again, or renew the kubeconfig's token",
@@ -113,7 +113,7 @@ async fn list<K, T>(api: Api<K>, params: ListParams, keep: impl Fn(K) -> Option<
 where
     K: Clone + DeserializeOwned + Debug,
 {
-    let (mut params, mut kept) = (params.limit(PAGE), Vec::new());
+    let (mut params, mut kept) = (params.limit(PAGE_SIZE), Vec::new());
     loop {
         let page = call(|| api.list(&params)).await?;
         kept.extend(page.items.into_iter().filter_map(&keep));

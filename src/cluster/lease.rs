@@ -1,4 +1,4 @@
-//! The Lease that says which replica acts. Every write is a compare-and-swap on what was last read.
+//! The Lease for leader election. Every write is a compare-and-swap on the `resourceVersion` that was last read.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,7 +13,7 @@ use kube::{
 
 use super::{
     Cluster, Watched,
-    call::{Error, call, found, keep_retry_after},
+    call::{Error, call, keep_retry_after, optional},
     watch::watch,
 };
 use crate::{
@@ -21,19 +21,19 @@ use crate::{
     model::text::plain,
 };
 
-/// One installation to a namespace, so the name is fixed.
+/// A namespace holds only one installation, so the name is fixed.
 const NAME: &str = "startline";
 const POD_ANNOTATION: &str = "startline.dev/pod";
 const ADDRESS_ANNOTATION: &str = "startline.dev/address";
-/// The most that a Lease is believed, so that a bad edit cannot stop an installation for good.
+/// A longer lease duration is cut to this, so that a bad edit cannot leave an installation without a leader for good.
 pub const LONGEST_LEASE: Duration = Duration::from_mins(5);
 
-/// A replica as the Lease names it.
+/// The replica that holds the Lease.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Leader {
     /// Different for every process.
     pub identity: String,
-    /// Its pod's name, or outside a cluster its host's.
+    /// Its pod's name, or its host name if it runs outside a cluster.
     pub pod: String,
     /// `HOST:PORT` of its ops port.
     pub address: String,
@@ -56,17 +56,22 @@ impl Lease {
     pub fn holder(&self) -> Option<Leader> {
         let lease = self.0.as_ref()?;
         let identity = lease.spec.as_ref()?.holder_identity.as_ref().filter(|identity| !identity.is_empty())?;
-        let note = |key| plain(lease.annotations().get(key).map_or("", String::as_str), 300);
-        Some(Leader { identity: identity.clone(), pod: note(POD_ANNOTATION), address: note(ADDRESS_ANNOTATION) })
+        let annotation = |key| plain(lease.annotations().get(key).map_or("", String::as_str), 300);
+        Some(Leader {
+            identity: identity.clone(),
+            pod: annotation(POD_ANNOTATION),
+            address: annotation(ADDRESS_ANNOTATION),
+        })
     }
 
-    /// How long after a renewal its holder has promised to have stopped acting.
+    /// The holder stops acting as leader within this long of its last renewal.
     pub fn duration(&self) -> Option<Duration> {
         let seconds = self.0.as_ref()?.spec.as_ref()?.lease_duration_seconds?;
         Some(Duration::from_secs(seconds.try_into().ok()?).min(LONGEST_LEASE))
     }
 
-    /// Taken or renewed by `leader`. The times in it are for people: no replica reads another's clock.
+    /// The Lease as acquired or renewed by `leader`. Its timestamps are only informative: no replica trusts another's
+    /// clock.
     pub fn held_by(&self, leader: &Leader, duration: Duration, now: Timestamp) -> Self {
         let mut lease = self.0.clone().unwrap_or_default();
         lease.metadata.name = Some(NAME.into());
@@ -93,7 +98,7 @@ impl Lease {
 }
 
 impl Cluster {
-    /// The same cluster, for a leader: it sends writes only while `fence` is open.
+    /// A client for the leader, which sends writes only while `fence` is open.
     pub fn behind(&self, fence: Fence) -> Self {
         let shared = Arc::new((self.client.clone(), fence));
         let guarded = tower::service_fn(move |request: http::Request<kube::client::Body>| {
@@ -111,14 +116,14 @@ impl Cluster {
         Self::new(kube::Client::new(guarded, self.own_namespace()))
     }
 
-    /// Who holds the Lease of the installation in `namespace`. One that crashed is named until another takes over.
+    /// Who holds the Lease of the installation in `namespace`. A crashed leader is returned until another takes over.
     pub async fn leader(&self, namespace: &str) -> Result<Option<Leader>, Error> {
         Ok(self.read_lease(namespace).await?.holder())
     }
 
     pub async fn read_lease(&self, namespace: &str) -> Result<Lease, Error> {
         let api = self.api::<api::Lease>(namespace);
-        found(call(|| api.get(NAME)).await).map(Lease)
+        optional(call(|| api.get(NAME)).await).map(Lease)
     }
 
     /// `None` if someone has changed, created or deleted the Lease since `lease` was read.
@@ -126,7 +131,7 @@ impl Cluster {
         let Some(object) = &lease.0 else { return Ok(None) };
         let (api, params) = (self.api::<api::Lease>(namespace), PostParams::default());
         let written = match lease.version() {
-            Some(_) => found(call(|| api.replace(NAME, &params, object)).await),
+            Some(_) => optional(call(|| api.replace(NAME, &params, object)).await),
             None => call(|| api.create(&params, object)).await.map(Some),
         };
         match written {
@@ -135,11 +140,11 @@ impl Cluster {
         }
     }
 
-    /// Refused if it has changed since `lease` was read.
+    /// Fails if the Lease has changed since `lease` was read.
     pub async fn delete_lease(&self, namespace: &str, lease: &Lease) -> Result<(), Error> {
         let unchanged = Preconditions { resource_version: lease.version().map(Into::into), uid: None };
         let (api, params) = (self.api::<api::Lease>(namespace), DeleteParams::default().preconditions(unchanged));
-        found(call(|| api.delete(NAME, &params)).await).map(drop)
+        optional(call(|| api.delete(NAME, &params)).await).map(drop)
     }
 
     /// The Lease now, and after each change.

@@ -1,4 +1,4 @@
-//! Everything that is read from or written to Kubernetes. It knows nothing of plans.
+//! Everything that is read from or written to Kubernetes. It makes no scaling decisions.
 
 mod call;
 mod checkpoint;
@@ -42,7 +42,7 @@ impl Cluster {
         Self { client, address: None }
     }
 
-    /// The namespace of the kubeconfig's context, or of the service account.
+    /// The namespace of the kubeconfig's context, or of the ServiceAccount.
     pub fn own_namespace(&self) -> &str {
         self.client.default_namespace()
     }

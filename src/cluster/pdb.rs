@@ -1,4 +1,4 @@
-//! The PodDisruptionBudget that keeps a drain from evicting busy runners and their job pods.
+//! The PodDisruptionBudget that keeps a node drain from evicting busy runners and their job pods.
 
 use std::collections::BTreeMap;
 
@@ -17,37 +17,38 @@ use serde_json::json;
 
 use super::{
     Cluster,
-    call::{Error, call, found},
+    call::{Error, call, optional},
     pod::{BUSY_LABEL, Owner},
 };
 
 const NAME: &str = "startline-busy-runners";
-/// More than there can be, so that none may go. The other forms of a budget need an owner with a scale.
+/// More pods than can exist, so that none may be evicted. `maxUnavailable` and percentages only work for pods whose
+/// owner has a scale subresource.
 const MIN_AVAILABLE: i32 = 1_000_000;
 
 impl Cluster {
-    /// A namespace has one budget, since a pod under two cannot be evicted at all. Each pool's record is one of its
-    /// owners, so it goes with the last.
+    /// A namespace has one PDB, because a pod that matches two cannot be evicted at all. Every pool's state ConfigMap
+    /// is one of its owners, so it is deleted with the last pool.
     pub async fn ensure_pdb(&self, namespace: &str, owner: &Owner) -> Result<(), Error> {
         let api = self.api::<PodDisruptionBudget>(namespace);
         let reference = OwnerReference { controller: None, ..owner.reference() };
-        let Some(budget) = found(call(|| api.get_metadata(NAME)).await)? else {
-            let (budget, params) = (budget(reference), PostParams::default());
-            return call(|| api.create(&params, &budget)).await.map(drop);
+        let Some(pdb) = optional(call(|| api.get_metadata(NAME)).await)? else {
+            let (pdb, params) = (new_pdb(reference), PostParams::default());
+            return call(|| api.create(&params, &pdb)).await.map(drop);
         };
-        let owners = budget.owner_references();
-        // One with no owner is the user's own.
+        let owners = pdb.owner_references();
+        // A PDB with no owner was created by the user, and is left alone.
         if owners.is_empty() || owners.iter().any(|other| other.uid == reference.uid) {
             return Ok(());
         }
         let owners = [owners, &[reference]].concat();
-        let patch = json!({ "metadata": { "resourceVersion": budget.resource_version(), "ownerReferences": owners } });
+        let patch = json!({ "metadata": { "resourceVersion": pdb.resource_version(), "ownerReferences": owners } });
         let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
         call(|| api.patch_metadata(NAME, &params, &patch)).await.map(drop)
     }
 }
 
-fn budget(owner: OwnerReference) -> PodDisruptionBudget {
+fn new_pdb(owner: OwnerReference) -> PodDisruptionBudget {
     let busy = BTreeMap::from([(BUSY_LABEL.to_owned(), "true".to_owned())]);
     PodDisruptionBudget {
         metadata: ObjectMeta { name: Some(NAME.into()), owner_references: Some(vec![owner]), ..ObjectMeta::default() },

@@ -1,5 +1,5 @@
-//! Why a runner's pod or Secret was not created. Quota, policy, rights and a bad template differ only in the API
-//! server's words, so those are quoted.
+//! Explains why a runner's pod or Secret was not created. Only the API server's message tells a quota, a policy, RBAC
+//! and a bad template apart, so it is matched to choose a fix, and quoted.
 
 use super::Error;
 use crate::{
@@ -14,7 +14,7 @@ impl Error {
                 return refusal("pod", self);
             }
             let message = format!("spec.template makes an invalid pod: {self}");
-            Diagnostic::new(Reason::InvalidPool, message, "mend the field that it names")
+            Diagnostic::new(Reason::InvalidPool, message, "correct the field that it names")
         })
     }
 
@@ -36,11 +36,11 @@ fn refusal(what: &str, error: &Error) -> Diagnostic {
     } else if says("failed quota") {
         "give every container in the template the requests and limits that the quota counts"
     } else if says("error looking up service account") {
-        "create the service account that the template names"
+        "create the ServiceAccount that the template names"
     } else if says("cannot create resource") {
-        "let the controller's account create pods and Secrets in this namespace"
+        "let the controller's ServiceAccount create pods and Secrets in this namespace"
     } else if error.code() == Some(429) {
-        "wait, for the pool keeps to the API server's pace; if it lasts, give the controller a FlowSchema with more room"
+        "wait while the pool slows down; if throttling continues, give the controller a FlowSchema with a higher limit"
     } else if error.code().is_some_and(|code| code < 500) {
         "change the template to meet the policy, or exempt this namespace from it"
     } else {

@@ -1,4 +1,4 @@
-//! The writes of a runner's life.
+//! Creates, patches and deletes runner pods and their Secrets.
 
 use http::header;
 use k8s_openapi::api::core::v1::{Pod, Secret};
@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{
     Cluster,
-    call::{Error, call, found},
+    call::{Error, call, optional},
     pod::LeanPod,
 };
 use crate::model::RunnerName;
@@ -20,13 +20,13 @@ use crate::model::RunnerName;
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 impl Cluster {
-    /// Sends the JSON as it is, since our Pod type would drop fields newer than itself. Gives the pod's uid.
+    /// Sends the JSON as it is, since our Pod type would drop fields newer than itself. Returns the pod's uid.
     pub async fn create_pod(&self, namespace: &str, pod: &Value) -> Result<String, Error> {
         let created = self.post_pod(namespace, pod, "").await?;
         created.metadata.uid.ok_or_else(|| Error::NoAnswer("the created pod has no uid".into()))
     }
 
-    /// Gets the API server's verdict on a pod, and creates nothing.
+    /// Has the API server validate and admit a pod without creating it.
     pub async fn dry_run_pod(&self, namespace: &str, pod: &Value) -> Result<(), Error> {
         self.post_pod(namespace, pod, "&dryRun=All").await.map(drop)
     }
@@ -42,7 +42,7 @@ impl Cluster {
         self.create::<Secret>(&path, secret).await.map(drop)
     }
 
-    /// Asks for only the object's metadata in return, which spares both ends work.
+    /// Asks for only the object's metadata in return, which saves work on both sides.
     async fn create<K>(&self, path: &str, body: &impl Serialize) -> Result<PartialObjectMeta<K>, Error> {
         call(|| async {
             let request = http::Request::post(path)
@@ -57,31 +57,32 @@ impl Cluster {
 
     pub async fn has_secret(&self, namespace: &str, name: &RunnerName) -> Result<bool, Error> {
         let api = self.api::<Secret>(namespace);
-        found(call(|| api.get_metadata(name)).await).map(|secret| secret.is_some())
+        optional(call(|| api.get_metadata(name)).await).map(|secret| secret.is_some())
     }
 
     pub async fn pod_metadata(&self, namespace: &str, name: &str) -> Result<Option<ObjectMeta>, Error> {
         let api = self.api::<Pod>(namespace);
-        found(call(|| api.get_metadata(name)).await).map(|pod| pod.map(|pod| pod.metadata))
+        optional(call(|| api.get_metadata(name)).await).map(|pod| pod.map(|pod| pod.metadata))
     }
 
-    /// A pod that is gone needs no patch.
+    /// Succeeds if the pod is gone.
     pub async fn patch_pod(&self, namespace: &str, name: &str, patch: &Value) -> Result<(), Error> {
         let (api, params, patch) = (self.api::<Pod>(namespace), PatchParams::default(), Patch::Merge(patch));
-        found(call(|| api.patch_metadata(name, &params, &patch)).await).map(drop)
+        optional(call(|| api.patch_metadata(name, &params, &patch)).await).map(drop)
     }
 
-    /// Its Secret goes with it. Never forced, so a pod on a lost node keeps its volumes until Kubernetes is sure.
+    /// Also deletes the Secret that the pod owns. It is never forced, so a pod on a lost node keeps its volumes until
+    /// Kubernetes knows that it has stopped.
     pub async fn delete_pod(&self, namespace: &str, name: &RunnerName, uid: Option<&str>) -> Result<(), Error> {
-        let (api, params) = (self.api::<LeanPod>(namespace), only_if(uid));
-        match found(call(|| api.delete(name, &params)).await) {
-            Err(other_pod) if other_pod.code() == Some(409) => Ok(()),
+        let (api, params) = (self.api::<LeanPod>(namespace), delete_if_uid(uid));
+        match optional(call(|| api.delete(name, &params)).await) {
+            Err(uid_mismatch) if uid_mismatch.code() == Some(409) => Ok(()),
             result => result.map(drop),
         }
     }
 }
 
-pub(super) fn only_if(uid: Option<&str>) -> DeleteParams {
+pub(super) fn delete_if_uid(uid: Option<&str>) -> DeleteParams {
     let preconditions = uid.map(|uid| Preconditions { uid: Some(uid.into()), resource_version: None });
     DeleteParams { preconditions, ..DeleteParams::default() }
 }

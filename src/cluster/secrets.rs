@@ -1,4 +1,5 @@
-//! The calls that put a credential into a Secret. They run with a person's rights, never the controller's.
+//! The calls that store a GitHub credential in a Secret. They run with the user's RBAC permissions, not the
+//! controller's.
 
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::api::{Api, ObjectMeta, PostParams};
@@ -9,12 +10,12 @@ use super::{
 };
 
 impl Cluster {
-    /// Completes "the cluster …", so that a person can tell that it is the one they meant.
+    /// Completes "the cluster …", so that users can check that it is the one they meant.
     pub fn whereabouts(&self) -> String {
         self.address.as_ref().map_or_else(|| "in use".into(), |address| format!("at {address}"))
     }
 
-    /// Gets the API server's verdict on a Secret, and creates nothing.
+    /// Has the API server validate and admit a Secret without creating it.
     pub async fn try_secret(&self, namespace: &str, secret: &Secret) -> Result<(), Error> {
         let (api, params) = (self.api::<Secret>(namespace), PostParams { dry_run: true, ..PostParams::default() });
         call(|| api.create(&params, secret)).await.map(drop)

@@ -15,7 +15,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Cluster,
-    call::{Error, call, found},
+    call::{Error, call, optional},
     pod::{self, Owner},
 };
 use crate::crd::Hooks;
@@ -51,7 +51,7 @@ impl Cluster {
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
     {
         let (api, name, params) = (self.api::<K>(namespace), object.name_any(), PostParams::default());
-        if found(call(|| api.get_metadata(&name)).await)?.is_none() {
+        if optional(call(|| api.get_metadata(&name)).await)?.is_none() {
             call(|| api.create(&params, &object)).await?;
         }
         Ok(())

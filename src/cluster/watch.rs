@@ -1,4 +1,4 @@
-//! Watches that never end, and that keep only what we need of each object.
+//! Watches that reconnect for ever, and keep only what we need of each object.
 
 use std::{fmt::Debug, time::Duration};
 
@@ -21,16 +21,17 @@ use crate::{
     model::{Monotonic, PodFacts, PoolId},
 };
 
-/// A connection that has gone silent is noticed this soon, plus five seconds.
-const WATCH_SECONDS: u32 = 25;
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// Bounds the whole objects that are in memory at once.
-const PAGE: u32 = 250;
+/// kube notices a silent connection five seconds after this timeout.
+const WATCH_TIMEOUT_SECONDS: u32 = 25;
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
+/// Limits how many full objects are in memory at once.
+const PAGE_SIZE: u32 = 250;
 
 #[derive(Debug)]
 pub enum Watched<T> {
-    /// Everything, at the start and after a gap. Whatever is missing was deleted unseen.
+    /// All objects, at the start and after a gap in the watch. Any that is missing was deleted during the gap.
     Listed {
+        /// When the list was requested.
         asked: Monotonic,
         items: Vec<T>,
     },
@@ -48,14 +49,14 @@ impl Cluster {
         watch(self.api::<LeanPod>(namespace), ours, clock, "pods", |object| pod::facts(&object.into()))
     }
 
-    /// Each record's name and uid.
+    /// Yields each state ConfigMap's name and uid.
     pub fn watch_checkpoints(
         &self,
         namespace: &str,
         clock: Clock,
     ) -> impl Stream<Item = Watched<(CheckpointKey, String)>> + use<> {
         let ours = watcher::Config::default().labels(POOL_ID_LABEL);
-        watch(self.api::<ConfigMap>(namespace), ours, clock, "pool records", |object| {
+        watch(self.api::<ConfigMap>(namespace), ours, clock, "state ConfigMaps", |object| {
             Some((CheckpointKey { namespace: object.namespace()?, name: object.name_any() }, object.uid()?))
         })
     }
@@ -71,9 +72,9 @@ pub(super) fn watch<K, T>(
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let events = watcher::watcher(api, config.timeout(WATCH_SECONDS).page_size(PAGE)).boxed();
+    let events = watcher::watcher(api, config.timeout(WATCH_TIMEOUT_SECONDS).page_size(PAGE_SIZE)).boxed();
     stream::unfold(events, move |mut events| async move {
-        let (mut asked, mut items, mut pause) = (clock.now(), Vec::new(), Duration::ZERO);
+        let (mut asked, mut items, mut delay) = (clock.now(), Vec::new(), Duration::ZERO);
         loop {
             let watched = match events.next().await? {
                 Ok(Event::Init) => {
@@ -88,11 +89,11 @@ where
                 Ok(Event::Apply(object)) => keep(object).map(Watched::Changed),
                 Ok(Event::Delete(object)) => keep(object).map(Watched::Deleted),
                 Err(error) => {
-                    tokio::time::sleep(pause).await;
-                    if !pause.is_zero() {
+                    tokio::time::sleep(delay).await;
+                    if !delay.is_zero() {
                         tracing::warn!(error = %describe(error), "cannot watch {what}; trying again");
                     }
-                    pause = (pause * 2).clamp(Duration::from_millis(250), LONGEST_PAUSE);
+                    delay = (delay * 2).clamp(Duration::from_millis(250), MAX_RETRY_DELAY);
                     None
                 }
             };
