@@ -1,4 +1,4 @@
-//! Stand-ins for GitHub and Kubernetes, for the demo and the tests. Not a stable interface.
+//! Fakes of GitHub, a Kubernetes API server, a node and smee.io, for the demo and the tests. Not a stable interface.
 
 pub mod cluster;
 pub mod github;

@@ -1,6 +1,6 @@
-// Package conformance drives Startline's GitHub stand-in with GitHub's own client.
+// Package conformance drives Startline's fake GitHub with GitHub's own client.
 //
-// The Rust tests in src/verification/conformance start the stand-in, run this test against it, and compare
+// The Rust tests in src/verification/conformance start the fake, run this test against it, and compare
 // the requests it made with those of Startline's client.
 package conformance
 
@@ -20,13 +20,13 @@ import (
 
 const capacity = 3
 
-// The stand-in holds one queued job for the labels below, and answers the first poll with 401.
+// The fake holds one queued job for the labels below, and answers the first poll with 401.
 func TestGitHubsClientRunsAJob(t *testing.T) {
 	ctx := t.Context()
 	client := connect(t)
-	acquires := setting(t, "REFEREE_BACK_END") == "Acquire"
+	acquires := setting(t, "CONFORMANCE_BACK_END") == "Acquire"
 
-	group := must(client.GetRunnerGroupByName(ctx, setting(t, "REFEREE_GROUP")))(t)
+	group := must(client.GetRunnerGroupByName(ctx, setting(t, "CONFORMANCE_GROUP")))(t)
 	expect(t, "a scale set before its creation", must(client.GetRunnerScaleSet(ctx, group.ID, "linux"))(t), nil)
 	wanted := labelled("linux", "x64")
 	wanted.Name, wanted.RunnerGroupID = "linux", group.ID
@@ -36,10 +36,10 @@ func TestGitHubsClientRunsAJob(t *testing.T) {
 	must(client.UpdateRunnerScaleSet(ctx, set.ID, labelled("linux", "x64", "large")))(t)
 	expect(t, "labels after the update", len(must(client.GetRunnerScaleSetByID(ctx, set.ID))(t).Labels), 3)
 
-	session := must(client.MessageSessionClient(ctx, set.ID, "referee"))(t)
+	session := must(client.MessageSessionClient(ctx, set.ID, "conformance"))(t)
 	opened := session.Session()
 	expect(t, "jobs assigned before any poll", opened.Statistics.TotalAssignedJobs, 0)
-	if _, err := client.MessageSessionClient(ctx, set.ID, "referee"); err == nil || !strings.Contains(err.Error(), "409") {
+	if _, err := client.MessageSessionClient(ctx, set.ID, "conformance"); err == nil || !strings.Contains(err.Error(), "409") {
 		t.Fatalf("a second session: got %v, want a conflict", err)
 	}
 
@@ -81,13 +81,13 @@ func TestGitHubsClientRunsAJob(t *testing.T) {
 	expectError(t, "removing an unused runner", client.RemoveRunner(ctx, int64(spare.Runner.ID)), nil)
 	expect(t, "a removed runner by name", must(client.GetRunnerByName(ctx, "spare"))(t), nil)
 
-	expect(t, "the runner on connecting", playRunner(t, "connect", worker.EncodedJITConfig), "busy")
+	expect(t, "the runner on connecting", runnerStep(t, "connect", worker.EncodedJITConfig), "busy")
 	message = receive()
 	expect(t, "who started the job", only(t, message.JobStartedMessages).RunnerName, "worker")
 	expect(t, "jobs running", message.Statistics.TotalRunningJobs, 1)
 	expectError(t, "removing a busy runner", client.RemoveRunner(ctx, int64(worker.Runner.ID)), scaleset.JobStillRunningError)
 
-	expect(t, "the runner on finishing", playRunner(t, "finish", worker.EncodedJITConfig), "exit")
+	expect(t, "the runner on finishing", runnerStep(t, "finish", worker.EncodedJITConfig), "exit")
 	message = receive()
 	completed := only(t, message.JobCompletedMessages)
 	expect(t, "the result", completed.Result, "succeeded")
@@ -104,16 +104,16 @@ func TestGitHubsClientRunsAJob(t *testing.T) {
 }
 
 func connect(t *testing.T) *scaleset.Client {
-	url := setting(t, "REFEREE_URL") + "/" + setting(t, "REFEREE_SCOPE")
+	url := setting(t, "CONFORMANCE_URL") + "/" + setting(t, "CONFORMANCE_SCOPE")
 	timeout := scaleset.WithTimeout(time.Minute)
-	if token := os.Getenv("REFEREE_TOKEN"); token != "" {
+	if token := os.Getenv("CONFORMANCE_TOKEN"); token != "" {
 		config := scaleset.NewClientWithPersonalAccessTokenConfig{GitHubConfigURL: url, PersonalAccessToken: token}
 		return must(scaleset.NewClientWithPersonalAccessToken(config, timeout))(t)
 	}
 	app := scaleset.GitHubAppAuth{
-		ClientID:       setting(t, "REFEREE_APP"),
-		InstallationID: must(strconv.ParseInt(setting(t, "REFEREE_INSTALLATION"), 10, 64))(t),
-		PrivateKey:     setting(t, "REFEREE_KEY"),
+		ClientID:       setting(t, "CONFORMANCE_APP"),
+		InstallationID: must(strconv.ParseInt(setting(t, "CONFORMANCE_INSTALLATION"), 10, 64))(t),
+		PrivateKey:     setting(t, "CONFORMANCE_KEY"),
 	}
 	config := scaleset.ClientWithGitHubAppConfig{GitHubConfigURL: url, GitHubAppAuth: app}
 	return must(scaleset.NewClientWithGitHubApp(config, timeout))(t)
@@ -128,9 +128,9 @@ func labelled(labels ...string) *scaleset.RunnerScaleSet {
 	return set
 }
 
-// playRunner takes one step as the runner's process, and returns what the stand-in says of it.
-func playRunner(t *testing.T, step, config string) string {
-	url := setting(t, "REFEREE_URL") + "/_sandbox/runner/" + step
+// runnerStep takes one step as the runner's process, and returns the fake's response.
+func runnerStep(t *testing.T, step, config string) string {
+	url := setting(t, "CONFORMANCE_URL") + "/_sandbox/runner/" + step
 	answer := must(http.Post(url, "text/plain", strings.NewReader(config)))(t)
 	defer answer.Body.Close()
 	return string(must(io.ReadAll(answer.Body))(t))
@@ -140,7 +140,7 @@ func setting(t *testing.T, name string) string {
 	t.Helper()
 	value := os.Getenv(name)
 	if value == "" {
-		t.Fatalf("%s is not set: run this test through scripts/test, which starts the stand-in", name)
+		t.Fatalf("%s is not set: run this test through scripts/test, which starts the fake", name)
 	}
 	return value
 }

@@ -1,4 +1,4 @@
-//! What turns a well-formed pod away: quota and policy.
+//! Admission control for pods: ResourceQuota, and the policies that can reject a valid pod.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,16 +10,16 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Resource;
-use super::failure::{Failure, Outcome};
+use super::failure::{ApiResult, Failure};
 use super::pods::has_finished;
 use super::store::{Key, Object, Store};
 
-/// The quota controller's default.
-const RECOUNT_EVERY: Duration = Duration::from_secs(300);
+/// The quota controller's default resync interval.
+const QUOTA_RESYNC_INTERVAL: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// A quota counts CPU requests, and the pod makes none.
+    /// A ResourceQuota limits CPU requests, and the pod sets none.
     MissingRequests,
     MissingServiceAccount,
     /// The namespace enforces the `restricted` Pod Security Standard.
@@ -72,7 +72,8 @@ impl Refusal {
 pub struct Quota {
     limit: usize,
     pods: BTreeSet<Arc<str>>,
-    /// Quota is charged before the name is checked, and a duplicate's charge stands until the next recount.
+    /// Creates that failed on a duplicate name. The API server charges quota before it checks the name, and the charge
+    /// stays until the next resync.
     duplicates: usize,
     counted: Instant,
 }
@@ -90,11 +91,13 @@ impl Store {
         self.quotas.insert(namespace.into(), Quota { limit, pods, duplicates: 0, counted: Instant::now() });
     }
 
-    pub fn admit_pod(&mut self, key: &Key, pod: &Value, dry_run: bool) -> Outcome<()> {
+    pub fn admit_pod(&mut self, key: &Key, pod: &Value, dry_run: bool) -> ApiResult<()> {
         if let Some(refusal) = self.refusals.get(&key.namespace) {
             return Err(refusal.of(key, pod));
         }
-        if let Some(quota) = self.quotas.get(&key.namespace).filter(|quota| quota.counted.elapsed() >= RECOUNT_EVERY) {
+        if let Some(quota) =
+            self.quotas.get(&key.namespace).filter(|quota| quota.counted.elapsed() >= QUOTA_RESYNC_INTERVAL)
+        {
             self.set_pod_quota(&key.namespace, Some(quota.limit));
         }
         let duplicate = self.find(key).is_some();
@@ -112,7 +115,7 @@ impl Store {
         Ok(())
     }
 
-    /// Frees a pod's share once it has finished or gone.
+    /// Releases a pod's quota once it has finished or been removed.
     pub fn track_quota(&mut self, object: &Object, removed: bool) {
         if object.key.resource == Resource::Pods
             && let Some(quota) = self.quotas.get_mut(&object.key.namespace)

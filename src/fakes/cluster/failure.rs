@@ -1,4 +1,4 @@
-//! Refusals, in the API server's own words.
+//! Error responses, worded as the real API server words them.
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::store::Key;
 
-pub type Outcome<T> = Result<T, Failure>;
+pub type ApiResult<T> = Result<T, Failure>;
 
 #[derive(Debug)]
 pub struct Failure {
@@ -30,7 +30,7 @@ impl Failure {
         Self::new(StatusCode::BAD_REQUEST, "BadRequest", message.to_string())
     }
 
-    /// For what a real server would do, so that nobody takes the gap for Kubernetes' behaviour.
+    /// Names a feature that only a real server has, so that nobody mistakes the gap for Kubernetes' behaviour.
     pub fn unsupported(what: &str) -> Self {
         Self::bad_request(format!("the in-memory cluster does not implement {what}"))
     }

@@ -1,7 +1,7 @@
-//! An in-memory Kubernetes API server, which a real `kube::Client` talks to without a socket.
+//! A fake Kubernetes API server, held in memory. A real `kube::Client` talks to it without a socket.
 //!
 //! ```text
-//! request ─▶ routes ─▶ write, pods ─▶ rules, admission ─▶ store ─▶ history ─▶ watch
+//! request ─▶ routes ─▶ write, pods ─▶ validation, admission ─▶ store ─▶ history ─▶ watch
 //! ```
 //!
 //! `tests/e2e/parity` runs the same cases against this and a real API server. Every namespace exists, everyone may do
@@ -12,11 +12,11 @@ mod failure;
 mod pods;
 mod resource;
 mod routes;
-mod rules;
 mod selector;
 mod store;
 #[cfg(test)]
 mod tests;
+mod validation;
 mod watch;
 mod write;
 
@@ -35,9 +35,9 @@ use crate::clock::Clock;
 /// Who made a write, as [`Cluster::acting_as`] named them.
 pub type Actor = &'static str;
 
-/// Whoever uses the handle that [`Cluster::new`] returned.
+/// The actor of the handle that [`Cluster::new`] returns.
 pub const CLIENT: Actor = "client";
-/// The stand-in node, also where it plays the scheduler or the node controller.
+/// The fake node, including when it acts as the scheduler or the node controller.
 pub const NODE: Actor = "node";
 pub const GARBAGE_COLLECTOR: Actor = "garbage-collector";
 
@@ -56,7 +56,7 @@ pub struct Write {
     pub verb: Verb,
     pub resource: Resource,
     pub before: Option<Arc<Value>>,
-    /// A pod outlives its `Delete` until its node has stopped it.
+    /// Can be set after a `Delete`, because a pod exists until its node has stopped it.
     pub after: Option<Arc<Value>>,
 }
 
@@ -69,7 +69,7 @@ pub struct Cluster {
     actor: Actor,
 }
 
-/// A client that calls `router` in process, such as [`Cluster::router`] wrapped in a layer that loses answers.
+/// A client that calls `router` in process, for example [`Cluster::router`] behind a layer that drops responses.
 pub fn client_for(router: Router, namespace: &str) -> kube::Client {
     kube::Client::new(router, namespace)
 }
@@ -96,7 +96,7 @@ impl Cluster {
         client_for(self.router(), namespace)
     }
 
-    /// Calls `observer` for each write, before the writer gets its answer. It may read the cluster.
+    /// Calls `observer` for each write, before the writer gets its response. The observer may read the cluster.
     pub fn observe(&self, observer: impl Fn(&Write) + Send + Sync + 'static) {
         self.with(|store| Arc::make_mut(&mut store.observers).push(Arc::new(observer)));
     }
@@ -110,7 +110,7 @@ impl Cluster {
         self.with(|store| store.counts.get(&(actor, verb, resource)).copied().unwrap_or_default())
     }
 
-    /// Nodes have the empty namespace.
+    /// For a Node, pass an empty namespace.
     pub fn get(&self, resource: Resource, namespace: &str, name: &str) -> Option<Arc<Value>> {
         self.with(|store| store.find(&Key::new(resource, namespace, name)).map(|object| object.value.clone()))
     }
@@ -124,7 +124,7 @@ impl Cluster {
         self.with(|store| store.table(resource).objects.len())
     }
 
-    /// Acts as a ResourceQuota named `pods` on the number of pods.
+    /// Simulates a ResourceQuota named `pods` that limits the number of pods.
     pub fn set_pod_quota(&self, namespace: &str, limit: Option<usize>) {
         self.with(|store| store.set_pod_quota(namespace, limit));
     }
@@ -137,7 +137,7 @@ impl Cluster {
         });
     }
 
-    /// Shows each change to watchers this much later. The node is spared, so the pods run ahead of what others see.
+    /// Delays each watch event by `lag`. The fake node's watch is exempt, so pods run ahead of what other clients see.
     pub fn set_watch_lag(&self, lag: Duration) {
         self.with(|store| {
             store.watch_lag = lag;
@@ -153,17 +153,17 @@ impl Cluster {
         });
     }
 
-    /// Makes every resource version so far too old to resume from. With [`Self::drop_watches`] it forces a new list.
+    /// Makes every resource version so far too old to resume from. With [`Self::drop_watches`] it forces a relist.
     pub fn compact(&self) {
         self.with(Store::compact);
     }
 
-    /// Observers run once the lock is free.
+    /// Runs `action` under the lock. Observers run after it is released, so that they can read the cluster.
     fn with<T>(&self, action: impl FnOnce(&mut Store) -> T) -> T {
         let mut store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
         let result = action(&mut store);
-        if !store.unobserved.is_empty() {
-            let (writes, observers) = (std::mem::take(&mut store.unobserved), store.observers.clone());
+        if !store.pending_notifications.is_empty() {
+            let (writes, observers) = (std::mem::take(&mut store.pending_notifications), store.observers.clone());
             drop(store);
             writes.iter().for_each(|write| observers.iter().for_each(|observer| observer(write)));
         }

@@ -1,11 +1,11 @@
-//! What only pods do: being bound, evicted and given time to stop.
+//! Operations that only pods have: binding, eviction and graceful termination.
 
 use std::time::Duration;
 
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::failure::{Failure, Outcome};
+use super::failure::{ApiResult, Failure};
 use super::store::{Key, Object, Store, items, text};
 use super::write::Caller;
 use super::{Resource, Verb};
@@ -15,7 +15,7 @@ pub fn has_finished(pod: &Value) -> bool {
 }
 
 impl Store {
-    pub fn bind(&mut self, by: Caller, key: &Key, binding: &Value) -> Outcome<()> {
+    pub fn bind(&mut self, by: Caller, key: &Key, binding: &Value) -> ApiResult<()> {
         let old = self.get(key)?;
         if let Some(node) = old.value["spec"]["nodeName"].as_str() {
             return Err(Failure::conflict(key, &format!("pod {} is already assigned to node {node:?}", key.name)));
@@ -27,7 +27,7 @@ impl Store {
         Ok(())
     }
 
-    pub fn evict(&mut self, by: Caller, key: &Key, eviction: &Value) -> Outcome<()> {
+    pub fn evict(&mut self, by: Caller, key: &Key, eviction: &Value) -> ApiResult<()> {
         let old = self.get(key)?;
         let running = old.value["status"]["phase"] == "Running" && old.meta("deletionTimestamp").is_empty();
         if running && self.scan(Resource::PodDisruptionBudgets, &key.namespace).any(|it| self.protects(it, &old)) {
@@ -44,14 +44,16 @@ impl Store {
         self.delete(by, key, &eviction["deleteOptions"]).map(drop)
     }
 
-    /// Knows the one form that works for pods without a scalable owner: `matchLabels` and an integer `minAvailable`.
-    fn protects(&self, budget: &Object, pod: &Object) -> bool {
-        let spec = &budget.value["spec"];
+    /// Whether the PDB forbids evicting the pod. Only `matchLabels` with an integer `minAvailable` is supported,
+    /// because that is the one form that works for pods without a scalable owner.
+    fn protects(&self, pdb: &Object, pod: &Object) -> bool {
+        let spec = &pdb.value["spec"];
         let Some(labels) = spec["selector"]["matchLabels"].as_object() else { return false };
         let selects = |pod: &Object| labels.iter().all(|(key, value)| pod.value["metadata"]["labels"][key] == *value);
         let pods = self.scan(Resource::Pods, &pod.key.namespace);
         let running = pods.filter(|pod| selects(pod) && pod.value["status"]["phase"] == "Running");
-        selects(pod) && spec["minAvailable"].as_u64().is_some_and(|least| running.count() as u64 <= least)
+        selects(pod)
+            && spec["minAvailable"].as_u64().is_some_and(|min_available| running.count() as u64 <= min_available)
     }
 
     /// Marks the pod as terminating, and removes it if there is nothing for a node to stop.

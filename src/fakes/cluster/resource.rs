@@ -1,12 +1,16 @@
-//! The kinds of object that the cluster keeps.
+//! The resource types that the fake cluster stores.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+use strum::{EnumCount, EnumIter, IntoEnumIterator, IntoStaticStr};
+
+/// In lower case, each variant is the plural name that URLs use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumCount, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Resource {
     Pods,
     Secrets,
     ConfigMaps,
     Leases,
-    /// Both the core group's and those of `events.k8s.io`, kept as they were written.
+    /// Core Events and `events.k8s.io` Events share one table, and are not converted.
     Events,
     PodDisruptionBudgets,
     PersistentVolumeClaims,
@@ -20,53 +24,38 @@ pub enum Resource {
 use Resource::*;
 
 impl Resource {
-    pub const ALL: [Self; 12] = [
-        Pods,
-        Secrets,
-        ConfigMaps,
-        Leases,
-        Events,
-        PodDisruptionBudgets,
-        PersistentVolumeClaims,
-        ServiceAccounts,
-        Roles,
-        RoleBindings,
-        Nodes,
-        RunnerPools,
-    ];
-
-    fn names(self) -> (&'static str, &'static str, &'static str) {
+    fn api_version_and_kind(self) -> (&'static str, &'static str) {
         match self {
-            Pods => ("v1", "Pod", "pods"),
-            Secrets => ("v1", "Secret", "secrets"),
-            ConfigMaps => ("v1", "ConfigMap", "configmaps"),
-            Leases => ("coordination.k8s.io/v1", "Lease", "leases"),
-            Events => ("v1", "Event", "events"),
-            PodDisruptionBudgets => ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
-            PersistentVolumeClaims => ("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
-            ServiceAccounts => ("v1", "ServiceAccount", "serviceaccounts"),
-            Roles => ("rbac.authorization.k8s.io/v1", "Role", "roles"),
-            RoleBindings => ("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
-            Nodes => ("v1", "Node", "nodes"),
-            RunnerPools => ("startline.dev/v1alpha1", "RunnerPool", "runnerpools"),
+            Pods => ("v1", "Pod"),
+            Secrets => ("v1", "Secret"),
+            ConfigMaps => ("v1", "ConfigMap"),
+            Leases => ("coordination.k8s.io/v1", "Lease"),
+            Events => ("v1", "Event"),
+            PodDisruptionBudgets => ("policy/v1", "PodDisruptionBudget"),
+            PersistentVolumeClaims => ("v1", "PersistentVolumeClaim"),
+            ServiceAccounts => ("v1", "ServiceAccount"),
+            Roles => ("rbac.authorization.k8s.io/v1", "Role"),
+            RoleBindings => ("rbac.authorization.k8s.io/v1", "RoleBinding"),
+            Nodes => ("v1", "Node"),
+            RunnerPools => ("startline.dev/v1alpha1", "RunnerPool"),
         }
     }
 
     pub(super) fn at(api_version: &str, plural: &str) -> Option<Self> {
         let api_version = if (api_version, plural) == ("events.k8s.io/v1", "events") { "v1" } else { api_version };
-        Self::ALL.into_iter().find(|resource| resource.plural() == plural && resource.api_version() == api_version)
+        Self::iter().find(|resource| resource.plural() == plural && resource.api_version() == api_version)
     }
 
     pub(super) fn api_version(self) -> &'static str {
-        self.names().0
+        self.api_version_and_kind().0
     }
 
     pub(super) fn kind(self) -> &'static str {
-        self.names().1
+        self.api_version_and_kind().1
     }
 
     pub(super) fn plural(self) -> &'static str {
-        self.names().2
+        self.into()
     }
 
     pub(super) fn group(self) -> &'static str {
@@ -81,7 +70,7 @@ impl Resource {
         }
     }
 
-    /// Its status is written through `/status` and nowhere else.
+    /// Whether the status is a subresource, writable only through `/status`.
     pub(super) fn has_status(self) -> bool {
         matches!(self, Pods | PodDisruptionBudgets | PersistentVolumeClaims | Nodes | RunnerPools)
     }

@@ -1,4 +1,4 @@
-//! From an HTTP request to an operation on the store, and back.
+//! Maps HTTP requests to operations on the store.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use http::{HeaderName, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::failure::{Failure, Outcome, success};
+use super::failure::{ApiResult, Failure, success};
 use super::selector::Selector;
 use super::store::{Key, Object, Store};
 use super::write::{Caller, Part};
@@ -35,7 +35,7 @@ struct Options {
     dry_run: String,
 }
 
-/// How much of an object the caller asked to see.
+/// Whether the caller asked for the whole object or only its metadata.
 #[derive(Clone, Copy)]
 pub enum View {
     Whole,
@@ -56,11 +56,11 @@ impl View {
     }
 }
 
-pub async fn serve(State(cluster): State<Cluster>, request: Parts, body: Bytes) -> Outcome<Response> {
+pub async fn serve(State(cluster): State<Cluster>, request: Parts, body: Bytes) -> ApiResult<Response> {
     if request.uri.path() == "/version" {
         return Ok(Json(version()).into_response());
     }
-    let (key, subresource) = locate(request.uri.path()).ok_or_else(Failure::no_such_path)?;
+    let (key, subresource) = parse_path(request.uri.path()).ok_or_else(Failure::no_such_path)?;
     let Query(options) = Query::<Options>::try_from_uri(&request.uri).map_err(Failure::bad_request)?;
     let header = |name: HeaderName| request.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let view = if header(ACCEPT).contains("as=PartialObjectMetadata") { View::Metadata } else { View::Whole };
@@ -99,7 +99,7 @@ pub async fn serve(State(cluster): State<Cluster>, request: Parts, body: Bytes) 
 }
 
 /// The object that a path names, with an empty name for a collection, and its subresource.
-fn locate(path: &str) -> Option<(Key, &str)> {
+fn parse_path(path: &str) -> Option<(Key, &str)> {
     let segments: Vec<&str> = path.split('/').skip(1).collect();
     let (api_version, rest) = match segments.as_slice() {
         ["api", version, rest @ ..] => ((*version).to_owned(), rest),
@@ -119,7 +119,7 @@ fn locate(path: &str) -> Option<(Key, &str)> {
     Some((Key::new(Resource::at(&api_version, plural)?, namespace, name), subresource))
 }
 
-fn is_strategic(content_type: &str, resource: Resource) -> Outcome<bool> {
+fn is_strategic(content_type: &str, resource: Resource) -> ApiResult<bool> {
     match content_type {
         "application/merge-patch+json" => Ok(false),
         "application/strategic-merge-patch+json" if resource == Resource::RunnerPools => Err(Failure::new(
@@ -132,7 +132,7 @@ fn is_strategic(content_type: &str, resource: Resource) -> Outcome<bool> {
     }
 }
 
-fn read_many(cluster: &Cluster, collection: &Key, options: &Options, view: View) -> Outcome<Body> {
+fn read_many(cluster: &Cluster, collection: &Key, options: &Options, view: View) -> ApiResult<Body> {
     let resource = collection.resource;
     let selector = Selector::parse(&collection.namespace, &options.label_selector, &options.field_selector)?;
     if options.send_initial_events {
@@ -150,8 +150,8 @@ fn read_many(cluster: &Cluster, collection: &Key, options: &Options, view: View)
     Ok(watch::open(cluster, watch::Request { resource, selector, view, after, timeout, bookmarks }))
 }
 
-/// Every page shows the moment of the first.
-fn list(store: &Store, resource: Resource, selector: &Selector, options: &Options, view: View) -> Outcome<Body> {
+/// Every page is served from the resource version of the first page.
+fn list(store: &Store, resource: Resource, selector: &Selector, options: &Options, view: View) -> ApiResult<Body> {
     let (version, last) = match options.resume.splitn(3, '/').collect::<Vec<_>>()[..] {
         [""] => (store.version, Key::new(resource, "", "")),
         [version, namespace, name] => {

@@ -1,13 +1,13 @@
-//! Which objects a list or watch is about.
+//! Namespace, label and field selectors for lists and watches.
 
 use serde_json::Value;
 
-use super::failure::{Failure, Outcome};
+use super::failure::{ApiResult, Failure};
 use super::store::Object;
 
 #[derive(Debug)]
 pub struct Selector {
-    /// Empty for all.
+    /// Empty selects every namespace.
     pub namespace: String,
     labels: Vec<Requirement>,
     fields: Vec<Requirement>,
@@ -22,7 +22,7 @@ struct Requirement {
 }
 
 impl Selector {
-    pub fn parse(namespace: &str, labels: &str, fields: &str) -> Outcome<Self> {
+    pub fn parse(namespace: &str, labels: &str, fields: &str) -> ApiResult<Self> {
         Ok(Self { namespace: namespace.to_owned(), labels: requirements(labels)?, fields: requirements(fields)? })
     }
 
@@ -54,7 +54,7 @@ impl Requirement {
         };
         let key = key.trim();
         let values = values.map(|values| values.split(',').map(|value| value.trim().to_owned()).collect());
-        super::rules::is_label_key(key).then(|| Self { key: key.to_owned(), values, negated })
+        super::validation::is_label_key(key).then(|| Self { key: key.to_owned(), values, negated })
     }
 
     fn is_met_by(&self, found: Option<&str>) -> bool {
@@ -63,7 +63,7 @@ impl Requirement {
     }
 }
 
-fn requirements(text: &str) -> Outcome<Vec<Requirement>> {
+fn requirements(text: &str) -> ApiResult<Vec<Requirement>> {
     let mut in_set = false;
     let separates = |character| {
         in_set = character == '(' || (in_set && character != ')');

@@ -1,4 +1,4 @@
-//! The objects, their recent history and who owns whom.
+//! Stores objects, their recent changes, and an index of owner references.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
@@ -8,16 +8,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde_json::Value;
+use strum::EnumCount;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::admission::{Quota, Refusal};
-use super::failure::{Failure, Outcome};
+use super::failure::{ApiResult, Failure};
 use super::{Actor, Observer, Resource, Verb, Write};
 use crate::{clock::Clock, model::later};
 
-/// Changes kept per resource. A watcher that falls further behind must list again.
-pub const HISTORY: usize = 2048;
+/// How many changes are kept per resource. A watcher that falls further behind must relist.
+pub const MAX_HISTORY: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
@@ -92,16 +93,16 @@ pub struct Change {
 pub struct Table {
     pub objects: BTreeMap<Key, Object>,
     history: VecDeque<Change>,
-    /// The newest change that has left the history.
-    forgotten: u64,
+    /// The version of the newest change that was dropped from the history.
+    trimmed_version: u64,
     /// Not a `watch` channel, which wakes its receivers in a random order.
     pub changed: Arc<Notify>,
 }
 
 impl Table {
-    pub fn changes_after(&self, version: u64) -> Outcome<impl DoubleEndedIterator<Item = &Change>> {
-        if version < self.forgotten {
-            return Err(Failure::expired(version, self.forgotten));
+    pub fn changes_after(&self, version: u64) -> ApiResult<impl DoubleEndedIterator<Item = &Change>> {
+        if version < self.trimmed_version {
+            return Err(Failure::expired(version, self.trimmed_version));
         }
         Ok(self.history.range(self.history.partition_point(|change| change.version <= version)..))
     }
@@ -111,19 +112,19 @@ pub struct Store {
     pub clock: Clock,
     pub version: u64,
     compacted: u64,
-    tables: [Table; Resource::ALL.len()],
-    /// By the owner's uid.
+    tables: [Table; Resource::COUNT],
+    /// The keys of owned objects, by the owner's UID.
     dependents: BTreeMap<String, BTreeSet<Key>>,
     /// Events in the order of their creation.
     pub events: VecDeque<(Instant, Key)>,
     pub quotas: BTreeMap<Arc<str>, Quota>,
     pub refusals: BTreeMap<Arc<str>, Refusal>,
     pub watch_lag: Duration,
-    /// A watch ends when this moves.
+    /// Incrementing this ends every open watch.
     pub watch_epoch: u64,
     pub counts: BTreeMap<(Actor, Verb, Resource), u64>,
     pub observers: Arc<Vec<Observer>>,
-    pub unobserved: Vec<Write>,
+    pub pending_notifications: Vec<Write>,
 }
 
 impl Store {
@@ -141,7 +142,7 @@ impl Store {
             watch_epoch: 0,
             counts: BTreeMap::new(),
             observers: Arc::default(),
-            unobserved: Vec::new(),
+            pending_notifications: Vec::new(),
         }
     }
 
@@ -158,11 +159,11 @@ impl Store {
         self.table(key.resource).objects.get(key)
     }
 
-    pub fn get(&self, key: &Key) -> Outcome<Object> {
+    pub fn get(&self, key: &Key) -> ApiResult<Object> {
         self.find(key).cloned().ok_or_else(|| Failure::not_found(key))
     }
 
-    /// One namespace's objects, or with the empty namespace all.
+    /// The objects in one namespace, or in all of them if `namespace` is empty.
     pub fn scan<'a>(&'a self, resource: Resource, namespace: &'a str) -> impl Iterator<Item = &'a Object> {
         let from_first = self.table(resource).objects.range(Key::new(resource, namespace, "")..);
         from_first
@@ -170,8 +171,8 @@ impl Store {
             .take_while(move |it| namespace.is_empty() || *it.key.namespace == *namespace)
     }
 
-    /// What [`Self::scan`] gave at `version`, and perhaps objects of other namespaces.
-    pub fn snapshot(&self, resource: Resource, namespace: &str, version: u64) -> Outcome<BTreeMap<Key, Object>> {
+    /// What [`Self::scan`] returned at `version`. The result may also include objects of other namespaces.
+    pub fn snapshot(&self, resource: Resource, namespace: &str, version: u64) -> ApiResult<BTreeMap<Key, Object>> {
         self.check_not_compacted(version)?;
         let mut objects: BTreeMap<_, _> =
             self.scan(resource, namespace).map(|it| (it.key.clone(), it.clone())).collect();
@@ -199,8 +200,8 @@ impl Store {
 
         let table = &mut self.tables[key.resource as usize];
         let before = if removed { table.objects.remove(key) } else { table.objects.insert(key.clone(), after.clone()) };
-        if table.history.len() == HISTORY {
-            table.forgotten = table.history.pop_front().map_or(0, |change| change.version);
+        if table.history.len() == MAX_HISTORY {
+            table.trimmed_version = table.history.pop_front().map_or(0, |change| change.version);
         }
         let (version, at) = (self.version, Instant::now());
         table.history.push_back(Change { version, at, before: before.clone(), after: after.clone(), removed });
@@ -229,11 +230,11 @@ impl Store {
         self.dependents.get(owner.meta("uid")).cloned().unwrap_or_default()
     }
 
-    pub fn record(&mut self, actor: Actor, verb: Verb, key: &Key, before: Option<&Object>) {
+    pub fn record_write(&mut self, actor: Actor, verb: Verb, key: &Key, before: Option<&Object>) {
         *self.counts.entry((actor, verb, key.resource)).or_default() += 1;
         if !self.observers.is_empty() {
             let [before, after] = [before, self.find(key)].map(|object| object.map(|object| object.value.clone()));
-            self.unobserved.push(Write { actor, verb, resource: key.resource, before, after });
+            self.pending_notifications.push(Write { actor, verb, resource: key.resource, before, after });
         }
     }
 
@@ -242,7 +243,7 @@ impl Store {
         self.compacted = self.version;
     }
 
-    pub fn check_not_compacted(&self, version: u64) -> Outcome<()> {
+    pub fn check_not_compacted(&self, version: u64) -> ApiResult<()> {
         if version < self.compacted { Err(Failure::expired(version, self.compacted)) } else { Ok(()) }
     }
 

@@ -1,4 +1,5 @@
-//! Faults and bookkeeping that only the in-memory cluster has. `tests/e2e/parity` covers what a real one does too.
+//! Tests of the fault injection and write counting that only the fake has. `tests/e2e/parity` covers the behaviour that
+//! it shares with a real API server.
 
 use std::pin::pin;
 
@@ -58,10 +59,10 @@ async fn a_dropped_watch_can_resume_until_its_version_is_compacted() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_watcher_that_falls_behind_the_history_is_told_to_list_again() {
+async fn a_watcher_that_falls_behind_the_history_must_relist() {
     let (_cluster, maps) = cluster();
     let mut events = pin!(watch(&maps, "1").await);
-    for number in 0..=store::HISTORY {
+    for number in 0..=store::MAX_HISTORY {
         create(&maps, json!({"name": number.to_string()})).await;
     }
     assert!(is_expired(events.next().await));
@@ -71,11 +72,11 @@ async fn a_watcher_that_falls_behind_the_history_is_told_to_list_again() {
 #[tokio::test(start_paused = true)]
 async fn an_observer_learns_who_wrote_what_and_may_read_the_cluster() {
     let (cluster, maps) = cluster();
-    let story = Arc::new(Mutex::new(Vec::new()));
-    let (told, reader) = (story.clone(), cluster.clone());
+    let observed = Arc::new(Mutex::new(Vec::new()));
+    let (sink, reader) = (observed.clone(), cluster.clone());
     cluster.observe(move |write| {
         let left = reader.count(write.resource);
-        told.lock().unwrap().push((write.actor, write.verb, write.before.is_some(), write.after.is_some(), left));
+        sink.lock().unwrap().push((write.actor, write.verb, write.before.is_some(), write.after.is_some(), left));
     });
 
     let owner = create(&maps, json!({"name": "owner"})).await;
@@ -93,12 +94,12 @@ async fn an_observer_learns_who_wrote_what_and_may_read_the_cluster() {
         ("person", Verb::Delete, true, false, 0),
         (GARBAGE_COLLECTOR, Verb::Delete, true, false, 0),
     ];
-    assert_eq!(*story.lock().unwrap(), expected);
+    assert_eq!(*observed.lock().unwrap(), expected);
     assert_eq!((cluster.writes_by(CLIENT), cluster.writes(CLIENT, Verb::Create, Resource::ConfigMaps)), (3, 2));
 }
 
 #[tokio::test(start_paused = true)]
-async fn events_do_not_pile_up() {
+async fn events_expire_after_an_hour() {
     let (cluster, _) = cluster();
     let events = Api::<Event>::default_namespaced(cluster.client("runners"));
     let event = serde_json::from_value(json!({"metadata": {"generateName": "a-"}})).unwrap();

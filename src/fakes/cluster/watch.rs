@@ -8,14 +8,14 @@ use bytes::Bytes;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
-use super::failure::{Failure, Outcome};
+use super::failure::{ApiResult, Failure};
 use super::routes::View;
 use super::selector::Selector;
 use super::store::{Change, Store};
 use super::{Cluster, NODE, Resource};
 
-const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
-const LONGEST: Duration = Duration::from_secs(3600);
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub struct Request {
     pub resource: Resource,
@@ -33,9 +33,9 @@ struct Watch {
     epoch: u64,
     cursor: u64,
     bookmark_due: Instant,
-    ends: Instant,
+    deadline: Instant,
     unsent: Vec<u8>,
-    over: bool,
+    ended: bool,
 }
 
 pub fn open(cluster: &Cluster, request: Request) -> Body {
@@ -44,10 +44,10 @@ pub fn open(cluster: &Cluster, request: Request) -> Body {
         cluster: cluster.clone(),
         epoch: 0,
         cursor: 0,
-        bookmark_due: now + BOOKMARK_EVERY,
-        ends: now + request.timeout.unwrap_or(LONGEST).min(LONGEST),
+        bookmark_due: now + BOOKMARK_INTERVAL,
+        deadline: now + request.timeout.unwrap_or(MAX_TIMEOUT).min(MAX_TIMEOUT),
         unsent: Vec::new(),
-        over: false,
+        ended: false,
         request,
     };
     if let Err(failure) = cluster.with(|store| watch.begin(store)) {
@@ -59,7 +59,7 @@ pub fn open(cluster: &Cluster, request: Request) -> Body {
 }
 
 impl Watch {
-    fn begin(&mut self, store: &Store) -> Outcome<()> {
+    fn begin(&mut self, store: &Store) -> ApiResult<()> {
         let Request { resource, selector, view, after, .. } = &self.request;
         self.epoch = store.watch_epoch;
         self.cursor = after.unwrap_or(store.version);
@@ -73,13 +73,13 @@ impl Watch {
 
     async fn next(&mut self) -> Option<Bytes> {
         let cluster = self.cluster.clone();
-        while self.unsent.is_empty() && !self.over {
-            // The wake-up is asked for under the lock, so that no change slips in between.
+        while self.unsent.is_empty() && !self.ended {
+            // Register for the wake-up under the lock, so that no change after `catch_up` is missed.
             let (caught_up, changed) = cluster.with(|store| {
                 (self.catch_up(store), store.table(self.request.resource).changed.clone().notified_owned())
             });
             match caught_up {
-                Ok(look_again) if self.unsent.is_empty() && !self.over => drop(timeout_at(look_again, changed).await),
+                Ok(recheck_at) if self.unsent.is_empty() && !self.ended => drop(timeout_at(recheck_at, changed).await),
                 Ok(_) => {}
                 Err(failure) => self.fail(&failure),
             }
@@ -87,32 +87,32 @@ impl Watch {
         (!self.unsent.is_empty()).then(|| std::mem::take(&mut self.unsent).into())
     }
 
-    /// Queues all that is due, and returns when more will be even if nothing changes.
-    fn catch_up(&mut self, store: &Store) -> Outcome<Instant> {
+    /// Queues every event that is due, and returns when to check again if the store does not change.
+    fn catch_up(&mut self, store: &Store) -> ApiResult<Instant> {
         let now = Instant::now();
-        if self.epoch != store.watch_epoch || now >= self.ends {
-            self.over = true;
+        if self.epoch != store.watch_epoch || now >= self.deadline {
+            self.ended = true;
             return Ok(now);
         }
         let lag = if self.cluster.actor == NODE { Duration::ZERO } else { store.watch_lag };
         for change in store.table(self.request.resource).changes_after(self.cursor)? {
             if change.at + lag > now {
-                return Ok(self.ends.min(change.at + lag));
+                return Ok(self.deadline.min(change.at + lag));
             }
             self.report(change);
             self.cursor = change.version;
         }
         if !self.request.bookmarks {
-            return Ok(self.ends);
+            return Ok(self.deadline);
         }
         if now >= self.bookmark_due {
             let resource = self.request.resource;
             let metadata = json!({"resourceVersion": store.version.to_string()});
             let bookmark = json!({"kind": resource.kind(), "apiVersion": resource.api_version(), "metadata": metadata});
             push_event(&mut self.unsent, "BOOKMARK", bookmark.to_string().as_bytes());
-            self.bookmark_due = now + BOOKMARK_EVERY;
+            self.bookmark_due = now + BOOKMARK_INTERVAL;
         }
-        Ok(self.ends.min(self.bookmark_due))
+        Ok(self.deadline.min(self.bookmark_due))
     }
 
     fn report(&mut self, change: &Change) {
@@ -123,7 +123,7 @@ impl Watch {
             (None, true) => ("ADDED", view.of(&change.after)),
             (Some(_), true) => ("MODIFIED", view.of(&change.after)),
             (Some(_), false) if change.removed => ("DELETED", view.of(&change.after)),
-            // An object that leaves the selection is shown as it last matched.
+            // An object that stops matching the selector is reported in its last matching state.
             (Some(before), false) => ("DELETED", view.of(&before.at_version(change.version))),
         };
         push_event(&mut self.unsent, kind, &json);
@@ -131,7 +131,7 @@ impl Watch {
 
     fn fail(&mut self, failure: &Failure) {
         push_event(&mut self.unsent, "ERROR", failure.status().to_string().as_bytes());
-        self.over = true;
+        self.ended = true;
     }
 }
 

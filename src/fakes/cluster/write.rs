@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use http::StatusCode;
 use serde_json::Value;
+use strum::IntoEnumIterator;
 use tokio::time::Instant;
 
-use super::failure::{Failure, Outcome};
-use super::rules::{self, set_or_remove};
+use super::failure::{ApiResult, Failure};
 use super::store::{Key, Object, Store, items, text};
+use super::validation::{self, set_or_remove};
 use super::{Actor, GARBAGE_COLLECTOR, Resource, Verb};
 
-/// The API server's default.
-const EVENTS_LAST: Duration = Duration::from_secs(3600);
+/// The API server's default `--event-ttl`.
+const EVENT_TTL: Duration = Duration::from_secs(3600);
 
 /// Metadata that no client can set.
 const SERVER_OWNED: [&str; 6] =
@@ -31,8 +32,8 @@ pub enum Part {
 }
 
 impl Store {
-    pub fn create(&mut self, by: Caller, resource: Resource, namespace: &str, mut new: Value) -> Outcome<Object> {
-        rules::check_shape(&new)?;
+    pub fn create(&mut self, by: Caller, resource: Resource, namespace: &str, mut new: Value) -> ApiResult<Object> {
+        validation::check_shape(&new)?;
         let metadata = &mut new["metadata"];
         if !text(&metadata["resourceVersion"]).is_empty() {
             let message = "resourceVersion should not be set on objects to be created";
@@ -49,9 +50,9 @@ impl Store {
         if resource.has_status() && resource != Resource::Nodes {
             set_or_remove(&mut new, "status", Value::Null);
         }
-        place(&key, &mut new)?;
-        rules::apply_defaults(resource, &mut new);
-        rules::validate(&key, &new)?;
+        check_location(&key, &mut new)?;
+        validation::apply_defaults(resource, &mut new);
+        validation::validate(&key, &new)?;
 
         if resource == Resource::Pods {
             self.admit_pod(&key, &new, by.dry_run)?;
@@ -66,8 +67,8 @@ impl Store {
         Ok(self.save(by, Verb::Create, &key, None, new))
     }
 
-    pub fn update(&mut self, by: Caller, key: &Key, part: Part, mut new: Value) -> Outcome<Object> {
-        rules::check_shape(&new)?;
+    pub fn update(&mut self, by: Caller, key: &Key, part: Part, mut new: Value) -> ApiResult<Object> {
+        validation::check_shape(&new)?;
         if key.resource == Resource::Leases && self.find(key).is_none() {
             check_precondition(key, "UID", &new["metadata"]["uid"], "")?;
             set_or_remove(&mut new["metadata"], "resourceVersion", Value::Null);
@@ -82,19 +83,19 @@ impl Store {
         self.replace(by, Verb::Update, &old, part, new)
     }
 
-    pub fn patch(&mut self, by: Caller, key: &Key, part: Part, strategic: bool, mut patch: Value) -> Outcome<Object> {
-        rules::check_shape(&patch)?;
+    pub fn patch(&mut self, by: Caller, key: &Key, part: Part, strategic: bool, mut patch: Value) -> ApiResult<Object> {
+        validation::check_shape(&patch)?;
         let old = self.get(key)?;
         if strategic {
-            complete_list(&mut patch, &old.value, "/status/conditions", "type");
-            complete_list(&mut patch, &old.value, "/metadata/ownerReferences", "uid");
+            expand_list_patch(&mut patch, &old.value, "/status/conditions", "type");
+            expand_list_patch(&mut patch, &old.value, "/metadata/ownerReferences", "uid");
         }
         let mut new = old.to_value();
         json_patch::merge(&mut new, &patch);
         self.replace(by, Verb::Patch, &old, part, new)
     }
 
-    fn replace(&mut self, by: Caller, verb: Verb, old: &Object, part: Part, mut new: Value) -> Outcome<Object> {
+    fn replace(&mut self, by: Caller, verb: Verb, old: &Object, part: Part, mut new: Value) -> ApiResult<Object> {
         let key = &old.key;
         let differs = |field| new["metadata"][field].as_str().is_some_and(|given| given != old.meta(field));
         if differs("resourceVersion") {
@@ -105,7 +106,7 @@ impl Store {
             let why = format!("metadata.uid: Invalid value: {}: field is immutable", new["metadata"]["uid"]);
             return Err(Failure::invalid(key, &why));
         }
-        place(key, &mut new)?;
+        check_location(key, &mut new)?;
 
         if part == Part::Status {
             let status = new["status"].take();
@@ -117,8 +118,8 @@ impl Store {
             if key.resource.has_status() {
                 set_or_remove(&mut new, "status", old.value["status"].clone());
             }
-            rules::apply_defaults(key.resource, &mut new);
-            rules::validate_change(key, &old.value, &new)?;
+            validation::apply_defaults(key.resource, &mut new);
+            validation::validate_change(key, &old.value, &new)?;
             if let Some(generation) = kept["generation"].as_u64().filter(|_| new["spec"] != old.value["spec"]) {
                 new["metadata"]["generation"] = (generation + 1).into();
             }
@@ -135,7 +136,7 @@ impl Store {
             Some(old) if *old.value == new => old.clone(),
             _ => self.put(key, new),
         };
-        self.record(by.actor, verb, key, old);
+        self.record_write(by.actor, verb, key, old);
         if saved.owners() != old.map_or(&[][..], Object::owners) {
             self.collect_if_orphaned(key);
         }
@@ -143,7 +144,7 @@ impl Store {
     }
 
     /// `options` are `DeleteOptions`.
-    pub fn delete(&mut self, by: Caller, key: &Key, options: &Value) -> Outcome<Object> {
+    pub fn delete(&mut self, by: Caller, key: &Key, options: &Value) -> ApiResult<Object> {
         if !matches!(text(&options["propagationPolicy"]), "" | "Background") {
             return Err(Failure::unsupported("a propagation policy other than Background"));
         }
@@ -159,7 +160,7 @@ impl Store {
             Resource::Pods => self.terminate(&old, options["gracePeriodSeconds"].as_u64()),
             _ => self.remove(&old),
         };
-        self.record(by.actor, Verb::Delete, key, Some(&old));
+        self.record_write(by.actor, Verb::Delete, key, Some(&old));
         if self.find(key).is_none() {
             self.dependents_of(&old).iter().for_each(|dependent| self.collect_if_orphaned(dependent));
         }
@@ -167,9 +168,9 @@ impl Store {
     }
 
     fn collect_if_orphaned(&mut self, key: &Key) {
-        // An owner of a kind that is not kept here is taken to exist.
+        // An owner of a kind that the fake does not store is assumed to exist.
         let is_gone = |owner: &Value| {
-            Resource::ALL.into_iter().find(|resource| owner["kind"] == resource.kind()).is_some_and(|resource| {
+            Resource::iter().find(|resource| owner["kind"] == resource.kind()).is_some_and(|resource| {
                 let namespace = if resource == Resource::Nodes { "" } else { &key.namespace };
                 let found = self.find(&Key::new(resource, namespace, text(&owner["name"])));
                 found.is_none_or(|found| owner["uid"] != found.meta("uid"))
@@ -182,7 +183,7 @@ impl Store {
     }
 
     fn expire_events(&mut self) {
-        while let Some((_, key)) = self.events.pop_front_if(|(created, _)| created.elapsed() >= EVENTS_LAST) {
+        while let Some((_, key)) = self.events.pop_front_if(|(created, _)| created.elapsed() >= EVENT_TTL) {
             if let Ok(event) = self.get(&key) {
                 self.remove(&event);
             }
@@ -190,8 +191,8 @@ impl Store {
     }
 }
 
-/// Gives the object the namespace of its URL, and refuses one that claims to be elsewhere.
-fn place(key: &Key, object: &mut Value) -> Outcome<()> {
+/// Sets the object's namespace from the URL, and rejects an object whose name or namespace contradicts the URL.
+fn check_location(key: &Key, object: &mut Value) -> ApiResult<()> {
     let metadata = &mut object["metadata"];
     if text(&metadata["name"]) != &*key.name {
         return Err(Failure::bad_request("the name of the object does not match the name on the URL"));
@@ -207,7 +208,7 @@ fn place(key: &Key, object: &mut Value) -> Outcome<()> {
     Ok(())
 }
 
-fn check_precondition(key: &Key, what: &str, wanted: &Value, found: &str) -> Outcome<()> {
+fn check_precondition(key: &Key, what: &str, wanted: &Value, found: &str) -> ApiResult<()> {
     match wanted.as_str() {
         Some(wanted) if wanted != found => {
             let why = format!("Precondition failed: {what} in precondition: {wanted}, {what} in object meta: {found}");
@@ -217,8 +218,9 @@ fn check_precondition(key: &Key, what: &str, wanted: &Value, found: &str) -> Out
     }
 }
 
-/// A strategic patch merges some lists entry by entry. This rewrites one as the whole list, for a plain merge patch.
-fn complete_list(patch: &mut Value, old: &Value, path: &str, merge_key: &str) {
+/// A strategic merge patch merges some lists entry by entry. This replaces such a list in `patch` with the merged
+/// result, so that a plain merge patch has the same effect.
+fn expand_list_patch(patch: &mut Value, old: &Value, path: &str, merge_key: &str) {
     let Some(Value::Array(entries)) = patch.pointer_mut(path) else { return };
     let mut merged = old.pointer(path).map(items).unwrap_or_default().to_vec();
     for entry in entries.drain(..) {

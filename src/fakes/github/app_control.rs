@@ -1,10 +1,11 @@
-//! What a test does to Apps and their installations. `app` is what a JWT's `iss` says: an App id or a client id.
+//! Methods with which a test controls Apps and their installations. `app` is the JWT's `iss`: an App id or a client id.
 
 use super::scope::Scope;
 use super::world::{Installation, permissions};
 use super::{AppKey, AppStatus, GitHub, Hook};
 
-/// An App exists from its first mention. It belongs to `acme`, may do all that an autoscaler needs, and has no hook.
+/// An App is created on first use. It belongs to `acme`, has every permission that an autoscaler needs, and has no
+/// webhook.
 impl GitHub {
     pub fn add_app_key(&self, app: &str, key: &AppKey) {
         self.world().app(app).public_keys.push(key.public.clone());
@@ -24,21 +25,21 @@ impl GitHub {
         self.world().app(app).owner = login.to_lowercase();
     }
 
-    /// Replaces them, as `[("actions", "read")]`. Every installation accepts the change.
+    /// Replaces the App's permissions, given as `[("actions", "read")]`. Every installation accepts the change.
     pub fn set_app_permissions(&self, app: &str, granted: &[(&str, &str)]) {
         self.world().app(app).permissions = permissions(granted);
         self.installations_of(app).into_iter().for_each(|id| self.set_installation_permissions(id, granted));
     }
 
-    /// Replaces them. Every installation accepts the change.
+    /// Replaces the App's event subscriptions. Every installation accepts the change.
     pub fn set_app_events(&self, app: &str, events: &[&str]) {
         self.world().app(app).events = events.iter().map(|event| (*event).into()).collect();
         self.installations_of(app).into_iter().for_each(|id| self.set_installation_events(id, events));
     }
 
-    /// Replaces the App's hook, and returns the new one's id. It hears only what the App's installations allow.
+    /// Replaces the App's webhook, and returns the new one's id. It receives only what the App's installations allow.
     pub fn set_app_hook(&self, app: &str, hook: Hook) -> u64 {
-        self.world().give_hook(app, hook)
+        self.world().replace_app_hook(app, hook)
     }
 
     /// Sends the App's deliveries where `via` would send them. Its hook keeps its own secret and listed URL.
@@ -49,7 +50,7 @@ impl GitHub {
         }
     }
 
-    /// Sends again each event that the App's hook has never accepted, and returns how many there were.
+    /// Redelivers each event that the App's webhook has never accepted, and returns how many there were.
     pub fn redeliver_failures(&self, app: &str) -> usize {
         self.world().redeliver_failures(app)
     }
@@ -72,7 +73,7 @@ impl GitHub {
 
 /// Installations.
 impl GitHub {
-    /// On an account, or on one of its repositories. Returns the installation's id.
+    /// Installs the App on an account or on one of its repositories, and returns the installation's id.
     pub fn install_app(&self, app: &str, scope: &str) -> u64 {
         self.world().install(app, Scope::of(scope))
     }
@@ -86,7 +87,7 @@ impl GitHub {
         world.credentials.installations.iter().filter(|(_, found)| found.app == app).map(|(id, _)| *id).collect()
     }
 
-    /// What the account has accepted, whatever the App asks.
+    /// Sets the permissions that the account has accepted, regardless of what the App requests.
     pub fn set_installation_permissions(&self, installation: u64, granted: &[(&str, &str)]) {
         self.change_installation(installation, |found| found.permissions = permissions(granted));
     }
@@ -95,7 +96,7 @@ impl GitHub {
         self.change_installation(installation, |found| found.events = events.iter().map(|e| (*e).into()).collect());
     }
 
-    /// Limits it to these repositories, each written `owner/name`.
+    /// Limits the installation to these repositories, each written `owner/name`.
     pub fn select_repositories(&self, installation: u64, repositories: &[&str]) {
         let selected = repositories.iter().map(|path| Scope::of(path)).collect();
         self.change_installation(installation, |found| found.repositories = Some(selected));

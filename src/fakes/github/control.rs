@@ -1,27 +1,28 @@
-//! What a test does to GitHub, and asks of it. A scope is written as a web path: `acme`, `acme/web`, `enterprises/acme`.
+//! Methods with which a test controls and inspects the fake. A scope is written as a web path: `acme`, `acme/web` or
+//! `enterprises/acme`.
 
 use jiff::Timestamp;
 
 use super::scope::Scope;
 use super::world::Grant;
 use super::{
-    Fault, GitHub, Group, Hook, Job, JobState, JobStatus, Ledger, PodBehavior, Recorded, RunnerStatus, ScaleSetStatus,
-    Switches,
+    Fault, GitHub, Group, Hook, Job, JobState, JobStatus, PodBehavior, RecordedRequest, RunnerStatus, ScaleSetStatus,
+    Settings, Stats,
 };
 
 /// Behaviour.
 impl GitHub {
-    /// Takes effect at once, also on polls that are being held.
-    pub fn switch(&self, change: impl FnOnce(&mut Switches)) {
+    /// Changes the settings. This takes effect at once, even on long polls that are already open.
+    pub fn switch(&self, change: impl FnOnce(&mut Settings)) {
         let mut world = self.world();
-        let phantoms = world.switches.phantom_jobs;
-        change(&mut world.switches);
-        let recount = world.switches.phantom_jobs != phantoms;
-        world.reconsider(recount);
+        let overcount = world.settings.assigned_overcount;
+        change(&mut world.settings);
+        let recount = world.settings.assigned_overcount != overcount;
+        world.reroute(recount);
     }
 
-    pub fn switches(&self) -> Switches {
-        self.world().switches.clone()
+    pub fn settings(&self) -> Settings {
+        self.world().settings.clone()
     }
 
     pub fn inject(&self, fault: Fault) {
@@ -32,15 +33,15 @@ impl GitHub {
         self.world().faults.clear();
     }
 
-    /// The fates of the next runner processes to start, ahead of [`Switches::runner_fates`].
-    pub fn next_runners(&self, fates: impl IntoIterator<Item = PodBehavior>) {
-        self.world().next_fates.extend(fates);
+    /// Sets how the next runner processes to start behave. This takes precedence over [`Settings::runner_behaviors`].
+    pub fn next_runners(&self, behaviors: impl IntoIterator<Item = PodBehavior>) {
+        self.world().next_behaviors.extend(behaviors);
     }
 }
 
 /// Credentials and settings.
 impl GitHub {
-    /// A personal access token that may do everything.
+    /// Adds a personal access token with every permission.
     pub fn add_token(&self, token: &str) {
         self.world().credentials.add_personal(token);
     }
@@ -58,30 +59,30 @@ impl GitHub {
         }
     }
 
-    /// Tokens that were derived from it live on.
+    /// Tokens that were obtained with it stay valid.
     pub fn revoke_token(&self, token: &str) {
         self.world().credentials.tokens.remove(token);
     }
 
-    /// Ends every installation, registration, admin and queue token early.
+    /// Revokes every installation, registration, admin and queue token.
     pub fn revoke_derived_tokens(&self) {
         self.world().credentials.tokens.retain(|_, token| matches!(token.grant, Grant::Personal));
     }
 
-    /// Makes `login` a person's account instead of an organisation, and the one that a browser is signed in to.
+    /// Makes `login` a user account instead of an organisation, and signs the browser in to it.
     pub fn add_user(&self, login: &str) {
         let mut world = self.world();
         world.users.insert(login.to_lowercase());
         world.signed_in = Some(login.into());
     }
 
-    /// Others use up this many of the hour's requests, for every token and installation.
+    /// Simulates other clients using this many requests of the hourly rate limit, for every token and installation.
     pub fn spend_rate_budget(&self, requests: u32) {
-        self.world().spend_every_budget(requests);
+        self.world().consume_rate_limits(requests);
     }
 
-    /// Others register this many runners in the scope now, as far as the registration limit lets them.
-    pub fn spend_registrations(&self, scope: &str, count: usize) {
+    /// Simulates other clients registering this many runners in the scope, up to the registration limit.
+    pub fn consume_registrations(&self, scope: &str, count: usize) {
         let (mut world, scope) = (self.world(), Scope::of(scope));
         (0..count).try_for_each(|_| world.admit_registration(&scope)).ok();
     }
@@ -91,7 +92,7 @@ impl GitHub {
         let mut world = self.world();
         let id = world.group_named(&group.name).unwrap_or(world.groups.len() as u64 + 1);
         world.groups.insert(id, group);
-        world.reconsider(false);
+        world.reroute(false);
         id
     }
 
@@ -100,7 +101,7 @@ impl GitHub {
         self.world().public_repositories.insert(Scope::of(repository));
     }
 
-    /// Announces when a runner version stops getting jobs. [`PodBehavior::Outdated`] carries that out.
+    /// Announces when a runner version stops getting jobs. To enforce that, use [`RunnerBehavior::Outdated`].
     pub fn deprecate_runner(&self, version: &str, at: Timestamp) {
         self.world().deprecations.insert(version.into(), at);
     }
@@ -123,7 +124,7 @@ impl GitHub {
         self.world().hooks.remove(&hook);
     }
 
-    /// Sends the event that greets a new hook.
+    /// Sends the `ping` event that GitHub sends to a new webhook.
     pub fn ping(&self, hook: u64) {
         self.world().ping(hook);
     }
@@ -149,7 +150,7 @@ impl GitHub {
         self.world().cancel(job)
     }
 
-    /// Runs a finished job again, and returns its new id. The run's other finished jobs are reported complete anew.
+    /// Reruns a finished job, and returns its new id. The run's other finished jobs get new `completed` events too.
     pub fn rerun(&self, job: u64) -> Option<u64> {
         self.world().rerun(job)
     }
@@ -165,7 +166,7 @@ impl GitHub {
         world.jobs.unfinished.iter().filter_map(|id| Some(world.jobs.all.get(id)?.status.clone())).collect()
     }
 
-    /// Those that a runner could take, oldest first.
+    /// The jobs that a runner could take, oldest first.
     pub fn waiting_jobs(&self) -> Vec<JobStatus> {
         let mut jobs = self.unfinished_jobs();
         jobs.retain(|job| matches!(job.state, JobState::Queued | JobState::Assigned));
@@ -175,13 +176,13 @@ impl GitHub {
 
 /// What administrators and other controllers do. A method that returns `bool` says whether it took effect.
 impl GitHub {
-    /// Registers a runner outside any scale set, and returns its configuration for [`GitHub::run_runner`].
+    /// Registers a runner outside any scale set, and returns its JIT config for [`GitHub::run_runner`].
     pub fn add_plain_runner(&self, scope: &str, name: &str, labels: &[&str]) -> Option<String> {
         let labels = labels.iter().map(|label| (*label).into()).collect();
         Some(self.world().register(Scope::of(scope), name, None, labels)?.1)
     }
 
-    /// Registers another controller's runner, and returns its configuration for [`GitHub::run_runner`].
+    /// Registers another controller's runner, and returns its JIT config for [`GitHub::run_runner`].
     pub fn add_scale_set_runner(&self, scale_set: &str, name: &str) -> Option<String> {
         let mut world = self.world();
         let id = world.scale_set_named(scale_set)?;
@@ -202,13 +203,13 @@ impl GitHub {
         self.world().create_scale_set(Scope::of(scope), name, Group::DEFAULT_ID, labels)
     }
 
-    /// Refused while one of its runners has a job.
+    /// Fails while one of the scale set's runners has a job.
     pub fn delete_scale_set(&self, name: &str) -> bool {
         let mut world = self.world();
         world.scale_set_named(name).is_some_and(|id| world.delete_scale_set(id))
     }
 
-    /// Opens a session for someone else, which draws no jobs and lasts until [`GitHub::drop_session`].
+    /// Opens a session for another owner. It is assigned no jobs, and lasts until [`GitHub::drop_session`].
     pub fn occupy_session(&self, scale_set: &str, owner: &str) -> bool {
         let mut world = self.world();
         world.scale_set_named(scale_set).is_some_and(|id| world.open_session(id, owner, ""))
@@ -222,9 +223,9 @@ impl GitHub {
 
 /// Observations.
 impl GitHub {
-    pub fn ledger(&self) -> Ledger {
+    pub fn ledger(&self) -> Stats {
         let world = self.world();
-        Ledger {
+        Stats {
             jobs_unfinished: world.jobs.unfinished.len(),
             registrations_present: world.runners.all.len(),
             open_sessions: world.scale_sets.values().filter(|set| set.session.is_some()).count(),
@@ -252,18 +253,18 @@ impl GitHub {
         world.scale_sets.values().find(|set| set.name == name).map(|set| world.scale_set_status(set))
     }
 
-    /// Keeps requests from now on, for [`GitHub::take_requests`].
+    /// Records requests from now on, for [`GitHub::take_requests`].
     pub fn record_requests(&self) {
         self.world().recording.get_or_insert_default();
     }
 
     /// The requests since the last call, or the latest 100,000 of them.
-    pub fn take_requests(&self) -> Vec<Recorded> {
+    pub fn take_requests(&self) -> Vec<RecordedRequest> {
         self.world().recording.as_mut().map(|recording| recording.drain(..).collect()).unwrap_or_default()
     }
 
-    /// Hands `listener` one line for each happening. It runs under GitHub's lock, so it must not call GitHub.
+    /// Calls `listener` with one log line for each event. It runs under the fake's lock, so it must not call the fake.
     pub fn narrate(&self, listener: impl Fn(Timestamp, &str) + Send + 'static) {
-        self.world().narrator = Some(Box::new(listener));
+        self.world().logger = Some(Box::new(listener));
     }
 }

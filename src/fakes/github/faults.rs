@@ -1,4 +1,4 @@
-//! Rules that spoil chosen calls.
+//! Fault injection for API calls.
 
 use std::time::Duration;
 
@@ -24,13 +24,14 @@ pub enum Effect {
     Oversized,
     /// Carried out, and answered with 200 and no body.
     Empty,
-    /// A poll brings an extra message of a new type. Any other call is carried out, and answered in a new shape.
+    /// A poll returns an extra message of an unknown type. Any other call is carried out, and answered with unexpected
+    /// JSON.
     UnknownType,
-    /// A poll brings an extra item of a new type. Other calls are unharmed.
+    /// A poll's message has an extra item of an unknown type. Other calls are unaffected.
     UnknownItem,
 }
 
-/// Strikes every matching call until it is cleared, unless limited by `times` or `with_probability`.
+/// Applies to every matching call until it is cleared, unless limited by `times` or `with_probability`.
 #[derive(Clone, Debug)]
 pub struct Fault {
     operation: Option<Operation>,
@@ -57,8 +58,8 @@ impl Fault {
     }
 }
 
-/// The effect of the first rule that strikes this call.
-pub(super) fn strike(faults: &mut Vec<Fault>, operation: Operation, random: &mut fastrand::Rng) -> Option<Effect> {
+/// The effect of the first fault that fires for this call.
+pub(super) fn pick_effect(faults: &mut Vec<Fault>, operation: Operation, random: &mut fastrand::Rng) -> Option<Effect> {
     faults.retain(|fault| fault.remaining > 0);
     let fault = faults
         .iter_mut()

@@ -13,8 +13,8 @@ use sha2::Sha256;
 use super::GitHub;
 use super::scope::Scope;
 
-/// GitHub hangs up after this long, and never tries again.
-const DEADLINE: Duration = Duration::from_secs(10);
+/// GitHub gives up on a delivery after this long, and never retries it.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Receiver = dyn Fn(Request<Bytes>) -> BoxFuture<'static, Option<StatusCode>> + Send + Sync;
 
@@ -22,7 +22,7 @@ type Receiver = dyn Fn(Request<Bytes>) -> BoxFuture<'static, Option<StatusCode>>
 pub struct Hook {
     pub(super) secret: String,
     pub(super) scope: Option<Scope>,
-    /// The URL in its settings.
+    /// The URL shown in the webhook's settings.
     pub(super) address: String,
     pub(super) app: Option<String>,
     receiver: Arc<Receiver>,
@@ -65,7 +65,7 @@ impl Hook {
         Self { secret: secret.into(), scope: None, address: address.into(), app: None, receiver }
     }
 
-    /// Shows another URL in its settings. Deliveries go where they went.
+    /// Shows another URL in the webhook's settings, without changing where deliveries go.
     pub fn listed_as(self, url: &str) -> Self {
         Self { address: url.into(), ..self }
     }
@@ -78,7 +78,7 @@ impl Hook {
         self.receiver = via.receiver.clone();
     }
 
-    /// Hears only from one organisation or repository, written as a web path.
+    /// Limits the webhook to one organisation or repository, written as a web path.
     pub fn only(self, scope: &str) -> Self {
         Self { scope: Some(Scope::of(scope)), ..self }
     }
@@ -118,7 +118,7 @@ pub(super) struct Delivery {
     pub guid: String,
     pub form: bool,
     pub body: Bytes,
-    /// The job that it shows to be runnable.
+    /// The job that this delivery reports as runnable.
     pub reports: Option<u64>,
     pub action: Option<&'static str>,
     pub repository: Option<u64>,
@@ -127,13 +127,13 @@ pub(super) struct Delivery {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Reception {
+pub(super) enum DeliveryResult {
     Answered(StatusCode),
     Unreachable,
     TimedOut,
 }
 
-impl Reception {
+impl DeliveryResult {
     pub fn is_success(self) -> bool {
         matches!(self, Self::Answered(status) if status.is_success())
     }
@@ -144,14 +144,14 @@ impl GitHub {
         let Some(hook) = self.world().hooks.get(&delivery.hook).cloned() else { return };
         let Some(request) = hook.request(&delivery) else { return };
         let began = self.world().now;
-        let reception = match tokio::time::timeout(DEADLINE, (hook.receiver)(request)).await {
-            Ok(status) => status.map_or(Reception::Unreachable, Reception::Answered),
-            Err(_) => Reception::TimedOut,
+        let result = match tokio::time::timeout(DELIVERY_TIMEOUT, (hook.receiver)(request)).await {
+            Ok(status) => status.map_or(DeliveryResult::Unreachable, DeliveryResult::Answered),
+            Err(_) => DeliveryResult::TimedOut,
         };
         let mut world = self.world();
-        world.settle_delivery(&delivery, reception);
+        world.record_delivery(&delivery, result);
         if let Some(app) = &hook.app {
-            world.log_attempt(app, delivery, reception, began);
+            world.log_attempt(app, delivery, result, began);
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use strum::IntoStaticStr;
 
 #[derive(Clone, Debug)]
 pub struct Job {
@@ -90,7 +91,9 @@ pub enum JobState {
     Finished(Conclusion),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Converts into the string that the REST API and webhooks use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Conclusion {
     Success,
     Failure,
@@ -99,16 +102,8 @@ pub enum Conclusion {
 }
 
 impl Conclusion {
-    pub(super) fn in_rest(self) -> &'static str {
-        match self {
-            Self::Success => "success",
-            Self::Failure => "failure",
-            Self::Cancelled => "cancelled",
-            Self::Skipped => "skipped",
-        }
-    }
-
-    pub(super) fn in_messages(self) -> &'static str {
+    /// The `result` in a scale set's `JobCompleted` message.
+    pub(super) fn message_result(self) -> &'static str {
         match self {
             Self::Success => "succeeded",
             Self::Failure => "failed",
@@ -134,14 +129,14 @@ pub struct JobStatus {
     pub finished_at: Option<Timestamp>,
     pub scale_set: Option<String>,
     pub runner: Option<String>,
-    /// When a hook first accepted a delivery that showed it runnable.
+    /// When a webhook first accepted a delivery that reported the job as runnable.
     pub reported_by_webhook: Option<Timestamp>,
-    /// When an undamaged answer first offered, assigned or counted it.
+    /// When an uncorrupted scale-set response first offered, assigned or counted the job.
     pub reported_by_scale_set: Option<Timestamp>,
 }
 
 impl JobStatus {
-    /// When either view first reported it.
+    /// When either source, a webhook or the scale set, first reported the job.
     pub fn reported_at(&self) -> Option<Timestamp> {
         self.reported_by_webhook.into_iter().chain(self.reported_by_scale_set).min()
     }

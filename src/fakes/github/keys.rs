@@ -14,13 +14,13 @@ const PKCS8_HEADER: usize = 26;
 pub struct AppKey {
     /// PEM, as GitHub offers it for download.
     pub pkcs1: String,
-    /// PEM, as people convert it.
+    /// PEM, in the format that users often convert it to.
     pub pkcs8: String,
     pub(super) public: Vec<u8>,
 }
 
 impl AppKey {
-    /// One key for the whole process, because making one is slow.
+    /// One key for the whole process, because generating one is slow.
     pub fn shared() -> &'static Self {
         static KEY: LazyLock<AppKey> = LazyLock::new(AppKey::generate);
         &KEY

@@ -1,16 +1,16 @@
-//! A stand-in for GitHub: its REST API, scale-set service, webhooks, runners, and the pages that make an App.
+//! A fake GitHub: its REST API, scale-set service, webhooks, runners, and the web pages that create an App.
 //!
 //! ```text
 //! api/      HTTP in, HTTP out ──▶ world/  jobs, scale sets, runners, tokens, timers ──▶ hooks    deliveries
-//! process   the runner in a pod ─▶        behind one mutex, with no I/O             ──▶ ledger   what tests ask
+//! process   the runner in a pod ─▶        behind one mutex, with no I/O             ──▶ stats    what tests read
 //! control   what tests do ───────▶
 //! ```
 //!
-//! It shares no code with our client, so that the two cannot agree on a mistake by construction. Where GitHub's
-//! behaviour is unknown or varies, [`Switches`] chooses. Given a seed and a paused clock, it does the same every time.
+//! It shares no code with our client, so that a bug in shared code cannot make the two agree. Where GitHub's behaviour
+//! is unknown or varies, [`Settings`] chooses it. Given a seed and a paused clock, it is deterministic.
 //!
-//! Every organisation, repository and enterprise exists, and an enterprise holds them all. No credential does
-//! until it is added.
+//! Every organisation, repository and enterprise exists, and every enterprise contains all organisations. A credential
+//! exists only once it has been added.
 
 mod api;
 mod app_control;
@@ -19,12 +19,12 @@ mod faults;
 mod hooks;
 mod job;
 mod keys;
-mod ledger;
 mod operation;
 mod process;
 mod scope;
 mod server;
-mod switches;
+mod settings;
+mod stats;
 #[cfg(test)]
 mod tests;
 mod world;
@@ -39,14 +39,14 @@ pub use faults::{Effect, Fault};
 pub use hooks::Hook;
 pub use job::{Conclusion, Job, JobState, JobStatus};
 pub use keys::AppKey;
-pub use ledger::{AppStatus, KilledJob, Ledger, Recorded, RunnerStatus, ScaleSetStatus};
 pub use operation::Operation;
-pub use process::{PodBehavior, RUNNER_SCRIPT};
+pub use process::PodBehavior;
 pub use scope::Group;
 pub use server::{Server, Tls};
-pub use switches::{
-    AfterLastAssignment, BackEnd, BusyMessage, Delay, Freshness, Oddities, Order, SessionLoss, Switches,
+pub use settings::{
+    AfterLastAssignment, BackEnd, BusyMessage, Delay, Freshness, Oddities, Order, SessionLoss, Settings,
 };
+pub use stats::{AppStatus, KilledJob, RecordedRequest, RunnerStatus, ScaleSetStatus, Stats};
 
 use super::Clock;
 use world::World;
@@ -70,7 +70,7 @@ impl GitHub {
 
     /// Fires timers and delivers webhooks, for ever. Without it no job ends and nothing expires.
     pub async fn run(&self) {
-        let alarm = self.world().timers.alarm();
+        let wakeup = self.world().timers.wakeup();
         let mut deliveries = FuturesUnordered::new();
         loop {
             let pause = {
@@ -81,7 +81,7 @@ impl GitHub {
             tokio::select! {
                 biased;
                 Some(()) = deliveries.next() => {}
-                () = alarm.notified() => {}
+                () = wakeup.notified() => {}
                 () = tokio::time::sleep(pause) => {}
             }
         }

@@ -2,7 +2,7 @@
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Operation {
-    /// Trades the code of a confirmed manifest for the App's key.
+    /// Exchanges the code of a confirmed manifest for the App's key.
     ConvertManifest,
     GetAccount,
     GetApp,
@@ -13,7 +13,7 @@ pub enum Operation {
     ListInstallations,
     InstallationToken,
     RegistrationToken,
-    /// Trades a registration token for the service's URL and an admin token.
+    /// Exchanges a registration token for the service's URL and an admin token.
     RunnerRegistration,
     ListRunners,
     GetRunner,

@@ -1,4 +1,4 @@
-//! The runner's process, inside its pod.
+//! A fake runner process, as it would run inside its pod.
 
 use std::future::pending;
 use std::time::Duration;
@@ -7,14 +7,11 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::GitHub;
-use super::world::{Connection, Ending, Instruction, World};
+use super::world::{Connection, DisconnectReason, Instruction, World};
 
-/// A runner for a real container, to be run by `sh -c`. Its opening comment names the variables it reads.
-pub const RUNNER_SCRIPT: &str = include_str!("runner.sh");
-
-const RETRY_PAUSE: Duration = Duration::from_secs(5);
-/// How long the runner keeps trying when another process holds its registration.
-const CONFLICT_PATIENCE: Duration = Duration::from_mins(4);
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+/// How long the runner keeps retrying when another process is connected with its registration.
+const CONFLICT_TIMEOUT: Duration = Duration::from_mins(4);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PodBehavior {
@@ -23,21 +20,21 @@ pub enum PodBehavior {
     NeverConnects,
     /// Is online, and never gets a job.
     TakesNothing,
-    /// Takes nothing for this long, then keeps running, offline.
+    /// Takes no job, and goes offline after this long. The process keeps running.
     GoesOffline(Duration),
-    /// Takes nothing for this long, then keeps running with no registration.
+    /// Takes no job, and loses its registration after this long. The process keeps running.
     RemovedByAdministrator(Duration),
     /// Exits 0 before it connects, as the real one does on a fatal error.
     ExitsWithoutJob,
     /// Exits with this code before it connects.
     Crashes(i32),
-    /// Exits 7: its version is retired.
+    /// Exits 7, which means that its version is deprecated.
     Outdated,
     /// Takes a job, and exits 137 halfway through, or after a second if the job is held.
     DiesBusy,
 }
 
-/// Tells GitHub when the process's future is dropped.
+/// Disconnects the runner as killed when the process's future is dropped.
 struct Process<'a> {
     github: &'a GitHub,
     runner: u64,
@@ -45,19 +42,19 @@ struct Process<'a> {
 
 impl Drop for Process<'_> {
     fn drop(&mut self) {
-        self.github.world().disconnect(self.runner, Ending::Killed);
+        self.github.world().disconnect(self.runner, DisconnectReason::Killed);
     }
 }
 
 impl GitHub {
-    /// Plays the container `runner`, and returns its exit code. Dropping the future kills it.
+    /// Simulates the `runner` container, and returns its exit code. Dropping the future kills it.
     ///
     /// The real image's wrapper script turns nearly every failure into 0, and so does this.
     pub async fn run_runner(&self, jit_config: &str) -> i32 {
         let Some(runner) = self.world().use_config(jit_config) else { return 0 };
-        let (pod_behavior, boot_time) = self.world().draw_fate();
+        let (behavior, boot_time) = self.world().draw_behavior();
         sleep(boot_time).await;
-        match pod_behavior {
+        match behavior {
             PodBehavior::NeverConnects => return pending().await,
             PodBehavior::ExitsWithoutJob => return 0,
             PodBehavior::Crashes(code) => return code,
@@ -66,22 +63,22 @@ impl GitHub {
         }
 
         let (sender, mut instructions) = mpsc::channel(2);
-        let takes_jobs = matches!(pod_behavior, PodBehavior::Works | PodBehavior::DiesBusy);
+        let takes_jobs = matches!(behavior, PodBehavior::Works | PodBehavior::DiesBusy);
         loop {
             let connection = self.world().connect(runner, Some(sender.clone()), takes_jobs);
             match connection {
                 Connection::Made => break,
-                Connection::Unreachable => sleep(RETRY_PAUSE).await,
+                Connection::Unreachable => sleep(RETRY_INTERVAL).await,
                 Connection::NotRegistered => return 0,
                 Connection::Conflict => {
-                    sleep(CONFLICT_PATIENCE).await;
+                    sleep(CONFLICT_TIMEOUT).await;
                     return 0;
                 }
             }
         }
         let _process = Process { github: self, runner };
 
-        let mut fault = match pod_behavior {
+        let mut fault = match behavior {
             PodBehavior::GoesOffline(after) | PodBehavior::RemovedByAdministrator(after) => Some(after),
             _ => None,
         };
@@ -90,7 +87,7 @@ impl GitHub {
                 Some(after) => tokio::time::timeout(after, instructions.recv()).await.ok().flatten(),
                 None => instructions.recv().await,
             };
-            match (instruction, pod_behavior) {
+            match (instruction, behavior) {
                 (Some(Instruction::Exit), _) => return 0,
                 (Some(Instruction::Work(length)), PodBehavior::DiesBusy) => {
                     fault = Some(length.map_or(Duration::from_secs(1), |length| length / 2));
@@ -98,8 +95,8 @@ impl GitHub {
                 (Some(Instruction::Work(_)), _) => {}
                 (None, PodBehavior::RemovedByAdministrator(_)) => self.world().remove_unnoticed(runner),
                 (None, _) => {
-                    self.world().disconnect(runner, Ending::Died);
-                    if pod_behavior == PodBehavior::DiesBusy {
+                    self.world().disconnect(runner, DisconnectReason::Died);
+                    if behavior == PodBehavior::DiesBusy {
                         return 137;
                     }
                 }
@@ -109,14 +106,14 @@ impl GitHub {
 }
 
 impl World {
-    fn draw_fate(&mut self) -> (PodBehavior, Duration) {
+    fn draw_behavior(&mut self) -> (PodBehavior, Duration) {
         let mut chance = self.random.f64();
-        let drawn = self.switches.runner_fates.iter().find(|(_, probability)| {
+        let drawn = self.settings.runner_behaviors.iter().find(|(_, probability)| {
             chance -= probability;
             chance < 0.0
         });
-        let pod_behavior =
-            self.next_fates.pop_front().or(drawn.map(|(pod_behavior, _)| *pod_behavior)).unwrap_or(PodBehavior::Works);
-        (pod_behavior, self.switches.boot_time.draw(&mut self.random))
+        let behavior =
+            self.next_behaviors.pop_front().or(drawn.map(|(behavior, _)| *behavior)).unwrap_or(PodBehavior::Works);
+        (behavior, self.settings.boot_time.draw(&mut self.random))
     }
 }

@@ -1,11 +1,11 @@
 #!/bin/sh
-# Plays a runner in a container that has only busybox. SANDBOX_URL is the stand-in's address.
-# With SANDBOX_JOB set, that command is the job; the stand-in may also end the job itself.
+# A fake runner for a container that has only busybox. SANDBOX_URL is the fake GitHub's address. If SANDBOX_JOB is set,
+# that command is the job; the fake GitHub may also end the job itself.
 #
-# Like the real image it exits 0 whatever became of the job or the registration, and 143 when it is told to stop.
-# A retired version exits 7, but only if it is asked to.
+# Like the real image, it exits 0 whatever happens to the job or the registration, and 143 when it is told to stop. A
+# deprecated version exits 7, but only if ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE is 1.
 
-# The job must not inherit it.
+# The job must not inherit the JIT config.
 configuration=$ACTIONS_RUNNER_INPUT_JITCONFIG
 unset ACTIONS_RUNNER_INPUT_JITCONFIG
 

@@ -1,4 +1,4 @@
-//! The stand-in on a real port.
+//! Serves the fake GitHub on a real port.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};

@@ -1,4 +1,4 @@
-//! The node's calls to the API server, repeated until they get an answer.
+//! The fake node's calls to the API server, with retries.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,16 +11,16 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-const DEADLINE: Duration = Duration::from_secs(30);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 pub const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// Repeats a call until the server accepts it or refuses it for good.
-pub async fn answer<T, F: Future<Output = kube::Result<T>>>(call: impl Fn() -> F) -> Option<T> {
+/// Retries a call until it succeeds or fails permanently.
+pub async fn retry<T, F: Future<Output = kube::Result<T>>>(call: impl Fn() -> F) -> Option<T> {
     loop {
-        match timeout(DEADLINE, call()).await {
-            Ok(Ok(answer)) => return Some(answer),
+        match timeout(CALL_TIMEOUT, call()).await {
+            Ok(Ok(value)) => return Some(value),
             Ok(Err(kube::Error::Api(status))) if status.code < 500 && status.code != 429 => {
-                // An object that has gone, or that someone else got to first, is no news.
+                // It is normal for an object to be gone, or for another client to have written it first.
                 if !matches!(status.code, 404 | 409) {
                     tracing::warn!(message = status.message, "the API server refused the stand-in node");
                 }
@@ -31,19 +31,19 @@ pub async fn answer<T, F: Future<Output = kube::Result<T>>>(call: impl Fn() -> F
     }
 }
 
-/// Calls about one pod. They name its uid, so none can strike a later pod of the same name.
+/// Calls about one pod. They carry its UID, so that none can affect a later pod of the same name.
 pub struct PodCalls {
     client: Client,
-    turns: Option<Arc<Semaphore>>,
+    permits: Option<Arc<Semaphore>>,
     namespace: String,
     name: String,
     uid: Option<String>,
 }
 
 impl PodCalls {
-    pub fn new(client: &Client, turns: Option<Arc<Semaphore>>, pod: &Pod) -> Self {
+    pub fn new(client: &Client, permits: Option<Arc<Semaphore>>, pod: &Pod) -> Self {
         let namespace = pod.namespace().unwrap_or_default();
-        Self { client: client.clone(), turns, namespace, name: pod.name_any(), uid: pod.uid() }
+        Self { client: client.clone(), permits, namespace, name: pod.name_any(), uid: pod.uid() }
     }
 
     pub async fn patch_status(&self, status: Value) {
@@ -58,7 +58,7 @@ impl PodCalls {
         self.post("binding", &binding).await;
     }
 
-    /// Returns once no disruption budget stands in the way.
+    /// Retries until no PodDisruptionBudget blocks the eviction.
     pub async fn evict(&self) {
         self.post("eviction", &json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": self.name}}))
             .await;
@@ -70,11 +70,11 @@ impl PodCalls {
         self.send(|pods| pods.delete(&self.name, &params)).await;
     }
 
-    /// One value of a Secret beside the pod, or the kubelet's words for its absence.
+    /// Reads one key of a Secret in the pod's namespace. The error is the message that a kubelet would report.
     pub async fn secret_value(&self, name: &str, key: &str) -> Result<String, String> {
         let secrets = Api::<Secret>::namespaced(self.client.clone(), &self.namespace);
         let secret =
-            answer(|| self.in_turn(secrets.get(name))).await.ok_or_else(|| format!("secret {name:?} not found"))?;
+            retry(|| self.with_permit(secrets.get(name))).await.ok_or_else(|| format!("secret {name:?} not found"))?;
         let value = secret.data.unwrap_or_default().remove(key);
         let value = value.ok_or_else(|| format!("couldn't find key {key} in Secret {}/{name}", self.namespace))?;
         Ok(String::from_utf8_lossy(&value.0).into_owned())
@@ -85,18 +85,18 @@ impl PodCalls {
         self.send(|pods| pods.create_subresource(subresource, &self.name, &params, body.to_string().into())).await;
     }
 
-    /// The answer is not parsed: the watch brings the same news, and a simulation makes millions of these calls.
+    /// Does not parse the response: the watch delivers the same object, and a simulation makes millions of these calls.
     async fn send(&self, build: impl Fn(&kube::core::Request) -> Result<Request<Vec<u8>>, kube::core::request::Error>) {
         let pods = kube::core::Request::new(format!("/api/v1/namespaces/{}/pods", self.namespace));
-        answer(|| async {
-            self.in_turn(self.client.request_text(build(&pods).map_err(kube::Error::BuildRequest)?)).await
+        retry(|| async {
+            self.with_permit(self.client.request_text(build(&pods).map_err(kube::Error::BuildRequest)?)).await
         })
         .await;
     }
 
-    async fn in_turn<T>(&self, call: impl Future<Output = T>) -> T {
-        let _turn = match &self.turns {
-            Some(turns) => turns.acquire().await.ok(),
+    async fn with_permit<T>(&self, call: impl Future<Output = T>) -> T {
+        let _permit = match &self.permits {
+            Some(permits) => permits.acquire().await.ok(),
             None => None,
         };
         call.await

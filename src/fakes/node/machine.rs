@@ -10,58 +10,58 @@ use kube::core::ApiResource;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::calls::answer;
+use super::calls::retry;
 use super::{Node, SERVES_LABEL, status};
 
-/// More often than a kubelet, so that a test can shorten the node controller's patience.
-const HEARTBEAT: Duration = Duration::from_secs(2);
-const REACTION_DEADLINE: Duration = Duration::from_secs(90);
+/// More frequent than a kubelet's, so that a test can shorten the node controller's grace period.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
+const CORDON_TIMEOUT: Duration = Duration::from_secs(90);
 
 impl Node {
-    pub(super) async fn keep_alive(&self) {
+    pub(super) async fn run_heartbeat(&self) {
         let mut registered = None;
         loop {
-            let machine = self.0.fleet.read(|fleet| fleet.machine);
+            let machine = self.0.machines.read(|machines| machines.machine);
             if registered.replace(machine) != Some(machine) {
                 self.register(machine).await;
             }
             self.renew_lease(machine).await;
-            sleep(HEARTBEAT).await;
+            sleep(HEARTBEAT_INTERVAL).await;
         }
     }
 
-    /// Returns once the control plane has reacted, so that a pod created next meets the new state.
+    /// Returns once the control plane has updated the taint, so that the next pod is scheduled against the new state.
     pub(super) async fn cordon(&self, machine: u32, cordoned: bool) {
         self.register(machine).await;
         let (nodes, name) = (self.nodes(), self.machine_name(machine));
         let (params, patch) = (PatchParams::default(), Patch::Merge(json!({"spec": {"unschedulable": cordoned}})));
-        answer(|| nodes.patch(&name, &params, &patch)).await;
+        retry(|| nodes.patch(&name, &params, &patch)).await;
         let is_tainted = |node: DynamicObject| {
             let mut taints = node.data["spec"]["taints"].as_array().into_iter().flatten();
             taints.any(|taint| taint["key"] == "node.kubernetes.io/unschedulable")
         };
         let reaction = async {
-            while answer(|| nodes.get(&name)).await.is_some_and(|node| is_tainted(node) != cordoned) {
+            while retry(|| nodes.get(&name)).await.is_some_and(|node| is_tainted(node) != cordoned) {
                 sleep(Duration::from_millis(50)).await;
             }
         };
-        if timeout(REACTION_DEADLINE, reaction).await.is_err() {
+        if timeout(CORDON_TIMEOUT, reaction).await.is_err() {
             tracing::warn!(node = name, "no node controller reacted to the cordon");
         }
     }
 
     pub(super) async fn deregister(&self, machine: u32) {
         let (nodes, name, params) = (self.nodes(), self.machine_name(machine), DeleteParams::default());
-        answer(|| nodes.delete(&name, &params)).await;
+        retry(|| nodes.delete(&name, &params)).await;
     }
 
     async fn register(&self, machine: u32) {
         let name = self.machine_name(machine);
-        let room = json!({"cpu": "100000", "memory": "1Pi", "ephemeral-storage": "1Pi", "pods": "100000"});
+        let capacity = json!({"cpu": "100000", "memory": "1Pi", "ephemeral-storage": "1Pi", "pods": "100000"});
         let ready = status::condition("Ready", true, Some("KubeletReady"), self.0.clock.wall());
         let mut node = DynamicObject::new(&name, &ApiResource::erase::<core::Node>(&())).data(json!({
-            "spec": {"unschedulable": self.0.fleet.read(|fleet| !fleet.has_room)},
-            "status": {"capacity": room, "allocatable": room, "conditions": [ready]},
+            "spec": {"unschedulable": self.0.machines.read(|machines| !machines.schedulable)},
+            "status": {"capacity": capacity, "allocatable": capacity, "conditions": [ready]},
         }));
         let labels = [
             ("kubernetes.io/hostname", name.as_str()),
@@ -70,7 +70,7 @@ impl Node {
         ];
         node.metadata.labels = Some(labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into());
         let (nodes, params) = (self.nodes(), PostParams::default());
-        answer(|| nodes.create(&params, &node)).await;
+        retry(|| nodes.create(&params, &node)).await;
     }
 
     async fn renew_lease(&self, machine: u32) {
@@ -81,7 +81,7 @@ impl Node {
         };
         let leases = Api::<Lease>::namespaced(self.0.client.clone(), "kube-node-lease");
         let (params, patch) = (PatchParams::apply("stand-in-node"), Patch::Apply(lease));
-        answer(|| leases.patch(&name, &params, &patch)).await;
+        retry(|| leases.patch(&name, &params, &patch)).await;
     }
 
     fn nodes(&self) -> Api<DynamicObject> {

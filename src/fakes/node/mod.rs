@@ -1,12 +1,13 @@
-//! A stand-in node. It runs a future where a kubelet would run the container `runner`, and reports what a kubelet would.
+//! A fake node. It runs a future where a kubelet would run the `runner` container, and reports the same statuses.
 //!
-//! It needs only a `kube::Client`, so it serves a real API server as well as the in-memory one. In memory it also plays
-//! the scheduler and the node controller. It is one machine at a time: a lost one is replaced under the next number.
+//! It needs only a `kube::Client`, so it works with a real API server as well as the fake one. With the fake one it
+//! also acts as the scheduler and the node controller. It simulates one numbered machine at a time: when that is lost,
+//! the next number replaces it.
 
 mod calls;
-mod life;
 mod machine;
 mod pod_behavior;
+mod pod_worker;
 mod signal;
 mod status;
 #[cfg(test)]
@@ -25,8 +26,8 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Client, ResourceExt};
 use tokio::sync::Semaphore;
 
-use life::Life;
 pub use pod_behavior::{Outcome, PodBehavior, PodFault};
+use pod_worker::PodWorker;
 use signal::Signal;
 
 use super::cluster::{self, Cluster};
@@ -35,11 +36,11 @@ use crate::clock::Clock;
 /// On a real cluster, the node's label that holds the namespace it serves.
 pub const SERVES_LABEL: &str = "sandbox.startline.dev/serves";
 
-/// A kubelet reports one status at a time, so this stands for as many kubelets: enough for a thousand pods.
-const CALLS_AT_ONCE: usize = 16;
+/// A kubelet reports one status at a time, so this models 16 kubelets: enough for a thousand pods.
+const MAX_CONCURRENT_CALLS: usize = 16;
 
 type Workload = Box<dyn Fn(&str) -> BoxFuture<'static, i32> + Send + Sync>;
-type Fates = Arc<dyn Fn(&Pod) -> PodBehavior + Send + Sync>;
+type BehaviorFn = Arc<dyn Fn(&Pod) -> PodBehavior + Send + Sync>;
 
 /// A handle on one node. Nothing happens until [`Node::run`] is driven.
 #[derive(Clone)]
@@ -49,26 +50,26 @@ struct Shared {
     client: Client,
     clock: Clock,
     in_memory: bool,
-    /// Only a real API server is spared.
-    turns: Option<Arc<Semaphore>>,
-    /// `None` serves all.
+    /// Limits concurrent calls to a real API server. The fake one needs no limit.
+    permits: Option<Arc<Semaphore>>,
+    /// `None` serves every namespace.
     namespace: Option<String>,
     workload: Workload,
-    fates: Signal<Fates>,
-    fleet: Signal<Fleet>,
+    behaviors: Signal<BehaviorFn>,
+    machines: Signal<Machines>,
 }
 
-struct Fleet {
-    /// The number of the machine that is up. All before it are lost.
+struct Machines {
+    /// The number of the machine that is up. Every lower number is a lost machine.
     machine: u32,
-    has_room: bool,
-    /// How often lost machines were cleared away.
+    schedulable: bool,
+    /// How many times [`Node::remove_lost`] has been called.
     removals: u32,
 }
 
 impl Node {
-    /// Serves every namespace. `workload` gets a runner's one-time configuration and gives its exit code; when the
-    /// container is killed, its future is dropped.
+    /// Serves every namespace. `workload` takes a runner's JIT config and returns its exit code. When the container is
+    /// killed, its future is dropped.
     pub fn in_memory(
         cluster: &Cluster,
         workload: impl Fn(&str) -> BoxFuture<'static, i32> + Send + Sync + 'static,
@@ -87,14 +88,14 @@ impl Node {
     }
 
     fn new(client: Client, clock: Clock, namespace: Option<String>, workload: Workload) -> Self {
-        let fates = Signal::<Fates>::new(Arc::new(|_| PodBehavior::default()));
-        let fleet = Signal::new(Fleet { machine: 1, has_room: true, removals: 0 });
+        let behaviors = Signal::<BehaviorFn>::new(Arc::new(|_| PodBehavior::default()));
+        let machines = Signal::new(Machines { machine: 1, schedulable: true, removals: 0 });
         let in_memory = namespace.is_none();
-        let turns = (!in_memory).then(|| Arc::new(Semaphore::new(CALLS_AT_ONCE)));
-        Self(Arc::new(Shared { client, clock, in_memory, turns, namespace, workload, fates, fleet }))
+        let permits = (!in_memory).then(|| Arc::new(Semaphore::new(MAX_CONCURRENT_CALLS)));
+        Self(Arc::new(Shared { client, clock, in_memory, permits, namespace, workload, behaviors, machines }))
     }
 
-    /// The fate of every pod that the node has not seen yet.
+    /// Sets the behaviour of every pod that the node has not seen yet.
     pub fn set_pod_behavior(&self, pod_behavior: impl Into<PodBehavior>) {
         let pod_behavior = pod_behavior.into();
         self.choose_fates(move |_| pod_behavior);
@@ -102,39 +103,39 @@ impl Node {
 
     /// Asks `choose` once for each pod that the node has not seen yet.
     pub fn choose_fates(&self, choose: impl Fn(&Pod) -> PodBehavior + Send + Sync + 'static) {
-        self.0.fates.change(|fates| *fates = Arc::new(choose));
+        self.0.behaviors.change(|behaviors| *behaviors = Arc::new(choose));
     }
 
-    /// Without room, new pods are `Unschedulable` until there is some again. Bound pods are not affected.
-    pub async fn set_room(&self, has_room: bool) {
-        let machine = self.0.fleet.change(|fleet| {
-            fleet.has_room = has_room;
-            fleet.machine
+    /// While this is false, new pods stay `Unschedulable`. Pods that are already bound are not affected.
+    pub async fn set_room(&self, schedulable: bool) {
+        let machine = self.0.machines.change(|machines| {
+            machines.schedulable = schedulable;
+            machines.machine
         });
         if !self.0.in_memory {
-            self.cordon(machine, !has_room).await;
+            self.cordon(machine, !schedulable).await;
         }
     }
 
-    /// Asks once to evict a pod, as a drain does. A disruption budget refuses with 429.
+    /// Makes one eviction request, as a drain does. A PodDisruptionBudget refuses it with 429.
     pub async fn evict(&self, namespace: &str, name: &str) -> kube::Result<()> {
         Api::<Pod>::namespaced(self.0.client.clone(), namespace).evict(name, &EvictParams::default()).await.map(drop)
     }
 
-    /// The machine dies, and with it every workload; new pods go to its replacement. Its own pods still look healthy
-    /// for 50 s, are deleted 300 s later, and then stay terminating.
+    /// Kills the machine and every workload on it. New pods go to its replacement. The lost machine's pods still look
+    /// healthy for 50 s, are deleted 300 s later, and then stay terminating.
     pub async fn lose(&self) {
         if !self.0.in_memory {
-            self.cordon(self.0.fleet.read(|fleet| fleet.machine), true).await;
+            self.cordon(self.0.machines.read(|machines| machines.machine), true).await;
         }
-        self.0.fleet.change(|fleet| fleet.machine += 1);
+        self.0.machines.change(|machines| machines.machine += 1);
     }
 
-    /// Removes the machines lost so far, as a cloud does. Their pods go about a minute later.
+    /// Removes the machines lost so far, as a cloud provider does. Their pods are removed about a minute later.
     pub async fn remove_lost(&self) {
-        let current = self.0.fleet.change(|fleet| {
-            fleet.removals += 1;
-            fleet.machine
+        let current = self.0.machines.change(|machines| {
+            machines.removals += 1;
+            machines.machine
         });
         if !self.0.in_memory {
             for machine in 1..current {
@@ -146,44 +147,44 @@ impl Node {
     /// Never ends. Dropping it kills every workload.
     pub async fn run(&self) {
         if self.0.in_memory {
-            self.tend_pods().await;
+            self.watch_pods().await;
         } else {
-            futures::join!(self.keep_alive(), self.tend_pods());
+            futures::join!(self.run_heartbeat(), self.watch_pods());
         }
     }
 
-    async fn tend_pods(&self) {
+    async fn watch_pods(&self) {
         let pods: Api<Pod> = match &self.0.namespace {
             Some(namespace) => Api::namespaced(self.0.client.clone(), namespace),
             None => Api::all(self.0.client.clone()),
         };
         let mut events = pin!(watcher::watcher(pods, watcher::Config::default()).then(|event| async {
-            // An expired watch is listed anew at once. Anything else could repeat without end.
+            // An expired watch relists at once. Any other error could repeat in a tight loop, so wait first.
             if matches!(&event, Err(error) if !matches!(error, watcher::Error::WatchError(it) if it.code == 410)) {
                 tokio::time::sleep(calls::RETRY_AFTER).await;
             }
             event.ok()
         }));
-        let mut lives = FuturesUnordered::new();
-        let mut known = BTreeMap::<String, Tended>::new();
+        let mut workers = FuturesUnordered::new();
+        let mut known = BTreeMap::<String, TrackedPod>::new();
         let mut unlisted = BTreeSet::new();
         loop {
             let event = tokio::select! {
                 biased;
                 Some(event) = events.next() => event,
-                Some(_) = lives.next() => continue,
+                Some(_) = workers.next() => continue,
             };
             match event {
                 Some(Event::Apply(pod) | Event::InitApply(pod)) => {
                     let (uid, pod) = (pod.uid().unwrap_or_default(), Arc::new(pod));
                     unlisted.remove(&uid);
-                    if let Some(tended) = known.get(&uid) {
-                        tended.seen.change(|seen| *seen = pod);
+                    if let Some(tracked) = known.get(&uid) {
+                        tracked.seen.change(|seen| *seen = pod);
                     } else {
                         let seen = Arc::new(Signal::new(pod));
-                        let (life, handle) = abortable(Life::new(self.clone(), seen.clone()).run());
-                        lives.push(life);
-                        known.insert(uid, Tended { seen, life: handle });
+                        let (worker, handle) = abortable(PodWorker::new(self.clone(), seen.clone()).run());
+                        workers.push(worker);
+                        known.insert(uid, TrackedPod { seen, worker: handle });
                     }
                 }
                 Some(Event::Delete(pod)) => drop(known.remove(&pod.uid().unwrap_or_default())),
@@ -194,31 +195,31 @@ impl Node {
         }
     }
 
-    fn fate_of(&self, pod: &Pod) -> PodBehavior {
-        self.0.fates.read(Arc::clone)(pod)
+    fn behavior_of(&self, pod: &Pod) -> PodBehavior {
+        self.0.behaviors.read(Arc::clone)(pod)
     }
 
     fn machine_name(&self, machine: u32) -> String {
-        format!("{}-{machine}", self.family())
+        format!("{}-{machine}", self.name_prefix())
     }
 
-    fn machine_named(&self, name: &str) -> Option<u32> {
-        name.strip_prefix(self.family())?.strip_prefix('-')?.parse().ok()
+    fn machine_number(&self, name: &str) -> Option<u32> {
+        name.strip_prefix(self.name_prefix())?.strip_prefix('-')?.parse().ok()
     }
 
-    fn family(&self) -> &str {
+    fn name_prefix(&self) -> &str {
         self.0.namespace.as_deref().unwrap_or("node")
     }
 }
 
-/// A pod that exists. Forgetting it kills its containers.
-struct Tended {
+/// A pod that exists. Dropping this kills its containers.
+struct TrackedPod {
     seen: Arc<Signal<Arc<Pod>>>,
-    life: AbortHandle,
+    worker: AbortHandle,
 }
 
-impl Drop for Tended {
+impl Drop for TrackedPod {
     fn drop(&mut self) {
-        self.life.abort();
+        self.worker.abort();
     }
 }

@@ -1,10 +1,10 @@
-//! What happens to a pod.
+//! How the fake node treats a pod: its delays and failures.
 
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PodBehavior {
-    /// How long it is `Unschedulable`, as if a node were booting for it. In memory only.
+    /// How long the pod is `Unschedulable`, as if a node were booting for it. Works only with the fake cluster.
     pub schedule_delay: Duration,
     /// From being bound until the kubelet looks for the Secret and starts the containers.
     pub start_delay: Duration,
@@ -12,7 +12,7 @@ pub struct PodBehavior {
     /// Adds an ordinary container, as a service mesh does, which keeps the phase `Running` after the runner exits.
     /// A second container in the pod's spec has the same effect.
     pub injected_sidecar: bool,
-    /// How long the runner works on after its pod was deleted, at most the grace period.
+    /// How long the runner keeps running after its pod is deleted, at most the grace period.
     pub stop_delay: Duration,
     /// The runner's exit code when it is stopped that way.
     pub stop_code: i32,
@@ -42,7 +42,7 @@ impl From<Outcome> for PodBehavior {
 pub enum Outcome {
     /// The workload runs to its end and gives the exit code.
     Runs,
-    /// The workload runs, and this befalls it unless it ends within the time.
+    /// The workload runs, and suffers this fault after this long unless it has ended by then.
     Interrupted(Duration, PodFault),
     /// The runner exits with this code at once, and the workload never runs.
     Exits(i32),
@@ -50,13 +50,13 @@ pub enum Outcome {
     InitContainerFails(i32),
     /// The first native sidecar keeps crashing, so the runner never starts.
     SidecarCrashes,
-    /// `ErrImagePull`, then `ImagePullBackOff` for good.
+    /// `ErrImagePull`, then `ImagePullBackOff` indefinitely.
     ImagePullFails,
     ImageNeverPull,
     InvalidImageName,
     /// The runner's command does not exist.
     StartError,
-    /// The node turns the pod away: `Failed`, with no container statuses.
+    /// The kubelet rejects the pod: `Failed`, with no container statuses.
     OutOfCpu,
 }
 
@@ -65,14 +65,14 @@ pub enum PodFault {
     /// The runner dies with this code.
     Crash(i32),
     OomKill,
-    /// Only a child is killed. The workload runs on, and its end is reported as `OOMKilled` with its own code.
+    /// Only a child process is killed. The workload continues, and ends as `OOMKilled` with its own exit code.
     ChildOomKill,
     /// `activeDeadlineSeconds` passes. The pod fails although its runner exits 0.
     Deadline,
-    /// A drain asks to evict the pod, and asks again for as long as a disruption budget refuses.
+    /// A drain evicts the pod, and retries for as long as a PodDisruptionBudget refuses.
     Eviction,
-    /// The kubelet evicts the pod, whatever its budget says, and leaves it `Failed`.
+    /// The kubelet evicts the pod, ignoring any PodDisruptionBudget, and leaves it `Failed`.
     NodePressure,
-    /// As [`super::Node::lose`]. In memory it strikes this pod alone.
+    /// Like [`super::Node::lose`]. With the fake cluster it affects only this pod.
     NodeLoss,
 }

@@ -107,28 +107,28 @@ impl Report<'_> {
         }
     }
 
-    /// A fate that needs an init container which the pod lacks gets one, as if a webhook had added it.
+    /// If the failure needs an init container that the pod lacks, one is added, as if a webhook had injected it.
     fn init_statuses(&self) -> Vec<Value> {
         let declared = self.pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
         let mut init: Vec<_> =
             declared.map(|it| (it.name.as_str(), it.image.as_deref(), it.restart_policy.is_some())).collect();
-        let culprit_is_sidecar = match self.stage {
+        let failing_is_sidecar = match self.stage {
             Stage::InitFailed(_) => Some(false),
             Stage::SidecarCrashing => Some(true),
             _ => None,
         };
-        let culprit = culprit_is_sidecar.map(|wanted| {
+        let failing = failing_is_sidecar.map(|wanted| {
             init.iter().position(|(.., sidecar)| *sidecar == wanted).unwrap_or_else(|| {
                 init.push(("injected", None, wanted));
                 init.len() - 1
             })
         });
-        let statuses = init.into_iter().enumerate().map(|(place, (name, image, sidecar))| {
-            let has_run = self.is_past_init() || culprit.is_some_and(|culprit| place < culprit);
+        let statuses = init.into_iter().enumerate().map(|(index, (name, image, sidecar))| {
+            let has_run = self.is_past_init() || failing.is_some_and(|failing| index < failing);
             let state = match self.stage {
                 _ if has_run && sidecar => self.running_until_the_end(),
                 _ if has_run => self.terminated("Completed", 0),
-                _ if culprit != Some(place) => waiting("PodInitializing", None),
+                _ if failing != Some(index) => waiting("PodInitializing", None),
                 Stage::InitFailed(code) => self.terminated("Error", *code),
                 _ => {
                     // Kubernetes 1.34 shows no `CrashLoopBackOff` for a sidecar that has never started up.

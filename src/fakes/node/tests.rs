@@ -1,4 +1,4 @@
-//! Timelines, which only a paused clock can check. `tests/e2e/parity` checks the statuses against a real API server.
+//! Tests of timing, which need a paused clock. `tests/e2e/parity` checks the statuses against a real API server.
 
 use std::sync::{Mutex, Weak};
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::*;
 use crate::fakes::cluster::Resource;
 
 /// Every workload takes 100 s and exits 0.
-struct Bench {
+struct Fixture {
     cluster: Cluster,
     node: Node,
     pods: Api<Pod>,
@@ -39,7 +39,7 @@ fn summary(pod: &Value) -> String {
     words.collect::<Vec<_>>().join(" ")
 }
 
-impl Bench {
+impl Fixture {
     fn new(pod_behavior: impl Into<PodBehavior>) -> Self {
         let cluster = Cluster::new(Clock::starting_at(jiff::Timestamp::UNIX_EPOCH));
         let token = Arc::new(());
@@ -70,7 +70,7 @@ impl Bench {
         }
     }
 
-    /// The observer runs before the node can, so the node learns of these writes only by listing anew.
+    /// Drops and compacts the watches before the node can see our write, so that it learns of it only by relisting.
     fn hide_our_writes_from_watches(&self) {
         let cluster = self.cluster.clone();
         self.cluster.observe(move |write| {
@@ -86,11 +86,11 @@ impl Bench {
     }
 
     async fn running(pod_behavior: impl Into<PodBehavior>) -> Self {
-        let bench = Self::new(pod_behavior);
-        bench.create_secret().await;
-        bench.create_pod("a").await;
+        let fixture = Self::new(pod_behavior);
+        fixture.create_secret().await;
+        fixture.create_pod("a").await;
         sleep(secs(10)).await;
-        bench
+        fixture
     }
 
     async fn create_pod(&self, name: &str) {
@@ -108,8 +108,8 @@ impl Bench {
         secrets.create(&PostParams::default(), &secret).await.unwrap();
     }
 
-    /// What happened from second `since` until all is quiet.
-    async fn story(&self, since: u64) -> Vec<String> {
+    /// Waits until the pods have settled, and returns the changes from second `since` on.
+    async fn changes(&self, since: u64) -> Vec<String> {
         sleep(secs(1000)).await;
         let timeline = self.timeline.lock().unwrap();
         timeline.iter().filter(|(at, _)| *at >= since).map(|(at, what)| format!("{at} {what}")).collect()
@@ -123,60 +123,61 @@ fn secs(seconds: u64) -> Duration {
 #[tokio::test(start_paused = true)]
 async fn a_late_secret_costs_a_resync_unless_the_pod_is_patched() {
     for (patched, running) in [(false, "13 Running Ready"), (true, "3 Running Ready")] {
-        let bench = Bench::new(PodBehavior::default());
-        bench.create_pod("a").await;
+        let fixture = Fixture::new(PodBehavior::default());
+        fixture.create_pod("a").await;
         sleep(secs(3)).await;
-        bench.create_secret().await;
+        fixture.create_secret().await;
         if patched {
             let wake = Patch::Merge(json!({"metadata": {"annotations": {"wake": "1"}}}));
-            bench.pods.patch("a", &PatchParams::default(), &wake).await.unwrap();
+            fixture.pods.patch("a", &PatchParams::default(), &wake).await.unwrap();
         }
-        assert_eq!(bench.story(1).await[..2], ["1 Pending CreateContainerConfigError", running]);
+        assert_eq!(fixture.changes(1).await[..2], ["1 Pending CreateContainerConfigError", running]);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lost_nodes_pod_looks_well_then_unready_then_terminating_until_the_node_is_removed() {
-    let bench = Bench::running(PodBehavior::default()).await;
-    bench.node.lose().await;
+async fn a_lost_nodes_pod_is_ready_then_unready_then_terminating_until_the_node_is_removed() {
+    let fixture = Fixture::running(PodBehavior::default()).await;
+    fixture.node.lose().await;
     let stuck = ["60 Running", "360 Running DeletionByTaintManager", "360 Running DeletionByTaintManager Terminating"];
-    assert_eq!(bench.story(2).await, stuck);
-    bench.node.remove_lost().await;
-    assert_eq!(bench.story(361).await, ["1070 Failed DeletionByPodGC Terminating", "1070 gone"]);
+    assert_eq!(fixture.changes(2).await, stuck);
+    fixture.node.remove_lost().await;
+    assert_eq!(fixture.changes(361).await, ["1070 Failed DeletionByPodGC Terminating", "1070 gone"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_fate_keeps_to_its_times() {
-    let struck = |after, fault| PodBehavior::from(Outcome::Interrupted(secs(after), fault));
+async fn each_pod_behavior_has_the_expected_timeline() {
+    let interrupted = |after, fault| PodBehavior::from(Outcome::Interrupted(secs(after), fault));
     let slow = PodBehavior { schedule_delay: secs(120), start_delay: secs(30), ..PodBehavior::default() };
     for (pod_behavior, end) in [
         (slow, &["120 Pending ContainerCreating", "150 Running Ready", "250 Succeeded Completed"][..]),
         (PodBehavior { injected_sidecar: true, ..PodBehavior::default() }, &["101 Running Completed"]),
         (Outcome::ImagePullFails.into(), &["1 Pending ErrImagePull", "13 Pending ImagePullBackOff"]),
-        (struck(5, PodFault::ChildOomKill), &["101 Succeeded OOMKilled"]),
-        (struck(500, PodFault::OomKill), &["101 Succeeded Completed"]),
-        (struck(5, PodFault::Eviction), &["6 Succeeded Completed EvictionByEvictionAPI Terminating", "6 gone"]),
-        (struck(5, PodFault::NodePressure), &["6 Failed Error TerminationByKubelet"]),
-        (struck(5, PodFault::NodeLoss), &["356 Running DeletionByTaintManager Terminating"]),
+        (interrupted(5, PodFault::ChildOomKill), &["101 Succeeded OOMKilled"]),
+        (interrupted(500, PodFault::OomKill), &["101 Succeeded Completed"]),
+        (interrupted(5, PodFault::Eviction), &["6 Succeeded Completed EvictionByEvictionAPI Terminating", "6 gone"]),
+        (interrupted(5, PodFault::NodePressure), &["6 Failed Error TerminationByKubelet"]),
+        (interrupted(5, PodFault::NodeLoss), &["356 Running DeletionByTaintManager Terminating"]),
     ] {
-        let story = Bench::running(pod_behavior).await.story(0).await;
-        assert_eq!(story[story.len() - end.len()..], *end, "{pod_behavior:?}: {story:?}");
+        let changes = Fixture::running(pod_behavior).await.changes(0).await;
+        assert_eq!(changes[changes.len() - end.len()..], *end, "{pod_behavior:?}: {changes:?}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_runner_that_ignores_the_signal_is_stopped_when_its_grace_ends() {
-    let bench = Bench::running(PodBehavior { stop_delay: secs(999), stop_code: 137, ..PodBehavior::default() }).await;
-    bench.pods.delete("a", &DeleteParams::default()).await.unwrap();
-    assert_eq!(bench.story(2).await, ["10 Running Ready Terminating", "40 Failed Error Terminating", "40 gone"]);
+    let fixture =
+        Fixture::running(PodBehavior { stop_delay: secs(999), stop_code: 137, ..PodBehavior::default() }).await;
+    fixture.pods.delete("a", &DeleteParams::default()).await.unwrap();
+    assert_eq!(fixture.changes(2).await, ["10 Running Ready Terminating", "40 Failed Error Terminating", "40 gone"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn listing_anew_restarts_no_workload_and_misses_no_pod() {
-    let bench = Bench::running(PodBehavior::default()).await;
-    bench.hide_our_writes_from_watches();
-    bench.create_pod("b").await;
-    assert_eq!(bench.story(11).await, ["11 Running Ready", "101 Succeeded Completed", "111 Succeeded Completed"]);
+async fn a_relist_restarts_no_workload_and_misses_no_pod() {
+    let fixture = Fixture::running(PodBehavior::default()).await;
+    fixture.hide_our_writes_from_watches();
+    fixture.create_pod("b").await;
+    assert_eq!(fixture.changes(11).await, ["11 Running Ready", "101 Succeeded Completed", "111 Succeeded Completed"]);
 }
 
 #[test]
@@ -185,19 +186,19 @@ fn the_same_seed_gives_the_same_writes_in_the_same_order() {
         fastrand::seed(seed);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         runtime.block_on(async {
-            let bench = Bench::new(PodBehavior::default());
+            let fixture = Fixture::new(PodBehavior::default());
             let writes = Arc::new(Mutex::new(Vec::new()));
             let kept = writes.clone();
-            bench.cluster.observe(move |write| kept.lock().unwrap().push(write.after.clone()));
-            bench.node.choose_fates(|_| Outcome::Interrupted(secs(fastrand::u64(..3)), PodFault::Eviction).into());
-            bench.node.set_room(false).await;
-            bench.create_secret().await;
+            fixture.cluster.observe(move |write| kept.lock().unwrap().push(write.after.clone()));
+            fixture.node.choose_fates(|_| Outcome::Interrupted(secs(fastrand::u64(..3)), PodFault::Eviction).into());
+            fixture.node.set_room(false).await;
+            fixture.create_secret().await;
             for number in 0..50 {
-                bench.create_pod(&number.to_string()).await;
+                fixture.create_pod(&number.to_string()).await;
             }
-            bench.node.set_room(true).await;
+            fixture.node.set_room(true).await;
             sleep(secs(10)).await;
-            assert_eq!(bench.cluster.count(Resource::Pods), 0);
+            assert_eq!(fixture.cluster.count(Resource::Pods), 0);
             std::mem::take(&mut *writes.lock().unwrap())
         })
     };
@@ -206,11 +207,11 @@ fn the_same_seed_gives_the_same_writes_in_the_same_order() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pod_that_went_while_the_watch_was_down_loses_its_workload() {
-    let bench = Bench::running(PodBehavior::default()).await;
-    assert_eq!(bench.workloads(), 1);
-    bench.hide_our_writes_from_watches();
-    bench.pods.delete("a", &DeleteParams::default().grace_period(0)).await.unwrap();
+async fn a_pod_deleted_while_the_watch_was_down_has_its_workload_killed() {
+    let fixture = Fixture::running(PodBehavior::default()).await;
+    assert_eq!(fixture.workloads(), 1);
+    fixture.hide_our_writes_from_watches();
+    fixture.pods.delete("a", &DeleteParams::default().grace_period(0)).await.unwrap();
     sleep(secs(1)).await;
-    assert_eq!(bench.workloads(), 0);
+    assert_eq!(fixture.workloads(), 0);
 }

@@ -1,4 +1,4 @@
-//! What becomes of JSON that passes through JavaScript.
+//! Reproduces how JSON changes when JavaScript parses and serialises it.
 
 use std::fmt;
 
@@ -32,12 +32,12 @@ fn rewrite(raw: &RawValue) -> Option<String> {
     })
 }
 
-/// Such keys come first, in numeric order.
+/// JavaScript orders keys that are array indexes first, in numeric order.
 fn array_index(key: &str) -> Option<u32> {
     key.parse().ok().filter(|index: &u32| index.to_string() == key)
 }
 
-/// Every number is a double.
+/// Formats a number as JavaScript does, where every number is a double.
 fn number(value: f64) -> String {
     match value.abs() {
         0.0 => "0".into(),

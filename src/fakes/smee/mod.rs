@@ -1,4 +1,4 @@
-//! A relay that behaves as smee.io does: it keeps nothing, trusts everyone, and writes each body anew.
+//! A fake smee.io relay. Like the real one, it stores nothing, authenticates nobody, and re-serialises each body.
 
 mod javascript;
 
@@ -23,10 +23,10 @@ use tokio::time::{Instant, interval_at};
 
 use super::Clock;
 
-const LARGEST_BODY: usize = 1 << 20;
+const MAX_BODY_BYTES: usize = 1 << 20;
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 /// A subscriber that falls further behind is dropped.
-const BACKLOG: usize = 4096;
+const MAX_BACKLOG: usize = 4096;
 
 /// Dropping it closes the port and every stream.
 pub struct Smee {
@@ -35,19 +35,19 @@ pub struct Smee {
     _server: JoinSet<io::Result<()>>,
 }
 
-/// Each one's channel, and its queue of data lines.
+/// Each subscriber's channel name, and its queue of data lines.
 #[derive(Clone, Default)]
 struct Subscribers(Arc<Mutex<Vec<Subscriber>>>);
 type Subscriber = (String, mpsc::Sender<String>);
 
 impl Smee {
-    /// On a free loopback port.
+    /// Serves on a free loopback port.
     pub async fn serve() -> io::Result<Self> {
         let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let (address, subscribers) = (listener.local_addr()?, Subscribers::default());
         let new = move || async move { Redirect::temporary(&format!("http://{address}/{:016x}", fastrand::u64(..))) };
         let router = Router::new().route("/new", get(new)).route("/{channel}", get(subscribe).post(publish));
-        let router = router.layer(DefaultBodyLimit::max(LARGEST_BODY)).with_state(subscribers.clone());
+        let router = router.layer(DefaultBodyLimit::max(MAX_BODY_BYTES)).with_state(subscribers.clone());
         let mut server = JoinSet::new();
         server.spawn(axum::serve(listener, router).into_future());
         Ok(Self { address, subscribers, _server: server })
@@ -99,7 +99,7 @@ async fn subscribe(
     if headers.get(header::ACCEPT).is_none_or(|accept| accept != "text/event-stream") {
         return Html("<!doctype html><title>Webhook deliveries</title>").into_response();
     }
-    let (sender, queue) = mpsc::channel(BACKLOG);
+    let (sender, queue) = mpsc::channel(MAX_BACKLOG);
     subscribers.lock().push((channel, sender));
     let pings = interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
     let later = stream::unfold((queue, pings), |(mut queue, mut pings)| async {

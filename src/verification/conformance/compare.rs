@@ -1,11 +1,11 @@
-//! Where two clients' requests differ, operation by operation.
+//! Finds the differences between two clients' requests, operation by operation.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::Value;
 
-use crate::fakes::github::{Operation, Recorded};
+use crate::fakes::github::{Operation, RecordedRequest};
 
 /// The HTTP library chooses these. Every other header is compared.
 const INCIDENTAL_HEADERS: [&str; 3] = ["host", "content-length", "accept-encoding"];
@@ -21,7 +21,7 @@ pub struct Difference {
 
 type Aspects = BTreeMap<String, String>;
 
-pub fn differences(theirs: &[Recorded], ours: &[Recorded]) -> Vec<Difference> {
+pub fn differences(theirs: &[RecordedRequest], ours: &[RecordedRequest]) -> Vec<Difference> {
     let operations: BTreeSet<Operation> = theirs.iter().chain(ours).map(|request| request.operation).collect();
     let mut found = Vec::new();
     for operation in operations {
@@ -49,8 +49,8 @@ fn values(requests: &[Aspects], aspect: &str) -> String {
     values.join(", then ")
 }
 
-/// A request in parts, less what differs from run to run: the port, tokens and the session's id.
-fn aspects(request: &Recorded) -> Aspects {
+/// Splits a request into comparable parts, without what differs between runs: the port, tokens and the session id.
+fn aspects(request: &RecordedRequest) -> Aspects {
     let path =
         request.path.split_once("/sessions/").map_or(request.path.clone(), |(set, _)| format!("{set}/sessions/ID"));
     let mut aspects = Aspects::from([("method".into(), request.method.to_string()), ("path".into(), path)]);
@@ -89,8 +89,8 @@ fn credential(authorization: &str) -> String {
         None => format!("{scheme} {}…", &token[..4]),
         Some(claims) if claims["aud"].is_string() => format!("{scheme} token for {}", claims["aud"]),
         Some(claims) => {
-            let life = claims["exp"].as_i64().unwrap() - claims["iat"].as_i64().unwrap();
-            format!("{scheme} JWT of {} for {life} s", claims["iss"])
+            let ttl = claims["exp"].as_i64().unwrap() - claims["iat"].as_i64().unwrap();
+            format!("{scheme} JWT of {} for {ttl} s", claims["iss"])
         }
     }
 }

@@ -90,19 +90,19 @@ impl Explanation {
 }
 
 /// Differences that nothing explains, and explanations that no difference needs.
-pub fn complaints(differences: &[Difference]) -> BTreeSet<String> {
-    let mut complaints = BTreeSet::new();
+pub fn problems(differences: &[Difference]) -> BTreeSet<String> {
+    let mut problems = BTreeSet::new();
     for difference @ Difference { operation, aspect, theirs, ours } in differences {
         if !EXPLAINED.iter().any(|explanation| explanation.covers(difference)) {
-            complaints.insert(format!("unexplained: {operation:?}, {aspect}: theirs {theirs}; ours {ours}"));
+            problems.insert(format!("unexplained: {operation:?}, {aspect}: theirs {theirs}; ours {ours}"));
         }
     }
     for explanation @ Explanation { operations, aspect, why, .. } in EXPLAINED {
         for operation in *operations {
             if !differences.iter().any(|found| found.operation == *operation && explanation.covers(found)) {
-                complaints.insert(format!("no longer needed: {operation:?}, {aspect} ({why})"));
+                problems.insert(format!("no longer needed: {operation:?}, {aspect} ({why})"));
             }
         }
     }
-    complaints
+    problems
 }

@@ -1,8 +1,8 @@
-//! Our client's part: step for step, what `tests/conformance/referee_test.go` does.
+//! Takes our client through the same steps as `tests/conformance/conformance_test.go`.
 
 use secrecy::ExposeSecret;
 
-use super::{APP, Stage, TOKEN};
+use super::{APP, Fixture, TOKEN};
 use crate::fakes::github::{AppKey, BackEnd};
 use crate::github::{Credentials, GitHub, Polled, Registration, ScopeClient, Transport};
 use crate::{
@@ -12,20 +12,20 @@ use crate::{
 
 const CAPACITY: usize = 3;
 
-impl Stage {
-    pub(super) async fn play_ours(&self) {
+impl Fixture {
+    pub(super) async fn run_our_client(&self) {
         let client = self.client();
         let labels = ["linux", "x64", "large"].map(String::from);
 
-        let group = client.runner_group(self.setting.group).await.unwrap();
+        let group = client.runner_group(self.case.group).await.unwrap();
         assert_eq!(client.find_scale_set(group, "linux").await.unwrap(), None);
         let set = client.create_scale_set(group, "linux", &labels[..2]).await.unwrap().id;
         assert_eq!(client.find_scale_set(group, "linux").await.unwrap().unwrap().id, set);
         client.write_labels(set, &labels).await.unwrap();
         assert_eq!(client.scale_set(set).await.unwrap().labels, labels);
 
-        let session = client.open_session(set, "referee").await.unwrap();
-        assert!(client.open_session(set, "referee").await.is_err_and(|error| error.is_session_taken()));
+        let session = client.open_session(set, "conformance").await.unwrap();
+        assert!(client.open_session(set, "conformance").await.is_err_and(|error| error.is_session_taken()));
 
         let mut last = None;
         let mut receive = async || {
@@ -36,7 +36,7 @@ impl Stage {
             last = Some(message.id);
             message
         };
-        if self.setting.back_end == BackEnd::Acquire {
+        if self.case.back_end == BackEnd::Acquire {
             session.acquire(&receive().await.offers).await.unwrap();
         }
         assert_eq!(receive().await.batch.changes[0].1, Change::Assigned);
@@ -49,11 +49,11 @@ impl Stage {
         assert_eq!(client.deregister(&spare, None).await.unwrap(), Removal::Gone);
 
         let (id, runner) = (Some(registration.id), Some((worker.clone(), Some(registration.id))));
-        assert_eq!(self.play_runner("connect", &registration).await, "busy");
+        assert_eq!(self.runner_step("connect", &registration).await, "busy");
         assert_eq!(receive().await.batch.changes[0].1, Change::Started(runner.clone()));
         assert_eq!(client.deregister(&worker, id).await.unwrap(), Removal::Busy);
 
-        assert_eq!(self.play_runner("finish", &registration).await, "exit");
+        assert_eq!(self.runner_step("finish", &registration).await, "exit");
         assert_eq!(receive().await.batch.changes[0].1, Change::Ended(runner));
         assert_eq!(client.deregister(&worker, id).await.unwrap(), Removal::Gone);
         assert!(matches!(session.poll(last, CAPACITY).await.unwrap(), Polled::Quiet));
@@ -66,7 +66,7 @@ impl Stage {
     fn client(&self) -> ScopeClient {
         let url = self.github.url();
         let mut files = vec![("github_url", url.as_str())];
-        if self.setting.as_app {
+        if self.case.as_app {
             files.push(("github_app_id", APP));
             files.push(("github_app_installation_id", &self.installation));
             files.push(("github_app_private_key", &AppKey::shared().pkcs1));
@@ -75,10 +75,10 @@ impl Stage {
         }
         let credentials = Credentials::fixed(&[("default", &files)]);
         let github = GitHub::new(Transport::without_proxy(None).unwrap(), credentials, Clock::system());
-        github.scope(&"default".into(), &format!("{url}/{}", self.setting.scope).parse().unwrap())
+        github.scope(&"default".into(), &format!("{url}/{}", self.case.scope).parse().unwrap())
     }
 
-    async fn play_runner(&self, step: &str, registration: &Registration) -> String {
+    async fn runner_step(&self, step: &str, registration: &Registration) -> String {
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         let request = client.post(format!("{}/_sandbox/runner/{step}", self.github.url()));
         request.body(registration.config.expose_secret().to_owned()).send().await.unwrap().text().await.unwrap()

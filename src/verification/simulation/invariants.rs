@@ -1,4 +1,5 @@
-//! Judges the promises from what GitHub and the cluster hold. It believes nothing that the controller says.
+//! Checks the controller's guarantees against the state of GitHub and the cluster, not against what the controller
+//! reports.
 
 use std::{
     collections::BTreeMap,
@@ -10,8 +11,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    Site,
-    site::{CONTROLLER, NAMESPACE},
+    TestCluster,
+    test_cluster::{CONTROLLER, NAMESPACE},
     trace::Trace,
 };
 use crate::{
@@ -23,58 +24,59 @@ use crate::{
     model::{RepairKind, elapsed},
 };
 
-/// The runner group leaves it out, so its jobs can never run.
-pub const BARRED_REPOSITORY: &str = "acme/secret";
-const PROMISED_WAIT: Duration = Duration::from_secs(60);
-/// Demand that a fresh runner has refuted waits for its probe.
-const SET_ASIDE_WAIT: Duration = Duration::from_mins(5);
+/// A repository outside the runner group, whose jobs can never run.
+pub const EXCLUDED_REPOSITORY: &str = "acme/secret";
+/// The longest that a reported job may go without a pod while its pool has room.
+const MAX_WAIT: Duration = Duration::from_secs(60);
+/// The extra wait allowed for a job that may have been marked unrunnable, and so waits for a canary runner.
+const UNRUNNABLE_WAIT: Duration = Duration::from_mins(5);
 
 pub type Watcher = dyn Fn(&Write) + Send + Sync;
 
 #[derive(Clone, Debug)]
 pub struct Violation {
-    pub promise: &'static str,
+    pub invariant: &'static str,
     /// A runner's name or a job's id, to pick its lines from the trace.
     pub subject: String,
     pub detail: String,
 }
 
 #[derive(Clone, Default)]
-pub struct Referee(Arc<Mutex<Notes>>);
+pub struct InvariantChecker(Arc<Mutex<State>>);
 
 #[derive(Default)]
-struct Notes {
+struct State {
     violation: Option<Violation>,
-    /// Since when each reported job has had room and no pod, and whether it may have been set aside.
+    /// For each reported job that has room but no pod: since when, and whether it may have been marked unrunnable.
     unserved: BTreeMap<u64, (Timestamp, bool)>,
     longest_wait: Duration,
 }
 
-impl Referee {
+impl InvariantChecker {
     pub fn violation(&self) -> Option<Violation> {
         self.0.lock().unwrap().violation.clone()
     }
 
-    /// The longest that a job has had room and no pod while the weather was calm.
+    /// The longest that a job has had room but no pod while no fault was active.
     pub fn longest_wait(&self) -> Duration {
         self.0.lock().unwrap().longest_wait
     }
 
-    pub fn report(&self, promise: &'static str, subject: impl ToString, detail: String) {
-        self.0.lock().unwrap().violation.get_or_insert(Violation { promise, subject: subject.to_string(), detail });
+    pub fn report(&self, invariant: &'static str, subject: impl ToString, detail: String) {
+        self.0.lock().unwrap().violation.get_or_insert(Violation { invariant, subject: subject.to_string(), detail });
     }
 
-    /// Checks each of the controller's writes as it happens, for as long as the result is kept.
+    /// Checks each of the controller's writes as it happens, until the returned value is dropped.
     pub fn watch(&self, cluster: &Cluster, github: &GitHub, trace: &Trace) -> Arc<Watcher> {
-        let (referee, reader, github, trace) = (self.clone(), cluster.clone(), github.clone(), trace.clone());
-        let maxima = Mutex::new(BTreeMap::<String, u64>::new());
+        let (checker, reader, github, trace) = (self.clone(), cluster.clone(), github.clone(), trace.clone());
+        let max_runners = Mutex::new(BTreeMap::<String, u64>::new());
         let watcher: Arc<Watcher> =
             Arc::new(move |write| match (write.resource, write.verb, &write.before, &write.after) {
                 (Resource::RunnerPools, _, _, Some(pool)) => {
-                    // The controller may not have seen an edit yet, so the highest maximum so far is the one that binds.
-                    let mut maxima = maxima.lock().unwrap();
-                    let most = maxima.entry(name(pool).into()).or_default();
-                    *most = pool["spec"]["maxRunners"].as_u64().unwrap_or(100).max(*most);
+                    // The controller may not have seen an edit yet, so check against the highest `maxRunners` so far.
+                    let mut max_runners = max_runners.lock().unwrap();
+                    let max = max_runners.entry(name(pool).into()).or_default();
+                    *max = pool["spec"]["maxRunners"].as_u64().unwrap_or(100).max(*max);
                 }
                 (Resource::Pods, Verb::Create, _, Some(pod)) if write.actor == CONTROLLER => {
                     let pool = pool_of(pod);
@@ -83,17 +85,17 @@ impl Referee {
                         .iter()
                         .filter(|pod| pool_of(pod) == pool && is_live(pod) && !is_lost(pod))
                         .count();
-                    let most = maxima.lock().unwrap().get(pool).copied().unwrap_or_default();
-                    if live as u64 > most {
-                        referee.report(
+                    let max = max_runners.lock().unwrap().get(pool).copied().unwrap_or_default();
+                    if live as u64 > max {
+                        checker.report(
                             "never over the maximum",
                             name(pod),
-                            format!("{pool} has {live} live pods, and allows {most}"),
+                            format!("{pool} has {live} live pods, and allows {max}"),
                         );
                     }
                 }
                 (Resource::Pods, Verb::Delete, Some(pod), _) => {
-                    referee.pod_deleted(write, pod, &reader, &github, &trace)
+                    checker.pod_deleted(write, pod, &reader, &github, &trace)
                 }
                 _ => {}
             });
@@ -108,7 +110,7 @@ impl Referee {
             return;
         }
         trace.note("cluster", format!("{} deletes pod {name}", write.actor));
-        // Deleting a runner that could be handed a job this instant is as wrong as deleting one that has it.
+        // A registered runner with a JIT config could get a job at any moment, so deleting it counts as killing a job.
         let has_credential =
             runner_state(pod)["running"].is_object() || cluster.get(Resource::Secrets, NAMESPACE, name).is_some();
         if let Some(runner) = github.runner(name).filter(|_| is_live(pod) && has_credential) {
@@ -117,56 +119,64 @@ impl Referee {
         }
     }
 
-    /// `calm` is since when no fault has been in force.
-    pub fn check(&self, github: &GitHub, sites: &[Site], calm: Option<Timestamp>, now: Timestamp) {
+    /// Checks the invariants that depend on time. Waits are checked only from `fault_free_since` on.
+    pub fn check(
+        &self,
+        github: &GitHub,
+        test_clusters: &[TestCluster],
+        fault_free_since: Option<Timestamp>,
+        now: Timestamp,
+    ) {
         let ledger = github.ledger();
         if let Some(name) = ledger.names_registered_twice.first().or(ledger.configs_used_twice.first()) {
-            self.report("used once", name, "a name or a credential was used twice".into());
+            self.report("used once", name, "a runner name or a JIT config was used twice".into());
         }
         let before = std::mem::take(&mut self.0.lock().unwrap().unserved);
-        if calm.is_none_or(|since| now < since) {
+        if fault_free_since.is_none_or(|since| now < since) {
             return;
         }
-        for (job, may_be_set_aside) in unserved(github, sites) {
-            // A job that GitHub announces after a longer, allowed wait has the promised time from then.
-            let earlier = before.get(&job.id).filter(|(_, was_excused)| may_be_set_aside || !was_excused);
+        for (job, may_be_unrunnable) in unserved(github, test_clusters) {
+            // If GitHub announces a job that was allowed the longer wait, the normal limit starts from then.
+            let earlier =
+                before.get(&job.id).filter(|(_, was_maybe_unrunnable)| may_be_unrunnable || !was_maybe_unrunnable);
             let since = earlier.map_or(now, |(since, _)| *since);
             let waited = elapsed(since, now);
-            let mut notes = self.0.lock().unwrap();
-            notes.unserved.insert(job.id, (since, may_be_set_aside));
-            if !may_be_set_aside {
-                notes.longest_wait = notes.longest_wait.max(waited);
+            let mut state = self.0.lock().unwrap();
+            state.unserved.insert(job.id, (since, may_be_unrunnable));
+            if !may_be_unrunnable {
+                state.longest_wait = state.longest_wait.max(waited);
             }
-            drop(notes);
-            if waited > PROMISED_WAIT + if may_be_set_aside { SET_ASIDE_WAIT } else { Duration::ZERO } {
+            drop(state);
+            if waited > MAX_WAIT + if may_be_unrunnable { UNRUNNABLE_WAIT } else { Duration::ZERO } {
                 self.report("no job stranded", job.id, format!("it has had room and no pod for {waited:?}: {job:?}"));
             }
         }
     }
 }
 
-struct Supply {
+struct PoolCapacity {
     scale_set: String,
     labels: Vec<String>,
     free_pods: usize,
     has_room: bool,
-    has_refuted: bool,
+    has_marked_unrunnable: bool,
 }
 
-/// The reported jobs that have no pod although there is room, each with whether it may have been set aside.
-fn unserved(github: &GitHub, sites: &[Site]) -> Vec<(JobStatus, bool)> {
+/// The reported jobs that have room but no pod, each with whether it may have been marked unrunnable.
+fn unserved(github: &GitHub, test_clusters: &[TestCluster]) -> Vec<(JobStatus, bool)> {
     let mut waiting: Vec<_> = github
         .waiting_jobs()
         .into_iter()
-        .filter(|job| job.reported_at().is_some() && job.repository != BARRED_REPOSITORY)
+        .filter(|job| job.reported_at().is_some() && job.repository != EXCLUDED_REPOSITORY)
         .collect();
     if waiting.is_empty() {
         return Vec::new();
     }
-    let mut pools: Vec<_> = sites.iter().flat_map(|site| supplies(github, site)).collect();
+    let mut pools: Vec<_> =
+        test_clusters.iter().flat_map(|test_cluster| pool_capacities(github, test_cluster)).collect();
     waiting.sort_by_key(|job| (job.state != JobState::Assigned, job.reported_at()));
-    let judge = |job: JobStatus| {
-        let serves = |pool: &Supply| match (&job.scale_set, job.state) {
+    let classify = |job: JobStatus| {
+        let serves = |pool: &PoolCapacity| match (&job.scale_set, job.state) {
             (Some(assigned), JobState::Assigned) => pool.scale_set == *assigned,
             _ => job.labels.iter().all(|label| pool.labels.iter().any(|own| own.eq_ignore_ascii_case(label))),
         };
@@ -174,24 +184,27 @@ fn unserved(github: &GitHub, sites: &[Site]) -> Vec<(JobStatus, bool)> {
             pool.free_pods -= 1;
             return None;
         }
-        // With several clusters, a job that only a webhook shows waits for a probe too.
+        // With several clusters, a job that only a webhook reported also waits for a canary runner.
         let unannounced = job.reported_by_scale_set.is_none() || job.state != JobState::Assigned;
-        let may_be_set_aside =
-            unannounced && (sites.len() > 1 || pools.iter().any(|pool| serves(pool) && pool.has_refuted));
-        pools.iter().any(|pool| serves(pool) && pool.has_room).then_some((job, may_be_set_aside))
+        let may_be_unrunnable = unannounced
+            && (test_clusters.len() > 1 || pools.iter().any(|pool| serves(pool) && pool.has_marked_unrunnable));
+        pools.iter().any(|pool| serves(pool) && pool.has_room).then_some((job, may_be_unrunnable))
     };
-    waiting.into_iter().filter_map(judge).collect()
+    waiting.into_iter().filter_map(classify).collect()
 }
 
-fn supplies(github: &GitHub, site: &Site) -> Vec<Supply> {
-    let pods = site.cluster.list(Resource::Pods);
-    let supply = |pool: &Arc<Value>| {
+fn pool_capacities(github: &GitHub, test_cluster: &TestCluster) -> Vec<PoolCapacity> {
+    let pods = test_cluster.cluster.list(Resource::Pods);
+    let capacity = |pool: &Arc<Value>| {
         let pool_name = name(pool);
-        let scale_set =
-            site.options.cluster.as_ref().map_or(pool_name.to_owned(), |cluster| format!("{pool_name}-{cluster}"));
+        let scale_set = test_cluster
+            .options
+            .cluster
+            .as_ref()
+            .map_or(pool_name.to_owned(), |cluster| format!("{pool_name}-{cluster}"));
         let live: Vec<_> = pods.iter().filter(|pod| pool_of(pod) == pool_name && is_live(pod)).collect();
         let extra = pool["spec"]["labels"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        Supply {
+        PoolCapacity {
             scale_set,
             labels: extra.chain([pool_name]).map(Into::into).collect(),
             free_pods: live
@@ -199,10 +212,10 @@ fn supplies(github: &GitHub, site: &Site) -> Vec<Supply> {
                 .filter(|pod| github.runner(name(pod)).is_none_or(|runner| runner.job.is_none()))
                 .count(),
             has_room: (live.len() as u64) < pool["spec"]["maxRunners"].as_u64().unwrap_or(100),
-            has_refuted: site.repairs(pool_name, RepairKind::JobRefuted) > 0,
+            has_marked_unrunnable: test_cluster.repairs(pool_name, RepairKind::JobRefuted) > 0,
         }
     };
-    site.cluster.list(Resource::RunnerPools).iter().map(supply).collect()
+    test_cluster.cluster.list(Resource::RunnerPools).iter().map(capacity).collect()
 }
 
 fn name(object: &Value) -> &str {

@@ -1,19 +1,19 @@
-//! The whole controller in one thread, under a virtual clock, against the stand-ins for GitHub and Kubernetes.
+//! Runs the whole controller in one thread, under a virtual clock, against the fake GitHub and fake clusters.
 //!
-//! Nothing of the product is replaced but its sockets. [`scenarios`] tell one incident each. [`storm`] draws
-//! faults from a seed. In both, the [`invariants`] checks the promises on every write and every second.
+//! Only the controller's sockets are replaced. Each test in [`scenarios`] reproduces one incident, and [`storm`]
+//! injects random faults from a seed. In both, [`invariants`] are checked on every write and every second.
 
 mod invariants;
+mod proxy;
 mod scenarios;
-mod site;
 mod storm;
+mod test_cluster;
 mod trace;
-mod wire;
 mod world;
 
 use std::time::Duration;
 
-pub use site::Site;
+pub use test_cluster::TestCluster;
 pub use world::World;
 
 pub const fn secs(seconds: u64) -> Duration {

@@ -1,4 +1,4 @@
-//! One account of a run, from GitHub, the cluster, the controller's log and the test itself.
+//! A single log of a run, merged from GitHub, the cluster, the controller and the test itself.
 
 use std::{
     collections::VecDeque,
@@ -10,11 +10,20 @@ use jiff::Timestamp;
 use tracing::subscriber::DefaultGuard;
 use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt};
 
-use crate::{clock::Clock, model::elapsed};
+use crate::{clock::Clock, fakes::github::Settings, model::elapsed};
 
-const KEPT: usize = 50_000;
+const MAX_LINES: usize = 50_000;
 
-/// When, from whom, and what.
+/// Names in [`Settings`], each with the name that traces use for it, so that saved traces stay comparable.
+const SETTINGS_IN_TRACES: [(&str, &str); 5] = [
+    ("Settings", "Switches"),
+    ("_token_ttl", "_token_life"),
+    ("assignment_timeout", "assignment_life"),
+    ("assigned_overcount", "phantom_jobs"),
+    ("runner_behaviors", "runner_fates"),
+];
+
+/// The time, the source and the text.
 type Line = (Timestamp, &'static str, String);
 
 #[derive(Clone)]
@@ -31,13 +40,18 @@ impl Trace {
 
     pub fn note(&self, source: &'static str, line: impl Into<String>) {
         let mut lines = self.lines.lock().unwrap();
-        if lines.len() == KEPT {
+        if lines.len() == MAX_LINES {
             lines.pop_front();
         }
         lines.push_back((self.clock.wall(), source, line.into()));
     }
 
-    /// Takes in this thread's log for as long as the guard lives.
+    pub fn note_settings(&self, settings: &Settings) {
+        let line = SETTINGS_IN_TRACES.iter().fold(format!("{settings:?}"), |line, (from, to)| line.replace(from, to));
+        self.note("climate", line);
+    }
+
+    /// Captures this thread's `tracing` output until the guard is dropped.
     pub fn capture_log(&self) -> DefaultGuard {
         let trace = self.clone();
         let lines = fmt::layer().without_time().with_ansi(false).with_target(false).with_writer(move || trace.clone());
@@ -46,9 +60,9 @@ impl Trace {
     }
 
     /// The last `most` lines that pass `fits`.
-    pub fn tail(&self, most: usize, fits: impl Fn(&str, &str) -> bool) -> String {
+    pub fn tail(&self, limit: usize, filter: impl Fn(&str, &str) -> bool) -> String {
         let lines = self.lines.lock().unwrap();
-        let chosen: Vec<_> = lines.iter().rev().filter(|(_, source, line)| fits(source, line)).take(most).collect();
+        let chosen: Vec<_> = lines.iter().rev().filter(|(_, source, line)| filter(source, line)).take(limit).collect();
         let show = |(at, source, line): &&Line| {
             format!("{:9.2}s {source:<10} {line}\n", elapsed(self.start, *at).as_secs_f64())
         };
@@ -56,16 +70,18 @@ impl Trace {
     }
 
     pub fn all(&self) -> String {
-        self.tail(KEPT, |_, _| true)
+        self.tail(MAX_LINES, |_, _| true)
     }
 
-    /// Short, unless `SIMULATION_TRACE` is set: the faults, whatever concerns `subject`, and the last moments.
+    /// The injected faults, the lines about `subject`, and the last lines. With `SIMULATION_TRACE` set, the whole
+    /// trace.
     pub fn report(&self, subject: &str) -> String {
         if std::env::var_os("SIMULATION_TRACE").is_some() {
             return self.all();
         }
-        let story = self.tail(25, |source, line| source == "test" || (!subject.is_empty() && line.contains(subject)));
-        format!("{story}  the last moments:\n{}", self.tail(20, |_, _| true))
+        let relevant =
+            self.tail(25, |source, line| source == "test" || (!subject.is_empty() && line.contains(subject)));
+        format!("{relevant}  the last moments:\n{}", self.tail(20, |_, _| true))
     }
 }
 

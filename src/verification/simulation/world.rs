@@ -1,3 +1,5 @@
+//! The test harness that ties the fake GitHub, the test clusters and the invariant checker together.
+
 use std::{cell::Cell, ops::Deref, sync::Arc, time::Duration};
 
 use axum::{body::Body, http::StatusCode};
@@ -7,10 +9,10 @@ use tokio::task::JoinSet;
 use tracing::subscriber::DefaultGuard;
 
 use super::{
-    Site,
-    invariants::{Referee, Watcher},
+    TestCluster,
+    invariants::{InvariantChecker, Watcher},
     mins, secs,
-    site::{TOKEN, WEBHOOK_SECRET},
+    test_cluster::{TOKEN, WEBHOOK_SECRET},
     trace::Trace,
 };
 use crate::{
@@ -27,11 +29,11 @@ use crate::{
 pub struct World {
     pub clock: Clock,
     pub github: GitHub,
-    pub sites: Vec<Site>,
+    pub test_clusters: Vec<TestCluster>,
     pub trace: Trace,
-    pub referee: Referee,
-    /// Since when the promise of a pod within a minute is checked. Scenarios check their own waits.
-    pub calm_since: Cell<Option<Timestamp>>,
+    pub checker: InvariantChecker,
+    /// From when the invariant of a pod within a minute is checked. Scenarios leave it unset and check their own waits.
+    pub fault_free_since: Cell<Option<Timestamp>>,
     _watchers: Vec<Arc<Watcher>>,
     _timers: JoinSet<()>,
     _log: DefaultGuard,
@@ -48,22 +50,25 @@ impl World {
         fastrand::seed(seed);
         // A Monday.
         let clock = Clock::starting_at("2026-03-02T09:00:00Z".parse().unwrap());
-        let (trace, referee, github) = (Trace::new(clock), Referee::default(), GitHub::new(github_url, clock, seed));
+        let (trace, checker, github) =
+            (Trace::new(clock), InvariantChecker::default(), GitHub::new(github_url, clock, seed));
         let log = trace.capture_log();
-        let (narration, running) = (trace.clone(), github.clone());
-        github.narrate(move |_, line| narration.note("github", line));
+        let (github_trace, running) = (trace.clone(), github.clone());
+        github.narrate(move |_, line| github_trace.note("github", line));
         github.add_token(TOKEN);
         let mut timers = JoinSet::new();
         timers.spawn(async move { running.run().await });
-        let sites: Vec<_> = clusters.iter().map(|name| Site::new(*name, &github, clock, &trace)).collect();
-        let watchers = sites.iter().map(|site| referee.watch(&site.cluster, &github, &trace)).collect();
+        let test_clusters: Vec<_> =
+            clusters.iter().map(|name| TestCluster::new(*name, &github, clock, &trace)).collect();
+        let watchers =
+            test_clusters.iter().map(|test_cluster| checker.watch(&test_cluster.cluster, &github, &trace)).collect();
         Self {
             clock,
             github,
-            sites,
+            test_clusters,
             trace,
-            referee,
-            calm_since: Cell::new(None),
+            checker,
+            fault_free_since: Cell::new(None),
             _watchers: watchers,
             _timers: timers,
             _log: log,
@@ -110,7 +115,7 @@ impl World {
         self.github.job(job).unwrap().runner.unwrap()
     }
 
-    /// Posts a signed `workflow_job` delivery of the test's own making.
+    /// Posts a signed `workflow_job` delivery that the fake GitHub knows nothing about.
     pub async fn deliver(&self, action: &str, job: Value) -> StatusCode {
         self.deliver_signed(WEBHOOK_SECRET, action, job).await
     }
@@ -132,7 +137,7 @@ impl World {
         self.post(request.body(Body::from(body)).unwrap()).await
     }
 
-    /// Moves the clock, checking the promises every second.
+    /// Advances the clock, checking the invariants every second.
     pub async fn advance(&self, time: Duration) {
         let end = later(self.clock.wall(), time);
         while self.clock.wall() < end {
@@ -140,7 +145,7 @@ impl World {
         }
     }
 
-    /// Moves the clock until `done`, and gives the time that it took.
+    /// Advances the clock until `done`, and returns the time that it took. Panics after `limit`.
     pub async fn within(&self, limit: Duration, what: &str, done: impl Fn() -> bool) -> Duration {
         let start = self.clock.wall();
         while !done() {
@@ -152,19 +157,18 @@ impl World {
 
     async fn step(&self, time: Duration) {
         tokio::time::sleep(time).await;
-        self.sites.iter().for_each(Site::check_tasks);
-        self.referee.check(&self.github, &self.sites, self.calm_since.get(), self.clock.wall());
-        if let Some(violation) = self.referee.violation() {
-            panic!("promise broken, \"{}\": {}: {}", violation.promise, violation.subject, violation.detail);
+        self.test_clusters.iter().for_each(TestCluster::check_tasks);
+        self.checker.check(&self.github, &self.test_clusters, self.fault_free_since.get(), self.clock.wall());
+        if let Some(violation) = self.checker.violation() {
+            panic!("invariant violated, \"{}\": {}: {}", violation.invariant, violation.subject, violation.detail);
         }
     }
 
-    /// Pods, Secrets and registrations.
+    /// The pods, Secrets and runner registrations that still exist.
     pub fn leftovers(&self) -> Vec<String> {
-        let objects = self
-            .sites
-            .iter()
-            .flat_map(|site| [Resource::Pods, Resource::Secrets].map(|kind| (kind, site.cluster.list(kind))));
+        let objects = self.test_clusters.iter().flat_map(|test_cluster| {
+            [Resource::Pods, Resource::Secrets].map(|kind| (kind, test_cluster.cluster.list(kind)))
+        });
         let in_clusters = objects.flat_map(|(kind, list)| {
             list.into_iter().map(move |object| format!("{kind:?} {}", object["metadata"]["name"]))
         });
@@ -173,7 +177,7 @@ impl World {
             .collect()
     }
 
-    /// Waits until these jobs have succeeded and nothing of any runner is left.
+    /// Waits until these jobs have succeeded and no pod, Secret or registration is left.
     pub async fn settle(&self, jobs: &[u64]) {
         self.within(mins(10), "the jobs have succeeded", || self.succeeded(jobs)).await;
         self.within(mins(15), "nothing is left", || self.leftovers().is_empty()).await;
@@ -181,17 +185,17 @@ impl World {
 }
 
 impl Deref for World {
-    type Target = Site;
+    type Target = TestCluster;
 
-    fn deref(&self) -> &Site {
-        &self.sites[0]
+    fn deref(&self) -> &TestCluster {
+        &self.test_clusters[0]
     }
 }
 
 impl Drop for World {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let subject = self.referee.violation().map(|violation| violation.subject).unwrap_or_default();
+            let subject = self.checker.violation().map(|violation| violation.subject).unwrap_or_default();
             let leftovers = self.leftovers();
             eprintln!("{}  left: {:?}", self.trace.report(&subject), &leftovers[..leftovers.len().min(6)]);
         }

@@ -1,6 +1,6 @@
 //! Which permission, or which scope of a classic token, each REST call needs.
 
-use super::answer::{Answer, Outcome};
+use super::answer::{Answer, ApiResult};
 use super::apps::suspended;
 use super::call::Call;
 use super::rest::not_found;
@@ -13,8 +13,8 @@ fn reads_jobs(operation: Operation) -> bool {
 }
 
 impl World {
-    /// What a token may not see is a 404. What it may see and not touch is a 403.
-    pub(super) fn admit(&self, token: &str, call: &Call, scope: &Scope) -> Outcome<()> {
+    /// Returns 404 for a scope that the token cannot see, and 403 for one that it can see but lacks permission for.
+    pub(super) fn authorize(&self, token: &str, call: &Call, scope: &Scope) -> ApiResult<()> {
         let token = self.credentials.tokens.get(token).filter(|_| !self.is_user(scope)).ok_or_else(not_found)?;
         let open_to_all = reads_jobs(call.operation) && self.public_repositories.contains(scope);
         match &token.grant {
@@ -24,13 +24,13 @@ impl World {
                 let name = match scope {
                     _ if installation.suspended_at.is_some() => return Err(suspended()),
                     Scope::Enterprise(_) => return Err(refusal()),
-                    _ if !installation.reaches(scope) => return Err(not_found()),
+                    _ if !installation.can_access(scope) => return Err(not_found()),
                     Scope::Organisation(_) => "organization_self_hosted_runners",
                     Scope::Repository(..) if reads_jobs(call.operation) => "actions",
                     Scope::Repository(..) => "administration",
                 };
                 let level = if call.head.method == "GET" { "read" } else { "write" };
-                // A token gains nothing that was granted after it was minted.
+                // A token does not gain permissions that were granted after it was issued.
                 let granted = [minted, &installation.permissions].iter().all(|held| allows(held, name, level));
                 if granted || open_to_all {
                     return Ok(());
@@ -38,11 +38,11 @@ impl World {
                 Err(refusal().header("x-accepted-github-permissions", format!("{name}={level}")))
             }
             _ if open_to_all => Ok(()),
-            _ => admit_classic(token, scope),
+            _ => authorize_classic(token, scope),
         }
     }
 
-    /// Adds what GitHub tells the bearer of a personal token about it.
+    /// Adds the headers in which GitHub reports a personal access token's scopes and expiry.
     pub(super) fn describe_token(&self, token: &str, mut answer: Answer) -> Answer {
         let Some(token) = self.credentials.tokens.get(token) else { return answer };
         if let Some(scopes) = &token.classic_scopes {
@@ -55,7 +55,7 @@ impl World {
     }
 }
 
-fn admit_classic(token: &Token, scope: &Scope) -> Outcome<()> {
+fn authorize_classic(token: &Token, scope: &Scope) -> ApiResult<()> {
     let Some(held) = &token.classic_scopes else { return Ok(()) };
     let accepted: &[&str] = match scope {
         Scope::Enterprise(_) => &["admin:enterprise", "manage_runners:enterprise"],

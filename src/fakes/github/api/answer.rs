@@ -1,4 +1,4 @@
-//! What GitHub says, in each of its dialects, and how that gets damaged.
+//! Responses in the formats of the REST API and the scale-set service, and the faults that corrupt them.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -11,22 +11,22 @@ use serde_json::{Value, json};
 
 use crate::fakes::github::{Effect, Operation};
 
-/// An answer either way: `Err` lets a refusal leave early.
-pub type Outcome<T = Answer> = Result<T, Answer>;
+/// Both variants are sent to the client. `Err` only lets a handler return early with `?`.
+pub type ApiResult<T = Answer> = Result<T, Answer>;
 
 enum Content {
     Nothing,
     Json(String),
     Other(&'static str, String),
     Exception { kind: &'static str, message: String },
-    Flood,
+    Oversized,
 }
 
 pub struct Answer {
     status: u16,
     headers: Vec<(&'static str, String)>,
     content: Content,
-    /// The jobs that it shows to the scale set's client.
+    /// The ids of the jobs that this response reports to the scale set's client.
     pub reports: Vec<u64>,
 }
 
@@ -47,13 +47,13 @@ impl Answer {
         Self::new(status, Content::Other("text/plain; charset=utf-8", body.into()))
     }
 
-    /// A list of the scale-set service.
+    /// A list in the scale-set service's format.
     pub fn list(values: impl IntoIterator<Item = Value>) -> Self {
         let values: Vec<Value> = values.into_iter().collect();
         Self::json(200, json!({"count": values.len(), "value": values}))
     }
 
-    /// An error of the REST API.
+    /// An error in the REST API's format.
     pub fn error(status: u16, message: &str) -> Self {
         let documentation = "https://docs.github.com/rest";
         Self::json(
@@ -62,12 +62,12 @@ impl Answer {
         )
     }
 
-    /// An error of the scale-set service.
+    /// An error in the scale-set service's format.
     pub fn exception(status: u16, kind: &'static str, message: impl Into<String>) -> Self {
         Self::new(status, Content::Exception { kind, message: message.into() })
     }
 
-    /// An error that says no more than its status.
+    /// A generic error whose message is the status code's reason phrase.
     pub fn failure(operation: Operation, status: u16) -> Self {
         let reason = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).unwrap_or("Error");
         if operation.is_rest() { Self::error(status, reason) } else { Self::text(status, reason) }
@@ -94,15 +94,15 @@ impl Answer {
         Self { reports, ..self }
     }
 
-    /// The body of a successful read.
-    pub fn representation(&self) -> Option<&str> {
+    /// The body of a 200 response, from which its ETag is computed.
+    pub fn ok_body(&self) -> Option<&str> {
         match &self.content {
             Content::Json(body) if self.status == 200 => Some(body),
             _ => None,
         }
     }
 
-    pub fn spoiled(self, effect: Option<Effect>, operation: Operation) -> Self {
+    pub fn with_fault(self, effect: Option<Effect>, operation: Operation) -> Self {
         let content = match (effect, &self.content) {
             (Some(Effect::AnswerLost), _) => return Self::failure(operation, 502),
             (Some(Effect::Empty), _) => return Self::empty(200),
@@ -110,7 +110,7 @@ impl Answer {
             (Some(Effect::Truncated), Content::Json(body)) => {
                 Content::Json(body.chars().take(body.chars().count() / 2).collect())
             }
-            (Some(Effect::Oversized), _) => Content::Flood,
+            (Some(Effect::Oversized), _) => Content::Oversized,
             (Some(Effect::UnknownType), _) if operation != Operation::Poll => {
                 Content::Json(r#"{"kind":"Novelty","entries":[7]}"#.into())
             }
@@ -132,7 +132,7 @@ impl Answer {
                 let type_name = format!("GitHub.Actions.Runtime.WebApi.{kind}, GitHub.Actions.Runtime.WebApi");
                 (Some(JSON), marked(json!({"typeName": type_name, "typeKey": kind, "message": message}).to_string()))
             }
-            Content::Flood => {
+            Content::Oversized => {
                 let mebibyte = Ok::<_, Infallible>(Bytes::from(vec![b' '; 1 << 20]));
                 (Some(JSON), Body::from_stream(futures::stream::iter(std::iter::repeat_n(mebibyte, 256))))
             }

@@ -1,12 +1,12 @@
-//! What an App asks about itself, under its JWT, and how it comes by its first key.
+//! The endpoints that a GitHub App calls with its JWT, and the manifest conversion that issues its first key.
 
 use serde_json::{Value, json};
 
-use super::answer::{Answer, Outcome};
+use super::answer::{Answer, ApiResult};
 use super::call::Call;
 use super::rest::not_found;
 use crate::fakes::github::Operation;
-use crate::fakes::github::hooks::Reception;
+use crate::fakes::github::hooks::DeliveryResult;
 use crate::fakes::github::scope::Scope;
 use crate::fakes::github::world::{App, Attempt, Grant, Installation, World, fingerprint, seconds};
 
@@ -15,7 +15,7 @@ pub fn suspended() -> Answer {
 }
 
 impl World {
-    pub(super) fn as_app(&mut self, call: &Call) -> Outcome {
+    pub(super) fn as_app(&mut self, call: &Call) -> ApiResult {
         let issuer = self.verify_app(call.token("Bearer")).map_err(|why| Answer::error(401, why))?;
         let app = self.credentials.apps.get(&issuer).ok_or_else(not_found)?;
         let mut installations = self.credentials.installations.iter().filter(|(_, found)| found.app == issuer);
@@ -31,7 +31,7 @@ impl World {
             (Operation::ListInstallations, _) => Ok(self.page(call, None, installations.collect(), describe)),
             (_, Some(wanted)) if self.is_user(wanted) && !call.names_user => Err(not_found()),
             (_, Some(wanted)) => {
-                let found = installations.find(|(_, found)| found.reaches(wanted)).ok_or_else(not_found)?;
+                let found = installations.find(|(_, found)| found.can_access(wanted)).ok_or_else(not_found)?;
                 Ok(Answer::json(200, describe(found)))
             }
             (operation, None) => {
@@ -49,8 +49,8 @@ impl World {
         }
     }
 
-    /// The code is the only credential.
-    pub(super) fn convert_manifest(&mut self, call: &Call) -> Outcome {
+    /// Needs no token: the code in the path is the credential.
+    pub(super) fn convert_manifest(&mut self, call: &Call) -> ApiResult {
         let id = self.convert(&call.subject).ok_or_else(not_found)?;
         let client_secret = format!("{:040x}", self.random.u128(..));
         let app = self.credentials.apps.get(&id).ok_or_else(not_found)?;
@@ -61,8 +61,8 @@ impl World {
         Ok(Answer::json(201, body))
     }
 
-    /// Anyone may ask.
-    pub(super) fn account(&self, call: &Call) -> Outcome {
+    /// Needs no authentication.
+    pub(super) fn account(&self, call: &Call) -> ApiResult {
         let account = call.scope.as_ref().filter(|account| call.names_user || !self.is_user(account));
         Ok(Answer::json(200, self.account_json(account.ok_or_else(not_found)?)))
     }
@@ -103,13 +103,13 @@ impl World {
             "repository_selection": installation.selection(),
             "permissions": installation.permissions,
             "events": installation.events,
-            "suspended_at": installation.suspended_at.map(|at| seconds(self.shown(at))),
+            "suspended_at": installation.suspended_at.map(|at| seconds(self.skewed(at))),
         })
     }
 
-    fn hook_config(&self, app: &App) -> Outcome {
+    fn hook_config(&self, app: &App) -> ApiResult {
         let hook = self.hook_of(app).ok_or_else(not_found)?;
-        let content_type = if self.switches.form_encoding { "form" } else { "json" };
+        let content_type = if self.settings.form_encoding { "form" } else { "json" };
         let mut body = json!({"url": hook.address, "content_type": content_type, "insecure_ssl": "0"});
         if !hook.secret.is_empty() {
             body["secret"] = json!("********");
@@ -117,7 +117,7 @@ impl World {
         Ok(Answer::json(200, body))
     }
 
-    fn list_deliveries(&self, call: &Call, app: &App) -> Outcome {
+    fn list_deliveries(&self, call: &Call, app: &App) -> ApiResult {
         self.hook_of(app).ok_or_else(not_found)?;
         let below = match call.parameter("cursor") {
             None => u64::MAX,
@@ -131,7 +131,7 @@ impl World {
             Some(_) => return Err(Answer::error(422, "Validation Failed")),
         };
         let mut attempts = (self.listed_attempts(app))
-            .filter(|attempt| attempt.id < below && codes.contains(&verdict(attempt.reception).0));
+            .filter(|attempt| attempt.id < below && codes.contains(&delivery_status(attempt.result).0));
         let page: Vec<&Attempt> = attempts.by_ref().take(call.page_size()).collect();
         let answer = Answer::json(200, page.iter().map(|attempt| self.attempt_json(attempt)).collect());
         Ok(match attempts.next().and(page.last()) {
@@ -141,11 +141,11 @@ impl World {
     }
 
     fn attempt_json(&self, attempt: &Attempt) -> Value {
-        let (delivery, (status_code, status)) = (&attempt.delivery, verdict(attempt.reception));
+        let (delivery, (status_code, status)) = (&attempt.delivery, delivery_status(attempt.result));
         json!({
             "id": attempt.id,
             "guid": delivery.guid,
-            "delivered_at": format!("{:.3}", self.shown(attempt.at)),
+            "delivered_at": format!("{:.3}", self.skewed(attempt.at)),
             "redelivery": delivery.redelivery,
             "duration": attempt.duration.as_secs_f64(),
             "status": status,
@@ -160,12 +160,12 @@ impl World {
     }
 }
 
-/// Where the receiver gave no status, GitHub lists one of its own.
-fn verdict(reception: Reception) -> (u16, String) {
-    match reception {
-        Reception::Answered(status) if status.is_success() => (status.as_u16(), "OK".into()),
-        Reception::Answered(status) => (status.as_u16(), format!("Invalid HTTP Response: {}", status.as_u16())),
-        Reception::Unreachable => (502, "failed to connect to host".into()),
-        Reception::TimedOut => (504, "timed out".into()),
+/// The status that the delivery log shows. If the receiver never responded, GitHub shows a status of its own.
+fn delivery_status(result: DeliveryResult) -> (u16, String) {
+    match result {
+        DeliveryResult::Answered(status) if status.is_success() => (status.as_u16(), "OK".into()),
+        DeliveryResult::Answered(status) => (status.as_u16(), format!("Invalid HTTP Response: {}", status.as_u16())),
+        DeliveryResult::Unreachable => (502, "failed to connect to host".into()),
+        DeliveryResult::TimedOut => (504, "timed out".into()),
     }
 }

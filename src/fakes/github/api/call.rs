@@ -1,4 +1,4 @@
-//! A request, and the operation that its method and path name.
+//! Parses a request, and maps its method and path to an [`Operation`].
 
 use std::collections::BTreeMap;
 
@@ -11,17 +11,17 @@ use crate::fakes::github::scope::Scope;
 
 pub const SERVICE: &str = "/rest";
 pub const QUEUES: &str = "/queues";
-/// With decorated URLs, this precedes either of the above, and the query must hold [`SHARD`].
+/// With `decorated_urls`, this prefix precedes [`SERVICE`] or [`QUEUES`], and the query must include [`SHARD`].
 pub const DECORATION: &str = "/_services/pipelines/h7Qx";
 pub const SHARD: (&str, &str) = ("shard", "7");
 
 pub struct Call {
     pub operation: Operation,
-    /// From a REST path.
+    /// The enterprise, organisation or repository in a REST path.
     pub scope: Option<Scope>,
-    /// Whether the scope stood under `/users`, where any account may.
+    /// Whether the path began with `/users`, which accepts both users and organisations.
     pub names_user: bool,
-    /// The path's first variable part after the scope, and its second.
+    /// The first path parameter after the scope. `detail` is the second.
     pub subject: String,
     pub detail: String,
     pub query: BTreeMap<String, String>,
@@ -60,7 +60,7 @@ impl Call {
         Self { operation, scope, names_user, subject, detail, query, head, body }
     }
 
-    /// The subject as a number. Nothing has the id 0.
+    /// The subject as a number, or 0, which matches no object.
     pub fn id(&self) -> u64 {
         self.subject.parse().unwrap_or(0)
     }
@@ -81,7 +81,7 @@ impl Call {
         self.positive("per_page").unwrap_or(30).min(100)
     }
 
-    /// The token sent under this scheme, or an empty one.
+    /// The token sent under this authorization scheme, or the empty string.
     pub fn token(&self, scheme: &str) -> &str {
         let sent = self.header("authorization").and_then(|value| value.split_once(' '));
         sent.filter(|(sent, _)| sent.eq_ignore_ascii_case(scheme)).map_or("", |(_, token)| token)

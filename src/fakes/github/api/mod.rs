@@ -1,4 +1,4 @@
-//! GitHub's HTTP face: each request is named, recorded, perhaps spoiled, and answered.
+//! The fake's HTTP layer. It identifies each request, counts it, applies any injected fault, and responds.
 
 mod access;
 mod answer;
@@ -18,15 +18,15 @@ use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 
 use super::world::World;
-use super::{Effect, GitHub, Operation, Recorded, faults};
+use super::{Effect, GitHub, Operation, RecordedRequest, faults};
 use answer::Answer;
 use call::Call;
 
-const LARGEST_BODY: usize = 1 << 20;
-const REQUESTS_KEPT: usize = 100_000;
+const MAX_BODY_BYTES: usize = 1 << 20;
+const MAX_RECORDED_REQUESTS: usize = 100_000;
 
 impl GitHub {
-    /// Answers for every host of this GitHub: REST, the scale-set service, its queues, and the web pages.
+    /// Serves every host of this GitHub: the REST API, the scale-set service, its queues, and the web pages.
     pub fn router(&self) -> Router {
         web::routes()
             .route("/_sandbox/runner/{step}", axum::routing::post(shell::step))
@@ -37,14 +37,14 @@ impl GitHub {
 
 async fn respond(State(github): State<GitHub>, request: Request) -> Response {
     let (head, body) = request.into_parts();
-    let Ok(body) = axum::body::to_bytes(body, LARGEST_BODY).await else {
+    let Ok(body) = axum::body::to_bytes(body, MAX_BODY_BYTES).await else {
         return StatusCode::PAYLOAD_TOO_LARGE.into_response();
     };
     let (call, latency, effect) = {
         let world = &mut *github.world();
         let call = Call::new(head, body, world.api_host().as_deref());
-        let effect = world.receive(&call);
-        (call, world.switches.latency.draw(&mut world.random), effect)
+        let effect = world.record_request(&call);
+        (call, world.settings.latency.draw(&mut world.random), effect)
     };
     if !latency.is_zero() {
         tokio::time::sleep(latency).await;
@@ -61,19 +61,19 @@ async fn respond(State(github): State<GitHub>, request: Request) -> Response {
     if effect == Some(Effect::AnswerHangs) {
         return pending().await;
     }
-    github.world().hand_over(answer.spoiled(effect, call.operation), call.operation)
+    github.world().finish_response(answer.with_fault(effect, call.operation), call.operation)
 }
 
 impl World {
-    /// Takes note of a request, and decides what goes wrong with it.
-    fn receive(&mut self, call: &Call) -> Option<Effect> {
+    /// Counts and records a request, and picks the fault, if any, that applies to it.
+    fn record_request(&mut self, call: &Call) -> Option<Effect> {
         let operation = call.operation;
         *self.ledger.calls.entry(operation).or_default() += 1;
         if let Some(recording) = &mut self.recording {
-            if recording.len() == REQUESTS_KEPT {
+            if recording.len() == MAX_RECORDED_REQUESTS {
                 recording.pop_front();
             }
-            recording.push_back(Recorded {
+            recording.push_back(RecordedRequest {
                 at: self.now,
                 operation,
                 method: call.head.method.clone(),
@@ -83,31 +83,31 @@ impl World {
                 body: call.body.clone(),
             });
         }
-        let effect = if self.switches.outage {
+        let effect = if self.settings.outage {
             Effect::Status(503)
-        } else if self.switches.hanging_polls && operation == Operation::Poll {
+        } else if self.settings.hanging_polls && operation == Operation::Poll {
             Effect::Hang
         } else {
-            faults::strike(&mut self.faults, operation, &mut self.random)?
+            faults::pick_effect(&mut self.faults, operation, &mut self.random)?
         };
-        self.tell(format_args!("a call to {operation:?} meets a fault: {effect:?}"));
+        self.log(format_args!("a call to {operation:?} meets a fault: {effect:?}"));
         Some(effect)
     }
 
-    fn hand_over(&mut self, answer: Answer, operation: Operation) -> Response {
+    fn finish_response(&mut self, answer: Answer, operation: Operation) -> Response {
         for job in &answer.reports {
             if let Some(job) = self.jobs.all.get_mut(job) {
                 job.status.reported_by_scale_set.get_or_insert(self.now);
             }
         }
         let mut answer = answer.header("x-github-request-id", format!("{:016X}", self.random.u64(..)));
-        if self.switches.clock_skew.is_some() {
-            answer = answer.header("date", self.shown(self.clock.wall()).strftime("%a, %d %b %Y %T GMT"));
+        if self.settings.clock_skew.is_some() {
+            answer = answer.header("date", self.skewed(self.clock.wall()).strftime("%a, %d %b %Y %T GMT"));
         }
         if operation.is_rest() {
             return answer.into_response(false, false);
         }
         let answer = answer.header("activityid", self.uuid());
-        answer.into_response(self.switches.byte_order_mark, self.switches.plain_text_errors)
+        answer.into_response(self.settings.byte_order_mark, self.settings.plain_text_errors)
     }
 }

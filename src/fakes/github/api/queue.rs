@@ -1,15 +1,15 @@
-//! The scale-set service: what a queue token may do.
+//! The scale-set service's endpoints that take a queue token.
 
 use serde_json::json;
 
-use super::answer::{Answer, Outcome};
+use super::answer::{Answer, ApiResult};
 use super::call::Call;
 use super::service::{bad_argument, body, invalid_token, no_scale_set, session_expired};
 use crate::fakes::github::world::{Grant, ScaleSet, World};
 use crate::fakes::github::{BackEnd, Effect, GitHub, SessionLoss};
 use crate::model::elapsed;
 
-/// Ends the poll when its request does, answered or not.
+/// Ends the long poll when it is dropped, whether the request was answered or the client gave up.
 struct HeldPoll<'a> {
     github: &'a GitHub,
     scale_set: u64,
@@ -18,7 +18,7 @@ struct HeldPoll<'a> {
 }
 
 impl HeldPoll<'_> {
-    fn answered(mut self, outcome: Outcome) -> Outcome {
+    fn answered(mut self, outcome: ApiResult) -> ApiResult {
         self.abandoned = false;
         outcome
     }
@@ -31,9 +31,9 @@ impl Drop for HeldPoll<'_> {
 }
 
 impl GitHub {
-    pub(super) async fn poll(&self, call: &Call, effect: Option<Effect>) -> Outcome {
+    pub(super) async fn poll(&self, call: &Call, effect: Option<Effect>) -> ApiResult {
         let scale_set = call.id();
-        let (session, last, news, (id, until)) = {
+        let (session, last, changed, (id, until)) = {
             let mut world = self.world();
             let session = world.session_of_token(call)?;
             if call.header("accept").is_none_or(|accept| !accept.contains("api-version=6.0-preview")) {
@@ -48,20 +48,20 @@ impl GitHub {
                 Some(Effect::UnknownItem) => world.post_unknown_item(scale_set),
                 _ => {}
             }
-            let news = world.in_session(scale_set, &session)?.news.clone();
-            (session, last, news, world.begin_poll(scale_set, capacity as usize).ok_or_else(session_expired)?)
+            let changed = world.in_session(scale_set, &session)?.changed.clone();
+            (session, last, changed, world.begin_poll(scale_set, capacity as usize).ok_or_else(session_expired)?)
         };
 
         let poll = HeldPoll { github: self, scale_set, id, abandoned: true };
         let outcome = loop {
-            let woken = news.notified();
+            let woken = changed.notified();
             let pause = {
                 let mut world = self.world();
-                if world.switches.outage {
+                if world.settings.outage {
                     break Err(Answer::failure(call.operation, 503));
                 }
                 let next_due = match world.in_session(scale_set, &session) {
-                    Ok(set) => set.mailbox.next_due().filter(|due| *due > world.now),
+                    Ok(set) => set.queue.next_due().filter(|due| *due > world.now),
                     Err(refusal) => break Err(refusal),
                 };
                 if let Some((message, reports)) = world.next_message(scale_set, last) {
@@ -79,7 +79,7 @@ impl GitHub {
 }
 
 impl World {
-    fn session_of_token(&self, call: &Call) -> Outcome<String> {
+    fn session_of_token(&self, call: &Call) -> ApiResult<String> {
         match self.grant(call.token("Bearer")) {
             Some(Grant::Queue { scale_set, session }) if *scale_set == call.id() => {
                 self.in_session(*scale_set, session).map(|_| session.clone())
@@ -88,23 +88,23 @@ impl World {
         }
     }
 
-    fn in_session(&self, id: u64, session: &str) -> Outcome<&ScaleSet> {
+    fn in_session(&self, id: u64, session: &str) -> ApiResult<&ScaleSet> {
         match self.scale_sets.get(&id) {
             None => Err(no_scale_set(id)),
             Some(set) if set.has_session(session) => Ok(set),
-            Some(_) if self.switches.session_loss == SessionLoss::Expired => Err(session_expired()),
+            Some(_) if self.settings.session_loss == SessionLoss::Expired => Err(session_expired()),
             Some(_) => Err(invalid_token()),
         }
     }
 
-    pub(super) fn acknowledge_message(&mut self, call: &Call) -> Outcome {
+    pub(super) fn acknowledge_message(&mut self, call: &Call) -> ApiResult {
         self.session_of_token(call)?;
         let known = call.detail.parse().is_ok_and(|message| self.acknowledge(call.id(), message));
         Ok(Answer::empty(if known { 204 } else { 404 }))
     }
 
-    pub(super) fn acquire_jobs(&mut self, call: &Call) -> Outcome {
-        if self.switches.back_end == BackEnd::Direct {
+    pub(super) fn acquire_jobs(&mut self, call: &Call) -> ApiResult {
+        if self.settings.back_end == BackEnd::Direct {
             return Err(Answer::text(404, "404 page not found"));
         }
         self.session_of_token(call)?;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::answer::{Answer, Outcome};
+use super::answer::{Answer, ApiResult};
 use super::call::{Call, SERVICE};
 use crate::fakes::github::scope::Scope;
 use crate::fakes::github::world::{Grant, Runner, World, fingerprint, seconds};
@@ -41,7 +41,7 @@ impl World {
         outcome.unwrap_or_else(|refusal| refusal)
     }
 
-    fn runner_registration(&mut self, call: &Call) -> Outcome {
+    fn runner_registration(&mut self, call: &Call) -> ApiResult {
         let Some(Grant::Registration(scope)) = self.grant(call.token("RemoteAuth")).cloned() else {
             return Err(bad_credentials());
         };
@@ -61,12 +61,12 @@ impl World {
     /// Adds a new token to `body`.
     pub(super) fn token_answer(&mut self, grant: Grant, mut body: Value) -> Answer {
         let (token, expires) = self.issue(grant);
-        (body["token"], body["expires_at"]) = (json!(token), json!(seconds(self.shown(expires))));
+        (body["token"], body["expires_at"]) = (json!(token), json!(seconds(self.skewed(expires))));
         Answer::json(201, body)
     }
 
-    /// Calls made with a personal or an installation token, which draw on its budget.
-    fn with_token(&mut self, call: &Call) -> Outcome {
+    /// Handles calls made with a personal or an installation token, which count against its rate limit.
+    fn with_token(&mut self, call: &Call) -> ApiResult {
         let token = Some(call.token("Bearer")).filter(|token| !token.is_empty()).unwrap_or(call.token("token"));
         let account = match self.grant(token) {
             Some(Grant::Personal) => token.to_owned(),
@@ -74,20 +74,20 @@ impl World {
             _ => return Err(bad_credentials()),
         };
 
-        let limit = self.switches.rate_limit;
+        let limit = self.settings.rate_limit;
         let answer = match &call.scope {
             None => self.rate_limit(&account),
-            Some(_) if limit.is_some_and(|limit| self.budget(&account).used >= limit) => {
+            Some(_) if limit.is_some_and(|limit| self.rate_limit_window(&account).used >= limit) => {
                 self.ledger.rate_limited += 1;
-                Answer::error(self.switches.rate_limit_status, "API rate limit exceeded")
+                Answer::error(self.settings.rate_limit_status, "API rate limit exceeded")
             }
             Some(scope) => {
-                let admitted = self.admit(token, call, scope);
+                let admitted = self.authorize(token, call, scope);
                 let answer = admitted.and_then(|()| self.in_scope(call, scope)).unwrap_or_else(|refusal| refusal);
-                let etag = answer.representation().map(|body| format!("W/\"{:016x}\"", fingerprint((token, body))));
+                let etag = answer.ok_body().map(|body| format!("W/\"{:016x}\"", fingerprint((token, body))));
                 let unchanged = etag.is_some() && etag.as_deref() == call.header("if-none-match");
-                let budget = self.budget(&account);
-                budget.used = budget.used.saturating_add(u32::from(!unchanged));
+                let window = self.rate_limit_window(&account);
+                window.used = window.used.saturating_add(u32::from(!unchanged));
                 let answer = if unchanged { Answer::empty(304) } else { answer };
                 etag.into_iter().fold(answer, |answer, etag| answer.header("etag", etag))
             }
@@ -95,29 +95,29 @@ impl World {
         let answer = self.describe_token(token, answer);
         let Some(limit) = limit else { return Ok(answer) };
         let skew = self.skew_in_seconds();
-        let budget = self.budget(&account);
+        let window = self.rate_limit_window(&account);
         Ok(answer
             .header("x-ratelimit-limit", limit)
-            .header("x-ratelimit-remaining", limit.saturating_sub(budget.used))
-            .header("x-ratelimit-used", budget.used.min(limit))
-            .header("x-ratelimit-reset", budget.resets + skew)
+            .header("x-ratelimit-remaining", limit.saturating_sub(window.used))
+            .header("x-ratelimit-used", window.used.min(limit))
+            .header("x-ratelimit-reset", window.resets + skew)
             .header("x-ratelimit-resource", "core"))
     }
 
     fn rate_limit(&mut self, account: &str) -> Answer {
-        let Some(limit) = self.switches.rate_limit else { return Answer::error(404, "Rate limiting is not enabled.") };
+        let Some(limit) = self.settings.rate_limit else { return Answer::error(404, "Rate limiting is not enabled.") };
         let skew = self.skew_in_seconds();
-        let budget = self.budget(account);
-        let used = budget.used.min(limit);
-        let core = json!({"limit": limit, "remaining": limit - used, "used": used, "reset": budget.resets + skew});
+        let window = self.rate_limit_window(account);
+        let used = window.used.min(limit);
+        let core = json!({"limit": limit, "remaining": limit - used, "used": used, "reset": window.resets + skew});
         Answer::json(200, json!({"resources": {"core": core}, "rate": core}))
     }
 
     fn skew_in_seconds(&self) -> i64 {
-        self.switches.clock_skew.unwrap_or_default().as_secs()
+        self.settings.clock_skew.unwrap_or_default().as_secs()
     }
 
-    fn in_scope(&mut self, call: &Call, scope: &Scope) -> Outcome {
+    fn in_scope(&mut self, call: &Call, scope: &Scope) -> ApiResult {
         match call.operation {
             Operation::RegistrationToken => Ok(self.token_answer(Grant::Registration(scope.clone()), json!({}))),
             Operation::ListRunners => {
@@ -128,7 +128,7 @@ impl World {
                 Ok(Answer::json(200, self.runner_json(self.runners.get(scope, call.id()).ok_or_else(not_found)?)))
             }
             Operation::DeleteRunner => self.delete_runner(scope, call.id()),
-            Operation::RunnerDeprecation if self.switches.deprecations => {
+            Operation::RunnerDeprecation if self.settings.deprecations => {
                 let at = self.deprecations.get(&call.subject).copied().map(seconds);
                 let body = json!({
                     "runner_version": call.subject,
@@ -149,12 +149,12 @@ impl World {
                 ))
             }
             Operation::GetJob => {
-                let job = self.jobs.all.get(&call.id()).filter(|job| job.needs.repository == *scope);
+                let job = self.jobs.all.get(&call.id()).filter(|job| job.requirements.repository == *scope);
                 Ok(Answer::json(200, self.job_json(job.ok_or_else(not_found)?)))
             }
             Operation::ListRunJobs => {
                 let mut jobs: Vec<_> =
-                    self.jobs.of_run(call.id()).filter(|job| job.needs.repository == *scope).collect();
+                    self.jobs.of_run(call.id()).filter(|job| job.requirements.repository == *scope).collect();
                 let latest = jobs.iter().map(|job| job.spec.attempt).max().ok_or_else(not_found)?;
                 jobs.retain(|job| job.spec.attempt == latest || call.parameter("filter") == Some("all"));
                 Ok(self.page(call, Some("jobs"), jobs, |job| self.job_json(job)))
@@ -163,10 +163,10 @@ impl World {
         }
     }
 
-    fn delete_runner(&mut self, scope: &Scope, id: u64) -> Outcome {
+    fn delete_runner(&mut self, scope: &Scope, id: u64) -> ApiResult {
         let Runner { name, job, .. } = self.runners.get(scope, id).ok_or_else(not_found)?;
         if job.is_some() {
-            let message = match self.switches.busy_message {
+            let message = match self.settings.busy_message {
                 BusyMessage::Of2022 => format!("Bad request - Runner \"{name}\" is still running a job\""),
                 BusyMessage::Current => {
                     format!("Bad request - Runner {name} is currently running a job and cannot be deleted.")
@@ -202,13 +202,13 @@ impl World {
         })
     }
 
-    /// Without a `key`, the body is a bare array.
+    /// Responds with one page of `all`. Without a `key`, the body is a bare array.
     pub(super) fn page<T>(&self, call: &Call, key: Option<&str>, all: Vec<T>, describe: impl Fn(T) -> Value) -> Answer {
         let (size, page, total) = (call.page_size(), call.positive("page").unwrap_or(1), all.len());
-        let shown: Value = all.into_iter().skip((page - 1).saturating_mul(size)).take(size).map(describe).collect();
+        let items: Value = all.into_iter().skip((page - 1).saturating_mul(size)).take(size).map(describe).collect();
         let answer = match key {
-            Some(key) => Answer::json(200, json!({"total_count": total, key: shown})),
-            None => Answer::json(200, shown),
+            Some(key) => Answer::json(200, json!({"total_count": total, key: items})),
+            None => Answer::json(200, items),
         };
         let last = total.div_ceil(size);
         if page >= last {
@@ -218,7 +218,7 @@ impl World {
         answer.header("link", format!("{}, {}", link(page + 1, "next"), link(last, "last")))
     }
 
-    /// An entry of a `Link` header: this call, with one parameter changed.
+    /// An entry for a `Link` header: this request's URL with one query parameter changed.
     pub(super) fn link(&self, call: &Call, parameter: &str, value: &str, relation: &str) -> String {
         let mut query = url::form_urlencoded::Serializer::new(String::new());
         query.extend_pairs(call.query.iter().filter(|(name, _)| *name != parameter));
@@ -238,7 +238,7 @@ impl World {
             "labels": (1..).zip(&runner.labels).map(label).collect::<Value>(),
             "runner_group_id": runner.group,
             "ephemeral": true,
-            "version": runner.has_connected.then_some(&self.switches.runner_version),
+            "version": runner.has_connected.then_some(&self.settings.runner_version),
         })
     }
 }

@@ -1,14 +1,14 @@
-//! The scale-set service: what an admin token may do.
+//! The scale-set service's endpoints that take an admin token.
 
 use serde_json::{Value, json};
 
-use super::answer::{Answer, Outcome};
+use super::answer::{Answer, ApiResult};
 use super::call::{Call, DECORATION, QUEUES, SHARD};
 use crate::fakes::github::scope::Scope;
 use crate::fakes::github::world::{Grant, Runner, ScaleSet, World};
 use crate::fakes::github::{Freshness, Group, Operation, SessionLoss};
 
-const LONGEST_RUNNER_NAME: usize = 64;
+const MAX_RUNNER_NAME_LEN: usize = 64;
 
 pub fn invalid_token() -> Answer {
     Answer::exception(401, "InvalidTokenException", "The token is not valid.")
@@ -30,28 +30,28 @@ pub fn bad_argument(message: &str) -> Answer {
     Answer::exception(400, "ArgumentException", message)
 }
 
-pub fn body(call: &Call) -> Outcome<Value> {
+pub fn body(call: &Call) -> ApiResult<Value> {
     call.json().ok_or_else(|| bad_argument("The request needs a body of type application/json."))
 }
 
-/// The service reads keys in any letter case.
+/// Looks up a JSON key case-insensitively, as the service does.
 fn field<'a>(object: &'a Value, name: &str) -> &'a Value {
     let mut fields = object.as_object().into_iter().flatten();
     fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map_or(&Value::Null, |(_, value)| value)
 }
 
-fn text<'a>(object: &'a Value, name: &str) -> Outcome<&'a str> {
+fn text<'a>(object: &'a Value, name: &str) -> ApiResult<&'a str> {
     let text = field(object, name).as_str().filter(|text| !text.is_empty());
     text.ok_or_else(|| bad_argument(&format!("The field {name} is required.")))
 }
 
-fn labels(body: &Value) -> Outcome<Vec<String>> {
+fn labels(body: &Value) -> ApiResult<Vec<String>> {
     let label = |label| text(label, "type").and(text(label, "name")).map(str::to_owned);
     field(body, "labels").as_array().into_iter().flatten().map(label).collect()
 }
 
 impl World {
-    pub(super) fn service(&mut self, call: &Call) -> Outcome {
+    pub(super) fn service(&mut self, call: &Call) -> ApiResult {
         match call.operation {
             Operation::UnknownService => return Err(Answer::text(404, "Not Found")),
             Operation::Acknowledge => return self.acknowledge_message(call),
@@ -88,7 +88,7 @@ impl World {
             }
             Operation::GetAgent => Ok(Answer::json(200, self.agent_json(self.agent(&scope, call.id())?))),
             Operation::DeleteAgent
-                if self.switches.deletes_absent_runners && self.agent(&scope, call.id()).is_err() =>
+                if self.settings.deletes_absent_runners && self.agent(&scope, call.id()).is_err() =>
             {
                 Ok(Answer::empty(204))
             }
@@ -104,7 +104,7 @@ impl World {
         }
     }
 
-    fn on_scale_set(&mut self, call: &Call, scope: Scope) -> Outcome {
+    fn on_scale_set(&mut self, call: &Call, scope: Scope) -> ApiResult {
         let id = call.id();
         let set = self.scale_sets.get(&id).filter(|set| set.scope == scope).ok_or_else(|| no_scale_set(id))?;
         match call.operation {
@@ -126,7 +126,7 @@ impl World {
                 }
                 self.renew_session(id, call.token("Bearer"))
             }
-            _ if !set.has_session(&call.detail) => Err(match self.switches.session_loss {
+            _ if !set.has_session(&call.detail) => Err(match self.settings.session_loss {
                 SessionLoss::Expired => session_expired(),
                 SessionLoss::EmptyAnswer if call.operation == Operation::RefreshSession => Answer::empty(200),
                 _ => Answer::exception(404, "RunnerAdminException", "The session was not found."),
@@ -134,7 +134,7 @@ impl World {
             Operation::RefreshSession => self.renew_session(id, call.token("Bearer")),
             _ => {
                 let own = set.session.as_ref().is_some_and(|session| session.admin_token == call.token("Bearer"));
-                if !own && !self.switches.successor_may_delete_session {
+                if !own && !self.settings.successor_may_delete_session {
                     return Err(Answer::exception(403, "AccessDeniedException", "The session has another owner."));
                 }
                 self.close_session(id, "was closed");
@@ -148,7 +148,7 @@ impl World {
         id == Group::DEFAULT_ID || (self.groups.contains_key(&id) && !matches!(scope, Scope::Repository(..)))
     }
 
-    fn group_in(&self, scope: &Scope, body: &Value) -> Outcome<Option<u64>> {
+    fn group_in(&self, scope: &Scope, body: &Value) -> ApiResult<Option<u64>> {
         match field(body, "runnerGroupId").as_u64() {
             Some(id) if !self.has_group(scope, id) => {
                 Err(Answer::exception(404, "RunnerGroupNotFoundException", format!("No runner group has the id {id}.")))
@@ -170,7 +170,7 @@ impl World {
         })
     }
 
-    fn create(&mut self, scope: Scope, body: &Value) -> Outcome {
+    fn create(&mut self, scope: Scope, body: &Value) -> ApiResult {
         let name = text(body, "name")?;
         let group = self.group_in(&scope, body)?.ok_or_else(|| bad_argument("The field runnerGroupId is required."))?;
         if self.find_scale_sets(&scope, Some(group), Some(name)).next().is_some() {
@@ -181,11 +181,11 @@ impl World {
         self.update(id, body)
     }
 
-    fn update(&mut self, id: u64, body: &Value) -> Outcome {
+    fn update(&mut self, id: u64, body: &Value) -> ApiResult {
         let set = self.scale_sets.get(&id).ok_or_else(|| no_scale_set(id))?;
         let name = text(body, "name").unwrap_or(&set.name).to_owned();
         let group = self.group_in(&set.scope, body)?.unwrap_or(set.group);
-        let labels = Some(labels(body)?).filter(|labels| !labels.is_empty() && self.switches.patch_changes_labels);
+        let labels = Some(labels(body)?).filter(|labels| !labels.is_empty() && self.settings.patch_changes_labels);
         let labels = labels.map_or_else(|| set.labels.clone(), |labels| self.labels_kept(&name, labels));
         let disable_update =
             field(field(body, "runnerSetting"), "disableUpdate").as_bool().unwrap_or(set.disable_update);
@@ -196,8 +196,8 @@ impl World {
         Ok(Answer::json(200, self.scale_set_json(&self.scale_sets[&id])))
     }
 
-    fn generate_config(&mut self, scope: Scope, set: u64, name: &str) -> Outcome {
-        if name.chars().count() > LONGEST_RUNNER_NAME {
+    fn generate_config(&mut self, scope: Scope, set: u64, name: &str) -> ApiResult {
+        if name.chars().count() > MAX_RUNNER_NAME_LEN {
             return Err(bad_argument("A runner's name has at most 64 characters."));
         }
         self.admit_registration(&scope).map_err(|wait| Answer::throttled(429, Some(wait)))?;
@@ -208,7 +208,7 @@ impl World {
     }
 
     /// Describes the open session, with a new queue token.
-    fn renew_session(&mut self, id: u64, admin_token: &str) -> Outcome {
+    fn renew_session(&mut self, id: u64, admin_token: &str) -> ApiResult {
         let session = self.scale_sets.get_mut(&id).and_then(|set| set.session.as_mut()).ok_or_else(session_expired)?;
         session.admin_token = admin_token.into();
         let (session, owner) = (session.id.clone(), session.owner.clone());
@@ -220,20 +220,20 @@ impl World {
             "runnerScaleSet": self.scale_set_json(set),
             "messageQueueUrl": self.service_url(&format!("{QUEUES}/{id}/messages")),
             "messageQueueAccessToken": token,
-            "statistics": set.statistics(&self.switches),
+            "statistics": set.statistics(&self.settings),
         });
         Ok(Answer::json(200, body).reporting(set.waiting.difference(&set.unannounced).copied().collect()))
     }
 
     pub(super) fn service_url(&self, path: &str) -> String {
-        if self.switches.decorated_urls {
+        if self.settings.decorated_urls {
             format!("{}{DECORATION}{path}?{}={}", self.url, SHARD.0, SHARD.1)
         } else {
             format!("{}{path}", self.url)
         }
     }
 
-    fn agent(&self, scope: &Scope, id: u64) -> Outcome<&Runner> {
+    fn agent(&self, scope: &Scope, id: u64) -> ApiResult<&Runner> {
         let missing =
             || Answer::exception(404, "AgentNotFoundException", format!("No agent found with identifier {id}."));
         self.runners.get(scope, id).ok_or_else(missing)
@@ -246,11 +246,11 @@ impl World {
             "name": runner.name,
             "runnerScaleSetId": runner.scale_set.unwrap_or(0),
             "runnerGroupId": runner.group,
-            "status": if self.switches.numeric_runner_status { json!(number) } else { json!(word) },
+            "status": if self.settings.numeric_runner_status { json!(number) } else { json!(word) },
             "busy": runner.job.is_some(),
             "enabled": true,
             "ephemeral": true,
-            "version": runner.has_connected.then_some(&self.switches.runner_version),
+            "version": runner.has_connected.then_some(&self.settings.runner_version),
             "createdOn": runner.created,
         })
     }
@@ -267,8 +267,8 @@ impl World {
             "runnerJitConfigUrl": self.scale_set_url(set.id, "generatejitconfig"),
             "enabled": true,
         });
-        match self.switches.statistics_on_get {
-            Freshness::Current => json["statistics"] = json!(set.statistics(&self.switches)),
+        match self.settings.statistics_on_get {
+            Freshness::Current => json["statistics"] = json!(set.statistics(&self.settings)),
             Freshness::Stale => json["statistics"] = json!(set.stale_statistics),
             Freshness::Absent => {}
         }

@@ -1,4 +1,4 @@
-//! The route by which a shell script in a real container is a runner. GitHub has no such thing.
+//! An endpoint that lets `runner.sh` act as a runner in a real container. Real GitHub has no equivalent.
 //!
 //! Each step is a `POST` of the runner's configuration, answered with `idle`, `busy`, `retry`, `outdated` or `exit`.
 
@@ -7,12 +7,12 @@ use std::time::Duration;
 use axum::extract::{Path, State};
 use http::StatusCode;
 
-use crate::fakes::github::world::{Connection, Ending, Timer, World};
+use crate::fakes::github::world::{Connection, DisconnectReason, Timer, World};
 use crate::fakes::github::{GitHub, PodBehavior};
 use crate::model::later;
 
 /// A script that is silent for this long counts as killed.
-const SILENCE: Duration = Duration::from_secs(15);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub async fn step(
     State(github): State<GitHub>,
@@ -22,8 +22,8 @@ pub async fn step(
     let world = &mut *github.world();
     let Some((id, _)) = World::read_config(config.trim()) else { return Ok("exit") };
     match step.as_str() {
-        "connect" if world.next_fates.front() == Some(&PodBehavior::Outdated) => {
-            world.next_fates.pop_front();
+        "connect" if world.next_behaviors.front() == Some(&PodBehavior::Outdated) => {
+            world.next_behaviors.pop_front();
             return Ok("outdated");
         }
         "connect" => match world.connect(id, None, true) {
@@ -37,10 +37,10 @@ pub async fn step(
         },
         "heartbeat" => {}
         "finish" => _ = world.runners.all.get(&id).and_then(|runner| runner.job).map(|job| world.complete(job)),
-        "stop" => world.disconnect(id, Ending::Killed),
+        "stop" => world.disconnect(id, DisconnectReason::Killed),
         _ => return Err(StatusCode::NOT_FOUND),
     }
     let Some(runner) = world.runners.all.get_mut(&id).filter(|runner| runner.online) else { return Ok("exit") };
-    world.timers.set(&mut runner.timer, later(world.now, SILENCE), Timer::RunnerFallsSilent(id));
+    world.timers.set(&mut runner.timer, later(world.now, HEARTBEAT_TIMEOUT), Timer::HeartbeatTimesOut(id));
     Ok(if runner.job.is_some() { "busy" } else { "idle" })
 }

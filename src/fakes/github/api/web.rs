@@ -1,4 +1,5 @@
-//! The pages on which a person creates an App from a manifest, and installs it. The visitor owns every account.
+//! The web pages on which a user creates an App from a manifest and installs it. The visitor is treated as an owner of
+//! every account.
 
 use std::collections::BTreeMap;
 

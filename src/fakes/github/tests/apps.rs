@@ -29,7 +29,7 @@ async fn deliveries(github: &GitHub) -> Vec<Value> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_token_has_only_what_was_accepted_before_it_was_minted() {
+async fn a_token_has_only_the_permissions_accepted_before_it_was_issued() {
     let (github, id) = installed();
     github.set_installation_permissions(id, &[("organization_self_hosted_runners", "read")]);
     assert_eq!(as_app(&github, "GET", "app").await.json["permissions"]["organization_self_hosted_runners"], "write");
@@ -54,23 +54,23 @@ async fn a_suspended_installation_is_listed_and_can_do_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_app_hears_only_of_the_jobs_that_its_installation_allows() {
+async fn an_app_gets_events_only_for_jobs_that_its_installation_allows() {
     let (github, id) = installed();
     assert_eq!(as_app(&github, "GET", "app/hook/config").await.status, 404);
     github.set_app_hook("42", Hook::unreachable("https://ci.example/webhook", "secret"));
     assert_eq!(as_app(&github, "GET", "app/hook/config").await.json["url"], "https://ci.example/webhook");
-    let heard = async |repository| {
+    let received = async |repository| {
         github.queue(Job::new(repository, &["linux"]));
         deliveries(&github).await.len()
     };
     github.select_repositories(id, &["acme/web"]);
-    assert_eq!([heard("acme/web").await, heard("acme/api").await], [1, 1]);
+    assert_eq!([received("acme/web").await, received("acme/api").await], [1, 1]);
     github.set_app_events("42", &[]);
-    assert_eq!(heard("acme/web").await, 1);
+    assert_eq!(received("acme/web").await, 1);
 }
 
 #[tokio::test(start_paused = true)]
-async fn deliveries_are_listed_newest_first_with_what_became_of_them() {
+async fn deliveries_are_listed_newest_first_with_their_results() {
     let (github, id) = installed();
     github.set_app_hook("42", Hook::unreachable("https://ci.example/webhook", "secret"));
     github.queue(job());
@@ -82,13 +82,14 @@ async fn deliveries_are_listed_newest_first_with_what_became_of_them() {
     }
     assert_eq!(github.redeliver_failures("42"), 0);
     let listed = deliveries(&github).await;
-    let told: Value = listed.iter().map(|one| json!([one["status"], one["status_code"], one["redelivery"]])).collect();
+    let summary: Value =
+        listed.iter().map(|one| json!([one["status"], one["status_code"], one["redelivery"]])).collect();
     let expected = json!([
         ["OK", 202, true],
         ["Invalid HTTP Response: 401", 401, true],
         ["failed to connect to host", 502, false]
     ]);
-    assert_eq!(told, expected);
+    assert_eq!(summary, expected);
     assert!(listed.iter().all(|one| one["guid"] == listed[0]["guid"] && one["installation_id"] == id));
 
     let first = as_app(&github, "GET", "app/hook/deliveries?per_page=2").await;
@@ -101,7 +102,7 @@ async fn deliveries_are_listed_newest_first_with_what_became_of_them() {
 async fn a_skewed_clock_shows_in_the_date_and_refuses_a_jwt() {
     let (github, _) = installed();
     for (minutes, date, status) in [(5, "09:05", 200), (9, "09:09", 401), (-2, "08:58", 401)] {
-        github.switch(|switches| switches.clock_skew = Some(SignedDuration::from_mins(minutes)));
+        github.switch(|settings| settings.clock_skew = Some(SignedDuration::from_mins(minutes)));
         let reply = as_app(&github, "GET", "app").await;
         assert_eq!(reply.headers["date"], format!("Mon, 05 Jan 2026 {date}:00 GMT"));
         assert_eq!(reply.status, status);
@@ -109,7 +110,7 @@ async fn a_skewed_clock_shows_in_the_date_and_refuses_a_jwt() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_classic_token_is_told_its_scopes_and_expiry_and_held_to_both() {
+async fn a_classic_tokens_scopes_and_expiry_are_reported_and_enforced() {
     let github = github();
     github.set_token_scopes("ghp_test", &["repo", "workflow"]);
     github.set_token_expiry("ghp_test", "2026-01-05T10:00:00Z".parse().unwrap());

@@ -19,8 +19,8 @@ async fn submit(github: &GitHub, path: &str, fields: &[(&str, &str)]) -> (u16, S
     let service = TowerToHyperService::new(github.router());
     let (head, body) = service.call(request.body(Body::from(form)).unwrap()).await.unwrap().into_parts();
     let page = axum::body::to_bytes(body, usize::MAX).await.unwrap();
-    let said = head.headers.get("location").map_or(&page[..], |target| target.as_bytes());
-    (head.status.as_u16(), String::from_utf8_lossy(said).into())
+    let text = head.headers.get("location").map_or(&page[..], |target| target.as_bytes());
+    (head.status.as_u16(), String::from_utf8_lossy(text).into())
 }
 
 async fn propose(github: &GitHub, manifest: &Value) -> (u16, String) {
@@ -37,7 +37,7 @@ async fn confirmed(github: &GitHub) -> String {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_code_is_traded_once_for_an_app_that_can_be_installed() {
+async fn a_code_is_exchanged_once_for_an_app_that_can_be_installed() {
     let github = github();
     let conversion = confirmed(&github).await;
     let app = rest(&github, "POST", &conversion, "").await;

@@ -1,4 +1,4 @@
-//! The stand-in, asked in plain HTTP and with none of our client's code.
+//! Tests of the fake GitHub over plain HTTP, with none of our client's code.
 
 mod apps;
 mod manifests;
@@ -188,15 +188,15 @@ impl Listener {
     }
 }
 
-/// Everything that happens to 200 jobs when much is left to chance.
-async fn story(seed: u64) -> Vec<String> {
+/// The fake's log for 200 jobs, with random job order and delays.
+async fn run_log(seed: u64) -> Vec<String> {
     let github = seeded(seed);
     let (sender, lines) = std::sync::mpsc::channel();
     github.narrate(move |at, line| _ = sender.send(format!("{at} {line}")));
-    github.switch(|switches| {
-        switches.job_order = Order::Random;
-        switches.boot_time = Delay::between(secs(1), secs(9));
-        switches.message_delay = Delay::between(secs(0), secs(3));
+    github.switch(|settings| {
+        settings.job_order = Order::Random;
+        settings.boot_time = Delay::between(secs(1), secs(9));
+        settings.message_delay = Delay::between(secs(0), secs(3));
     });
     let mut listener = Listener::new(&github, "linux").await;
     (0..200).for_each(|_| _ = github.queue(job()));
@@ -214,10 +214,10 @@ async fn story(seed: u64) -> Vec<String> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_seed_gives_one_story() {
-    let first = story(7).await;
-    assert_eq!(first.iter().zip(&story(7).await).find(|(one, other)| one != other), None);
-    assert!(first != story(8).await, "the seed plays no part");
+async fn the_same_seed_gives_the_same_log() {
+    let first = run_log(7).await;
+    assert_eq!(first.iter().zip(&run_log(7).await).find(|(one, other)| one != other), None);
+    assert!(first != run_log(8).await, "different seeds should give different logs");
 }
 
 #[tokio::test(start_paused = true)]

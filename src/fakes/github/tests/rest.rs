@@ -4,7 +4,7 @@ use super::*;
 
 const RUNNERS: &str = "orgs/acme/actions/runners";
 
-/// Its times are in seconds from now.
+/// `issued` and `expires` are in seconds from now.
 fn jwt(github: &GitHub, pem: &str, issued: i64, expires: i64) -> String {
     jwt_of("42", github, pem, issued, expires)
 }
@@ -17,7 +17,7 @@ pub fn jwt_of(app: &str, github: &GitHub, pem: &str, issued: i64, expires: i64) 
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_app_needs_its_own_key_and_sound_times() {
+async fn an_app_jwt_needs_the_apps_key_and_valid_times() {
     let (github, key) = (github(), AppKey::shared());
     github.add_app_key("42", key);
     github.install_app("42", "acme");
@@ -71,7 +71,7 @@ async fn runners_come_in_pages_of_at_most_a_hundred() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_budget_runs_out_until_its_reset_and_a_304_is_free() {
+async fn the_rate_limit_applies_until_its_reset_and_a_304_is_free() {
     let github = github();
     github.spend_rate_budget(4998);
     let first = rest(&github, "GET", RUNNERS, TOKEN).await;

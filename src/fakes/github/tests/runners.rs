@@ -24,7 +24,7 @@ async fn a_busy_runner_cannot_be_removed_and_leaves_when_its_job_ends() {
     assert_eq!(reply.kinds(), ["JobStarted", "JobCompleted"]);
     assert_eq!((reply.assigned(), &reply.items()[1]["runnerName"]), (0, &json!("one")));
     assert_eq!(listener.deregister(runner).await.status, 204);
-    github.switch(|switches| switches.deletes_absent_runners = false);
+    github.switch(|settings| settings.deletes_absent_runners = false);
     listener.deregister(runner).await.assert_exception(404, "AgentNotFoundException");
     assert_eq!(github.ledger().killed_jobs, []);
 }
@@ -53,8 +53,8 @@ async fn a_deregistered_idle_runner_exits_and_takes_no_job() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_fate_shows_in_the_exit_code_and_the_registration() {
-    let fates = [
+async fn each_runner_behavior_shows_in_the_exit_code_and_the_registration() {
+    let behaviors = [
         (PodBehavior::NeverConnects, None, Some(false)),
         (PodBehavior::TakesNothing, None, Some(true)),
         (PodBehavior::GoesOffline(secs(5)), None, Some(false)),
@@ -64,22 +64,22 @@ async fn each_fate_shows_in_the_exit_code_and_the_registration() {
         (PodBehavior::Outdated, Some(7), Some(false)),
         (PodBehavior::DiesBusy, Some(137), Some(false)),
     ];
-    for (pod_behavior, code, online) in fates {
+    for (behavior, code, online) in behaviors {
         let (github, listener, _) = with_job().await;
-        github.next_runners([pod_behavior]);
+        github.next_runners([behavior]);
         let exit = tokio::time::timeout(secs(60), listener.launch("one").await).await.ok().map(Result::unwrap);
-        assert_eq!((exit, github.runner("one").map(|runner| runner.online)), (code, online), "{pod_behavior:?}");
-        let (ledger, worked) = (github.ledger(), u64::from(pod_behavior == PodBehavior::DiesBusy));
+        assert_eq!((exit, github.runner("one").map(|runner| runner.online)), (code, online), "{behavior:?}");
+        let (ledger, worked) = (github.ledger(), u64::from(behavior == PodBehavior::DiesBusy));
         assert_eq!(
             (ledger.jobs_started, ledger.jobs_lost, ledger.killed_jobs.len()),
             (worked, worked, 0),
-            "{pod_behavior:?}"
+            "{behavior:?}"
         );
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_name_or_configuration_used_twice_is_noted() {
+async fn a_name_or_jit_config_used_twice_is_recorded() {
     let (github, listener, id) = with_job().await;
     let config = listener.register("one").await.string("encodedJITConfig");
     listener.register("one").await.assert_exception(409, "AgentExistsException");
@@ -104,7 +104,7 @@ async fn a_registration_whose_answer_is_lost_exists_and_a_refused_one_does_not()
 #[tokio::test(start_paused = true)]
 async fn registrations_stop_at_1500_in_five_minutes() {
     let (github, listener, _) = with_job().await;
-    github.switch(|switches| switches.registration_limit = true);
+    github.switch(|settings| settings.registration_limit = true);
     for number in 0..1500 {
         assert_eq!(listener.register(&number.to_string()).await.status, 200);
     }
@@ -117,7 +117,7 @@ async fn registrations_stop_at_1500_in_five_minutes() {
 async fn a_plain_runner_competes_with_the_scale_set() {
     for (wins, state) in [(true, JobState::Running), (false, JobState::Assigned)] {
         let github = github();
-        github.switch(|switches| switches.plain_runners_win = wins);
+        github.switch(|settings| settings.plain_runners_win = wins);
         start_runner(&github, github.add_plain_runner("acme", "plain", &["linux"]).unwrap());
         let _poll = Listener::new(&github, "linux").await.hold_poll(1).await;
         assert_eq!(github.job(github.queue(job())).unwrap().state, state);

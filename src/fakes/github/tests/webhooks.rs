@@ -66,20 +66,20 @@ async fn a_refused_delivery_reports_nothing_and_is_not_retried() {
 async fn a_duplicate_keeps_its_guid_and_a_form_is_signed_as_sent() {
     let github = github();
     let inbox = Inbox::answering(&github, StatusCode::ACCEPTED);
-    github.switch(|switches| (switches.webhook_duplicates, switches.form_encoding) = (1.0, true));
+    github.switch(|settings| (settings.webhook_duplicates, settings.form_encoding) = (1.0, true));
     github.queue(job());
     let [first, second] = &inbox.take().await[..] else { panic!("there should be two deliveries") };
     assert_eq!(first.headers()["x-github-delivery"], second.headers()["x-github-delivery"]);
     assert!(first.body().starts_with(b"payload=%7B"));
     assert_eq!(first.headers()["x-hub-signature-256"], signature("secret", first.body()).unwrap());
 
-    github.switch(|switches| switches.webhook_loss = 1.0);
+    github.switch(|settings| settings.webhook_loss = 1.0);
     github.queue(job());
     assert_eq!((inbox.take().await.len(), github.ledger().deliveries_dropped), (0, 1));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_partial_rerun_completes_the_other_jobs_anew() {
+async fn a_partial_rerun_sends_new_completed_events_for_the_other_jobs() {
     let github = github();
     let ids = [(); 3].map(|()| github.queue(job().in_run(9)));
     assert!(ids.iter().all(|id| github.cancel(*id)));

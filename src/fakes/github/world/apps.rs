@@ -9,7 +9,7 @@ use super::{World, fingerprint};
 use crate::fakes::github::Hook;
 use crate::fakes::github::scope::Scope;
 
-/// Each permission's name, with `read` or `write`.
+/// Maps each permission's name to `read` or `write`.
 pub type Permissions = BTreeMap<String, String>;
 
 pub fn permissions(pairs: &[(&str, &str)]) -> Permissions {
@@ -29,7 +29,7 @@ pub struct App {
     pub events: Vec<String>,
     pub setup_url: Option<String>,
     pub public_keys: Vec<Vec<u8>>,
-    /// Real GitHub keeps no private key. This is for tests that look for it elsewhere.
+    /// Real GitHub keeps no private key. The fake does, so that tests can check where the key ended up.
     pub issued_key: Option<String>,
     pub hook: Option<u64>,
     /// Oldest first.
@@ -37,7 +37,7 @@ pub struct App {
 }
 
 impl App {
-    /// One that may do all that an autoscaler needs. `issuer` is an App id or a client id.
+    /// An App with every permission that an autoscaler needs. `issuer` is an App id or a client id.
     pub fn new(issuer: &str) -> Self {
         let id = issuer.parse().ok();
         Self {
@@ -73,16 +73,16 @@ pub fn slug(name: &str) -> String {
 pub struct Installation {
     pub app: String,
     pub account: Scope,
-    /// With none, all of the account's.
+    /// `None` means all of the account's repositories.
     pub repositories: Option<Vec<Scope>>,
-    /// As the account last accepted them, which may be less than the App now asks.
+    /// The permissions that the account last accepted, which may be fewer than the App now requests.
     pub permissions: Permissions,
     pub events: Vec<String>,
     pub suspended_at: Option<Timestamp>,
 }
 
 impl Installation {
-    pub fn reaches(&self, scope: &Scope) -> bool {
+    pub fn can_access(&self, scope: &Scope) -> bool {
         let selected = self.repositories.as_ref().filter(|_| matches!(scope, Scope::Repository(..)));
         self.account.covers(scope) && selected.is_none_or(|selected| selected.contains(scope))
     }
@@ -91,9 +91,9 @@ impl Installation {
         if self.repositories.is_some() { "selected" } else { "all" }
     }
 
-    fn hears_jobs_of(&self, repository: &Scope) -> bool {
+    fn receives_job_events(&self, repository: &Scope) -> bool {
         self.suspended_at.is_none()
-            && self.reaches(repository)
+            && self.can_access(repository)
             && allows(&self.permissions, "actions", "read")
             && self.events.iter().any(|event| event == "workflow_job")
     }
@@ -124,7 +124,7 @@ impl World {
     }
 
     /// An App has at most one hook, so this replaces any other.
-    pub fn give_hook(&mut self, app: &str, hook: Hook) -> u64 {
+    pub fn replace_app_hook(&mut self, app: &str, hook: Hook) -> u64 {
         let id = self.next_id();
         self.hooks.insert(id, hook.of_app(app));
         if let Some(previous) = self.app(app).hook.replace(id) {
@@ -140,7 +140,7 @@ impl World {
     /// The installation through which an App learns of this repository's jobs.
     pub fn listening_installation(&self, app: &str, repository: &Scope) -> Option<u64> {
         let mut installations = self.credentials.installations.iter();
-        installations.find(|(_, found)| found.app == app && found.hears_jobs_of(repository)).map(|(id, _)| *id)
+        installations.find(|(_, found)| found.app == app && found.receives_job_events(repository)).map(|(id, _)| *id)
     }
 
     pub fn is_user(&self, scope: &Scope) -> bool {

@@ -1,4 +1,4 @@
-//! Who may call, and with which kind of token.
+//! Issues and verifies tokens and App JWTs.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use crate::fakes::github::scope::Scope;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Grant {
     Personal,
-    /// With the permissions that it had when the token was minted.
+    /// The installation's id, and its permissions at the time the token was issued.
     Installation(u64, Permissions),
     Registration(Scope),
     Admin(Scope),
@@ -31,7 +31,7 @@ pub struct Token {
 }
 
 impl Token {
-    /// The end that a personal token's owner has set.
+    /// The expiry that a personal token's owner has set, if any.
     pub fn chosen_expiry(&self) -> Option<Timestamp> {
         Some(self.expires).filter(|at| matches!(self.grant, Grant::Personal) && *at != Timestamp::MAX)
     }
@@ -54,15 +54,15 @@ impl Credentials {
 impl World {
     pub fn issue(&mut self, grant: Grant) -> (String, Timestamp) {
         let expires = self.after(match grant {
-            Grant::Personal | Grant::Installation(..) => self.switches.installation_token_life,
-            Grant::Registration(_) => self.switches.registration_token_life,
-            Grant::Admin(_) => self.switches.admin_token_life,
-            Grant::Queue { .. } => self.switches.queue_token_life,
+            Grant::Personal | Grant::Installation(..) => self.settings.installation_token_ttl,
+            Grant::Registration(_) => self.settings.registration_token_ttl,
+            Grant::Admin(_) => self.settings.admin_token_life,
+            Grant::Queue { .. } => self.settings.queue_token_life,
         });
         let secret = format!("{:032x}", self.random.u128(..));
         let jwt = |audience: &str| {
             let header = BASE64.encode(r#"{"typ":"JWT","alg":"RS256"}"#);
-            let claims = json!({"aud": audience, "nbf": self.shown(self.now).as_second(), "exp": self.shown(expires).as_second()});
+            let claims = json!({"aud": audience, "nbf": self.skewed(self.now).as_second(), "exp": self.skewed(expires).as_second()});
             format!("{header}.{}.{}", BASE64.encode(claims.to_string()), BASE64.encode(&secret))
         };
         let token = match grant {
@@ -99,7 +99,7 @@ impl World {
         if header["alg"] != "RS256" || !app.public_keys.iter().any(signed_by) {
             return Err(UNREADABLE);
         }
-        let now = self.shown(self.clock.wall()).as_second();
+        let now = self.skewed(self.clock.wall()).as_second();
         match (claims["iat"].as_i64().filter(|issued| *issued <= now), claims["exp"].as_i64()) {
             (None, _) => {
                 Err("'Issued at' claim ('iat') must be an Integer representing the time that the assertion was issued")

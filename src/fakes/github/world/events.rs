@@ -1,15 +1,17 @@
-//! Webhook events: what they say, and when they leave.
+//! Builds webhook payloads and schedules their delivery.
 
 use bytes::Bytes;
 use serde_json::{Value, json};
+use strum::{Display, IntoStaticStr};
 
-use super::jobs::Record;
+use super::jobs::JobEntry;
 use super::{Timer, World, fingerprint, seconds};
-use crate::fakes::github::hooks::{Delivery, Reception};
+use crate::fakes::github::hooks::{Delivery, DeliveryResult};
 use crate::fakes::github::{Conclusion, JobState};
 use crate::model::later;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Display, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Action {
     Queued,
     Waiting,
@@ -17,21 +19,10 @@ pub enum Action {
     Completed,
 }
 
-impl Action {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Queued => "queued",
-            Self::Waiting => "waiting",
-            Self::InProgress => "in_progress",
-            Self::Completed => "completed",
-        }
-    }
-}
-
 impl World {
-    pub(super) fn announce(&mut self, id: u64, action: Action) {
-        let Some(job) = self.jobs.all.get(&id).filter(|_| self.switches.webhooks) else { return };
-        let repository = &job.needs.repository;
+    pub(super) fn send_job_event(&mut self, id: u64, action: Action) {
+        let Some(job) = self.jobs.all.get(&id).filter(|_| self.settings.webhooks) else { return };
+        let repository = &job.requirements.repository;
         let hooks: Vec<(u64, Option<u64>)> = (self.hooks.iter())
             .filter(|(_, hook)| hook.scope.as_ref().is_none_or(|scope| scope.covers(repository)))
             .filter_map(|(id, hook)| match &hook.app {
@@ -42,18 +33,18 @@ impl World {
         if hooks.is_empty() {
             return;
         }
-        let runnable = job.status.state == JobState::Queued && !self.switches.oddities.no_labels_on_queued;
+        let runnable = job.status.state == JobState::Queued && !self.settings.oddities.no_labels_on_queued;
         let payload = self.payload(job, action);
         let delivery = Delivery {
             reports: runnable.then_some(id),
-            action: Some(action.name()),
+            action: Some(action.into()),
             repository: payload["repository"]["id"].as_u64(),
             ..self.delivery("workflow_job", &payload)
         };
         for (hook, installation) in hooks {
-            if self.switches.outage || self.chance(self.switches.webhook_loss) {
+            if self.settings.outage || self.chance(self.settings.webhook_loss) {
                 self.ledger.deliveries_dropped += 1;
-                self.tell(format_args!("the {} webhook of job {id} is lost", action.name()));
+                self.log(format_args!("the {action} webhook of job {id} is lost"));
                 continue;
             }
             let mut delivery = Delivery { hook, installation, ..delivery.clone() };
@@ -62,7 +53,7 @@ impl World {
                 payload["installation"] = json!({"id": id});
                 delivery.body = self.encode(&payload);
             }
-            for _ in 0..=usize::from(self.chance(self.switches.webhook_duplicates)) {
+            for _ in 0..=usize::from(self.chance(self.settings.webhook_duplicates)) {
                 self.send(delivery.clone());
             }
         }
@@ -83,7 +74,7 @@ impl World {
             hook: 0,
             event,
             guid: self.uuid(),
-            form: self.switches.form_encoding,
+            form: self.settings.form_encoding,
             body: self.encode(payload),
             reports: None,
             action: None,
@@ -95,33 +86,33 @@ impl World {
 
     fn encode(&self, payload: &Value) -> Bytes {
         let mut body = payload.to_string();
-        if self.switches.form_encoding {
+        if self.settings.form_encoding {
             body = url::form_urlencoded::Serializer::new(String::new()).append_pair("payload", &body).finish();
         }
         body.into()
     }
 
     pub(super) fn send(&mut self, delivery: Delivery) {
-        let due = later(self.now, self.switches.webhook_delay.draw(&mut self.random));
+        let due = later(self.now, self.settings.webhook_delay.draw(&mut self.random));
         self.timers.add(due, Timer::Deliver(delivery));
     }
 
-    pub fn settle_delivery(&mut self, delivery: &Delivery, reception: Reception) {
-        if reception.is_success() {
+    pub fn record_delivery(&mut self, delivery: &Delivery, result: DeliveryResult) {
+        if result.is_success() {
             self.ledger.deliveries_accepted += 1;
             if let Some(job) = delivery.reports.and_then(|job| self.jobs.all.get_mut(&job)) {
                 job.status.reported_by_webhook.get_or_insert(self.now);
             }
         } else {
             self.ledger.deliveries_failed += 1;
-            let answer = if let Reception::Answered(status) = &reception { status.as_str() } else { "no answer" };
-            self.tell(format_args!("a delivery to hook {} failed: {answer}", delivery.hook));
+            let answer = if let DeliveryResult::Answered(status) = &result { status.as_str() } else { "no answer" };
+            self.log(format_args!("a delivery to hook {} failed: {answer}", delivery.hook));
         }
     }
 
     /// The job as REST returns it.
-    pub fn job_json(&self, job: &Record) -> Value {
-        let Record { spec, status, .. } = job;
+    pub fn job_json(&self, job: &JobEntry) -> Value {
+        let JobEntry { spec, status, .. } = job;
         let (state, conclusion) = match status.state {
             JobState::AwaitingApproval => ("waiting", None),
             JobState::Queued | JobState::Assigned => ("queued", None),
@@ -143,7 +134,7 @@ impl World {
             "head_sha": format!("{:040x}", fingerprint(status.run_id)),
             "name": spec.name,
             "status": state,
-            "conclusion": conclusion.map(Conclusion::in_rest),
+            "conclusion": conclusion.map(<&str>::from),
             "created_at": seconds(status.created_at),
             "started_at": seconds(status.started_at.unwrap_or(status.created_at)),
             "completed_at": status.finished_at.map(seconds),
@@ -156,16 +147,16 @@ impl World {
         })
     }
 
-    fn payload(&self, job: &Record, action: Action) -> Value {
+    fn payload(&self, job: &JobEntry, action: Action) -> Value {
         let (owner, name) = job.spec.owner_and_name();
         let owner_id = fingerprint(owner) % 100_000_000;
         let mut payload = json!({
-            "action": action.name(),
+            "action": action.to_string(),
             "repository": {
                 "id": fingerprint(&job.spec.repository) % 1_000_000_000,
                 "name": name,
                 "full_name": job.spec.repository,
-                "private": !job.needs.public,
+                "private": !job.requirements.public,
                 "html_url": format!("{}/{}", self.url, job.spec.repository),
                 "owner": {"login": owner, "id": owner_id, "type": "Organization"},
             },
@@ -176,7 +167,7 @@ impl World {
         if job.spec.gated {
             payload["deployment"] = json!({"id": job.request_id, "environment": "production", "task": "deploy"});
         }
-        if self.switches.full_payloads {
+        if self.settings.full_payloads {
             for link in 0..80 {
                 let url = format!("{}/repos/{}/collections/{link}{{/number}}", self.rest_url(), job.spec.repository);
                 payload["repository"][format!("collection_{link}_url")] = json!(url);
@@ -186,7 +177,7 @@ impl World {
     }
 
     fn with_oddities(&self, mut job: Value, action: Action) -> Value {
-        let oddities = self.switches.oddities;
+        let oddities = self.settings.oddities;
         let (queued, completed) = (action == Action::Queued, action == Action::Completed);
         if queued && oddities.gated_job_looks_queued {
             job["status"] = json!("queued");

@@ -1,52 +1,52 @@
-//! A job's life, from its creation to its end.
+//! A job's lifecycle, from its creation to its end.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::events::Action;
 use super::messages::Item;
-use super::routing::Needs;
-use super::timers::Slot;
+use super::routing::Requirements;
+use super::timers::TimerSlot;
 use super::{Instruction, Timer, World};
 use crate::fakes::github::scope::Scope;
 use crate::fakes::github::{Conclusion, Job, JobState, JobStatus};
 use crate::model::later;
 
-/// Real ids outgrew 32 bits long ago.
+/// Real ids do not fit in 32 bits, so these do not either.
 const FIRST_JOB: u64 = 50_000_000_000;
 const FIRST_RUN: u64 = 17_000_000_000;
-const FINISHED_KEPT: usize = 20_000;
-const LONGEST_WAIT: Duration = Duration::from_hours(24);
+const MAX_FINISHED_JOBS: usize = 20_000;
+const QUEUE_TIMEOUT: Duration = Duration::from_hours(24);
 
-pub struct Record {
+pub struct JobEntry {
     pub spec: Job,
     pub status: JobStatus,
-    pub needs: Needs,
-    /// Its names in messages, which have nothing to do with its id.
+    pub requirements: Requirements,
+    /// Scale-set messages identify the job by `uuid` or `request_id`, neither of which is its REST id.
     pub uuid: String,
     pub request_id: u64,
     pub offered_to: Vec<u64>,
     pub scale_set: Option<u64>,
     pub runner: Option<u64>,
     pub runner_group: Option<u64>,
-    /// Ends the current state.
-    pub timer: Slot,
-    expiry: Slot,
+    /// The timer that ends the current state.
+    pub timer: TimerSlot,
+    expiry: TimerSlot,
 }
 
 #[derive(Default)]
 pub struct Jobs {
-    pub all: BTreeMap<u64, Record>,
+    pub all: BTreeMap<u64, JobEntry>,
     pub unfinished: BTreeSet<u64>,
     /// Queued jobs that no scale set has been assigned.
-    pub backlog: BTreeMap<Needs, BTreeSet<u64>>,
+    pub backlog: BTreeMap<Requirements, BTreeSet<u64>>,
     by_run: BTreeSet<(u64, u64)>,
     finished: VecDeque<u64>,
     created: u64,
 }
 
 impl Jobs {
-    pub fn of_run(&self, run: u64) -> impl Iterator<Item = &Record> {
+    pub fn of_run(&self, run: u64) -> impl Iterator<Item = &JobEntry> {
         self.by_run.range((run, 0)..=(run, u64::MAX)).filter_map(|(_, id)| self.all.get(id))
     }
 
@@ -54,10 +54,10 @@ impl Jobs {
         self.all.get(&id).map(|job| job.status.state)
     }
 
-    fn retire(&mut self, id: u64) {
+    fn mark_finished(&mut self, id: u64) {
         self.unfinished.remove(&id);
         self.finished.push_back(id);
-        if self.finished.len() > FINISHED_KEPT
+        if self.finished.len() > MAX_FINISHED_JOBS
             && let Some(old) = self.finished.pop_front().and_then(|old| self.all.remove(&old))
         {
             self.by_run.remove(&(old.status.run_id, old.status.id));
@@ -73,9 +73,9 @@ impl World {
         if skipped {
             self.end(id, Conclusion::Skipped);
         } else if gated {
-            self.tell(format_args!("job {id} awaits approval"));
-            self.announce(id, Action::Queued);
-            self.announce(id, Action::Waiting);
+            self.log(format_args!("job {id} awaits approval"));
+            self.send_job_event(id, Action::Queued);
+            self.send_job_event(id, Action::Waiting);
         } else {
             self.approve(id);
         }
@@ -87,7 +87,7 @@ impl World {
         let serial = self.jobs.created;
         let (id, run_id) = (FIRST_JOB + serial, spec.run_id.unwrap_or(FIRST_RUN + serial));
         let repository = Scope::of(&spec.repository);
-        let needs = Needs {
+        let requirements = Requirements {
             public: self.public_repositories.contains(&repository),
             repository,
             labels: spec.labels.clone(),
@@ -110,20 +110,20 @@ impl World {
             reported_by_webhook: None,
             reported_by_scale_set: None,
         };
-        let record = Record {
+        let entry = JobEntry {
             spec,
             status,
-            needs,
+            requirements,
             uuid: self.uuid(),
             request_id: serial,
             offered_to: Vec::new(),
             scale_set: None,
             runner: None,
             runner_group: None,
-            timer: Slot::default(),
-            expiry: Slot::default(),
+            timer: TimerSlot::default(),
+            expiry: TimerSlot::default(),
         };
-        self.jobs.all.insert(id, record);
+        self.jobs.all.insert(id, entry);
         self.jobs.unfinished.insert(id);
         self.jobs.by_run.insert((run_id, id));
         id
@@ -139,12 +139,12 @@ impl World {
         };
         job.status.state = JobState::Queued;
         job.status.queued_at = Some(self.now);
-        self.timers.set(&mut job.expiry, later(self.now, LONGEST_WAIT), Timer::JobExpires(id));
+        self.timers.set(&mut job.expiry, later(self.now, QUEUE_TIMEOUT), Timer::JobExpires(id));
 
         let Job { name, repository, labels, hosted, .. } = &self.jobs.all[&id].spec;
         let hosted = *hosted;
-        self.tell(format_args!("job {id} ({name} in {repository}) is queued for {labels:?}"));
-        self.announce(id, Action::Queued);
+        self.log(format_args!("job {id} ({name} in {repository}) is queued for {labels:?}"));
+        self.send_job_event(id, Action::Queued);
         if hosted {
             self.start(id, None);
         } else {
@@ -153,7 +153,7 @@ impl World {
         true
     }
 
-    /// With no runner, one of GitHub's own takes it.
+    /// Starts the job on `runner`, or with `None` on a GitHub-hosted runner.
     pub(super) fn start(&mut self, id: u64, runner: Option<u64>) {
         self.leave_backlog(id);
         let Some(job) = self.jobs.all.get_mut(&id) else { return };
@@ -183,8 +183,8 @@ impl World {
             let set = set.id;
             self.post(set, Item::Started(id));
         }
-        self.tell(format_args!("job {id} started on {name}"));
-        self.announce(id, Action::InProgress);
+        self.log(format_args!("job {id} started on {name}"));
+        self.send_job_event(id, Action::InProgress);
     }
 
     pub fn complete(&mut self, id: u64) -> bool {
@@ -194,7 +194,7 @@ impl World {
         if job.runner.and_then(|runner| self.runners.all.get(&runner)).is_some_and(|runner| !runner.online) {
             return false;
         }
-        let check_run = self.switches.oddities.extra_check_run.then(|| job.spec.clone().in_run(job.status.run_id));
+        let check_run = self.settings.oddities.extra_check_run.then(|| job.spec.clone().in_run(job.status.run_id));
         self.ledger.jobs_completed += 1;
         self.end(id, job.spec.conclusion);
         if let Some(spec) = check_run {
@@ -217,7 +217,7 @@ impl World {
         self.end(id, Conclusion::Cancelled);
     }
 
-    /// Its runner has been silent for too long.
+    /// Fails a job whose runner has been offline for too long.
     pub(super) fn give_up(&mut self, id: u64) {
         self.end(id, Conclusion::Failure);
     }
@@ -232,8 +232,8 @@ impl World {
         self.timers.cancel(&mut job.expiry);
         let (scale_set, runner) = (job.scale_set, job.runner);
 
-        self.tell(format_args!("job {id} ended: {}", conclusion.in_rest()));
-        self.announce(id, Action::Completed);
+        self.log(format_args!("job {id} ended: {}", <&str>::from(conclusion)));
+        self.send_job_event(id, Action::Completed);
         if let Some(runner) = runner {
             self.remove(runner);
         }
@@ -245,7 +245,7 @@ impl World {
             self.post(set, Item::Completed(id, conclusion));
             self.fill(set);
         }
-        self.jobs.retire(id);
+        self.jobs.mark_finished(id);
     }
 
     pub fn rerun(&mut self, id: u64) -> Option<u64> {
@@ -253,7 +253,7 @@ impl World {
         let job = self.jobs.all.get(&id)?;
         let run = job.status.run_id;
         let latest = self.jobs.of_run(run).map(|job| job.spec.attempt).max()?;
-        let next_attempt = |job: &Record| Job { attempt: latest + 1, ..job.spec.clone().in_run(run) };
+        let next_attempt = |job: &JobEntry| Job { attempt: latest + 1, ..job.spec.clone().in_run(run) };
         let carried_over: Vec<_> = (self.jobs.of_run(run))
             .filter(|other| other.status.id != id && other.spec.attempt == latest)
             .filter_map(|other| match other.status.state {

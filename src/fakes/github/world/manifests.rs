@@ -1,4 +1,4 @@
-//! An App on its way from a manifest: proposed, confirmed by a person, then traded for its key.
+//! The App manifest flow: a manifest is submitted, a user confirms it, and its code is exchanged for the App's key.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,9 +11,9 @@ use super::World;
 use super::apps::{App, Permissions, allows, slug};
 use crate::fakes::github::{AppKey, Hook};
 
-const LIFE: Duration = Duration::from_hours(1);
-const LONGEST_NAME: usize = 34;
-/// Those that have to do with runners. GitHub knows many more.
+const DRAFT_TTL: Duration = Duration::from_hours(1);
+const MAX_NAME_LEN: usize = 34;
+/// The permissions that concern runners. GitHub has many more.
 const PERMISSIONS: [&str; 8] = [
     "actions",
     "administration",
@@ -24,7 +24,7 @@ const PERMISSIONS: [&str; 8] = [
     "organization_hooks",
     "organization_self_hosted_runners",
 ];
-/// Each with the permission that it needs.
+/// Each event with the permission that it needs.
 const EVENTS: [(&str, &str); 3] = [("check_run", "checks"), ("workflow_job", "actions"), ("workflow_run", "actions")];
 
 #[derive(Clone, Deserialize)]
@@ -55,7 +55,7 @@ struct HookAttributes {
 }
 
 impl Manifest {
-    /// Refuses in GitHub's words, where those are known.
+    /// Validates a manifest, with GitHub's own error messages where they are known.
     pub fn parse(text: &str) -> Result<Self, String> {
         let manifest: Self = serde_json::from_str(text).map_err(|error| error.to_string())?;
         let known = |(name, level): (&String, &String)| {
@@ -99,16 +99,16 @@ pub struct Draft {
 
 #[derive(Default)]
 pub struct Drafts {
-    /// By the id in the confirmation's form.
+    /// Keyed by the id in the confirmation form.
     proposed: BTreeMap<String, Draft>,
-    /// By their code.
+    /// Keyed by the conversion code.
     confirmed: BTreeMap<String, Draft>,
 }
 
 impl World {
     /// Returns the draft's id.
     pub fn propose(&mut self, manifest: Manifest, owner: &str, state: Option<String>) -> String {
-        let (id, now, expires) = (self.uuid(), self.now, self.after(LIFE));
+        let (id, now, expires) = (self.uuid(), self.now, self.after(DRAFT_TTL));
         for drafts in [&mut self.drafts.proposed, &mut self.drafts.confirmed] {
             drafts.retain(|_, draft| draft.expires > now);
         }
@@ -125,7 +125,7 @@ impl World {
         if slug(name).is_empty() {
             return Err("Name can't be blank");
         }
-        if name.chars().count() > LONGEST_NAME {
+        if name.chars().count() > MAX_NAME_LEN {
             return Err("Name cannot be longer than 34 characters");
         }
         if self.credentials.apps.values().any(|app| app.slug() == slug(name)) {
@@ -140,7 +140,7 @@ impl World {
         Ok(target)
     }
 
-    /// Makes the App, once, and returns its id.
+    /// Creates the App and returns its id. A code works only once.
     pub fn convert(&mut self, code: &str) -> Option<String> {
         let Draft { manifest, owner, .. } =
             self.drafts.confirmed.remove(code).filter(|draft| draft.expires > self.now)?;
@@ -161,7 +161,7 @@ impl World {
         };
         if let Some(hook) = manifest.hook_attributes.filter(|hook| hook.active != Some(false)) {
             let secret = format!("{:08x}{:032x}", self.random.u32(..), self.random.u128(..));
-            let hook = self.give_hook(&id, Hook::unreachable(hook.url.as_str(), &secret));
+            let hook = self.replace_app_hook(&id, Hook::unreachable(hook.url.as_str(), &secret));
             self.ping(hook);
         }
         Some(id)

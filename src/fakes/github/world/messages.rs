@@ -7,14 +7,14 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{ScaleSet, World};
-use crate::fakes::github::{BackEnd, Conclusion, Switches};
+use crate::fakes::github::{BackEnd, Conclusion, Settings};
 use crate::model::later;
 
 const FIRST_MESSAGE: u64 = 100_000_001;
-const BATCH: usize = 50;
-/// Beyond these, the oldest are forgotten.
-const ITEMS_KEPT: usize = 100_000;
-const MESSAGES_KEPT: usize = 2000;
+const MAX_BATCH: usize = 50;
+/// Beyond these limits, the oldest items and messages are dropped.
+const MAX_ITEMS: usize = 100_000;
+const MAX_MESSAGES: usize = 2000;
 
 #[derive(Clone, Copy)]
 pub enum Item {
@@ -22,7 +22,7 @@ pub enum Item {
     Assigned(u64),
     Started(u64),
     Completed(u64, Conclusion),
-    /// Brings about a message, and adds nothing to its body.
+    /// Causes a message with fresh statistics, and adds nothing to its body.
     Recount,
     Unknown,
 }
@@ -54,18 +54,18 @@ struct Message {
 }
 
 #[derive(Default)]
-pub struct Mailbox {
+pub struct MessageQueue {
     pending: VecDeque<Pending>,
     unacknowledged: BTreeMap<u64, Message>,
-    sealed: u64,
+    messages_created: u64,
 }
 
-impl Mailbox {
-    fn seal(&mut self, message: Message) -> u64 {
-        let id = FIRST_MESSAGE + self.sealed;
-        self.sealed += 1;
+impl MessageQueue {
+    fn push_message(&mut self, message: Message) -> u64 {
+        let id = FIRST_MESSAGE + self.messages_created;
+        self.messages_created += 1;
         self.unacknowledged.insert(id, message);
-        if self.unacknowledged.len() > MESSAGES_KEPT {
+        if self.unacknowledged.len() > MAX_MESSAGES {
             self.unacknowledged.pop_first();
         }
         id
@@ -77,11 +77,13 @@ impl Mailbox {
 }
 
 impl ScaleSet {
-    pub fn statistics(&self, switches: &Switches) -> Statistics {
+    pub fn statistics(&self, settings: &Settings) -> Statistics {
         Statistics {
             total_available_jobs: self.offered.len(),
             total_acquired_jobs: 0,
-            total_assigned_jobs: self.waiting.len() - self.unannounced.len() + self.running + switches.phantom_jobs,
+            total_assigned_jobs: self.waiting.len() - self.unannounced.len()
+                + self.running
+                + settings.assigned_overcount,
             total_running_jobs: self.running,
             total_registered_runners: self.runners.len(),
             total_busy_runners: self.running,
@@ -93,14 +95,14 @@ impl ScaleSet {
 impl World {
     pub(super) fn post(&mut self, id: u64, item: Item) {
         let text = self.item_json(id, item).map(|item| item.to_string());
-        let due = later(self.now, self.switches.message_delay.draw(&mut self.random));
+        let due = later(self.now, self.settings.message_delay.draw(&mut self.random));
         let Some(set) = self.scale_sets.get_mut(&id) else { return };
-        let statistics = set.statistics(&self.switches);
-        set.mailbox.pending.push_back(Pending { item, text, due, statistics });
-        if set.mailbox.pending.len() > ITEMS_KEPT {
-            set.mailbox.pending.pop_front();
+        let statistics = set.statistics(&self.settings);
+        set.queue.pending.push_back(Pending { item, text, due, statistics });
+        if set.queue.pending.len() > MAX_ITEMS {
+            set.queue.pending.pop_front();
         }
-        set.news.notify_waiters();
+        set.changed.notify_waiters();
     }
 
     pub fn post_unknown_item(&mut self, id: u64) {
@@ -109,38 +111,43 @@ impl World {
 
     pub fn post_unknown_message(&mut self, id: u64) {
         let Some(set) = self.scale_sets.get_mut(&id) else { return };
-        let statistics = set.statistics(&self.switches);
-        set.mailbox.seal(Message { kind: "RunnerScaleSetNotice", body: "{}".into(), statistics, reports: Vec::new() });
+        let statistics = set.statistics(&self.settings);
+        set.queue.push_message(Message {
+            kind: "RunnerScaleSetNotice",
+            body: "{}".into(),
+            statistics,
+            reports: Vec::new(),
+        });
     }
 
     /// The first message after `last` that has not been acknowledged, with the jobs that it reports.
     pub fn next_message(&mut self, id: u64, last: u64) -> Option<(Value, Vec<u64>)> {
-        let mailbox = &self.scale_sets.get(&id)?.mailbox;
-        let replayed = mailbox.unacknowledged.range(last.saturating_add(1)..).next().map(|(id, _)| *id);
-        let message_id = replayed.or_else(|| self.seal_batch(id)).filter(|id| *id > last)?;
+        let queue = &self.scale_sets.get(&id)?.queue;
+        let replayed = queue.unacknowledged.range(last.saturating_add(1)..).next().map(|(id, _)| *id);
+        let message_id = replayed.or_else(|| self.push_next_batch(id)).filter(|id| *id > last)?;
         let set = self.scale_sets.get(&id)?;
-        let message = set.mailbox.unacknowledged.get(&message_id)?;
-        let recounted = replayed.is_some() && !self.switches.stale_statistics_on_replay;
+        let message = set.queue.unacknowledged.get(&message_id)?;
+        let recounted = replayed.is_some() && !self.settings.stale_statistics_on_replay;
         let envelope = json!({
             "messageId": message_id,
             "messageType": message.kind,
-            "statistics": if recounted { set.statistics(&self.switches) } else { message.statistics },
+            "statistics": if recounted { set.statistics(&self.settings) } else { message.statistics },
             "body": message.body,
         });
         Some((envelope, message.reports.clone()))
     }
 
-    fn seal_batch(&mut self, id: u64) -> Option<u64> {
-        let set = self.scale_sets.get_mut(&id).filter(|_| !self.switches.hold_messages)?;
-        let due = || set.mailbox.pending.pop_front_if(|pending| pending.due <= self.now);
-        let batch: Vec<Pending> = std::iter::from_fn(due).take(BATCH).collect();
+    fn push_next_batch(&mut self, id: u64) -> Option<u64> {
+        let set = self.scale_sets.get_mut(&id).filter(|_| !self.settings.hold_messages)?;
+        let due = || set.queue.pending.pop_front_if(|pending| pending.due <= self.now);
+        let batch: Vec<Pending> = std::iter::from_fn(due).take(MAX_BATCH).collect();
         let newest = batch.last()?;
 
-        // A late message must not give away, in its count, what later ones will say.
-        let lagging = set.mailbox.next_due().is_some_and(|due| due > self.now);
-        let mut statistics = if lagging { newest.statistics } else { set.statistics(&self.switches) };
+        // A delayed message carries the statistics from when it was queued, so that it does not reveal later jobs.
+        let lagging = set.queue.next_due().is_some_and(|due| due > self.now);
+        let mut statistics = if lagging { newest.statistics } else { set.statistics(&self.settings) };
         let assigns = batch.iter().any(|pending| matches!(pending.item, Item::Assigned(_)));
-        if assigns && self.random.f64() < self.switches.zero_beside_assignment {
+        if assigns && self.random.f64() < self.settings.zero_beside_assignment {
             statistics = Statistics { total_assigned_jobs: 0, total_running_jobs: 0, ..statistics };
         }
         let texts: Vec<&str> = batch.iter().filter_map(|pending| pending.text.as_deref()).collect();
@@ -148,7 +155,7 @@ impl World {
             Item::Available(job) | Item::Assigned(job) => Some(job),
             _ => None,
         });
-        Some(set.mailbox.seal(Message {
+        Some(set.queue.push_message(Message {
             kind: "RunnerScaleSetJobMessages",
             body: if texts.is_empty() { String::new() } else { format!("[{}]", texts.join(",")) },
             statistics,
@@ -157,8 +164,8 @@ impl World {
     }
 
     pub fn acknowledge(&mut self, id: u64, message: u64) -> bool {
-        let kept = self.chance(self.switches.replays);
-        let Some(messages) = self.scale_sets.get_mut(&id).map(|set| &mut set.mailbox.unacknowledged) else {
+        let kept = self.chance(self.settings.replays);
+        let Some(messages) = self.scale_sets.get_mut(&id).map(|set| &mut set.queue.unacknowledged) else {
             return false;
         };
         if kept { messages.contains_key(&message) } else { messages.remove(&message).is_some() }
@@ -196,7 +203,7 @@ impl World {
             "runnerAssignTime": time(job.status.started_at),
             "finishTime": time(matches!(item, Item::Completed(..)).then_some(self.now)),
         });
-        match self.switches.back_end {
+        match self.settings.back_end {
             BackEnd::Direct => json["jobId"] = json!(job.uuid),
             BackEnd::Acquire => json["runnerRequestId"] = json!(job.request_id),
         }
@@ -208,7 +215,7 @@ impl World {
             json["runnerName"] = json!(job.status.runner.as_deref().unwrap_or(""));
         }
         if let Item::Completed(_, conclusion) = item {
-            json["result"] = json!(conclusion.in_messages());
+            json["result"] = json!(conclusion.message_result());
         }
         Some(json)
     }

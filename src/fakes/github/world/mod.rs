@@ -1,13 +1,13 @@
-//! Everything that GitHub knows, and the rules by which it changes. Nothing here waits or speaks HTTP.
+//! The fake GitHub's state, and the rules by which it changes. Nothing here waits or handles HTTP.
 
 mod apps;
-mod budget;
 mod credentials;
 mod deliveries;
 mod events;
 mod jobs;
 mod manifests;
 mod messages;
+mod rate_limit;
 mod routing;
 mod runners;
 mod scale_sets;
@@ -24,16 +24,16 @@ pub(super) use apps::{App, Installation, allows, permissions};
 pub(super) use credentials::{Grant, Token};
 pub(super) use deliveries::Attempt;
 pub(super) use manifests::Manifest;
-pub(super) use runners::{Connection, Ending, Instruction, Runner};
+pub(super) use runners::{Connection, DisconnectReason, Instruction, Runner};
 pub(super) use scale_sets::ScaleSet;
 pub(super) use timers::Timer;
 
 use super::hooks::Delivery;
 use super::scope::Scope;
-use super::{Fault, Group, Hook, Ledger, PodBehavior, Recorded, Switches};
+use super::{Fault, Group, Hook, PodBehavior, RecordedRequest, Settings, Stats};
 use crate::{clock::Clock, model::later};
 
-type Narrator = Box<dyn Fn(Timestamp, &str) + Send>;
+type Logger = Box<dyn Fn(Timestamp, &str) + Send>;
 
 pub(super) struct World {
     pub url: String,
@@ -44,16 +44,16 @@ pub(super) struct World {
     pub timers: timers::Timers,
     last_id: u64,
 
-    pub switches: Switches,
+    pub settings: Settings,
     pub faults: Vec<Fault>,
-    pub next_fates: VecDeque<PodBehavior>,
+    pub next_behaviors: VecDeque<PodBehavior>,
 
     pub credentials: credentials::Credentials,
     drafts: manifests::Drafts,
-    /// Logins of people. Every other one is an organisation's.
+    /// The logins of user accounts. Every other login is an organisation.
     pub users: BTreeSet<String>,
     pub signed_in: Option<String>,
-    budgets: budget::Budgets,
+    rate_limits: rate_limit::RateLimits,
     pub groups: BTreeMap<u64, Group>,
     pub public_repositories: BTreeSet<Scope>,
     pub deprecations: BTreeMap<String, Timestamp>,
@@ -62,9 +62,9 @@ pub(super) struct World {
     pub runners: runners::Runners,
     pub scale_sets: BTreeMap<u64, ScaleSet>,
 
-    pub ledger: Ledger,
-    pub recording: Option<VecDeque<Recorded>>,
-    pub narrator: Option<Narrator>,
+    pub ledger: Stats,
+    pub recording: Option<VecDeque<RecordedRequest>>,
+    pub logger: Option<Logger>,
 }
 
 impl World {
@@ -76,14 +76,14 @@ impl World {
             random: fastrand::Rng::with_seed(seed),
             timers: Default::default(),
             last_id: 100,
-            switches: Switches::default(),
+            settings: Settings::default(),
             faults: Vec::new(),
-            next_fates: VecDeque::new(),
+            next_behaviors: VecDeque::new(),
             credentials: Default::default(),
             drafts: Default::default(),
             users: BTreeSet::new(),
             signed_in: None,
-            budgets: Default::default(),
+            rate_limits: Default::default(),
             groups: BTreeMap::from([(Group::DEFAULT_ID, Group::named("Default"))]),
             public_repositories: BTreeSet::new(),
             deprecations: BTreeMap::new(),
@@ -91,13 +91,13 @@ impl World {
             jobs: Default::default(),
             runners: Default::default(),
             scale_sets: BTreeMap::new(),
-            ledger: Ledger::default(),
+            ledger: Stats::default(),
             recording: None,
-            narrator: None,
+            logger: None,
         }
     }
 
-    /// Carries out what is due, and returns the deliveries among it.
+    /// Fires every timer that is due, and returns the webhook deliveries to send.
     pub fn fire_timers(&mut self) -> Vec<Delivery> {
         let mut deliveries = Vec::new();
         while let Some(timer) = self.timers.pop_due(self.now) {
@@ -107,8 +107,8 @@ impl World {
                 Timer::JobCompletes(job) => _ = self.complete(job),
                 Timer::JobExpires(job) => self.expire(job),
                 Timer::JobIsGivenUp(job) => self.give_up(job),
-                Timer::AssignmentLapses(job) => self.lapse(job),
-                Timer::RunnerFallsSilent(runner) => self.disconnect(runner, Ending::Killed),
+                Timer::AssignmentExpires(job) => self.expire_assignment(job),
+                Timer::HeartbeatTimesOut(runner) => self.disconnect(runner, DisconnectReason::Killed),
                 Timer::RunnerExpires(runner) => self.remove(runner),
                 Timer::SessionExpires(set) => _ = self.close_session(set, "expired"),
                 Timer::ScaleSetExpires(set) => _ = self.delete_scale_set(set),
@@ -121,9 +121,9 @@ impl World {
         later(self.now, time)
     }
 
-    /// A moment as GitHub's calendar shows it.
-    pub fn shown(&self, time: Timestamp) -> Timestamp {
-        self.switches.clock_skew.and_then(|skew| time.checked_add(skew).ok()).unwrap_or(time)
+    /// `time` according to GitHub's clock, which may be skewed.
+    pub fn skewed(&self, time: Timestamp) -> Timestamp {
+        self.settings.clock_skew.and_then(|skew| time.checked_add(skew).ok()).unwrap_or(time)
     }
 
     pub fn next_id(&mut self) -> u64 {
@@ -159,9 +159,9 @@ impl World {
         self.api_host().map_or_else(|| format!("{}/api/v3", self.url), |host| format!("https://{host}"))
     }
 
-    pub fn tell(&self, happening: fmt::Arguments) {
-        if let Some(narrator) = &self.narrator {
-            narrator(self.now, &happening.to_string());
+    pub fn log(&self, line: fmt::Arguments) {
+        if let Some(logger) = &self.logger {
+            logger(self.now, &line.to_string());
         }
     }
 }
@@ -171,7 +171,7 @@ pub(super) fn seconds(time: Timestamp) -> String {
     format!("{time:.0}")
 }
 
-/// The same in every run.
+/// A hash that is the same in every run.
 pub(super) fn fingerprint(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);

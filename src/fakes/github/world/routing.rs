@@ -8,11 +8,11 @@ use crate::fakes::github::scope::Scope;
 use crate::fakes::github::{AfterLastAssignment, BackEnd, Conclusion, JobState};
 use crate::model::later;
 
-const ASSIGNMENTS: u32 = 3;
+const MAX_ASSIGNMENTS: u32 = 3;
 
-/// What a job asks of a runner. Jobs that ask the same wait in one line.
+/// What a job requires of a runner. Jobs with the same requirements share one queue.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Needs {
+pub struct Requirements {
     pub repository: Scope,
     pub public: bool,
     pub labels: Vec<String>,
@@ -20,48 +20,53 @@ pub struct Needs {
 }
 
 impl World {
-    fn satisfies(&self, scope: &Scope, group: u64, labels: &[String], needs: &Needs) -> bool {
+    fn satisfies(&self, scope: &Scope, group: u64, labels: &[String], requirements: &Requirements) -> bool {
         let Some(group) = self.groups.get(&group) else { return false };
-        scope.covers(&needs.repository)
-            && (matches!(scope, Scope::Repository(..)) || group.admits(&needs.repository, needs.public))
-            && needs.group.as_ref().map_or(!needs.labels.is_empty(), |name| name.eq_ignore_ascii_case(&group.name))
-            && needs.labels.iter().all(|needed| labels.iter().any(|label| label.eq_ignore_ascii_case(needed)))
+        scope.covers(&requirements.repository)
+            && (matches!(scope, Scope::Repository(..)) || group.admits(&requirements.repository, requirements.public))
+            && requirements
+                .group
+                .as_ref()
+                .map_or(!requirements.labels.is_empty(), |name| name.eq_ignore_ascii_case(&group.name))
+            && requirements.labels.iter().all(|needed| labels.iter().any(|label| label.eq_ignore_ascii_case(needed)))
     }
 
-    fn set_satisfies(&self, set: &ScaleSet, needs: &Needs) -> bool {
-        self.satisfies(&set.scope, set.group, &set.labels, needs)
+    fn set_satisfies(&self, set: &ScaleSet, requirements: &Requirements) -> bool {
+        self.satisfies(&set.scope, set.group, &set.labels, requirements)
     }
 
-    fn runner_satisfies(&self, runner: &Runner, needs: &Needs) -> bool {
-        self.satisfies(&runner.scope, runner.group, &runner.labels, needs)
+    fn runner_satisfies(&self, runner: &Runner, requirements: &Requirements) -> bool {
+        self.satisfies(&runner.scope, runner.group, &runner.labels, requirements)
     }
 
     /// A scale set gets new jobs only during a poll, and only up to the capacity that the poll named.
     fn has_room(&self, set: &ScaleSet) -> bool {
-        let load = set.offered.len() + set.waiting.len() + set.running + self.switches.phantom_jobs;
-        !self.switches.outage && set.is_polling(self.now) && set.capacity.is_some_and(|capacity| load < capacity)
+        let load = set.offered.len() + set.waiting.len() + set.running + self.settings.assigned_overcount;
+        !self.settings.outage && set.is_polling(self.now) && set.capacity.is_some_and(|capacity| load < capacity)
     }
 
-    /// Finds a taker for a queued job, or leaves it in the backlog.
+    /// Gives a queued job to a scale set or a plain runner, or leaves it in the backlog.
     pub(super) fn route(&mut self, id: u64) {
         let Some(job) = self.jobs.all.get(&id) else { return };
         let sets: BTreeSet<u64> = (self.scale_sets.values())
-            .filter(|set| self.has_room(set) && self.set_satisfies(set, &job.needs))
+            .filter(|set| self.has_room(set) && self.set_satisfies(set, &job.requirements))
             .map(|set| set.id)
             .collect();
         let plain = (self.runners.idle_plain.iter().copied())
-            .find(|runner| self.runners.all.get(runner).is_some_and(|runner| self.runner_satisfies(runner, &job.needs)))
-            .filter(|_| sets.is_empty() || self.switches.plain_runners_win);
+            .find(|runner| {
+                self.runners.all.get(runner).is_some_and(|runner| self.runner_satisfies(runner, &job.requirements))
+            })
+            .filter(|_| sets.is_empty() || self.settings.plain_runners_win);
 
         if let Some(runner) = plain {
             self.runners.idle_plain.remove(&runner);
             return self.start(id, Some(runner));
         }
-        self.jobs.backlog.entry(job.needs.clone()).or_default().insert(id);
-        match self.switches.back_end {
+        self.jobs.backlog.entry(job.requirements.clone()).or_default().insert(id);
+        match self.settings.back_end {
             BackEnd::Acquire => sets.into_iter().for_each(|set| self.offer(id, set)),
             BackEnd::Direct => {
-                if let Some(set) = self.switches.scale_set_order.pick(&sets, &mut self.random) {
+                if let Some(set) = self.settings.scale_set_order.pick(&sets, &mut self.random) {
                     self.assign(id, set);
                 }
             }
@@ -71,30 +76,30 @@ impl World {
     /// Gives a scale set as much of the backlog as it has room for.
     pub fn fill(&mut self, id: u64) {
         while let Some(set) = self.scale_sets.get(&id).filter(|set| self.has_room(set)) {
-            let candidates = self.candidates(|needs| self.set_satisfies(set, needs), &set.offered);
-            let Some(job) = self.switches.job_order.pick(&candidates, &mut self.random) else { return };
-            match self.switches.back_end {
+            let candidates = self.candidates(|requirements| self.set_satisfies(set, requirements), &set.offered);
+            let Some(job) = self.settings.job_order.pick(&candidates, &mut self.random) else { return };
+            match self.settings.back_end {
                 BackEnd::Direct => self.assign(job, id),
                 BackEnd::Acquire => self.offer(job, id),
             }
         }
     }
 
-    /// The oldest and the newest job of each line in the backlog that `suits`.
-    fn candidates(&self, suits: impl Fn(&Needs) -> bool, except: &BTreeSet<u64>) -> BTreeSet<u64> {
-        let lines = self.jobs.backlog.iter().filter(|(needs, _)| suits(needs));
-        let ends = lines.flat_map(|(_, line)| {
-            let mut line = line.iter().copied().filter(|job| !except.contains(job));
-            [line.next(), line.next_back()]
+    /// The oldest and the newest job of each backlog queue that `accept` returns true for.
+    fn candidates(&self, accept: impl Fn(&Requirements) -> bool, except: &BTreeSet<u64>) -> BTreeSet<u64> {
+        let queues = self.jobs.backlog.iter().filter(|(requirements, _)| accept(requirements));
+        let ends = queues.flat_map(|(_, queue)| {
+            let mut queue = queue.iter().copied().filter(|job| !except.contains(job));
+            [queue.next(), queue.next_back()]
         });
         ends.flatten().collect()
     }
 
     fn offer(&mut self, id: u64, set: u64) {
-        let (Some(job), Some(taker)) = (self.jobs.all.get_mut(&id), self.scale_sets.get_mut(&set)) else { return };
+        let (Some(job), Some(scale_set)) = (self.jobs.all.get_mut(&id), self.scale_sets.get_mut(&set)) else { return };
         job.offered_to.push(set);
-        taker.offered.insert(id);
-        self.tell(format_args!("job {id} is offered to scale set {}", self.scale_sets[&set].name));
+        scale_set.offered.insert(id);
+        self.log(format_args!("job {id} is offered to scale set {}", self.scale_sets[&set].name));
         self.post(set, Item::Available(id));
     }
 
@@ -107,50 +112,50 @@ impl World {
     }
 
     fn assign(&mut self, id: u64, set: u64) {
-        let unannounced = self.chance(self.switches.unannounced_assignments);
-        let (Some(job), Some(taker)) = (self.jobs.all.get_mut(&id), self.scale_sets.get_mut(&set)) else { return };
+        let unannounced = self.chance(self.settings.unannounced_assignments);
+        let (Some(job), Some(scale_set)) = (self.jobs.all.get_mut(&id), self.scale_sets.get_mut(&set)) else { return };
         job.status.state = JobState::Assigned;
         job.status.assigned_at = Some(self.now);
         job.status.assignments += 1;
-        job.status.scale_set = Some(taker.name.clone());
+        job.status.scale_set = Some(scale_set.name.clone());
         job.scale_set = Some(set);
         job.offered_to.retain(|other| *other != set);
-        self.timers.set(&mut job.timer, later(self.now, self.switches.assignment_life), Timer::AssignmentLapses(id));
-        taker.offered.remove(&id);
-        taker.waiting.insert(id);
+        self.timers.set(&mut job.timer, later(self.now, self.settings.assignment_life), Timer::AssignmentExpires(id));
+        scale_set.offered.remove(&id);
+        scale_set.waiting.insert(id);
         if unannounced {
-            taker.unannounced.insert(id);
-            // What it said of an earlier assignment, it has taken back.
+            scale_set.unannounced.insert(id);
+            // GitHub cancelled any earlier assignment, so the report of that one no longer counts.
             job.status.reported_by_scale_set.take_if(|_| job.status.assignments > 1);
         } else {
             self.post(set, Item::Assigned(id));
         }
         let manner = if unannounced { ", unannounced" } else { "" };
-        self.tell(format_args!("job {id} is assigned to scale set {}{manner}", self.scale_sets[&set].name));
+        self.log(format_args!("job {id} is assigned to scale set {}{manner}", self.scale_sets[&set].name));
         self.leave_backlog(id);
-        self.pair(set);
+        self.start_waiting_jobs(set);
     }
 
     pub(super) fn leave_backlog(&mut self, id: u64) {
         let Some(job) = self.jobs.all.get_mut(&id) else { return };
-        if let Some(line) = self.jobs.backlog.get_mut(&job.needs)
-            && line.remove(&id)
-            && line.is_empty()
+        if let Some(queue) = self.jobs.backlog.get_mut(&job.requirements)
+            && queue.remove(&id)
+            && queue.is_empty()
         {
-            self.jobs.backlog.remove(&job.needs);
+            self.jobs.backlog.remove(&job.requirements);
         }
         for set in std::mem::take(&mut job.offered_to) {
-            if let Some(loser) = self.scale_sets.get_mut(&set) {
-                loser.offered.remove(&id);
+            if let Some(other_set) = self.scale_sets.get_mut(&set) {
+                other_set.offered.remove(&id);
                 self.fill(set);
             }
         }
     }
 
-    /// Hands a scale set's waiting jobs to its idle runners. Which runner was started for which job plays no part.
-    fn pair(&mut self, id: u64) {
+    /// Starts a scale set's waiting jobs on its idle runners, regardless of which runner was launched for which job.
+    fn start_waiting_jobs(&mut self, id: u64) {
         while let Some(set) = self.scale_sets.get_mut(&id)
-            && let Some(job) = self.switches.job_order.pick(&set.waiting, &mut self.random)
+            && let Some(job) = self.settings.job_order.pick(&set.waiting, &mut self.random)
             && let Some(runner) = set.idle.pop_first()
         {
             self.start(job, Some(runner));
@@ -158,26 +163,27 @@ impl World {
     }
 
     /// Finds work for a runner that has come online.
-    pub(super) fn employ(&mut self, id: u64) {
+    pub(super) fn find_job_for(&mut self, id: u64) {
         let Some(runner) = self.runners.all.get(&id) else { return };
         if let Some(set) = runner.scale_set {
             if let Some(set) = self.scale_sets.get_mut(&set) {
                 set.idle.insert(id);
             }
-            return self.pair(set);
+            return self.start_waiting_jobs(set);
         }
-        let candidates = self.candidates(|needs| self.runner_satisfies(runner, needs), &BTreeSet::new());
-        match self.switches.job_order.pick(&candidates, &mut self.random) {
+        let candidates = self.candidates(|requirements| self.runner_satisfies(runner, requirements), &BTreeSet::new());
+        match self.settings.job_order.pick(&candidates, &mut self.random) {
             Some(job) => self.start(job, Some(id)),
             None => _ = self.runners.idle_plain.insert(id),
         }
     }
 
-    /// No runner took an assigned job in time. The scale set is told that it was cancelled, though it was not.
-    pub(super) fn lapse(&mut self, id: u64) {
+    /// Handles an assigned job that no runner took in time. The scale set is told that the job was cancelled, although
+    /// it is still queued.
+    pub(super) fn expire_assignment(&mut self, id: u64) {
         let Some(job) = self.jobs.all.get(&id) else { return };
-        let (set, last) = (job.scale_set, job.status.assignments >= ASSIGNMENTS);
-        self.tell(format_args!("job {id} found no runner, and its assignment lapsed"));
+        let (set, last) = (job.scale_set, job.status.assignments >= MAX_ASSIGNMENTS);
+        self.log(format_args!("job {id} found no runner, and its assignment lapsed"));
         if let Some(set) = set.and_then(|set| self.scale_sets.get_mut(&set)) {
             set.waiting.remove(&id);
             if !set.unannounced.remove(&id) {
@@ -186,7 +192,7 @@ impl World {
             }
         }
         self.unassign(id);
-        match self.switches.after_last_assignment {
+        match self.settings.after_last_assignment {
             AfterLastAssignment::Stranded if last => {}
             AfterLastAssignment::Cancelled if last => _ = self.cancel(id),
             _ => self.route(id),
@@ -202,17 +208,17 @@ impl World {
         self.timers.cancel(&mut job.timer);
     }
 
-    /// After a change of settings. With `recount`, every scale set is sent its statistics.
-    pub fn reconsider(&mut self, recount: bool) {
+    /// Routes waiting jobs again after a change of settings. With `recount`, every scale set is sent its statistics.
+    pub fn reroute(&mut self, recount: bool) {
         for id in self.scale_sets.keys().copied().collect::<Vec<_>>() {
             if recount {
                 self.post(id, Item::Recount);
             }
             self.fill(id);
-            self.scale_sets[&id].news.notify_waiters();
+            self.scale_sets[&id].changed.notify_waiters();
         }
         for runner in std::mem::take(&mut self.runners.idle_plain) {
-            self.employ(runner);
+            self.find_job_for(runner);
         }
     }
 }

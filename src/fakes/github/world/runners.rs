@@ -8,17 +8,17 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::timers::Slot;
+use super::timers::TimerSlot;
 use super::{Timer, World, fingerprint};
-use crate::fakes::github::ledger::enter;
 use crate::fakes::github::scope::Scope;
+use crate::fakes::github::stats::push_bounded;
 use crate::fakes::github::{Group, KilledJob, RunnerStatus};
 use crate::model::later;
 
-const OFFLINE_LIFE: Duration = Duration::from_hours(24);
+const OFFLINE_TTL: Duration = Duration::from_hours(24);
 
 pub enum Instruction {
-    /// The job's length, unless it is held.
+    /// The job's duration, or `None` if it runs until a test finishes it.
     Work(Option<Duration>),
     Exit,
 }
@@ -31,10 +31,10 @@ pub enum Connection {
 }
 
 #[derive(Clone, Copy)]
-pub enum Ending {
-    /// By its own fate.
+pub enum DisconnectReason {
+    /// The runner failed by itself, because of its `RunnerBehavior`.
     Died,
-    /// From outside.
+    /// The runner was stopped from outside.
     Killed,
 }
 
@@ -49,7 +49,7 @@ pub struct Runner {
     pub online: bool,
     pub has_connected: bool,
     pub job: Option<u64>,
-    pub timer: Slot,
+    pub timer: TimerSlot,
     process: Option<mpsc::Sender<Instruction>>,
 }
 
@@ -67,8 +67,8 @@ pub struct Runners {
     pub all: BTreeMap<u64, Runner>,
     pub idle_plain: BTreeSet<u64>,
     by_scope: BTreeMap<Scope, Registry>,
-    names_seen: Seen,
-    configs_seen: Seen,
+    names_seen: RecentValues,
+    configs_seen: RecentValues,
 }
 
 #[derive(Default)]
@@ -78,7 +78,7 @@ struct Registry {
 }
 
 impl Runners {
-    /// Oldest first, or only the one called `name`.
+    /// The scope's runners, oldest first, or only the one called `name`.
     pub fn of(&self, scope: &Scope, name: Option<&str>) -> Vec<&Runner> {
         let Some(registry) = self.by_scope.get(scope) else { return Vec::new() };
         match name {
@@ -94,13 +94,13 @@ impl Runners {
 
 /// Remembers at least the last 400,000 values.
 #[derive(Default)]
-struct Seen {
+struct RecentValues {
     recent: HashSet<u64>,
     older: HashSet<u64>,
 }
 
-impl Seen {
-    fn repeats(&mut self, value: u64) -> bool {
+impl RecentValues {
+    fn seen_before(&mut self, value: u64) -> bool {
         if self.recent.len() >= 400_000 {
             self.older = std::mem::take(&mut self.recent);
         }
@@ -109,7 +109,7 @@ impl Seen {
 }
 
 impl World {
-    /// Returns the runner's id and configuration, unless the name is taken.
+    /// Returns the runner's id and JIT config, unless the name is taken.
     pub fn register(
         &mut self,
         scope: Scope,
@@ -125,8 +125,8 @@ impl World {
         registry.ids.insert(id);
         registry.names.insert(name.into(), id);
         self.ledger.registrations_made += 1;
-        if self.runners.names_seen.repeats(fingerprint(name)) {
-            enter(&mut self.ledger.names_registered_twice, name.into());
+        if self.runners.names_seen.seen_before(fingerprint(name)) {
+            push_bounded(&mut self.ledger.names_registered_twice, name.into());
         }
         let mut group = Group::DEFAULT_ID;
         if let Some(set) = scale_set.and_then(|set| self.scale_sets.get_mut(&set)) {
@@ -144,11 +144,11 @@ impl World {
             online: false,
             has_connected: false,
             job: None,
-            timer: self.timers.add(later(self.now, OFFLINE_LIFE), Timer::RunnerExpires(id)),
+            timer: self.timers.add(later(self.now, OFFLINE_TTL), Timer::RunnerExpires(id)),
             process: None,
         };
         self.runners.all.insert(id, runner);
-        self.tell(format_args!("runner {name} is registered"));
+        self.log(format_args!("runner {name} is registered"));
 
         let files = json!({
             ".runner": BASE64.encode(json!({"AgentId": id, "AgentName": name}).to_string()),
@@ -158,24 +158,24 @@ impl World {
         Some((id, BASE64.encode(files.to_string())))
     }
 
-    /// The id and name of the runner that a configuration was made for.
+    /// The id and name of the runner that a JIT config was generated for.
     pub fn read_config(config: &str) -> Option<(u64, String)> {
         let read = |text: &str| serde_json::from_slice::<Value>(&BASE64.decode(text).ok()?).ok();
         let runner = read(read(config)?[".runner"].as_str()?)?;
         Some((runner["AgentId"].as_u64()?, runner["AgentName"].as_str()?.into()))
     }
 
-    /// A process starts with this configuration.
+    /// Notes that a process has started with this JIT config, so that reuse is detected.
     pub fn use_config(&mut self, config: &str) -> Option<u64> {
         let (id, name) = Self::read_config(config)?;
-        if self.runners.configs_seen.repeats(id) {
-            enter(&mut self.ledger.configs_used_twice, name);
+        if self.runners.configs_seen.seen_before(id) {
+            push_bounded(&mut self.ledger.configs_used_twice, name);
         }
         Some(id)
     }
 
     pub fn connect(&mut self, id: u64, process: Option<mpsc::Sender<Instruction>>, takes_jobs: bool) -> Connection {
-        if self.switches.outage {
+        if self.settings.outage {
             return Connection::Unreachable;
         }
         let Some(runner) = self.runners.all.get_mut(&id) else { return Connection::NotRegistered };
@@ -184,32 +184,32 @@ impl World {
         }
         (runner.online, runner.has_connected, runner.process) = (true, true, process);
         self.timers.cancel(&mut runner.timer);
-        self.tell(format_args!("runner {} is online", self.runners.all[&id].name));
+        self.log(format_args!("runner {} is online", self.runners.all[&id].name));
         if takes_jobs {
-            self.employ(id);
+            self.find_job_for(id);
         }
         Connection::Made
     }
 
-    pub fn disconnect(&mut self, id: u64, ending: Ending) {
+    pub fn disconnect(&mut self, id: u64, reason: DisconnectReason) {
         self.stop_idling(id);
         let Some(runner) = self.runners.all.get_mut(&id).filter(|runner| runner.online) else { return };
         (runner.online, runner.process) = (false, None);
-        self.timers.set(&mut runner.timer, later(self.now, OFFLINE_LIFE), Timer::RunnerExpires(id));
+        self.timers.set(&mut runner.timer, later(self.now, OFFLINE_TTL), Timer::RunnerExpires(id));
         let name = runner.name.clone();
         let Some(job) = runner.job.and_then(|job| self.jobs.all.get_mut(&job)) else {
-            return self.tell(format_args!("runner {name} is offline"));
+            return self.log(format_args!("runner {name} is offline"));
         };
         let id = job.status.id;
-        self.timers.set(&mut job.timer, later(self.now, self.switches.dead_runner_hold), Timer::JobIsGivenUp(id));
-        match ending {
-            Ending::Died => {
-                self.tell(format_args!("runner {name} died in job {id}"));
+        self.timers.set(&mut job.timer, later(self.now, self.settings.dead_runner_hold), Timer::JobIsGivenUp(id));
+        match reason {
+            DisconnectReason::Died => {
+                self.log(format_args!("runner {name} died in job {id}"));
                 self.ledger.jobs_lost += 1;
             }
-            Ending::Killed => {
-                self.tell(format_args!("runner {name} was killed in job {id}"));
-                enter(&mut self.ledger.killed_jobs, KilledJob { job: id, runner: name, at: self.now });
+            DisconnectReason::Killed => {
+                self.log(format_args!("runner {name} was killed in job {id}"));
+                push_bounded(&mut self.ledger.killed_jobs, KilledJob { job: id, runner: name, at: self.now });
             }
         }
     }
@@ -221,7 +221,7 @@ impl World {
         }
     }
 
-    /// Removes a registration, whereupon its process exits.
+    /// Removes a registration, and tells its process to exit.
     pub fn remove(&mut self, id: u64) {
         self.stop_idling(id);
         let Some(mut runner) = self.runners.all.remove(&id) else { return };
@@ -234,7 +234,7 @@ impl World {
         if let Some(set) = runner.scale_set.and_then(|set| self.scale_sets.get_mut(&set)) {
             set.runners.remove(&id);
         }
-        self.tell(format_args!("runner {} is no longer registered", runner.name));
+        self.log(format_args!("runner {} is no longer registered", runner.name));
     }
 
     pub fn remove_unnoticed(&mut self, id: u64) {

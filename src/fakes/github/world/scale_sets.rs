@@ -7,14 +7,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
-use super::messages::{Mailbox, Statistics};
-use super::timers::Slot;
+use super::messages::{MessageQueue, Statistics};
+use super::timers::TimerSlot;
 use super::{Timer, World};
 use crate::fakes::github::ScaleSetStatus;
 use crate::fakes::github::scope::Scope;
 use crate::model::later;
 
-const UNUSED_LIFE: Duration = Duration::from_hours(7 * 24);
+const UNUSED_TTL: Duration = Duration::from_hours(7 * 24);
 
 pub struct ScaleSet {
     pub id: u64,
@@ -27,12 +27,12 @@ pub struct ScaleSet {
 
     pub session: Option<Session>,
     pub capacity: Option<usize>,
-    pub mailbox: Mailbox,
+    pub queue: MessageQueue,
     /// Wakes held polls.
-    pub news: Arc<Notify>,
+    pub changed: Arc<Notify>,
     pub stale_statistics: Statistics,
     /// Ends the session if there is one, and otherwise the scale set.
-    timer: Slot,
+    timer: TimerSlot,
 
     pub offered: BTreeSet<u64>,
     pub waiting: BTreeSet<u64>,
@@ -74,10 +74,10 @@ impl World {
             created: self.now,
             session: None,
             capacity: None,
-            mailbox: Mailbox::default(),
-            news: Arc::default(),
+            queue: MessageQueue::default(),
+            changed: Arc::default(),
             stale_statistics: Statistics::default(),
-            timer: self.timers.add(later(self.now, UNUSED_LIFE), Timer::ScaleSetExpires(id)),
+            timer: self.timers.add(later(self.now, UNUSED_TTL), Timer::ScaleSetExpires(id)),
             offered: BTreeSet::new(),
             waiting: BTreeSet::new(),
             unannounced: BTreeSet::new(),
@@ -85,24 +85,24 @@ impl World {
             runners: BTreeSet::new(),
             idle: BTreeSet::new(),
         };
-        self.tell(format_args!("scale set {name} is created with labels {:?}", set.labels));
+        self.log(format_args!("scale set {name} is created with labels {:?}", set.labels));
         self.scale_sets.insert(id, set);
         id
     }
 
     pub fn labels_kept(&self, name: &str, labels: Vec<String>) -> Vec<String> {
-        if labels.is_empty() || self.switches.drop_extra_labels { vec![name.into()] } else { labels }
+        if labels.is_empty() || self.settings.drop_extra_labels { vec![name.into()] } else { labels }
     }
 
-    /// Refused while one of its runners has a job. Its online runners stay registered, and get nothing.
+    /// Fails while one of the scale set's runners has a job. Its online runners stay registered, and get no jobs.
     pub fn delete_scale_set(&mut self, id: u64) -> bool {
         if self.scale_sets.get(&id).is_some_and(|set| set.running > 0) {
             return false;
         }
         let Some(mut set) = self.scale_sets.remove(&id) else { return false };
-        self.tell(format_args!("scale set {} is deleted", set.name));
+        self.log(format_args!("scale set {} is deleted", set.name));
         self.timers.cancel(&mut set.timer);
-        set.news.notify_waiters();
+        set.changed.notify_waiters();
         for runner in set.runners {
             if self.runners.all.get(&runner).is_some_and(|runner| !runner.online) {
                 self.remove(runner);
@@ -110,44 +110,44 @@ impl World {
         }
         for job in set.waiting {
             self.unassign(job);
-            if !self.switches.deletion_strands_jobs {
+            if !self.settings.deletion_strands_jobs {
                 self.route(job);
             }
         }
         true
     }
 
-    /// Refused if there is one. With no admin token it belongs to an outsider, and never expires.
+    /// Fails if a session is already open. With an empty admin token, the session is another owner's and never expires.
     pub fn open_session(&mut self, id: u64, owner: &str, admin_token: &str) -> bool {
         let session = Session { id: self.uuid(), owner: owner.into(), admin_token: admin_token.into(), poll: None };
         let Some(set) = self.scale_sets.get_mut(&id).filter(|set| set.session.is_none()) else { return false };
         set.session = Some(session);
-        set.stale_statistics = set.statistics(&self.switches);
+        set.stale_statistics = set.statistics(&self.settings);
         self.timers.cancel(&mut set.timer);
         if !admin_token.is_empty() {
-            self.timers.set(&mut set.timer, later(self.now, self.switches.orphan_expiry), Timer::SessionExpires(id));
+            self.timers.set(&mut set.timer, later(self.now, self.settings.orphan_expiry), Timer::SessionExpires(id));
         }
-        self.tell(format_args!("{owner} opened the session of scale set {}", self.scale_sets[&id].name));
+        self.log(format_args!("{owner} opened the session of scale set {}", self.scale_sets[&id].name));
         true
     }
 
     pub fn close_session(&mut self, id: u64, how: &str) -> bool {
         let Some(set) = self.scale_sets.get_mut(&id).filter(|set| set.session.is_some()) else { return false };
         set.session = None;
-        set.news.notify_waiters();
-        self.timers.set(&mut set.timer, later(self.now, UNUSED_LIFE), Timer::ScaleSetExpires(id));
-        self.tell(format_args!("the session of scale set {} {how}", self.scale_sets[&id].name));
+        set.changed.notify_waiters();
+        self.timers.set(&mut set.timer, later(self.now, UNUSED_TTL), Timer::ScaleSetExpires(id));
+        self.log(format_args!("the session of scale set {} {how}", self.scale_sets[&id].name));
         true
     }
 
     /// Returns the poll's id and the end of its hold.
     pub fn begin_poll(&mut self, id: u64, capacity: usize) -> Option<(u64, Timestamp)> {
-        let poll = (self.random.u64(..), self.after(self.switches.poll_hold));
+        let poll = (self.random.u64(..), self.after(self.settings.poll_hold));
         let set = self.scale_sets.get_mut(&id)?;
         set.session.as_mut()?.poll = Some(poll);
         self.timers.cancel(&mut set.timer);
         if set.capacity.replace(capacity) != Some(capacity) {
-            self.tell(format_args!("scale set {} advertises a capacity of {capacity}", self.scale_sets[&id].name));
+            self.log(format_args!("scale set {} advertises a capacity of {capacity}", self.scale_sets[&id].name));
         }
         self.fill(id);
         Some(poll)
@@ -159,10 +159,10 @@ impl World {
         else {
             return;
         };
-        if !(abandoned && self.switches.abandoned_polls_linger) {
+        if !(abandoned && self.settings.abandoned_polls_linger) {
             session.poll = None;
         }
-        self.timers.set(&mut set.timer, later(self.now, self.switches.orphan_expiry), Timer::SessionExpires(id));
+        self.timers.set(&mut set.timer, later(self.now, self.settings.orphan_expiry), Timer::SessionExpires(id));
     }
 
     pub fn scale_set_named(&self, name: &str) -> Option<u64> {

@@ -1,4 +1,4 @@
-//! What will happen unless something else does first.
+//! Scheduled events, such as expiries and webhook deliveries.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,8 +16,8 @@ pub enum Timer {
     JobCompletes(u64),
     JobExpires(u64),
     JobIsGivenUp(u64),
-    AssignmentLapses(u64),
-    RunnerFallsSilent(u64),
+    AssignmentExpires(u64),
+    HeartbeatTimesOut(u64),
     RunnerExpires(u64),
     SessionExpires(u64),
     ScaleSetExpires(u64),
@@ -25,31 +25,31 @@ pub enum Timer {
 
 /// Holds at most one pending timer, so that its owner can replace or cancel it.
 #[derive(Default)]
-pub struct Slot(Option<(Timestamp, u64)>);
+pub struct TimerSlot(Option<(Timestamp, u64)>);
 
 #[derive(Default)]
 pub struct Timers {
     pending: BTreeMap<(Timestamp, u64), Timer>,
     added: u64,
-    alarm: Arc<Notify>,
+    wakeup: Arc<Notify>,
 }
 
 impl Timers {
-    pub fn add(&mut self, at: Timestamp, timer: Timer) -> Slot {
+    pub fn add(&mut self, at: Timestamp, timer: Timer) -> TimerSlot {
         if self.pending.first_key_value().is_none_or(|((next, _), _)| at < *next) {
-            self.alarm.notify_one();
+            self.wakeup.notify_one();
         }
         self.added += 1;
         self.pending.insert((at, self.added), timer);
-        Slot(Some((at, self.added)))
+        TimerSlot(Some((at, self.added)))
     }
 
-    pub fn set(&mut self, slot: &mut Slot, at: Timestamp, timer: Timer) {
+    pub fn set(&mut self, slot: &mut TimerSlot, at: Timestamp, timer: Timer) {
         self.cancel(slot);
         *slot = self.add(at, timer);
     }
 
-    pub fn cancel(&mut self, slot: &mut Slot) {
+    pub fn cancel(&mut self, slot: &mut TimerSlot) {
         if let Some(key) = slot.0.take() {
             self.pending.remove(&key);
         }
@@ -63,8 +63,8 @@ impl Timers {
         self.pending.first_key_value().map(|((next, _), _)| elapsed(now, *next))
     }
 
-    /// Rings when a timer is added ahead of all others.
-    pub fn alarm(&self) -> Arc<Notify> {
-        self.alarm.clone()
+    /// Notified when a timer is added that is due before all the others.
+    pub fn wakeup(&self) -> Arc<Notify> {
+        self.wakeup.clone()
     }
 }

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use super::prelude::*;
 use crate::{
     fakes::cluster::Resource,
-    verification::simulation::site::{CONTROLLER, TOKEN},
+    verification::simulation::test_cluster::{CONTROLLER, TOKEN},
 };
 
 #[tokio::test(start_paused = true)]
@@ -30,7 +30,7 @@ async fn an_ordinary_job_costs_four_writes_and_one_call_to_github() {
 #[tokio::test(start_paused = true)]
 async fn a_lost_queued_event_does_not_strand_a_quiet_pool() {
     let world = World::with_pool(json!({ "maxRunners": 200 })).await;
-    world.github.switch(|switches| switches.webhook_loss = 1.0);
+    world.github.switch(|settings| settings.webhook_loss = 1.0);
     let job = world.github.queue(world.job());
     world.within(secs(60), "a runner is requested", || world.pods_created() == 1).await;
     world.within(secs(60), "the repair is counted", || world.repairs("linux", RepairKind::MissedWebhook) == 1).await;
@@ -61,7 +61,7 @@ async fn a_partial_rerun_starts_one_runner_in_whatever_order_its_events_come() {
 async fn approval_events_in_any_order_end_with_one_runner() {
     for order in [["queued", "waiting", "queued"], ["queued", "queued", "waiting"], ["waiting", "queued", "queued"]] {
         let world = World::with_pool(json!({})).await;
-        world.github.switch(|switches| (switches.webhooks, switches.hold_messages) = (false, true));
+        world.github.switch(|settings| (settings.webhooks, settings.hold_messages) = (false, true));
         let job = world.github.queue(world.job());
         for action in order {
             world.deliver(action, json!({ "id": job })).await;
@@ -73,7 +73,7 @@ async fn approval_events_in_any_order_end_with_one_runner() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_conflict_that_github_will_not_settle_counts_as_a_waiting_job() {
+async fn conflicting_events_that_github_cannot_resolve_count_as_a_waiting_job() {
     let world = World::with_pool(json!({})).await;
     world.github.inject(Fault::on(Operation::GetJob, Effect::Status(403)));
     world.deliver("waiting", json!({ "id": 5 })).await;
@@ -88,7 +88,7 @@ async fn a_missed_completion_leaves_no_demand_in_a_pool_that_is_always_full() {
     let job = world.github.queue(world.job().lasting(secs(3)));
     world.github.queue(world.job().held());
     world.advance(secs(1) / 10).await;
-    world.github.switch(|switches| switches.webhook_loss = 1.0);
+    world.github.switch(|settings| settings.webhook_loss = 1.0);
 
     world.advance(secs(60)).await;
     assert!(world.succeeded(&[job]));
@@ -105,7 +105,7 @@ async fn a_missed_cancellation_is_found_by_asking_github() {
     world.node.set_room(false).await;
     let job = world.github.queue(world.job());
     world.advance(secs(2)).await;
-    world.github.switch(|switches| switches.webhook_loss = 1.0);
+    world.github.switch(|settings| settings.webhook_loss = 1.0);
     world.github.cancel(job);
     world.within(secs(60), "the demand goes", || world.repairs("linux", RepairKind::StaleJob) == 1).await;
     world.within(mins(3), "the pending pod goes", || world.leftovers().is_empty()).await;
@@ -116,13 +116,13 @@ async fn a_missed_cancellation_is_found_by_asking_github() {
 async fn a_gated_job_holds_no_pod_and_runs_when_approved_days_later() {
     for first_event_is_lost in [false, true] {
         let world = World::with_pool(json!({})).await;
-        world.github.switch(|switches| switches.webhooks = !first_event_is_lost);
+        world.github.switch(|settings| settings.webhooks = !first_event_is_lost);
         let gated = world.github.queue(world.job().in_run(9).gated());
-        world.github.switch(|switches| switches.webhooks = true);
+        world.github.switch(|settings| settings.webhooks = true);
         let ungated = world.github.queue(world.job().in_run(9));
         world.within(secs(10), "the ungated job runs", || world.succeeded(&[ungated])).await;
 
-        // With the controller down in between, the days pass quickly, and it has forgotten the job too.
+        // Stopping the controller makes the days cheap to simulate, and also makes it forget the job.
         world.advance(mins(20)).await;
         assert_eq!((world.pods_created(), world.leftovers()), (1, vec![]));
         world.stop().await;
@@ -136,7 +136,7 @@ async fn a_gated_job_holds_no_pod_and_runs_when_approved_days_later() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn without_a_secret_deliveries_are_refused_and_with_two_either_signs() {
+async fn without_a_secret_deliveries_are_refused_and_with_two_either_is_accepted() {
     let world = World::with_pool(json!({})).await;
     let set_secrets =
         |secrets| world.credentials.replace(&[("default", &[("github_token", TOKEN), ("webhook_secret", secrets)])]);

@@ -1,17 +1,17 @@
-//! One incident each, most of them reported by users of other autoscalers. Times are the defaults.
+//! Each test reproduces one incident, most of them reported by users of other autoscalers. Timeouts are the defaults.
 
 mod caches;
 mod clusters;
 mod console;
 mod counting;
 mod events;
-mod leaving;
-mod limits;
 mod pods;
+mod rate_limits;
 mod replicas;
 mod restarts;
 mod routing;
 mod runners;
+mod teardown;
 mod throttling;
 
 /// What every scenario needs.
@@ -20,8 +20,8 @@ mod prelude {
 
     pub use crate::{
         fakes::{
-            github::{Delay, Effect, Fault, Job, JobState, Operation, PodBehavior as RunnerFate},
-            node::{Outcome, PodBehavior as PodFate, PodFault},
+            github::{Delay, Effect, Fault, Job, JobState, Operation, PodBehavior as RunnerBehavior},
+            node::{Outcome, PodBehavior, PodFault},
         },
         model::{Reason, RepairKind},
         verification::simulation::{World, mins, secs},

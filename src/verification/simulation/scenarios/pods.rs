@@ -1,4 +1,4 @@
-//! Edits, drains, schedules, job pods, and what is said about a pod and its job.
+//! Pool edits, drains, schedules, job pods, and the labels and log lines that tie a pod to its job.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::prelude::*;
 use crate::{
     fakes::cluster::{Refusal, Resource, Verb},
     model::{elapsed, later},
-    verification::simulation::site::{CONTROLLER, NAMESPACE},
+    verification::simulation::test_cluster::{CONTROLLER, NAMESPACE},
 };
 
 fn image(image: &str) -> Value {
@@ -21,7 +21,7 @@ fn pod(world: &World, name: &str) -> Option<Arc<Value>> {
     world.cluster.get(Resource::Pods, NAMESPACE, name)
 }
 
-/// Gives the job and its runner, once the pod says that it is busy.
+/// Starts a held job, and returns its id and its runner's name once the pod is marked busy.
 async fn start(world: &World, job: Job) -> (u64, String) {
     let job = world.github.queue(job.held());
     world.within(mins(3), "the job runs", || world.state(job) == JobState::Running).await;
@@ -38,7 +38,7 @@ async fn until_idle(world: &World, count: usize) {
     world.within(mins(3), &format!("{count} runners are idle"), || world.status("linux").idle == count).await;
 }
 
-/// As the container hooks make them when they get no template: one label, and no owner.
+/// Creates a job pod and a Secret as the container hooks do without a template: with one label and no owner.
 async fn make_job_pod(world: &World, runner: &str) -> String {
     let (client, name) = (world.cluster.client(NAMESPACE), format!("{runner}-workflow"));
     let metadata = |name: &str| json!({ "name": name, "labels": { "runner-pod": runner } });
@@ -50,7 +50,7 @@ async fn make_job_pod(world: &World, runner: &str) -> String {
     name
 }
 
-/// The pod and the Secret. No node serves the pod, so it stays terminating.
+/// Whether the job pod and its Secret were deleted. No node runs that pod, so it stays terminating.
 fn is_cleared(world: &World, runner: &str) -> bool {
     pod(world, &format!("{runner}-workflow")).is_none_or(|pod| pod["metadata"]["deletionTimestamp"].is_string())
         && world.cluster.get(Resource::Secrets, NAMESPACE, &format!("{runner}-secret-1")).is_none()
@@ -81,7 +81,7 @@ async fn an_edit_reaches_the_next_job_rolls_idle_runners_spares_a_long_job_and_n
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_edit_that_the_api_server_refuses_costs_no_idle_runner_and_undoing_it_heals_at_once() {
+async fn an_edit_that_the_api_server_refuses_costs_no_idle_runner_and_undoing_it_recovers_at_once() {
     let world = World::with_pool(json!({ "minRunners": 2 })).await;
     until_idle(&world, 2).await;
     let before = world.pods("linux");
@@ -118,15 +118,15 @@ async fn an_edit_that_is_forbidden_for_what_it_lacks_costs_no_idle_runner_and_ro
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_job_that_an_audit_finds_first_is_named_on_its_pod_by_one_more_patch() {
+async fn a_job_that_a_runner_resync_finds_first_is_named_on_its_pod_by_one_more_patch() {
     let world = World::with_pool(json!({ "minRunners": 1 })).await;
     until_idle(&world, 1).await;
-    world.github.switch(|github| (github.webhooks, github.hold_messages) = (false, true));
+    world.github.switch(|settings| (settings.webhooks, settings.hold_messages) = (false, true));
     let (_, runner) = start(&world, world.job()).await;
     let repository = || pod(&world, &runner).unwrap()["metadata"]["labels"]["startline.dev/repository"].clone();
     assert!(repository().is_null());
 
-    world.github.switch(|github| github.hold_messages = false);
+    world.github.switch(|settings| settings.hold_messages = false);
     world.advance(mins(2)).await;
     assert_eq!((repository(), world.cluster.writes(CONTROLLER, Verb::Patch, Resource::Pods)), (json!("web"), 2));
 }
@@ -152,7 +152,7 @@ async fn a_drain_moves_the_idle_runner_and_waits_for_the_busy_one() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_namespace_has_one_budget_which_goes_with_its_last_pool() {
+async fn a_namespace_has_one_pdb_which_is_deleted_with_its_last_pool() {
     let world = World::new();
     world.serve(&[("linux", json!({})), ("other", json!({}))]).await;
     for (pool, left) in [("linux", 1), ("other", 0)] {
@@ -170,11 +170,11 @@ async fn a_users_own_eviction_setting_survives_the_busy_patch_though_the_pool_is
     let template = json!({ "metadata": { "annotations": { KEY: "true" } } });
     let world = World::with_pool(json!({ "minRunners": 1, "template": template })).await;
     until_idle(&world, 1).await;
-    world.api.lock().unwrap().away = true;
+    world.api.lock().unwrap().unavailable = true;
     let job = world.github.queue(world.job().held());
     world.within(secs(5), "the job runs", || world.state(job) == JobState::Running).await;
     world.kill();
-    world.api.lock().unwrap().away = false;
+    world.api.lock().unwrap().unavailable = false;
     world.delete_pool("linux").await;
     world.start();
 
@@ -245,7 +245,7 @@ async fn a_pod_names_the_job_that_it_really_took_and_one_log_line_outlives_it_ac
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_job_pod_is_protected_while_its_runner_works_and_goes_when_that_is_killed() {
+async fn a_job_pod_is_protected_while_its_runner_works_and_is_deleted_when_the_runner_is_killed() {
     let world = World::with_pool(json!({ "containerMode": { "type": "kubernetes" } })).await;
     world.node.set_pod_behavior(Outcome::Interrupted(mins(5), PodFault::OomKill));
     let (_, runner) = start(&world, world.job()).await;
@@ -263,12 +263,12 @@ async fn a_job_pod_is_protected_while_its_runner_works_and_goes_when_that_is_kil
     world.advance(mins(4)).await;
     assert!(pod(&world, &job_pod).unwrap()["metadata"]["deletionTimestamp"].is_null());
     assert!(world.cluster.get(Resource::Secrets, NAMESPACE, &format!("{runner}-secret-1")).is_some());
-    world.within(secs(80), "what the hooks made has gone", || is_cleared(&world, &runner)).await;
+    world.within(secs(80), "the job pod and its Secret are deleted", || is_cleared(&world, &runner)).await;
     assert!(!is_busy(&world, &foreign_pod) && !is_cleared(&world, foreign));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_job_pod_goes_if_its_runner_vanished_unseen_or_is_stuck_on_a_lost_node() {
+async fn a_job_pod_is_deleted_if_its_runner_vanished_unseen_or_is_stuck_on_a_lost_node() {
     let world = World::with_pool(json!({ "containerMode": { "type": "kubernetes-novolume" } })).await;
     let ((_, vanished), (_, stuck)) = (start(&world, world.job()).await, start(&world, world.job()).await);
     world.stop().await;
@@ -285,9 +285,9 @@ async fn a_job_pod_goes_if_its_runner_vanished_unseen_or_is_stuck_on_a_lost_node
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_version_that_nears_retirement_is_warned_of_at_one_call_for_all_pools() {
+async fn a_version_that_nears_deprecation_causes_warnings_from_one_call_for_all_pools() {
     let world = World::new();
-    let (version, date) = (world.github.switches().runner_version, later(world.clock.wall(), mins(30 * 24 * 60 + 20)));
+    let (version, date) = (world.github.settings().runner_version, later(world.clock.wall(), mins(30 * 24 * 60 + 20)));
     world.github.deprecate_runner(&version, date);
     let pinned = image(&format!("ghcr.io/actions/actions-runner:{version}"));
     world.serve(&[("linux", json!({ "minRunners": 1 })), ("pinned", json!({ "template": pinned }))]).await;
@@ -296,14 +296,17 @@ async fn a_version_that_nears_retirement_is_warned_of_at_one_call_for_all_pools(
     world.within(mins(30), "both pools warn", || warning("linux").and(warning("pinned")).is_some()).await;
 
     assert!(elapsed(world.clock.wall(), date) <= mins(30 * 24 * 60));
-    let said = warning("linux").unwrap();
-    assert!(said.reason == "RunnerOutdated" && said.message.contains(&format!("{version} is 2026-04-01")), "{said:?}");
+    let condition = warning("linux").unwrap();
+    assert!(
+        condition.reason == "RunnerOutdated" && condition.message.contains(&format!("{version} is 2026-04-01")),
+        "{condition:?}"
+    );
     assert_eq!(
         (world.reason("linux"), world.github.ledger().calls_to(Operation::RunnerDeprecation)),
         (Reason::Ready, 1)
     );
 
-    world.github.switch(|github| github.runner_version = "2.999.0".into());
+    world.github.switch(|settings| settings.runner_version = "2.999.0".into());
     world.edit_pool("linux", json!({ "spec": { "template": image("newer") } })).await;
     world.within(secs(10), "the warning has gone", || warning("linux").is_none()).await;
 }

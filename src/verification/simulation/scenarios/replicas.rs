@@ -27,7 +27,7 @@ use crate::{
     },
     fakes::cluster::{Resource, Verb},
     github::Transport,
-    verification::simulation::site::{CONTROLLER, Process, WEBHOOK_SECRET},
+    verification::simulation::test_cluster::{CONTROLLER, Process, WEBHOOK_SECRET},
     webhook::sign,
 };
 
@@ -81,7 +81,7 @@ async fn two_hundred_jobs_split_between_two_receivers_all_run_though_either_is_k
         let (leader, follower) = pair(&world).await;
         let mut jobs = world.queue_jobs(100, || world.job());
         world.within(secs(5), "they are answered", || world.github.ledger().deliveries_accepted >= 100).await;
-        if kills_the_leader { leader } else { follower }.wire.killed.cancel();
+        if kills_the_leader { leader } else { follower }.proxy.killed.cancel();
         jobs.extend(world.queue_jobs(100, || world.job()));
         world.settle(&jobs).await;
         assert!(world.pods_created() < 220, "{} pods", world.pods_created());
@@ -92,7 +92,9 @@ async fn two_hundred_jobs_split_between_two_receivers_all_run_though_either_is_k
 async fn a_stopping_leader_hands_over_at_once_with_the_job_that_it_accepted_last() {
     let world = World::with_pool(json!({ "maxRunners": 1 })).await;
     let (leader, follower) = pair(&world).await;
-    world.github.switch(|github| (github.unannounced_assignments, github.successor_may_delete_session) = (1.0, false));
+    world
+        .github
+        .switch(|settings| (settings.unannounced_assignments, settings.successor_may_delete_session) = (1.0, false));
     let jobs = world.queue_jobs(3, || world.job());
     while world.github.ledger().deliveries_accepted < 3 {
         tokio::task::yield_now().await;
@@ -108,13 +110,13 @@ async fn a_stopping_leader_hands_over_at_once_with_the_job_that_it_accepted_last
 async fn a_leader_that_is_cut_off_stops_five_seconds_before_another_starts_and_follows_afterwards() {
     let world = World::with_pool(json!({})).await;
     let (leader, follower) = pair(&world).await;
-    leader.wire.cut_off(true);
+    leader.proxy.cut_off(true);
     world.within(secs(10), "the leader has stepped down", || leaders(&world) == 0).await;
     assert!(!is_ready(&leader.ops).await);
     let gap = world.within(secs(6), "the follower leads", || follower.controller.leads()).await;
     assert!(gap >= secs(4), "{gap:?}");
 
-    leader.wire.cut_off(false);
+    leader.proxy.cut_off(false);
     world.advance(mins(1)).await;
     assert!(!leader.controller.leads() && is_ready(&leader.ops).await);
     follower.stop().await;
@@ -130,7 +132,7 @@ async fn a_leader_whose_election_wakes_last_sends_nothing_past_its_lease() {
     timeout(secs(5), &mut run).await.unwrap_err();
     assert_eq!(world.reason("linux"), Reason::Ready);
 
-    // The election is not polled from here on, while the pool's loop and its poll run on as tasks of their own.
+    // The election is not polled from here on. The pool's reconciler and poller are separate tasks, and keep running.
     world.advance(secs(10)).await;
     let sent = || (world.cluster.writes_by("frozen"), world.github.ledger().calls);
     let before = sent();
@@ -144,7 +146,7 @@ async fn a_leader_whose_election_wakes_last_sends_nothing_past_its_lease() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn of_replicas_that_start_together_one_leads_even_when_answers_are_lost_or_the_lease_is_deleted() {
+async fn of_replicas_that_start_together_one_leads_even_when_responses_are_lost_or_the_lease_is_deleted() {
     let world = World::new();
     world.api.lock().unwrap().latency = secs(1) / 4;
     for _ in 0..5 {
@@ -156,8 +158,8 @@ async fn of_replicas_that_start_together_one_leads_even_when_answers_are_lost_or
         assert!(leaders(&world) <= 1, "two leaders at step {step}");
         match step {
             100 | 205 | 310 => _ = leases.delete("startline", &Default::default()).await.unwrap(),
-            500 => world.api.lock().unwrap().lost_answers = 0.8,
-            2500 => world.api.lock().unwrap().lost_answers = 0.0,
+            500 => world.api.lock().unwrap().lost_responses = 0.8,
+            2500 => world.api.lock().unwrap().lost_responses = 0.0,
             _ => {}
         }
     }
@@ -185,14 +187,14 @@ async fn a_lone_replica_is_not_ready_while_the_lease_names_its_dead_predecessor(
     assert_eq!(deliver_to(successor.controller.webhook_router()).await, StatusCode::SERVICE_UNAVAILABLE);
     assert_eq!(asked.elapsed().as_secs(), 5);
 
-    // One that comes shortly before the Lease runs out is held, and accepted.
+    // A delivery that arrives shortly before the Lease expires is held, and then accepted.
     world.advance(secs(5)).await;
     assert_eq!(deliver_to(successor.controller.webhook_router()).await, StatusCode::ACCEPTED);
     assert!(is_ready(&successor.ops).await);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_delivery_that_reaches_another_follower_is_not_passed_on_again() {
+async fn a_delivery_that_reaches_another_follower_is_not_forwarded_again() {
     let world = World::with_pool(json!({})).await;
     let second_hops = Arc::new(AtomicUsize::new(0));
     let (hops, leader) = (second_hops.clone(), world.processes().remove(0).ops);
@@ -223,13 +225,13 @@ async fn a_delivery_that_reaches_another_follower_is_not_passed_on_again() {
 async fn a_job_accepted_while_the_api_server_was_going_away_runs_when_it_is_back() {
     let world = World::with_pool(json!({})).await;
     let (leader, _) = pair(&world).await;
-    world.github.switch(|github| github.unannounced_assignments = 1.0);
-    world.api.lock().unwrap().away = true;
+    world.github.switch(|settings| settings.unannounced_assignments = 1.0);
+    world.api.lock().unwrap().unavailable = true;
     let job = world.github.queue(world.job());
     world.advance(mins(1)).await;
     assert_eq!((leaders(&world), world.github.ledger().deliveries_accepted), (0, 1));
 
-    world.api.lock().unwrap().away = false;
+    world.api.lock().unwrap().unavailable = false;
     world.within(secs(20), "the job has run", || world.succeeded(&[job])).await;
     assert!(leader.controller.leads());
 }

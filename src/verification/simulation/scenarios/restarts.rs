@@ -9,7 +9,7 @@ async fn a_kill_after_any_one_write_loses_nothing() {
         let world = World::new();
         world.create_pool("linux", json!({ "maxRunners": 2, "idleTimeout": "20s" })).await;
         let doomed = world.start();
-        doomed.wire.kill_after_writes(writes);
+        doomed.proxy.kill_after_writes(writes);
         let jobs = world.queue_jobs(4, || world.job().lasting(secs(3)));
         world.advance(secs(20)).await;
         world.kill();
@@ -21,11 +21,11 @@ async fn a_kill_after_any_one_write_loses_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_job_that_only_a_webhook_showed_survives_a_kill_in_the_record() {
+async fn a_job_that_only_a_webhook_reported_survives_a_kill_through_the_checkpoint() {
     let world = World::with_pool(json!({ "maxRunners": 1 })).await;
     let first = world.github.queue(world.job().held());
     world.advance(secs(5)).await;
-    world.github.switch(|switches| switches.unannounced_assignments = 1.0);
+    world.github.switch(|settings| settings.unannounced_assignments = 1.0);
     let (second, cancelled) = (world.github.queue(world.job()), world.github.queue(world.job()));
     world.advance(secs(5)).await;
     world.kill();
@@ -36,7 +36,7 @@ async fn a_job_that_only_a_webhook_showed_survives_a_kill_in_the_record() {
     world.start();
     world.within(secs(60), "the second job runs", || world.succeeded(&[second])).await;
     world.settle(&[first, second]).await;
-    assert_eq!(world.pods_created(), 2, "the cancelled job is checked, and earns no pod");
+    assert_eq!(world.pods_created(), 2, "the cancelled job is checked, and gets no pod");
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,7 +76,7 @@ async fn warm_runners_of_a_deleted_scale_set_are_replaced() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_scale_set_that_github_deleted_is_made_again() {
+async fn a_scale_set_that_github_deleted_is_recreated() {
     let world = World::with_pool(json!({ "minRunners": 1 })).await;
     world.advance(secs(40)).await;
     assert!(world.github.delete_scale_set("linux"));

@@ -6,7 +6,7 @@ use crate::fakes::github::{Group, Order};
 #[tokio::test(start_paused = true)]
 async fn a_job_needs_all_its_labels_in_any_letter_case() {
     let world = World::with_pool(json!({ "labels": ["self-hosted", "Linux", "gpu"] })).await;
-    world.github.switch(|switches| switches.hold_messages = true);
+    world.github.switch(|settings| settings.hold_messages = true);
     let unmatched = world.github.queue(Job::new("acme/web", &["self-hosted", "arm64"]));
     world.github.queue(Job::new("rival/web", &["gpu"]));
     world.deliver("queued", json!({ "id": 1, "labels": [] })).await;
@@ -33,17 +33,17 @@ async fn a_job_that_names_only_its_group_runs_in_that_group() {
 
 #[tokio::test(start_paused = true)]
 #[ignore = "slow; scripts/test runs it"]
-async fn jobs_of_a_repository_outside_the_group_earn_only_probes_until_access_is_granted() {
+async fn jobs_of_a_repository_outside_the_group_get_only_canaries_until_access_is_granted() {
     let world = World::new();
     world.github.set_group(Group::named("web").only(&["acme/web"]));
     world.serve(&[("linux", json!({ "github": { "runnerGroup": "web" } }))]).await;
-    let barred = world.queue_jobs(5, || Job::new("acme/data", &["linux"]));
+    let excluded = world.queue_jobs(5, || Job::new("acme/data", &["linux"]));
     world.advance(mins(30)).await;
     assert_eq!(world.repairs("linux", RepairKind::JobRefuted), 5);
     assert!(world.pods_created() <= 5 + 6, "{} pods", world.pods_created());
 
     world.github.set_group(Group::named("web").only(&["acme/web", "acme/data"]));
-    world.within(secs(70), "they run", || world.succeeded(&barred)).await;
+    world.within(secs(70), "they run", || world.succeeded(&excluded)).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -66,13 +66,13 @@ async fn of_overlapping_pools_the_narrowest_counts_a_job_and_passes_on_what_it_h
 async fn an_assignment_overrides_the_guess_among_overlapping_pools() {
     for (webhook_delay, message_delay, most_pods) in [(secs(5), secs(0), 10), (secs(0), secs(5), 20)] {
         let world = World::new();
-        world.github.switch(|switches| switches.scale_set_order = Order::Oldest);
+        world.github.switch(|settings| settings.scale_set_order = Order::Oldest);
         world.serve(&[("big", json!({ "labels": ["x64", "gpu"] }))]).await;
         world.create_pool("small", json!({ "labels": ["x64"] })).await;
         world.advance(secs(5)).await;
-        world.node.set_pod_behavior(PodFate { start_delay: secs(20), ..PodFate::default() });
-        world.github.switch(|switches| {
-            (switches.webhook_delay, switches.message_delay) = (Delay::of(webhook_delay), Delay::of(message_delay))
+        world.node.set_pod_behavior(PodBehavior { start_delay: secs(20), ..PodBehavior::default() });
+        world.github.switch(|settings| {
+            (settings.webhook_delay, settings.message_delay) = (Delay::of(webhook_delay), Delay::of(message_delay))
         });
 
         let jobs = world.queue_jobs(10, || Job::new("acme/web", &["x64"]));

@@ -6,26 +6,26 @@ use crate::fakes::cluster::Refusal;
 #[tokio::test(start_paused = true)]
 #[ignore = "slow; scripts/test runs it"]
 async fn runners_that_look_healthy_and_take_nothing_are_replaced() {
-    let dead_ends = [
-        RunnerFate::TakesNothing,
-        RunnerFate::GoesOffline(secs(40)),
-        RunnerFate::RemovedByAdministrator(secs(40)),
-        RunnerFate::NeverConnects,
+    let behaviors = [
+        RunnerBehavior::TakesNothing,
+        RunnerBehavior::GoesOffline(secs(40)),
+        RunnerBehavior::RemovedByAdministrator(secs(40)),
+        RunnerBehavior::NeverConnects,
     ];
-    for pod_behavior in dead_ends {
+    for behavior in behaviors {
         let world = World::new();
-        world.github.next_runners([pod_behavior; 3]);
+        world.github.next_runners([behavior; 3]);
         world.serve(&[("linux", json!({ "minRunners": 3, "maxRunners": 3 }))]).await;
         world.advance(mins(10)).await;
         let jobs = world.queue_jobs(3, || world.job());
-        world.within(secs(60), &format!("jobs run despite {pod_behavior:?}"), || world.succeeded(&jobs)).await;
+        world.within(secs(60), &format!("jobs run despite {behavior:?}"), || world.succeeded(&jobs)).await;
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_image_that_takes_five_minutes_to_connect_gets_through_in_the_end() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|switches| switches.boot_time = Delay::of(mins(5)));
+    world.github.switch(|settings| settings.boot_time = Delay::of(mins(5)));
     let job = world.github.queue(world.job());
     world.settle(&[job]).await;
     assert!(world.pods_created() <= 3, "{} pods", world.pods_created());
@@ -59,11 +59,11 @@ async fn no_answer_from_github_however_odd_removes_a_busy_pod() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_retired_runner_version_is_named_retried_slowly_and_heals_by_itself() {
+async fn a_deprecated_runner_version_is_named_retried_slowly_and_heals_by_itself() {
     let world = World::with_pool(json!({})).await;
     let before_retirement = world.github.queue(world.job().lasting(mins(1)));
     world.settle(&[before_retirement]).await;
-    world.github.switch(|switches| switches.runner_fates = vec![(RunnerFate::Outdated, 1.0)]);
+    world.github.switch(|settings| settings.runner_behaviors = vec![(RunnerBehavior::Outdated, 1.0)]);
     let jobs = world.queue_jobs(5, || world.job());
     world.advance(mins(10)).await;
     let (reason, message) = world.readiness("linux");
@@ -71,7 +71,7 @@ async fn a_retired_runner_version_is_named_retried_slowly_and_heals_by_itself() 
     assert!(message.contains("actions-runner") && message.contains("2.336.0"), "{message}");
     assert!(world.pods_created() <= 5 + 25, "{} pods", world.pods_created());
 
-    world.github.switch(|switches| switches.runner_fates.clear());
+    world.github.switch(|settings| settings.runner_behaviors.clear());
     world.within(secs(60), "all run", || world.succeeded(&jobs)).await;
     world.within(secs(5), "the pool is ready", || world.reason("linux") == Reason::Ready).await;
 }
@@ -79,7 +79,7 @@ async fn a_retired_runner_version_is_named_retried_slowly_and_heals_by_itself() 
 #[tokio::test(start_paused = true)]
 #[ignore = "slow; scripts/test runs it"]
 async fn refused_pods_are_quoted_cost_no_registration_and_run_afterwards() {
-    for (refusal, words) in [
+    for (refusal, text) in [
         (None, "exceeded quota"),
         (Some(Refusal::WebhookDenies), "denied"),
         (Some(Refusal::PodSecurity), "PodSecurity"),
@@ -90,7 +90,7 @@ async fn refused_pods_are_quoted_cost_no_registration_and_run_afterwards() {
         let jobs = world.queue_jobs(10, || world.job());
         world.advance(mins(15)).await;
         let (reason, message) = world.readiness("linux");
-        assert!(reason == Reason::PodRefused && message.contains(words), "{reason}: {message}");
+        assert!(reason == Reason::PodRefused && message.contains(text), "{reason}: {message}");
         assert_eq!(world.github.ledger().registrations_made, 0);
         assert_eq!(world.github.scale_set("linux").unwrap().capacity, Some(1));
 
@@ -121,14 +121,14 @@ async fn every_kind_of_failed_start_frees_its_slot_says_why_and_heals() {
         (Outcome::ImagePullFails, Reason::ImagePullFailed, "actions-runner"),
         (Outcome::InvalidImageName, Reason::ImagePullFailed, "actions-runner"),
     ];
-    for (outcome, expected, words) in failures {
+    for (outcome, expected, text) in failures {
         let template = json!({ "spec": { "initContainers": [{ "name": "setup", "image": "actions-runner-setup" }] } });
         let world = World::with_pool(json!({ "maxRunners": 3, "template": template })).await;
         world.node.set_pod_behavior(outcome);
         let jobs = world.queue_jobs(6, || world.job());
         world.advance(secs(30)).await;
         let (reason, message) = world.readiness("linux");
-        assert!(reason == expected && message.contains(words), "{outcome:?} gave {reason}: {message}");
+        assert!(reason == expected && message.contains(text), "{outcome:?} gave {reason}: {message}");
         world.advance(mins(10)).await;
         assert!(world.pods_created() <= 35, "{outcome:?} made {} pods", world.pods_created());
 
@@ -141,12 +141,12 @@ async fn every_kind_of_failed_start_frees_its_slot_says_why_and_heals() {
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_waits_eight_minutes_for_a_node_outlives_empty_polls_and_a_dip() {
     let world = World::with_pool(json!({ "idleTimeout": "10s" })).await;
-    world.github.switch(|switches| (switches.webhooks, switches.assignment_life) = (false, mins(2)));
+    world.github.switch(|settings| (settings.webhooks, settings.assignment_life) = (false, mins(2)));
     world.node.set_room(false).await;
     let job = world.github.queue(world.job());
     world.advance(mins(1)).await;
-    // The assignment lapses, and the next one is not announced: for minutes the count reads zero.
-    world.github.switch(|switches| switches.unannounced_assignments = 1.0);
+    // The assignment times out and the next one is not announced, so the count reads zero for minutes.
+    world.github.switch(|settings| settings.unannounced_assignments = 1.0);
     world.advance(mins(7)).await;
     assert_eq!((world.status("linux").waiting, world.reason("linux")), (0, Reason::Unschedulable));
 
@@ -170,8 +170,8 @@ async fn a_pod_past_its_start_timeout_is_replaced_with_a_fresh_credential() {
 #[tokio::test(start_paused = true)]
 async fn a_runner_that_has_just_come_online_stays_for_the_idle_timeout() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|switches| switches.webhooks = false);
-    world.node.set_pod_behavior(PodFate { schedule_delay: mins(8), ..PodFate::default() });
+    world.github.switch(|settings| settings.webhooks = false);
+    world.node.set_pod_behavior(PodBehavior { schedule_delay: mins(8), ..PodBehavior::default() });
     let job = world.github.queue(world.job());
     world.advance(mins(1)).await;
     world.github.cancel(job);
@@ -184,7 +184,7 @@ async fn a_runner_that_has_just_come_online_stays_for_the_idle_timeout() {
 async fn a_retirement_that_races_a_job_is_refused_and_the_pod_stays() {
     let world = World::with_pool(json!({ "minRunners": 1, "idleTimeout": "5s" })).await;
     world.advance(secs(40)).await;
-    world.github.switch(|switches| (switches.webhooks, switches.hold_messages) = (false, true));
+    world.github.switch(|settings| (settings.webhooks, settings.hold_messages) = (false, true));
     world.github.inject(Fault::on(Operation::FindAgents, Effect::Status(500)));
     let job = world.github.queue(world.job().held());
     world.edit_pool("linux", json!({ "spec": { "minRunners": 0 } })).await;
@@ -194,7 +194,7 @@ async fn a_retirement_that_races_a_job_is_refused_and_the_pod_stays() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lost_node_or_a_kill_for_memory_frees_the_slot_for_the_next_job() {
+async fn a_lost_node_or_an_oom_kill_frees_the_slot_for_the_next_job() {
     for (fault, limit) in [(PodFault::NodeLoss, mins(5) + secs(15)), (PodFault::OomKill, secs(40))] {
         let world = World::with_pool(json!({ "maxRunners": 1 })).await;
         world.node.set_pod_behavior(Outcome::Interrupted(secs(5), fault));
@@ -226,9 +226,9 @@ async fn an_idle_runner_that_is_evicted_or_deleted_is_replaced_without_back_off(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pod_goes_when_its_runner_exits_whatever_its_sidecar_does() {
+async fn a_pod_is_deleted_when_its_runner_exits_whatever_its_sidecar_does() {
     let world = World::with_pool(json!({})).await;
-    world.node.set_pod_behavior(PodFate { injected_sidecar: true, ..PodFate::default() });
+    world.node.set_pod_behavior(PodBehavior { injected_sidecar: true, ..PodBehavior::default() });
     let job = world.github.queue(world.job());
     world
         .within(secs(40), "the job has run and its pod is gone", || {
@@ -238,15 +238,15 @@ async fn a_pod_goes_when_its_runner_exits_whatever_its_sidecar_does() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_kubelet_that_came_before_the_secret_is_woken() {
+async fn a_kubelet_that_started_before_the_secret_existed_is_woken() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|switches| switches.latency = Delay::of(secs(2)));
+    world.github.switch(|settings| settings.latency = Delay::of(secs(2)));
     let job = world.github.queue(world.job());
     world.within(secs(9), "the job runs with no kubelet back-off", || world.succeeded(&[job])).await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_audit_removes_our_registration_without_a_pod_and_nobody_elses() {
+async fn the_runner_resync_removes_our_registration_without_a_pod_and_nobody_elses() {
     let world = World::with_pool(json!({ "minRunners": 1 })).await;
     world.advance(secs(2)).await;
     let pod = world.pods("linux").remove(0);
@@ -261,13 +261,13 @@ async fn the_audit_removes_our_registration_without_a_pod_and_nobody_elses() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_probe_that_is_stuck_on_its_node_does_not_hold_up_the_pool() {
+async fn a_canary_that_is_stuck_on_its_node_does_not_hold_up_the_pool() {
     let world = World::with_pool(json!({})).await;
     world.node.set_pod_behavior(Outcome::Exits(1));
     let jobs = world.queue_jobs(20, || world.job());
     world.advance(secs(3)).await;
-    world.node.set_pod_behavior(PodFate { start_delay: mins(60), ..PodFate::default() });
-    world.within(secs(10), "a probe is launched", || world.pods_created() == 21).await;
+    world.node.set_pod_behavior(PodBehavior { start_delay: mins(60), ..PodBehavior::default() });
+    world.within(secs(10), "a canary is launched", || world.pods_created() == 21).await;
     world.node.set_pod_behavior(Outcome::Runs);
     world
         .within(secs(60), "the others run", || jobs.iter().filter(|job| world.succeeded(&[**job])).count() >= 19)
@@ -278,9 +278,9 @@ async fn a_probe_that_is_stuck_on_its_node_does_not_hold_up_the_pool() {
 #[ignore = "slow; scripts/test runs it"]
 async fn after_an_hour_of_runners_that_never_connect_jobs_run_within_five_minutes() {
     let world = World::with_pool(json!({ "startTimeout": "2h" })).await;
-    world.github.switch(|switches| switches.runner_fates = vec![(RunnerFate::NeverConnects, 1.0)]);
+    world.github.switch(|settings| settings.runner_behaviors = vec![(RunnerBehavior::NeverConnects, 1.0)]);
     let jobs = world.queue_jobs(3, || world.job());
     world.advance(mins(60)).await;
-    world.github.switch(|switches| switches.runner_fates.clear());
+    world.github.switch(|settings| settings.runner_behaviors.clear());
     world.within(mins(5), "they run", || world.succeeded(&jobs)).await;
 }

@@ -1,22 +1,22 @@
-//! GitHub or the API server sets a pace. We keep to it, say so, and lose nothing.
+//! When GitHub or the API server throttles us, we slow down, report it, and lose no job.
 
 use super::prelude::*;
-use crate::verification::simulation::wire::Throttle;
+use crate::verification::simulation::proxy::Throttle;
 
-/// The launches that may be under way when the first refusal comes.
-const UNDER_WAY: u64 = 32;
+/// How many launches may be in flight when the first one is refused.
+const MAX_IN_FLIGHT: u64 = 32;
 
-/// What the pool says of itself. Its status may lag, since that is a write too.
-fn says(world: &World, reason: Reason, words: &str) -> bool {
+/// Checks the pool's diagnostic in memory. Its status may lag, because status writes are throttled too.
+fn has_diagnostic(world: &World, reason: Reason, text: &str) -> bool {
     let diagnostic = world.snapshot("linux").and_then(|snapshot| snapshot.diagnostic.clone());
-    diagnostic.is_some_and(|diagnostic| diagnostic.reason == reason && diagnostic.message.contains(words))
+    diagnostic.is_some_and(|diagnostic| diagnostic.reason == reason && diagnostic.message.contains(text))
 }
 
 #[tokio::test(start_paused = true)]
 async fn at_1500_registrations_in_five_minutes_the_rest_wait_their_turn() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|switches| switches.registration_limit = true);
-    world.github.spend_registrations("acme", 1460);
+    world.github.switch(|settings| settings.registration_limit = true);
+    world.github.consume_registrations("acme", 1460);
     let jobs = world.queue_jobs(100, || world.job());
 
     world.advance(secs(10)).await;
@@ -27,13 +27,13 @@ async fn at_1500_registrations_in_five_minutes_the_rest_wait_their_turn() {
     // No poll is sent either, so the scale set's count is from before the last jobs started.
     assert!(world.status("linux").waiting >= 60);
     assert!(reason == Reason::RateLimited && message.contains("until 09:05:0"), "{reason}: {message}");
-    assert!((1..=UNDER_WAY).contains(&ledger.rate_limited), "{}", ledger.rate_limited);
+    assert!((1..=MAX_IN_FLIGHT).contains(&ledger.rate_limited), "{}", ledger.rate_limited);
     assert_eq!((world.pods_created(), world.pods("linux")), (pods_at_the_limit, vec![]));
 
     world.within(secs(30), "the rest run once the window has passed", || world.succeeded(&jobs)).await;
     world.settle(&jobs).await;
-    // That old count earns a few runners too many.
-    assert!(world.github.ledger().registrations_made <= 100 + UNDER_WAY);
+    // That stale count launches a few extra runners.
+    assert!(world.github.ledger().registrations_made <= 100 + MAX_IN_FLIGHT);
     assert_eq!(world.reason("linux"), Reason::Ready);
 }
 
@@ -41,23 +41,23 @@ async fn at_1500_registrations_in_five_minutes_the_rest_wait_their_turn() {
 #[ignore = "slow; scripts/test runs it"]
 async fn a_window_that_frees_little_by_little_is_used_as_it_frees() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|switches| switches.registration_limit = true);
+    world.github.switch(|settings| settings.registration_limit = true);
     for _ in 0..300 {
-        world.github.spend_registrations("acme", 5);
+        world.github.consume_registrations("acme", 5);
         world.advance(secs(1)).await;
     }
     let jobs = world.queue_jobs(200, || world.job());
 
-    // Five a second make 40 s.
+    // At five registrations a second, 200 take 40 s.
     world.within(secs(55), "all run", || world.succeeded(&jobs)).await;
     world.settle(&jobs).await;
     let ledger = world.github.ledger();
     assert_eq!(ledger.registrations_made, 200);
-    assert!((1..=UNDER_WAY).contains(&ledger.rate_limited), "{}", ledger.rate_limited);
+    assert!((1..=MAX_IN_FLIGHT).contains(&ledger.rate_limited), "{}", ledger.rate_limited);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_secondary_limit_that_names_no_time_is_tried_ever_more_rarely() {
+async fn a_secondary_limit_without_retry_after_is_retried_with_exponential_backoff() {
     let world = World::with_pool(json!({})).await;
     world.github.inject(Fault::on(Operation::GenerateJitConfig, Effect::Throttled { status: 403, retry_after: None }));
     let calls = || world.github.ledger().calls_to(Operation::GenerateJitConfig);
@@ -68,14 +68,14 @@ async fn a_secondary_limit_that_names_no_time_is_tried_ever_more_rarely() {
         let before = calls();
         world.advance(wait - secs(5)).await;
         assert_eq!((calls(), world.reason("linux")), (before, Reason::RateLimited));
-        world.within(secs(10), "one probe is sent", || calls() == before + 1).await;
+        world.within(secs(10), "one retry is sent", || calls() == before + 1).await;
     }
     world.github.clear_faults();
     world.settle(&jobs).await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_api_server_that_takes_no_write_is_asked_by_one_probe_and_costs_no_registration() {
+async fn an_api_server_that_takes_no_write_is_retried_one_pod_at_a_time_and_costs_no_registration() {
     let world = World::with_pool(json!({})).await;
     world.api.lock().unwrap().throttle = Some(Throttle::new(0, secs(20)));
     let pods_refused = || world.api.lock().unwrap().throttle.unwrap().pods_refused;
@@ -84,7 +84,7 @@ async fn an_api_server_that_takes_no_write_is_asked_by_one_probe_and_costs_no_re
     world.advance(secs(15)).await;
     let at_first = pods_refused();
     world.advance(mins(2)).await;
-    assert!(says(&world, Reason::PodRefused, "Too many requests"));
+    assert!(has_diagnostic(&world, Reason::PodRefused, "Too many requests"));
     assert!((1..=6).contains(&(pods_refused() - at_first)), "{at_first}, then {}", pods_refused());
     assert_eq!(world.github.ledger().registrations_made, 0);
 
@@ -99,8 +99,12 @@ async fn an_api_server_that_takes_few_writes_gets_every_job_through_at_its_pace(
     world.api.lock().unwrap().throttle = Some(Throttle::new(40, secs(5)));
     let jobs = world.queue_jobs(100, || world.job());
 
-    world.within(secs(30), "it says so", || says(&world, Reason::PodRefused, "Too many requests")).await;
-    // Four writes to a job make 50 s.
+    world
+        .within(secs(30), "the pool reports the throttling", || {
+            has_diagnostic(&world, Reason::PodRefused, "Too many requests")
+        })
+        .await;
+    // At four writes a job and eight writes a second, 100 jobs take 50 s.
     world.within(secs(100), "all run", || world.succeeded(&jobs)).await;
     world.settle(&jobs).await;
     let registrations = world.github.ledger().registrations_made;

@@ -1,95 +1,97 @@
-//! Everything that a storm can do.
+//! The faults that a storm can inject.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::json;
 
-use super::climate::{Climate, pick};
+use super::config::{EpisodeConfig, pick};
 use crate::{
     crd::DRAIN_ANNOTATION,
     fakes::{
         cluster::{Refusal, Resource},
-        github::{Delay, Effect, Fault, Operation, PodBehavior as RunnerFate, Switches},
+        github::{Delay, Effect, Fault, Operation, PodBehavior as RunnerBehavior, Settings},
         node::{Outcome, PodBehavior, PodFault},
     },
-    verification::simulation::{Site, World, mins, secs, site::NAMESPACE, wire::ApiFaults},
+    verification::simulation::{TestCluster, World, mins, proxy::ApiFaults, secs, test_cluster::NAMESPACE},
 };
 
-/// The waits that the promise allows beyond its minute.
+/// Recovery times that the invariant allows on top of its usual minute.
 const HUNG_POLL: Duration = secs(120);
 const UNCLEAN_FAILOVER: Duration = secs(60);
-/// With no wait named, GitHub asks for a minute and then ever more.
-const BLIND_THROTTLE: Duration = mins(4);
+/// Without `Retry-After`, GitHub asks clients to wait a minute and then back off exponentially.
+const THROTTLE_WITHOUT_RETRY_AFTER: Duration = mins(4);
 const NONE: Duration = Duration::ZERO;
 
-/// Starts one fault, and gives how long its effect may outlast the storm.
-pub async fn strike(world: &World, climate: &Climate, rng: &mut Rng) -> Duration {
-    let site = &world.sites[rng.usize(..world.sites.len())];
-    let pool = pick(rng, &climate.pools);
+/// Injects one random fault, and returns how long its effect may last after the fault is cleared.
+pub async fn inject_random(world: &World, config: &EpisodeConfig, rng: &mut Rng) -> Duration {
+    let test_cluster = &world.test_clusters[rng.usize(..world.test_clusters.len())];
+    let pool = pick(rng, &config.pools);
     match rng.u8(..10) {
-        0 | 1 => confuse_the_views(world, rng),
-        2 | 3 => spoil_calls(world, rng),
-        4 | 5 => break_runners(world, site, pool, rng).await,
-        6 => trouble_the_cluster(world, site, rng).await,
-        7 => meddle(world, site, pool, rng).await,
-        _ => end_a_process(world, site, rng).await,
+        0 | 1 => disturb_demand_sources(world, rng),
+        2 | 3 => fail_github_calls(world, rng),
+        4 | 5 => break_runners(world, test_cluster, pool, rng).await,
+        6 => disturb_cluster(world, test_cluster, rng).await,
+        7 => change_pool_or_scale_set(world, test_cluster, pool, rng).await,
+        _ => stop_or_kill_process(world, test_cluster, rng).await,
     }
 }
 
-/// Ends every fault. Pods and runners that were struck stay as they are.
-pub async fn clear(world: &World, climate: &Climate, fair: &Switches) {
+/// Clears every fault. Pods and runners that are already broken stay broken.
+pub async fn clear(world: &World, config: &EpisodeConfig, baseline: &Settings) {
     world.trace.note("test", "the faults stop");
-    world.github.switch(|switches| *switches = fair.clone());
+    world.github.switch(|settings| *settings = baseline.clone());
     world.github.clear_faults();
-    for site in &world.sites {
-        *site.api.lock().unwrap() = ApiFaults::default();
-        site.cluster.set_watch_lag(NONE);
-        site.cluster.set_pod_quota(NAMESPACE, None);
-        site.cluster.refuse_pods(NAMESPACE, None);
-        site.node.set_pod_behavior(Outcome::Runs);
-        site.node.set_room(true).await;
-        for process in site.processes() {
-            process.wire.spare();
-            process.wire.cut_off(false);
+    for test_cluster in &world.test_clusters {
+        *test_cluster.api.lock().unwrap() = ApiFaults::default();
+        test_cluster.cluster.set_watch_lag(NONE);
+        test_cluster.cluster.set_pod_quota(NAMESPACE, None);
+        test_cluster.cluster.refuse_pods(NAMESPACE, None);
+        test_cluster.node.set_pod_behavior(Outcome::Runs);
+        test_cluster.node.set_room(true).await;
+        for process in test_cluster.processes() {
+            process.proxy.cancel_kill();
+            process.proxy.cut_off(false);
         }
-        for pool in &climate.pools {
-            let object = site.cluster.get(Resource::RunnerPools, NAMESPACE, pool).unwrap();
+        for pool in &config.pools {
+            let object = test_cluster.cluster.get(Resource::RunnerPools, NAMESPACE, pool).unwrap();
             if !object["metadata"]["annotations"][DRAIN_ANNOTATION].is_null() {
-                site.edit_pool(pool, json!({ "metadata": { "annotations": { DRAIN_ANNOTATION: null } } })).await;
+                test_cluster
+                    .edit_pool(pool, json!({ "metadata": { "annotations": { DRAIN_ANNOTATION: null } } }))
+                    .await;
             }
         }
     }
 }
 
-fn confuse_the_views(world: &World, rng: &mut Rng) -> Duration {
+fn disturb_demand_sources(world: &World, rng: &mut Rng) -> Duration {
     let (chance, delay) = (pick(rng, &[0.1, 0.5, 1.0]), secs(pick(rng, &[2, 30, 90])));
     let mut note = "";
-    let mut outlasts = NONE;
-    world.github.switch(|switches| match rng.u8(..10) {
-        0 | 1 => (note, switches.webhook_loss) = ("webhooks are lost", chance),
-        2 => (note, switches.webhook_duplicates) = ("webhooks are repeated", chance),
-        3 => (note, switches.webhook_delay) = ("webhooks are late and reordered", Delay::between(NONE, delay)),
-        4 => (note, switches.message_delay, outlasts) = ("messages are late", Delay::between(NONE, delay), delay),
-        5 => (note, switches.hold_messages) = ("messages are held back", true),
-        6 => (note, switches.phantom_jobs) = ("the count is stuck high", rng.usize(1..20)),
-        7 => (note, switches.zero_beside_assignment) = ("the count is zero beside assignments", chance),
-        8 => (note, switches.unannounced_assignments) = ("assignments are neither announced nor counted", chance),
-        _ => (note, switches.hanging_polls, outlasts) = ("polls hang", true, HUNG_POLL),
+    let mut recovery_time = NONE;
+    world.github.switch(|settings| match rng.u8(..10) {
+        0 | 1 => (note, settings.webhook_loss) = ("webhooks are lost", chance),
+        2 => (note, settings.webhook_duplicates) = ("webhooks are repeated", chance),
+        3 => (note, settings.webhook_delay) = ("webhooks are late and reordered", Delay::between(NONE, delay)),
+        4 => (note, settings.message_delay, recovery_time) = ("messages are late", Delay::between(NONE, delay), delay),
+        5 => (note, settings.hold_messages) = ("messages are held back", true),
+        6 => (note, settings.assigned_overcount) = ("the count is stuck high", rng.usize(1..20)),
+        7 => (note, settings.zero_beside_assignment) = ("the count is zero beside assignments", chance),
+        8 => (note, settings.unannounced_assignments) = ("assignments are neither announced nor counted", chance),
+        _ => (note, settings.hanging_polls, recovery_time) = ("polls hang", true, HUNG_POLL),
     });
     world.trace.note("test", format!("{note} ({chance}, {delay:?})"));
-    outlasts
+    recovery_time
 }
 
-fn spoil_calls(world: &World, rng: &mut Rng) -> Duration {
+fn fail_github_calls(world: &World, rng: &mut Rng) -> Duration {
     use Operation::*;
     if rng.u8(..8) == 0 {
         let outage = rng.bool();
         world.trace.note("test", if outage { "GitHub is down" } else { "GitHub is slow" });
-        world.github.switch(|switches| (switches.outage, switches.latency) = (outage, Delay::between(NONE, secs(3))));
+        world.github.switch(|settings| (settings.outage, settings.latency) = (outage, Delay::between(NONE, secs(3))));
         return NONE;
     }
-    let (effect, outlasts) = pick(
+    let (effect, recovery_time) = pick(
         rng,
         &[
             (Effect::Status(500), NONE),
@@ -97,7 +99,7 @@ fn spoil_calls(world: &World, rng: &mut Rng) -> Duration {
             (Effect::Status(401), NONE),
             (Effect::Status(404), NONE),
             (Effect::Throttled { status: 429, retry_after: Some(secs(20)) }, secs(20)),
-            (Effect::Throttled { status: 403, retry_after: None }, BLIND_THROTTLE),
+            (Effect::Throttled { status: 403, retry_after: None }, THROTTLE_WITHOUT_RETRY_AFTER),
             (Effect::Hang, HUNG_POLL),
             (Effect::AnswerHangs, HUNG_POLL),
             (Effect::AnswerLost, NONE),
@@ -122,37 +124,37 @@ fn spoil_calls(world: &World, rng: &mut Rng) -> Duration {
         RunnerRegistration,
     ];
     let fault = if rng.u8(..3) == 0 { Fault::everywhere(effect) } else { Fault::on(pick(rng, &operations), effect) };
-    let times = if outlasts == BLIND_THROTTLE { 2 } else { pick(rng, &[1, 5, u64::MAX]) };
+    let times = if recovery_time == THROTTLE_WITHOUT_RETRY_AFTER { 2 } else { pick(rng, &[1, 5, u64::MAX]) };
     let fault = fault.with_probability(pick(rng, &[0.1, 0.5, 1.0])).times(times);
     world.trace.note("test", format!("{fault:?}"));
     world.github.inject(fault);
-    // A session whose opening or closing was not heard of blocks ours as a dead leader's does.
-    outlasts.max(UNCLEAN_FAILOVER)
+    // If the response to opening or closing a session is lost, that session blocks ours as a dead leader's would.
+    recovery_time.max(UNCLEAN_FAILOVER)
 }
 
-async fn break_runners(world: &World, site: &Site, pool: &str, rng: &mut Rng) -> Duration {
+async fn break_runners(world: &World, test_cluster: &TestCluster, pool: &str, rng: &mut Rng) -> Duration {
     let (chance, after) = (pick(rng, &[0.1, 0.5, 1.0]), secs(rng.u64(1..60)));
     if rng.u8(..3) == 0 {
-        let pod_behavior = pick(
+        let behavior = pick(
             rng,
             &[
-                RunnerFate::NeverConnects,
-                RunnerFate::TakesNothing,
-                RunnerFate::GoesOffline(after),
-                RunnerFate::RemovedByAdministrator(after),
-                RunnerFate::ExitsWithoutJob,
-                RunnerFate::Crashes(1),
-                RunnerFate::Outdated,
-                RunnerFate::DiesBusy,
+                RunnerBehavior::NeverConnects,
+                RunnerBehavior::TakesNothing,
+                RunnerBehavior::GoesOffline(after),
+                RunnerBehavior::RemovedByAdministrator(after),
+                RunnerBehavior::ExitsWithoutJob,
+                RunnerBehavior::Crashes(1),
+                RunnerBehavior::Outdated,
+                RunnerBehavior::DiesBusy,
             ],
         );
-        world.trace.note("test", format!("runners: {pod_behavior:?} ({chance})"));
-        world.github.switch(|switches| switches.runner_fates = vec![(pod_behavior, chance)]);
-        return if matches!(pod_behavior, RunnerFate::NeverConnects) { mins(10) } else { NONE };
+        world.trace.note("test", format!("runners: {behavior:?} ({chance})"));
+        world.github.switch(|settings| settings.runner_behaviors = vec![(behavior, chance)]);
+        return if matches!(behavior, RunnerBehavior::NeverConnects) { mins(10) } else { NONE };
     }
     if rng.u8(..4) == 0 {
-        for pod in site.pods(pool).into_iter().filter(|_| rng.f64() < chance / 2.0).collect::<Vec<_>>() {
-            site.delete_pod(&pod).await;
+        for pod in test_cluster.pods(pool).into_iter().filter(|_| rng.f64() < chance / 2.0).collect::<Vec<_>>() {
+            test_cluster.delete_pod(&pod).await;
         }
         return NONE;
     }
@@ -184,75 +186,79 @@ async fn break_runners(world: &World, site: &Site, pool: &str, rng: &mut Rng) ->
     let pod_behavior =
         pick(rng, &[Outcome::Interrupted(after, fault).into(), failed_start.into(), slow, early_kubelet]);
     world.trace.note("test", format!("pods: {pod_behavior:?} ({chance})"));
-    site.node.choose_fates(move |_| if fastrand::f64() < chance { pod_behavior } else { PodBehavior::default() });
+    test_cluster
+        .node
+        .choose_fates(move |_| if fastrand::f64() < chance { pod_behavior } else { PodBehavior::default() });
     pod_behavior.schedule_delay
 }
 
-async fn trouble_the_cluster(world: &World, site: &Site, rng: &mut Rng) -> Duration {
+async fn disturb_cluster(world: &World, test_cluster: &TestCluster, rng: &mut Rng) -> Duration {
     let lag = secs(rng.u64(1..25));
-    let (note, outlasts) = match rng.u8(..8) {
+    let (note, recovery_time) = match rng.u8(..8) {
         0 => {
-            site.cluster.set_pod_quota(NAMESPACE, Some(rng.usize(..6)));
+            test_cluster.cluster.set_pod_quota(NAMESPACE, Some(rng.usize(..6)));
             ("a quota binds", NONE)
         }
         1 => {
-            site.cluster
+            test_cluster
+                .cluster
                 .refuse_pods(NAMESPACE, Some(pick(rng, &[Refusal::WebhookDenies, Refusal::WebhookUnreachable])));
             ("pods are refused", NONE)
         }
         2 => {
-            site.cluster.set_watch_lag(lag);
+            test_cluster.cluster.set_watch_lag(lag);
             ("watches are stale", NONE)
         }
         3 => {
-            site.node.set_room(false).await;
+            test_cluster.node.set_room(false).await;
             ("no node has room", NONE)
         }
         4 => {
-            site.api.lock().unwrap().lost_answers = 0.3;
+            test_cluster.api.lock().unwrap().lost_responses = 0.3;
             ("the API server's answers are lost", UNCLEAN_FAILOVER)
         }
         5 => {
-            site.api.lock().unwrap().latency = secs(2);
+            test_cluster.api.lock().unwrap().latency = secs(2);
             ("the API server is slow", NONE)
         }
         6 => {
-            site.api.lock().unwrap().away = true;
+            test_cluster.api.lock().unwrap().unavailable = true;
             ("the API server is away", UNCLEAN_FAILOVER)
         }
         _ => {
-            site.cluster.compact();
+            test_cluster.cluster.compact();
             ("the watches must list again", NONE)
         }
     };
-    site.cluster.drop_watches();
+    test_cluster.cluster.drop_watches();
     world.trace.note("test", note);
-    outlasts
+    recovery_time
 }
 
-async fn meddle(world: &World, site: &Site, pool: &str, rng: &mut Rng) -> Duration {
-    let scale_set = site.options.cluster.as_ref().map_or(pool.to_owned(), |cluster| format!("{pool}-{cluster}"));
+async fn change_pool_or_scale_set(world: &World, test_cluster: &TestCluster, pool: &str, rng: &mut Rng) -> Duration {
+    let scale_set =
+        test_cluster.options.cluster.as_ref().map_or(pool.to_owned(), |cluster| format!("{pool}-{cluster}"));
     match rng.u8(..7) {
-        0 => {
-            site.edit_pool(
+        0 => test_cluster
+            .edit_pool(
                 pool,
                 json!({ "spec": { "template": { "metadata": { "labels": { "edit": rng.u32(..).to_string() } } } } }),
             )
-            .await
-        }
+            .await,
         1 => {
-            site.edit_pool(
-                pool,
-                json!({ "spec": { "minRunners": rng.u8(..4), "maxRunners": pick(rng, &[5, 15, 40]) } }),
-            )
-            .await
+            test_cluster
+                .edit_pool(
+                    pool,
+                    json!({ "spec": { "minRunners": rng.u8(..4), "maxRunners": pick(rng, &[5, 15, 40]) } }),
+                )
+                .await
         }
-        2 => site.edit_pool(pool, json!({ "metadata": { "annotations": { DRAIN_ANNOTATION: "true" } } })).await,
+        2 => test_cluster.edit_pool(pool, json!({ "metadata": { "annotations": { DRAIN_ANNOTATION: "true" } } })).await,
         3 => {
-            let spec = site.cluster.get(Resource::RunnerPools, NAMESPACE, pool).unwrap()["spec"].clone();
-            site.delete_pool(pool).await;
+            let spec = test_cluster.cluster.get(Resource::RunnerPools, NAMESPACE, pool).unwrap()["spec"].clone();
+            test_cluster.delete_pool(pool).await;
             world.advance(secs(rng.u64(..20))).await;
-            site.create_pool(pool, spec).await;
+            test_cluster.create_pool(pool, spec).await;
         }
         4 => world
             .trace
@@ -266,8 +272,8 @@ async fn meddle(world: &World, site: &Site, pool: &str, rng: &mut Rng) -> Durati
     NONE
 }
 
-async fn end_a_process(world: &World, site: &Site, rng: &mut Rng) -> Duration {
-    let processes = site.processes();
+async fn stop_or_kill_process(world: &World, test_cluster: &TestCluster, rng: &mut Rng) -> Duration {
+    let processes = test_cluster.processes();
     let Some(process) = rng.choice(&processes) else { return NONE };
     match rng.u8(..5) {
         0 | 1 => {
@@ -276,13 +282,13 @@ async fn end_a_process(world: &World, site: &Site, rng: &mut Rng) -> Duration {
         }
         2 => {
             world.trace.note("test", "a process is cut off");
-            process.wire.cut_off(true);
+            process.proxy.cut_off(true);
             return HUNG_POLL;
         }
         _ => {
             let writes = rng.u32(1..30);
             world.trace.note("test", format!("a process gets kill -9 after {writes} more writes"));
-            process.wire.kill_after_writes(writes);
+            process.proxy.kill_after_writes(writes);
         }
     }
     UNCLEAN_FAILOVER

@@ -1,9 +1,11 @@
-//! Seeded episodes: storms of faults under a stream of jobs, each followed by a calm in which every job must get its pod.
+//! Randomised simulation. An *episode* is one run from one seed, under a stream of jobs. It has several *storms*:
+//! periods in which random faults are injected. Each is followed by a fault-free period in which every job must get its
+//! pod.
 //!
-//! `scripts/simulate` runs a million jobs. `SIMULATION_SEED=N` replays one episode, and `SIMULATION_TRACE=1` prints all of it.
-//! `SIMULATION_TRACE_DIR=DIR` saves each episode's trace there, to compare the behaviour of two builds.
+//! `scripts/simulate` runs a million jobs. `SIMULATION_SEED=N` replays one episode, and `SIMULATION_TRACE=1` prints all
+//! of it. `SIMULATION_TRACE_DIR=DIR` saves each episode's trace there, to compare the behaviour of two builds.
 
-mod climate;
+mod config;
 mod episode;
 mod faults;
 
@@ -49,27 +51,27 @@ fn run_episode(seed: u64) -> (Totals, super::trace::Trace) {
     runtime.block_on(episode::run(seed))
 }
 
-fn setting(name: &str) -> Option<u64> {
+fn env_number(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
 #[test]
 #[ignore = "slow; scripts/test runs it"]
 fn storms_of_faults_strand_kill_and_leak_nothing() {
-    let only = setting("SIMULATION_SEED");
-    let wanted_jobs = setting("SIMULATION_JOBS").filter(|_| only.is_none()).unwrap_or(1);
-    let next_seed = AtomicU64::new(only.or(setting("SIMULATION_FIRST_SEED")).unwrap_or(0));
+    let only = env_number("SIMULATION_SEED");
+    let wanted_jobs = env_number("SIMULATION_JOBS").filter(|_| only.is_none()).unwrap_or(1);
+    let next_seed = AtomicU64::new(only.or(env_number("SIMULATION_FIRST_SEED")).unwrap_or(0));
     let (totals, failed) = (Mutex::new(Totals::default()), Mutex::new(Vec::new()));
     // A short run keeps to one thread, so that it covers the same seeds every time.
     let threads = if wanted_jobs > 10_000 { std::thread::available_parallelism().map_or(1, Into::into) } else { 1 };
-    let most_failures = if only.is_some() { 1 } else { 10 };
+    let max_failures = if only.is_some() { 1 } else { 10 };
     let work = || {
-        while totals.lock().unwrap().jobs < wanted_jobs && failed.lock().unwrap().len() < most_failures {
+        while totals.lock().unwrap().jobs < wanted_jobs && failed.lock().unwrap().len() < max_failures {
             let seed = next_seed.fetch_add(1, Ordering::Relaxed);
             match catch_unwind(|| run_episode(seed)) {
                 Ok((episode, trace)) => {
-                    if let Some(folder) = std::env::var_os("SIMULATION_TRACE_DIR") {
-                        std::fs::write(Path::new(&folder).join(format!("seed-{seed}.log")), trace.all()).unwrap();
+                    if let Some(dir) = std::env::var_os("SIMULATION_TRACE_DIR") {
+                        std::fs::write(Path::new(&dir).join(format!("seed-{seed}.log")), trace.all()).unwrap();
                     }
                     let mut totals = totals.lock().unwrap();
                     *totals += episode;
@@ -86,7 +88,7 @@ fn storms_of_faults_strand_kill_and_leak_nothing() {
     };
     std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
     eprintln!("{:#?}", totals.lock().unwrap());
-    assert_eq!(*failed.lock().unwrap(), [0; 0], "these seeds broke a promise");
+    assert_eq!(*failed.lock().unwrap(), [0; 0], "these seeds violated an invariant");
     eprintln!("0 stranded, 0 killed, 0 leaked");
 }
 

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     fakes::cluster::{Resource, Verb},
-    verification::simulation::site::CONTROLLER,
+    verification::simulation::test_cluster::CONTROLLER,
 };
 
 fn counts(world: &World) -> Vec<(String, u64)> {
@@ -33,7 +33,7 @@ async fn jobs_write_no_events_and_a_fault_writes_one_and_its_end_another() {
 #[ignore = "slow; scripts/test runs it"]
 async fn many_repairs_are_summed_in_one_event() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|github| github.webhooks = false);
+    world.github.switch(|settings| settings.webhooks = false);
     for _ in 0..100 {
         world.github.queue(world.job().lasting(mins(1)));
         world.advance(secs(2)).await;
@@ -44,7 +44,7 @@ async fn many_repairs_are_summed_in_one_event() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pool_that_flaps_is_paced_and_its_last_state_is_told() {
+async fn a_pool_that_flaps_has_its_events_rate_limited_and_its_last_state_reported() {
     let world = World::with_pool(json!({})).await;
     for drained in [true, false].into_iter().cycle().take(61) {
         world
@@ -60,11 +60,11 @@ async fn a_pool_that_flaps_is_paced_and_its_last_state_is_told() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_warning_is_told_once_and_shows_beside_a_ready_pool() {
+async fn a_warning_is_emitted_once_and_shows_beside_a_ready_pool() {
     let world = World::new();
     world
         .github
-        .deprecate_runner(&world.github.switches().runner_version, crate::model::later(world.clock.wall(), mins(600)));
+        .deprecate_runner(&world.github.settings().runner_version, crate::model::later(world.clock.wall(), mins(600)));
     world.serve(&[("linux", json!({"minRunners": 1}))]).await;
     world.advance(mins(5)).await;
     assert_eq!(counts(&world), [("Ready".into(), 1), ("RunnerOutdated".into(), 1)]);

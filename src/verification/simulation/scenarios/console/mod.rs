@@ -1,10 +1,10 @@
-//! What people and monitors are told, with every cause made for real.
+//! What the console, Events and metrics report. Each test causes the real condition.
 
 mod events;
-mod memory;
+mod job_lookup;
 mod metrics;
-mod port;
 mod reasons;
+mod security;
 
 use std::time::Duration;
 
@@ -80,8 +80,8 @@ async fn until_why(world: &World, job: u64, reason: Reason, limit: Duration) -> 
     }
 }
 
-/// As [`until_why`], for the oldest job of the pool `linux`. Every other surface must then say the same.
-async fn all_say(world: &World, job: u64, reason: Reason, limit: Duration) -> String {
+/// Like [`until_why`], for the oldest job of the pool `linux`. The activity list, metrics and status must then agree.
+async fn assert_reported_everywhere(world: &World, job: u64, reason: Reason, limit: Duration) -> String {
     let verdict = until_why(world, job, reason, limit).await.verdict;
     let activity: Value = get(world, "/api/activity").await;
     let listed = &activity["jobs"]["items"][0];
@@ -96,6 +96,6 @@ async fn all_say(world: &World, job: u64, reason: Reason, limit: Duration) -> St
 }
 
 #[track_caller]
-fn assert_says(text: &str, parts: &[&str]) {
+fn assert_contains(text: &str, parts: &[&str]) {
     assert!(parts.iter().all(|part| text.contains(part)), "{text:?} lacks one of {parts:?}");
 }

@@ -4,9 +4,9 @@ use kube::api::{Api, Patch, PatchParams};
 use super::*;
 use crate::fakes::github::Group;
 
-async fn with_one_job(spoil: impl FnOnce(&World)) -> (World, u64) {
+async fn with_one_job(inject_fault: impl FnOnce(&World)) -> (World, u64) {
     let world = World::with_pool(json!({})).await;
-    spoil(&world);
+    inject_fault(&world);
     let job = world.github.queue(world.job().held());
     (world, job)
 }
@@ -14,24 +14,27 @@ async fn with_one_job(spoil: impl FnOnce(&World)) -> (World, u64) {
 #[tokio::test(start_paused = true)]
 async fn a_job_is_followed_from_its_runners_start_to_its_end() {
     let (world, job) = with_one_job(|world| {
-        world.node.set_pod_behavior(PodFate { start_delay: secs(20), ..PodFate::default() });
-        world.github.switch(|github| github.webhook_delay = Delay::of(secs(3)));
+        world.node.set_pod_behavior(PodBehavior { start_delay: secs(20), ..PodBehavior::default() });
+        world.github.switch(|settings| settings.webhook_delay = Delay::of(secs(3)));
     })
     .await;
     world.advance(secs(5)).await;
-    assert_says(&all_say(&world, job, Reason::RunnerStarting, secs(5)).await, &["1 runner is starting"]);
+    assert_contains(
+        &assert_reported_everywhere(&world, job, Reason::RunnerStarting, secs(5)).await,
+        &["1 runner is starting"],
+    );
 
     let running = until_why(&world, job, Reason::Running, mins(1)).await;
-    assert_says(&running.verdict.message, &[&world.runner_of(job), "linux"]);
+    assert_contains(&running.verdict.message, &[&world.runner_of(job), "linux"]);
 
     world.github.finish(job);
     world.advance(secs(10)).await;
     let ended = why(&world, job).await;
-    assert_says(&ended.verdict.to_string(), &["ended (success)"]);
+    assert_contains(&ended.verdict.to_string(), &["ended (success)"]);
     assert_eq!((ended.verdict.reason, json!(ended.first_reported_by)), (Reason::Completed, json!("scaleSet")));
-    let story: Vec<_> = ended.timeline.iter().map(|moment| moment.event.as_str()).collect();
+    let timeline: Vec<_> = ended.timeline.iter().map(|moment| moment.event.as_str()).collect();
     assert_eq!(
-        story[1..],
+        timeline[1..],
         [
             "the scale set reported it",
             "the runner that took it was launched",
@@ -56,7 +59,7 @@ async fn a_label_that_no_pool_has_is_named_with_the_closest_pool() {
         (&["mac"], &["the pool mac has its labels", "not acme/web"]),
     ] {
         let job = world.github.queue(Job::new("acme/web", labels));
-        assert_says(&until_why(&world, job, Reason::NoMatchingPool, secs(5)).await.verdict.message, parts);
+        assert_contains(&until_why(&world, job, Reason::NoMatchingPool, secs(5)).await.verdict.message, parts);
     }
     world.advance(secs(30)).await;
     let jobs = &get::<Value>(&world, "/api/activity").await["jobs"];
@@ -64,44 +67,47 @@ async fn a_label_that_no_pool_has_is_named_with_the_closest_pool() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_repository_outside_the_runner_group_is_found_out_unasked_and_cleared_when_admitted() {
+async fn a_repository_outside_the_runner_group_is_detected_unprompted_and_cleared_when_admitted() {
     let world = World::new();
     world.github.set_group(Group::named("secure").only(&["acme/vault"]));
     world.serve(&[("linux", json!({"github": {"runnerGroup": "secure"}}))]).await;
     let job = world.github.queue(world.job().held());
     world.advance(mins(3)).await;
     assert_eq!(get::<Status>(&world, "/api/status").await.pools[0].verdict.reason, Reason::NoRepositoryAccess);
-    assert_says(&all_say(&world, job, Reason::NoRepositoryAccess, secs(5)).await, &["secure", "acme/web"]);
+    assert_contains(
+        &assert_reported_everywhere(&world, job, Reason::NoRepositoryAccess, secs(5)).await,
+        &["secure", "acme/web"],
+    );
 
     world.github.set_group(Group::named("secure"));
     until_why(&world, job, Reason::Running, mins(1)).await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refused_question_about_access_denies_nothing() {
+async fn a_refused_access_check_is_not_reported_as_no_access() {
     let world = World::new();
     world.github.set_group(Group::named("secure").only(&["acme/vault"]));
     world.github.inject(Fault::on(Operation::ListRunnerGroups, Effect::Status(403)));
     world.serve(&[("linux", json!({"github": {"runnerGroup": "secure"}}))]).await;
     let job = world.github.queue(world.job());
     world.advance(mins(3)).await;
-    assert_says(&all_say(&world, job, Reason::NotAssigned, secs(5)).await, &["fresh runner"]);
+    assert_contains(&assert_reported_everywhere(&world, job, Reason::NotAssigned, secs(5)).await, &["fresh runner"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_free_runner_that_github_passes_by_is_not_assigned() {
+async fn a_job_that_github_withholds_from_a_free_runner_is_reported_as_not_assigned() {
     let world = World::with_pool(json!({"minRunners": 1})).await;
     world.github.set_group(Group::named("other"));
     world.within(mins(1), "a runner idles", || world.status("linux").idle == 1).await;
     let job = world.github.queue(world.job().in_group("other"));
-    assert_says(&all_say(&world, job, Reason::NotAssigned, secs(5)).await, &["free runner"]);
+    assert_contains(&assert_reported_everywhere(&world, job, Reason::NotAssigned, secs(5)).await, &["free runner"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_wait_for_approval_is_named_and_not_counted_as_a_wait_for_a_runner() {
     let world = World::with_pool(json!({})).await;
     let job = world.github.queue(world.job().gated());
-    all_say(&world, job, Reason::AwaitingApproval, secs(30)).await;
+    assert_reported_everywhere(&world, job, Reason::AwaitingApproval, secs(30)).await;
     world.advance(mins(20)).await;
     world.github.approve(job);
     world.settle(&[job]).await;
@@ -114,9 +120,12 @@ async fn a_full_pool_says_how_many_jobs_are_ahead() {
     let world = World::with_pool(json!({"maxRunners": 2})).await;
     let jobs = world.queue_jobs(6, || world.job().held());
     world.advance(secs(10)).await;
-    assert_says(&all_say(&world, jobs[2], Reason::PoolFull, secs(5)).await, &["2 busy", "maxRunners 2"]);
+    assert_contains(
+        &assert_reported_everywhere(&world, jobs[2], Reason::PoolFull, secs(5)).await,
+        &["2 busy", "maxRunners 2"],
+    );
     let last = why(&world, jobs[5]).await;
-    assert_says(&last.verdict.message, &["3 jobs are ahead"]);
+    assert_contains(&last.verdict.message, &["3 jobs are ahead"]);
     assert_eq!((last.ahead, json!(last.first_reported_by)), (Some(3), json!("webhook")));
 }
 
@@ -125,7 +134,7 @@ async fn a_drained_pool_says_so() {
     let world = World::with_pool(json!({})).await;
     world.edit_pool("linux", json!({"metadata": {"annotations": {"startline.dev/drain": "true"}}})).await;
     world.advance(secs(10)).await;
-    all_say(&world, world.github.queue(world.job()), Reason::PoolDrained, secs(5)).await;
+    assert_reported_everywhere(&world, world.github.queue(world.job()), Reason::PoolDrained, secs(5)).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -133,28 +142,28 @@ async fn a_pool_that_was_never_valid_is_found_by_its_name() {
     let world = World::with_pool(json!({})).await;
     world.create_pool("broken", json!({"minRunners": 5, "maxRunners": 1})).await;
     let job = world.github.queue(Job::new("acme/web", &["broken"]));
-    assert_says(&until_why(&world, job, Reason::InvalidPool, secs(10)).await.verdict.message, &["minRunners"]);
+    assert_contains(&until_why(&world, job, Reason::InvalidPool, secs(10)).await.verdict.message, &["minRunners"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_younger_claimant_of_a_scale_set_names_the_older() {
+async fn the_newer_of_two_conflicting_pools_names_the_older() {
     let world = World::with_pool(json!({})).await;
     world.advance(secs(2)).await;
     world.create_pool("twin", json!({"github": {"scaleSetName": "linux"}})).await;
     let job = world.github.queue(Job::new("acme/web", &["twin"]));
-    assert_says(&until_why(&world, job, Reason::PoolConflict, secs(10)).await.verdict.message, &["ci/linux"]);
+    assert_contains(&until_why(&world, job, Reason::PoolConflict, secs(10)).await.verdict.message, &["ci/linux"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_dropped_label_holds_up_only_the_jobs_that_ask_for_it() {
     let world = World::new();
-    world.github.switch(|github| github.drop_extra_labels = true);
-    world.node.set_pod_behavior(PodFate { start_delay: mins(1), ..PodFate::default() });
+    world.github.switch(|settings| settings.drop_extra_labels = true);
+    world.node.set_pod_behavior(PodBehavior { start_delay: mins(1), ..PodBehavior::default() });
     world.create_pool("linux", json!({"labels": ["x64"]})).await;
     world.start();
     world.advance(secs(15)).await;
     let job = world.github.queue(Job::new("acme/web", &["x64"]));
-    assert_says(&all_say(&world, job, Reason::LabelsDropped, secs(10)).await, &["x64"]);
+    assert_contains(&assert_reported_everywhere(&world, job, Reason::LabelsDropped, secs(10)).await, &["x64"]);
     until_why(&world, world.github.queue(world.job()), Reason::RunnerStarting, secs(5)).await;
 }
 
@@ -166,22 +175,22 @@ async fn a_session_that_another_holds_means_standby() {
     world.create_pool("linux", json!({})).await;
     world.start();
     world.advance(secs(15)).await;
-    all_say(&world, world.github.queue(world.job()), Reason::Standby, secs(10)).await;
+    assert_reported_everywhere(&world, world.github.queue(world.job()), Reason::Standby, secs(10)).await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_quota_is_quoted() {
+async fn a_quota_error_is_quoted() {
     let (world, job) = with_one_job(|world| world.cluster.set_pod_quota("ci", Some(0))).await;
-    assert_says(&all_say(&world, job, Reason::PodRefused, secs(10)).await, &["exceeded quota"]);
+    assert_contains(&assert_reported_everywhere(&world, job, Reason::PodRefused, secs(10)).await, &["exceeded quota"]);
     world.advance(secs(2)).await;
     assert!(metric(&world, r#"runner_failures_total{pool="linux",reason="PodRefused"}"#).await >= Some(1.0));
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_scheduler_is_quoted_while_the_pool_is_still_ready() {
-    let slow_node = PodFate { schedule_delay: mins(5), ..PodFate::default() };
+    let slow_node = PodBehavior { schedule_delay: mins(5), ..PodBehavior::default() };
     let (world, job) = with_one_job(|world| world.node.set_pod_behavior(slow_node)).await;
-    assert_says(&all_say(&world, job, Reason::Unschedulable, secs(10)).await, &["nodes"]);
+    assert_contains(&assert_reported_everywhere(&world, job, Reason::Unschedulable, secs(10)).await, &["nodes"]);
     assert_eq!(world.reason("linux"), Reason::Ready);
 }
 
@@ -190,24 +199,24 @@ async fn a_warm_pod_without_a_node_is_not_blamed_for_a_job_that_has_a_free_runne
     let world = World::with_pool(json!({"minRunners": 1})).await;
     world.github.set_group(Group::named("other"));
     world.within(mins(1), "a runner idles", || world.status("linux").idle == 1).await;
-    world.node.set_pod_behavior(PodFate { schedule_delay: mins(60), ..PodFate::default() });
+    world.node.set_pod_behavior(PodBehavior { schedule_delay: mins(60), ..PodBehavior::default() });
     world.edit_pool("linux", json!({"spec": {"minRunners": 2}})).await;
     world.within(mins(10), "the pool lacks a node", || world.reason("linux") == Reason::Unschedulable).await;
     let job = world.github.queue(world.job().in_group("other"));
-    assert_says(&until_why(&world, job, Reason::NotAssigned, secs(5)).await.verdict.message, &["free runner"]);
+    assert_contains(&until_why(&world, job, Reason::NotAssigned, secs(5)).await.verdict.message, &["free runner"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_wait_for_a_volume_is_told_from_a_wait_for_a_node() {
-    let unscheduled = PodFate { schedule_delay: mins(60), ..PodFate::default() };
+async fn a_wait_for_a_volume_is_distinguished_from_a_wait_for_a_node() {
+    let unscheduled = PodBehavior { schedule_delay: mins(60), ..PodBehavior::default() };
     let (world, job) = with_one_job(|world| world.node.set_pod_behavior(unscheduled)).await;
     world.advance(secs(3)).await;
-    let words = "0/3 nodes are available: pod has unbound immediate PersistentVolumeClaims.";
-    let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": words});
+    let text = "0/3 nodes are available: pod has unbound immediate PersistentVolumeClaims.";
+    let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": text});
     let verdict = Patch::Merge(json!({"status": {"conditions": [condition]}}));
     let pods = Api::<Pod>::default_namespaced(world.cluster.client("ci"));
     pods.patch_status(&world.pods("linux")[0], &PatchParams::default(), &verdict).await.unwrap();
-    assert_says(&all_say(&world, job, Reason::VolumeUnavailable, secs(10)).await, &[words]);
+    assert_contains(&assert_reported_everywhere(&world, job, Reason::VolumeUnavailable, secs(10)).await, &[text]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -216,52 +225,52 @@ async fn the_image_that_failed_is_named() {
         World::with_pool(json!({"template": {"spec": {"containers": [{"name": "runner", "image": "typo:1"}]}}})).await;
     world.node.set_pod_behavior(Outcome::ImagePullFails);
     let job = world.github.queue(world.job());
-    assert_says(&all_say(&world, job, Reason::ImagePullFailed, secs(30)).await, &["typo:1"]);
+    assert_contains(&assert_reported_everywhere(&world, job, Reason::ImagePullFailed, secs(30)).await, &["typo:1"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn crashing_runners_give_their_exit_code() {
     let (world, job) = with_one_job(|world| world.node.set_pod_behavior(Outcome::Exits(3))).await;
-    assert_says(&all_say(&world, job, Reason::RunnersFailing, secs(30)).await, &["code 3"]);
+    assert_contains(&assert_reported_everywhere(&world, job, Reason::RunnersFailing, secs(30)).await, &["code 3"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_retired_runner_version_is_told_from_a_crash() {
-    let outdated = vec![(RunnerFate::Outdated, 1.0)];
-    let (world, job) = with_one_job(|world| world.github.switch(|github| github.runner_fates = outdated)).await;
-    all_say(&world, job, Reason::RunnerOutdated, secs(30)).await;
+async fn a_deprecated_runner_version_is_distinguished_from_a_crash() {
+    let outdated = vec![(RunnerBehavior::Outdated, 1.0)];
+    let (world, job) = with_one_job(|world| world.github.switch(|settings| settings.runner_behaviors = outdated)).await;
+    assert_reported_everywhere(&world, job, Reason::RunnerOutdated, secs(30)).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_rate_limit_is_named() {
     let limit = Effect::Throttled { status: 429, retry_after: Some(mins(2)) };
     let (world, job) = with_one_job(|world| world.github.inject(Fault::on(Operation::GenerateJitConfig, limit))).await;
-    all_say(&world, job, Reason::RateLimited, secs(30)).await;
+    assert_reported_everywhere(&world, job, Reason::RateLimited, secs(30)).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_revoked_token_is_named_with_or_without_webhooks() {
     let (world, job) = with_one_job(|world| {
-        world.github.revoke_token(crate::verification::simulation::site::TOKEN);
+        world.github.revoke_token(crate::verification::simulation::test_cluster::TOKEN);
         world.github.revoke_derived_tokens();
     })
     .await;
-    all_say(&world, job, Reason::CredentialsRejected, mins(2)).await;
-    world.github.switch(|github| github.webhooks = false);
+    assert_reported_everywhere(&world, job, Reason::CredentialsRejected, mins(2)).await;
+    world.github.switch(|settings| settings.webhooks = false);
     until_why(&world, world.github.queue(world.job()), Reason::CredentialsRejected, mins(2)).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_outage_is_named() {
     let (world, job) = with_one_job(|world| world.github.inject(Fault::everywhere(Effect::Status(503)))).await;
-    assert_says(&all_say(&world, job, Reason::GitHubUnreachable, mins(1)).await, &["503"]);
+    assert_contains(&assert_reported_everywhere(&world, job, Reason::GitHubUnreachable, mins(1)).await, &["503"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn what_cannot_be_known_is_unknown() {
     let world = World::with_pool(json!({})).await;
     world.github.set_group(Group::named("other"));
-    world.github.switch(|github| github.webhooks = false);
+    world.github.switch(|settings| settings.webhooks = false);
     let unreported = world.github.queue(world.job().in_group("other"));
     world.advance(secs(5)).await;
     for (answer, part) in [
@@ -271,8 +280,8 @@ async fn what_cannot_be_known_is_unknown() {
         (why(&world, unreported).await, "neither a webhook nor the scale set"),
     ] {
         assert_eq!(answer.verdict.reason, Reason::Unknown);
-        assert_says(&answer.verdict.message, &[part]);
+        assert_contains(&answer.verdict.message, &[part]);
     }
     world.github.inject(Fault::on(Operation::GetJob, Effect::Hang));
-    assert_says(&why(&world, unreported).await.verdict.message, &["did not answer in time"]);
+    assert_contains(&why(&world, unreported).await.verdict.message, &["did not answer in time"]);
 }

@@ -1,4 +1,4 @@
-//! One cluster, its node, and the controller processes that run in it.
+//! One fake cluster, its fake node, and the controller processes that run in it.
 
 use std::{
     sync::{Arc, Mutex},
@@ -14,8 +14,8 @@ use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use super::{
+    proxy::{ApiFaults, FaultProxy},
     trace::Trace,
-    wire::{ApiFaults, Wire},
 };
 use crate::{
     clock::Clock,
@@ -39,11 +39,11 @@ pub const CONTROLLER: Actor = "controller";
 pub const TOKEN: &str = "ghp_simulated";
 pub const WEBHOOK_SECRET: &str = "simulated secret";
 
-pub struct Site {
+pub struct TestCluster {
     pub cluster: Cluster,
     pub node: Node,
     pub credentials: Credentials,
-    /// For processes that start from now on.
+    /// Applies to processes that start from now on.
     pub options: Options,
     pub api: Arc<Mutex<ApiFaults>>,
     github: GitHub,
@@ -58,12 +58,12 @@ pub struct Process {
     pub name: String,
     pub controller: Arc<Controller>,
     pub ops: Router,
-    pub wire: Wire,
+    pub proxy: FaultProxy,
     webhook: Router,
     stop: CancellationToken,
 }
 
-impl Site {
+impl TestCluster {
     pub(super) fn new(name: Option<&str>, github: &GitHub, clock: Clock, trace: &Trace) -> Self {
         let cluster = Cluster::new(clock);
         let runners = github.clone();
@@ -80,7 +80,7 @@ impl Site {
             repair_interval: Duration::from_secs(30),
             identity: String::new(),
         };
-        let site = Self {
+        let test_cluster = Self {
             cluster,
             node: node.clone(),
             credentials: Credentials::fixed(&[("default", &files)]),
@@ -92,25 +92,25 @@ impl Site {
             processes: Arc::default(),
             tasks: Mutex::default(),
         };
-        site.tasks.lock().unwrap().spawn(async move { node.run().await });
-        let processes = site.processes.clone();
+        test_cluster.tasks.lock().unwrap().spawn(async move { node.run().await });
+        let processes = test_cluster.processes.clone();
         github.add_hook(Hook::function(WEBHOOK_SECRET, move |request| post(&processes, request.map(Body::from))));
-        site
+        test_cluster
     }
 
     /// Starts one more controller process.
     pub fn start(&self) -> Process {
-        let wire = Wire::default();
-        let api = wire.to(self.cluster.acting_as(CONTROLLER).router(), self.api.clone());
-        let transport = Transport::in_process(wire.to(self.github.router(), Arc::default()));
+        let proxy = FaultProxy::default();
+        let api = proxy.wrap(self.cluster.acting_as(CONTROLLER).router(), self.api.clone());
+        let transport = Transport::in_process(proxy.wrap(self.github.router(), Arc::default()));
         let options = Options { identity: format!("startline-{:08x}", fastrand::u32(..)), ..self.options.clone() };
         self.trace.note("test", format!("{} starts", options.identity));
         let cluster = cluster::Cluster::new(client_for(api, "startline"));
-        let (peers, own) = (Arc::downgrade(&self.processes), wire.clone());
+        let (peers, own) = (Arc::downgrade(&self.processes), proxy.clone());
         let courier = LeaderForwarder::in_process(move |address| {
             let peers = peers.upgrade().filter(|_| own.is_reachable())?;
             let peer = peers.lock().unwrap().iter().find(|peer| peer.name == address).cloned()?;
-            peer.wire.is_reachable().then_some(peer.ops)
+            peer.proxy.is_reachable().then_some(peer.ops)
         });
         let name = options.identity.clone();
         let replica = leader_election::Options {
@@ -126,14 +126,14 @@ impl Site {
             ops: controller.ops_router(),
             webhook: controller.webhook_router(),
             controller,
-            wire,
+            proxy,
             stop: CancellationToken::new(),
         };
 
-        let Process { controller, wire, stop, .. } = process.clone();
+        let Process { controller, proxy, stop, .. } = process.clone();
         self.tasks.lock().unwrap().spawn(async move {
-            wire.killed.run_until_cancelled(controller.run(stop)).await;
-            wire.killed.cancel();
+            proxy.killed.run_until_cancelled(controller.run(stop)).await;
+            proxy.killed.cancel();
         });
         self.processes.lock().unwrap().push(process.clone());
         process
@@ -141,14 +141,14 @@ impl Site {
 
     pub fn processes(&self) -> Vec<Process> {
         let mut processes = self.processes.lock().unwrap();
-        processes.retain(|process| !process.wire.killed.is_cancelled());
+        processes.retain(|process| !process.proxy.killed.is_cancelled());
         processes.clone()
     }
 
     /// `kill -9` for every process.
     pub fn kill(&self) {
         self.trace.note("test", "kill -9");
-        self.processes().iter().for_each(|process| process.wire.killed.cancel());
+        self.processes().iter().for_each(|process| process.proxy.killed.cancel());
     }
 
     /// SIGTERM for every process.
@@ -157,7 +157,7 @@ impl Site {
         futures::future::join_all(self.processes().iter().map(Process::stop)).await;
     }
 
-    /// Passes on a panic in the controller or the node.
+    /// Propagates a panic from the controller or the node.
     pub(super) fn check_tasks(&self) {
         while let Some(ended) = self.tasks.lock().unwrap().try_join_next() {
             ended.unwrap();
@@ -172,7 +172,7 @@ impl Site {
         Api::namespaced_with(self.cluster.client(NAMESPACE), NAMESPACE, &crd::api_resource())
     }
 
-    /// Creates a pool of the organisation `acme`, with these fields of the spec besides or instead.
+    /// Creates a pool with this spec. `github.url` defaults to the organisation `acme`.
     pub async fn create_pool(&self, name: &str, mut spec: Value) {
         self.trace.note("test", format!("pool {name} is created: {spec}"));
         if spec["github"]["url"].is_null() {
@@ -182,7 +182,7 @@ impl Site {
         self.pools().create(&PostParams::default(), &pool).await.unwrap();
     }
 
-    /// A merge patch of the whole object.
+    /// Applies a merge patch to the whole RunnerPool.
     pub async fn edit_pool(&self, name: &str, patch: Value) {
         self.trace.note("test", format!("pool {name} is edited: {patch}"));
         self.pools().patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.unwrap();
@@ -239,8 +239,8 @@ impl Site {
     }
 }
 
-/// GitHub's hook holds the processes and they hold GitHub, which would keep every episode in memory.
-impl Drop for Site {
+/// Breaks a reference cycle that would leak every episode: GitHub's webhook holds the processes, and they hold GitHub.
+impl Drop for TestCluster {
     fn drop(&mut self) {
         self.processes.lock().unwrap().clear();
     }
@@ -249,16 +249,16 @@ impl Drop for Site {
 impl Process {
     pub async fn stop(&self) {
         self.stop.cancel();
-        self.wire.killed.cancelled().await;
+        self.proxy.killed.cancelled().await;
     }
 }
 
-/// To any process that is up, as a Service would.
+/// Sends a delivery to a random process that is up, as a Service would.
 fn post(processes: &Mutex<Vec<Process>>, request: axum::extract::Request) -> impl Future<Output = StatusCode> + use<> {
     let processes = processes.lock().unwrap();
     let up: Vec<_> =
-        processes.iter().filter(|process| process.wire.is_reachable() && !process.stop.is_cancelled()).collect();
-    let chosen = fastrand::choice(up).map(|process| (process.webhook.clone(), process.wire.killed.clone()));
+        processes.iter().filter(|process| process.proxy.is_reachable() && !process.stop.is_cancelled()).collect();
+    let chosen = fastrand::choice(up).map(|process| (process.webhook.clone(), process.proxy.killed.clone()));
     async move {
         let Some((receiver, killed)) = chosen else { return StatusCode::BAD_GATEWAY };
         killed

@@ -1,16 +1,16 @@
-//! Where `why` finds a job: in either view, at GitHub, or in what it remembers.
+//! Where `why` finds a job: in either source of demand, at GitHub, or among the finished jobs that it remembers.
 
 use super::*;
 
 #[tokio::test(start_paused = true)]
-async fn without_webhooks_github_is_asked_and_the_scale_set_tells_the_rest() {
+async fn without_webhooks_github_is_asked_and_the_scale_set_supplies_the_rest() {
     let world = World::with_pool(json!({"maxRunners": 1})).await;
-    world.github.switch(|github| github.webhooks = false);
-    world.node.set_pod_behavior(PodFate { start_delay: secs(20), ..PodFate::default() });
+    world.github.switch(|settings| settings.webhooks = false);
+    world.node.set_pod_behavior(PodBehavior { start_delay: secs(20), ..PodBehavior::default() });
     let [first, second] = ["build", "test"].map(|name| world.github.queue(world.job().named(name).in_run(7).held()));
     let unmatched = world.github.queue(Job::new("acme/web", &["arm64"]));
 
-    all_say(&world, first, Reason::RunnerStarting, secs(5)).await;
+    assert_reported_everywhere(&world, first, Reason::RunnerStarting, secs(5)).await;
     assert_eq!(json!(why(&world, first).await.first_reported_by), "scaleSet");
     assert_eq!(why(&world, second).await.verdict.reason, Reason::PoolFull);
     assert_eq!(why(&world, unmatched).await.verdict.reason, Reason::NoMatchingPool);
@@ -41,44 +41,44 @@ async fn a_run_is_explained_by_its_job_that_waits() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_job_whose_ending_was_lost_is_not_said_to_wait() {
+async fn a_job_whose_completion_was_lost_is_not_reported_as_waiting() {
     let world = World::with_pool(json!({})).await;
     let job = world.github.queue(Job::new("acme/web", &["arm64"]));
     world.advance(mins(1)).await;
-    world.github.switch(|github| github.webhooks = false);
+    world.github.switch(|settings| settings.webhooks = false);
     world.github.cancel(job);
-    assert_says(&why(&world, job).await.verdict.message, &["ended (cancelled)"]);
+    assert_contains(&why(&world, job).await.verdict.message, &["ended (cancelled)"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_job_whose_approval_was_lost_is_not_said_to_await_it() {
+async fn a_job_whose_approval_was_lost_is_not_reported_as_awaiting_it() {
     let world = World::with_pool(json!({})).await;
-    world.node.set_pod_behavior(PodFate { start_delay: mins(1), ..PodFate::default() });
+    world.node.set_pod_behavior(PodBehavior { start_delay: mins(1), ..PodBehavior::default() });
     let job = world.github.queue(world.job().gated());
     world.advance(mins(5)).await;
-    world.github.switch(|github| github.webhooks = false);
+    world.github.switch(|settings| settings.webhooks = false);
     world.github.approve(job);
     until_why(&world, job, Reason::RunnerStarting, secs(3)).await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn how_a_runner_died_is_kept_against_its_job() {
-    for (fault, words, webhooks) in [
+async fn how_a_runner_died_is_remembered_with_its_job() {
+    for (fault, text, webhooks) in [
         (PodFault::OomKill, "OOMKilled", true),
         (PodFault::OomKill, "OOMKilled", false),
         (PodFault::NodeLoss, "node stopped reporting", true),
     ] {
         let world = World::with_pool(json!({})).await;
-        world.github.switch(|github| github.webhooks = webhooks);
+        world.github.switch(|settings| settings.webhooks = webhooks);
         world.node.set_pod_behavior(Outcome::Interrupted(secs(30), fault));
         let job = world.github.queue(world.job().held());
-        assert_says(&until_why(&world, job, Reason::RunnerLost, mins(8)).await.verdict.message, &[words]);
+        assert_contains(&until_why(&world, job, Reason::RunnerLost, mins(8)).await.verdict.message, &[text]);
         assert_eq!(metric(&world, r#"jobs_lost_total{pool="linux"}"#).await, Some(1.0));
 
         world.advance(mins(12)).await;
         let later = why(&world, job).await.verdict;
         assert_eq!(later.reason, Reason::Completed);
-        assert_says(&later.message, &[words]);
+        assert_contains(&later.message, &[text]);
     }
 }
 

@@ -1,14 +1,14 @@
-//! The defaults and the validation that a controller is likely to meet.
+//! The subset of the API server's defaulting and validation that a controller is likely to meet.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::Resource;
-use super::failure::{Failure, Outcome};
+use super::failure::{ApiResult, Failure};
 use super::store::{Key, items, text};
 
-/// Once this has passed, the parts that it names can be assigned into.
-pub fn check_shape(object: &Value) -> Outcome<()> {
+/// Checks that the main fields are JSON objects, so that assigning into them later cannot panic.
+pub fn check_shape(object: &Value) -> ApiResult<()> {
     let is_map = |part: &Value| part.is_object() || part.is_null();
     let metadata = &object["metadata"];
     let maps = [metadata, &metadata["labels"], &object["spec"], &object["status"], &object["data"]];
@@ -54,14 +54,14 @@ pub fn apply_defaults(resource: Resource, object: &mut Value) {
     }
 }
 
-pub fn validate(key: &Key, object: &Value) -> Outcome<()> {
+pub fn validate(key: &Key, object: &Value) -> ApiResult<()> {
     let problem = name_problem(key)
         .or_else(|| label_problem(object))
         .or_else(|| if key.resource == Resource::Pods { container_problem(object) } else { None });
     problem.map_or(Ok(()), |problem| Err(Failure::invalid(key, &problem)))
 }
 
-pub fn validate_change(key: &Key, before: &Value, after: &Value) -> Outcome<()> {
+pub fn validate_change(key: &Key, before: &Value, after: &Value) -> ApiResult<()> {
     if key.resource == Resource::Pods && before["spec"] != after["spec"] {
         let why = "spec: Forbidden: pod updates may not change fields other than `spec.containers[*].image`";
         return Err(Failure::invalid(key, why));
@@ -73,10 +73,10 @@ pub fn validate_change(key: &Key, before: &Value, after: &Value) -> Outcome<()> 
 }
 
 fn name_problem(key: &Key) -> Option<String> {
-    let any_name_will_do = matches!(key.resource, Resource::Roles | Resource::RoleBindings | Resource::Events);
+    let allows_any_name = matches!(key.resource, Resource::Roles | Resource::RoleBindings | Resource::Events);
     if key.name.is_empty() {
         Some("metadata.name: Required value: name or generateName is required".to_owned())
-    } else if any_name_will_do || is_subdomain(&key.name) {
+    } else if allows_any_name || is_subdomain(&key.name) {
         None
     } else {
         Some(format!(

@@ -1,4 +1,4 @@
-//! What varies between GitHub's installations and days, or is not known.
+//! Settings for behaviour that varies between GitHub installations or over time, or that is undocumented.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -7,15 +7,15 @@ use jiff::SignedDuration;
 
 use super::PodBehavior;
 
-/// The defaults are github.com on a good day, without latency. A field of type `f64` is a probability.
+/// The defaults are a healthy github.com without latency. A field of type `f64` is a probability.
 #[derive(Clone, Debug)]
-pub struct Switches {
+pub struct Settings {
     /// Every request gets 503, no runner connects and no webhook is sent. Running jobs carry on.
     pub outage: bool,
-    /// Spent before a request takes effect.
+    /// The delay before a request takes effect.
     pub latency: Delay,
-    /// How far GitHub's calendar is ahead, for the `Date` header, JWTs, expiries and deliveries.
-    /// With none, `Date` is left to the HTTP server.
+    /// How far GitHub's clock is ahead. It affects the `Date` header, JWTs, expiries and deliveries. With `None`, the
+    /// HTTP server sets `Date`.
     pub clock_skew: Option<SignedDuration>,
 
     pub webhooks: bool,
@@ -28,7 +28,7 @@ pub struct Switches {
     pub full_payloads: bool,
     pub oddities: Oddities,
 
-    /// Requests an hour for each token or installation. With none, the headers are missing too.
+    /// Requests per hour for each token or installation. With `None`, the rate-limit headers are omitted too.
     pub rate_limit: Option<u32>,
     /// 403 or 429.
     pub rate_limit_status: u16,
@@ -37,8 +37,8 @@ pub struct Switches {
     pub busy_message: BusyMessage,
     /// Whether the endpoint for runner deprecations exists.
     pub deprecations: bool,
-    pub installation_token_life: Duration,
-    pub registration_token_life: Duration,
+    pub installation_token_ttl: Duration,
+    pub registration_token_ttl: Duration,
     pub admin_token_life: Duration,
     pub queue_token_life: Duration,
 
@@ -50,7 +50,7 @@ pub struct Switches {
     /// How long an assigned job waits for a runner before it is withdrawn and assigned again.
     pub assignment_life: Duration,
     pub after_last_assignment: AfterLastAssignment,
-    /// The waiting jobs of a scale set that is deleted stay queued, and go to nobody.
+    /// When a scale set is deleted, its waiting jobs stay queued and are never assigned again.
     pub deletion_strands_jobs: bool,
 
     pub back_end: BackEnd,
@@ -63,47 +63,47 @@ pub struct Switches {
     pub patch_changes_labels: bool,
     /// The service lists a runner's status as a number rather than a word.
     pub numeric_runner_status: bool,
-    /// The service answers 204, not 404, to deleting a runner that has gone. ARC does that after every job, and
-    /// accepts nothing else.
+    /// The service answers 204, not 404, to deleting a runner that no longer exists. ARC makes that call after every
+    /// job, and accepts no other status.
     pub deletes_absent_runners: bool,
 
     /// How long a poll is held when there is no message.
     pub poll_hold: Duration,
-    /// Polls vanish on the way: they have no effect and are never answered.
+    /// Polls are lost in transit: they have no effect and are never answered.
     pub hanging_polls: bool,
-    /// A poll that its client gave up still draws jobs, until its time is up or another replaces it.
+    /// A poll that its client abandoned still gets jobs assigned, until it times out or another poll replaces it.
     pub abandoned_polls_linger: bool,
-    /// Jobs are assigned as ever, but no new message is delivered.
+    /// Jobs are assigned as usual, but no new message is delivered.
     pub hold_messages: bool,
     /// Messages are late, but stay in order.
     pub message_delay: Delay,
-    /// An acknowledged message is kept, and comes again in the next session.
+    /// An acknowledged message is kept, and redelivered in the next session.
     pub replays: f64,
     /// How long a session outlives its last poll.
     pub orphan_expiry: Duration,
-    /// If not, only the admin token that opened or last refreshed a session can delete it.
+    /// If false, only the admin token that opened or last refreshed a session can delete it.
     pub successor_may_delete_session: bool,
     pub session_loss: SessionLoss,
 
     pub statistics_on_get: Freshness,
-    /// Added to every scale set's assigned count. They use up its capacity, too.
-    pub phantom_jobs: usize,
-    /// A message that assigns a job says that none is assigned.
+    /// Jobs that do not exist but are added to every scale set's assigned count. They use up its capacity too.
+    pub assigned_overcount: usize,
+    /// A message that assigns a job carries statistics that count no assigned jobs.
     pub zero_beside_assignment: f64,
     /// A job is assigned with no message, and stays out of the count until it starts.
     pub unannounced_assignments: f64,
     pub stale_statistics_on_replay: bool,
 
-    /// From the start of the runner's process to its connecting.
+    /// The time from the start of the runner's process until it connects.
     pub boot_time: Delay,
-    /// Each fate with its probability. The remaining runners work.
-    pub runner_fates: Vec<(PodBehavior, f64)>,
+    /// Each behaviour with its probability. The remaining runners work normally.
+    pub runner_behaviors: Vec<(PodBehavior, f64)>,
     /// How long a runner that died in a job stays busy.
     pub dead_runner_hold: Duration,
     pub runner_version: String,
 }
 
-impl Default for Switches {
+impl Default for Settings {
     fn default() -> Self {
         Self {
             outage: false,
@@ -121,8 +121,8 @@ impl Default for Switches {
             registration_limit: false,
             busy_message: BusyMessage::Current,
             deprecations: true,
-            installation_token_life: Duration::from_hours(1),
-            registration_token_life: Duration::from_hours(1),
+            installation_token_ttl: Duration::from_hours(1),
+            registration_token_ttl: Duration::from_hours(1),
             admin_token_life: Duration::from_mins(15),
             queue_token_life: Duration::from_mins(50),
             job_order: Order::Oldest,
@@ -149,19 +149,19 @@ impl Default for Switches {
             successor_may_delete_session: true,
             session_loss: SessionLoss::Expired,
             statistics_on_get: Freshness::Current,
-            phantom_jobs: 0,
+            assigned_overcount: 0,
             zero_beside_assignment: 0.0,
             unannounced_assignments: 0.0,
             stale_statistics_on_replay: false,
             boot_time: Delay::NONE,
-            runner_fates: Vec::new(),
+            runner_behaviors: Vec::new(),
             dead_runner_hold: Duration::from_mins(10),
             runner_version: "2.336.0".into(),
         }
     }
 }
 
-/// Webhook payloads that GitHub has been seen to send.
+/// Unusual webhook payloads that GitHub has been seen to send.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Oddities {
     /// A gated job's first event says `status: queued`, and only the `waiting` that follows corrects it.
@@ -176,7 +176,7 @@ pub struct Oddities {
     pub old_payloads: bool,
 }
 
-/// A time drawn evenly from a range.
+/// A duration drawn uniformly from a range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Delay {
     least: Duration,
@@ -215,7 +215,7 @@ pub enum Order {
 }
 
 impl Order {
-    /// Ids rise with time.
+    /// Ids increase over time, so the lowest is the oldest.
     pub(super) fn pick(self, ids: &BTreeSet<u64>, random: &mut fastrand::Rng) -> Option<u64> {
         let (oldest, newest) = (*ids.first()?, *ids.last()?);
         match self {
@@ -226,16 +226,16 @@ impl Order {
     }
 }
 
-/// What becomes of a job whose third assignment lapses.
+/// What happens to a job whose third assignment times out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AfterLastAssignment {
     AssignedAgain,
-    /// It stays queued, and goes to nobody.
+    /// It stays queued, and is never assigned again.
     Stranded,
     Cancelled,
 }
 
-/// How REST refuses to delete a busy runner.
+/// The wording with which the REST API refuses to delete a busy runner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BusyMessage {
     Current,
@@ -253,10 +253,11 @@ pub enum SessionLoss {
     EmptyAnswer,
 }
 
+/// How current the statistics are when a scale set is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Freshness {
     Current,
-    /// As they were when the last session opened.
+    /// The statistics as they were when the last session opened.
     Stale,
     Absent,
 }

@@ -1,4 +1,4 @@
-//! One pod, from its creation until it has gone.
+//! Drives one pod from its creation until it is removed.
 
 use std::future::pending;
 use std::sync::Arc;
@@ -15,14 +15,15 @@ use super::status::{self, RUNNER, Report, Stage};
 use super::{Node, Outcome, PodBehavior, PodFault};
 
 const CONFIG_VARIABLE: &str = "ACTIONS_RUNNER_INPUT_JITCONFIG";
-/// How long a real kubelet takes to look at a stuck pod again, unless the pod changes.
-const RESYNC: Duration = Duration::from_secs(12);
-/// The control plane's defaults for a silent node: marking its pods, deleting them, and purging them once it is removed.
-const NOTICED_AFTER: Duration = Duration::from_secs(50);
-const TOLERATED_SECONDS: u64 = 300;
-const PURGED_AFTER: Duration = Duration::from_secs(60);
+/// How long a real kubelet takes to retry a stuck pod, unless the pod changes.
+const RESYNC_INTERVAL: Duration = Duration::from_secs(12);
+/// The control plane's default delays for an unreachable node: until its pods are marked not ready, until they are
+/// deleted, and, once the Node is removed, until they are garbage-collected.
+const NODE_MONITOR_GRACE_PERIOD: Duration = Duration::from_secs(50);
+const DEFAULT_TOLERATION_SECONDS: u64 = 300;
+const POD_GC_DELAY: Duration = Duration::from_secs(60);
 
-pub struct Life {
+pub struct PodWorker {
     node: Node,
     /// The pod as the watch last showed it.
     seen: Arc<Signal<Arc<Pod>>>,
@@ -31,55 +32,56 @@ pub struct Life {
     pod_behavior: PodBehavior,
     stage: Stage,
     started: Option<Timestamp>,
-    /// The pod's status has reached a phase that it never leaves.
+    /// Whether the pod has reached a terminal phase.
     finished: bool,
 }
 
-/// The pod's machine has gone silent.
-struct Lost;
+/// The pod's machine has become unreachable.
+struct NodeLost;
 
-impl Life {
+impl PodWorker {
     pub fn new(node: Node, seen: Arc<Signal<Arc<Pod>>>) -> Self {
         let pod = seen.read(Arc::clone);
-        let (calls, pod_behavior) = (PodCalls::new(&node.0.client, node.0.turns.clone(), &pod), node.fate_of(&pod));
+        let (calls, pod_behavior) =
+            (PodCalls::new(&node.0.client, node.0.permits.clone(), &pod), node.behavior_of(&pod));
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         let finished = matches!(phase, Some("Succeeded" | "Failed"));
         Self { node, seen, pod, calls, pod_behavior, stage: Stage::Creating, started: None, finished }
     }
 
     pub async fn run(mut self) {
-        let Some(machine) = self.scheduled().await else { return };
+        let Some(machine) = self.wait_until_bound().await else { return };
         let node = self.node.clone();
         let lost = tokio::select! {
             biased;
-            () = node.0.fleet.until(|fleet| fleet.machine > machine) => Err(Lost),
-            tended = self.tend() => tended,
+            () = node.0.machines.until(|machines| machines.machine > machine) => Err(NodeLost),
+            result = self.run_kubelet() => result,
         };
         if lost.is_err() && node.0.in_memory {
-            self.stranded().await;
+            self.handle_node_loss().await;
         }
     }
 
-    /// Which of this node's machines the pod was bound to, if any.
-    async fn scheduled(&self) -> Option<u32> {
+    /// Waits until the pod is bound, and returns the machine's number if it is one of this node's.
+    async fn wait_until_bound(&self) -> Option<u32> {
         let bound_to = |pod: &Arc<Pod>| pod.spec.as_ref()?.node_name.clone();
-        let fleet = &self.node.0.fleet;
+        let machines = &self.node.0.machines;
         if self.node.0.in_memory && bound_to(&self.pod).is_none() {
-            if !self.pod_behavior.schedule_delay.is_zero() || !fleet.read(|fleet| fleet.has_room) {
+            if !self.pod_behavior.schedule_delay.is_zero() || !machines.read(|machines| machines.schedulable) {
                 let mut condition = status::condition("PodScheduled", false, Some("Unschedulable"), self.now());
                 condition["message"] = "0/1 nodes are available: 1 Insufficient cpu.".into();
                 self.calls.patch_status(json!({"conditions": [condition]})).await;
                 sleep(self.pod_behavior.schedule_delay).await;
-                fleet.until(|fleet| fleet.has_room).await;
+                machines.until(|machines| machines.schedulable).await;
             }
-            self.calls.bind(&self.node.machine_name(fleet.read(|fleet| fleet.machine))).await;
+            self.calls.bind(&self.node.machine_name(machines.read(|machines| machines.machine))).await;
         }
         self.seen.until(|pod| bound_to(pod).is_some()).await;
-        self.node.machine_named(&self.seen.read(bound_to)?)
+        self.node.machine_number(&self.seen.read(bound_to)?)
     }
 
-    /// The kubelet's part.
-    async fn tend(&mut self) -> Result<(), Lost> {
+    /// Acts as the kubelet: runs the containers, and finishes the pod's deletion.
+    async fn run_kubelet(&mut self) -> Result<(), NodeLost> {
         let (seen, stop_delay) = (self.seen.clone(), self.pod_behavior.stop_delay);
         let stopped = async {
             seen.until(|pod| pod.metadata.deletion_timestamp.is_some()).await;
@@ -107,7 +109,7 @@ impl Life {
         Ok(())
     }
 
-    async fn run_containers(&mut self) -> Result<(), Lost> {
+    async fn run_containers(&mut self) -> Result<(), NodeLost> {
         if self.pod_behavior.outcome == Outcome::OutOfCpu {
             let message = "Pod was rejected: Node didn't have enough resource: cpu";
             self.calls.patch_status(json!({"phase": "Failed", "reason": "OutOfcpu", "message": message})).await;
@@ -124,7 +126,7 @@ impl Life {
             Outcome::SidecarCrashes => Stage::SidecarCrashing,
             Outcome::ImagePullFails => {
                 self.enter(Stage::Waiting("ErrImagePull", format!("failed to pull image {image:?}: not found"))).await;
-                sleep(RESYNC).await;
+                sleep(RESYNC_INTERVAL).await;
                 Stage::Waiting("ImagePullBackOff", format!("Back-off pulling image {image:?}"))
             }
             Outcome::ImageNeverPull => Stage::Waiting(
@@ -135,10 +137,10 @@ impl Life {
                 "InvalidImageName",
                 format!("Failed to apply default image tag {image:?}: invalid reference format"),
             ),
-            outcome => match (self.configuration().await, outcome) {
+            outcome => match (self.jit_config().await, outcome) {
                 (_, Outcome::StartError) => Stage::Exited("StartError", 128),
                 (_, Outcome::Exits(code)) => Stage::exited(code),
-                (Some(configuration), _) => return self.run_workload(&configuration).await,
+                (Some(jit_config), _) => return self.run_workload(&jit_config).await,
                 (None, _) => Stage::exited(1),
             },
         };
@@ -146,8 +148,8 @@ impl Life {
         Ok(())
     }
 
-    /// Waits for the Secret as a kubelet does: it looks again only after a while, or when the pod is edited.
-    async fn configuration(&mut self) -> Option<String> {
+    /// Reads the JIT config. Like a kubelet, it retries a missing Secret only after a while, or when the pod is edited.
+    async fn jit_config(&mut self) -> Option<String> {
         let variable = self.runner()?.env.iter().flatten().find(|variable| variable.name == CONFIG_VARIABLE)?.clone();
         let Some(reference) = variable.value_from.and_then(|source| source.secret_key_ref) else {
             return variable.value;
@@ -155,7 +157,7 @@ impl Life {
         loop {
             let tried = self.seen.read(Arc::clone);
             match self.calls.secret_value(&reference.name, &reference.key).await {
-                Ok(configuration) => return Some(configuration),
+                Ok(jit_config) => return Some(jit_config),
                 Err(message) => {
                     let stage = Stage::Waiting("CreateContainerConfigError", message);
                     if stage != self.stage {
@@ -166,19 +168,19 @@ impl Life {
             let edited = self.seen.until(|pod| {
                 pod.metadata.annotations != tried.metadata.annotations || pod.metadata.labels != tried.metadata.labels
             });
-            let _ = timeout(RESYNC, edited).await;
+            let _ = timeout(RESYNC_INTERVAL, edited).await;
         }
     }
 
-    async fn run_workload(&mut self, configuration: &str) -> Result<(), Lost> {
+    async fn run_workload(&mut self, jit_config: &str) -> Result<(), NodeLost> {
         self.started = Some(self.now());
         self.enter(Stage::Running).await;
-        let mut workload = (self.node.0.workload)(configuration);
+        let mut workload = (self.node.0.workload)(jit_config);
         let Outcome::Interrupted(after, fault) = self.pod_behavior.outcome else {
             self.enter(Stage::exited(workload.await)).await;
             return Ok(());
         };
-        let (stage, verdict) = match (timeout(after, &mut workload).await, fault) {
+        let (stage, overrides) = match (timeout(after, &mut workload).await, fault) {
             (Ok(code), _) => (Stage::exited(code), None),
             (_, PodFault::Crash(code)) => (Stage::exited(code), None),
             (_, PodFault::OomKill) => (Stage::Exited("OOMKilled", 137), None),
@@ -202,27 +204,27 @@ impl Life {
             }
             (_, PodFault::NodeLoss) => {
                 if !self.node.0.in_memory {
-                    self.node.0.fleet.change(|fleet| fleet.machine += 1);
+                    self.node.0.machines.change(|machines| machines.machine += 1);
                 }
-                return Err(Lost);
+                return Err(NodeLost);
             }
         };
         drop(workload);
         self.stage = stage;
-        self.publish(verdict.is_some(), verdict.unwrap_or_else(|| json!({}))).await;
+        self.publish(overrides.is_some(), overrides.unwrap_or_else(|| json!({}))).await;
         Ok(())
     }
 
-    /// What a real control plane does with the pods of a silent node.
-    async fn stranded(&self) {
-        let fleet = &self.node.0.fleet;
-        let removals = fleet.read(|fleet| fleet.removals);
-        let purge = async {
-            fleet.until(|fleet| fleet.removals > removals).await;
-            sleep(PURGED_AFTER).await;
+    /// Does what a real control plane does with a pod on an unreachable node.
+    async fn handle_node_loss(&self) {
+        let machines = &self.node.0.machines;
+        let removals = machines.read(|machines| machines.removals);
+        let pod_gc = async {
+            machines.until(|machines| machines.removals > removals).await;
+            sleep(POD_GC_DELAY).await;
         };
-        let give_up = async {
-            sleep(NOTICED_AFTER).await;
+        let taint_eviction = async {
+            sleep(NODE_MONITOR_GRACE_PERIOD).await;
             self.calls.patch_status(json!({"conditions": [status::condition("Ready", false, None, self.now())]})).await;
             sleep(self.toleration()).await;
             let message = "Taint manager: deleting due to NoExecute taint";
@@ -231,7 +233,7 @@ impl Life {
             self.calls.delete(None).await;
             pending().await
         };
-        tokio::select! { biased; () = purge => {}, () = give_up => {} }
+        tokio::select! { biased; () = pod_gc => {}, () = taint_eviction => {} }
         let conditions = [status::disruption("DeletionByPodGC", "PodGC: node no longer exists", self.now())];
         self.calls.patch_status(json!({"phase": "Failed", "conditions": conditions})).await;
         self.calls.delete(Some(0)).await;
@@ -240,7 +242,7 @@ impl Life {
     fn toleration(&self) -> Duration {
         let mut tolerations = self.pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten());
         let own = tolerations.find(|it| it.key.as_deref() == Some("node.kubernetes.io/unreachable"));
-        own.map_or(Duration::from_secs(TOLERATED_SECONDS), |own| {
+        own.map_or(Duration::from_secs(DEFAULT_TOLERATION_SECONDS), |own| {
             own.toleration_seconds.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.max(0).unsigned_abs()))
         })
     }
@@ -250,13 +252,13 @@ impl Life {
         self.publish(false, json!({})).await;
     }
 
-    /// `verdict` holds what the kubelet says of the pod as a whole.
-    async fn publish(&mut self, stopped: bool, verdict: Value) {
+    /// Patches the pod's status. `overrides` holds pod-level fields, such as `phase` and `reason`.
+    async fn publish(&mut self, stopped: bool, overrides: Value) {
         let (now, injected_sidecar) = (self.now(), self.pod_behavior.injected_sidecar);
         let started = self.started.unwrap_or(now);
         let report = Report { pod: &self.pod, stage: &self.stage, injected_sidecar, stopped, started, now };
         let (mut status, finished) = (report.status(), report.is_final());
-        json_patch::merge(&mut status, &verdict);
+        json_patch::merge(&mut status, &overrides);
         self.calls.patch_status(status).await;
         self.finished = finished;
     }

@@ -1,4 +1,4 @@
-//! Whom the console answers, and what it makes of hostile text.
+//! Which requests the console accepts, and how it sanitises hostile text.
 
 use super::*;
 use crate::fakes::cluster::Resource;
@@ -40,8 +40,8 @@ async fn a_follower_says_that_it_is_not_the_leader() {
     world.advance(secs(5)).await;
     let (status, body) = send(follower.controller.console().router(None), request("/api/status")).await;
     assert_eq!(status, StatusCode::SERVICE_UNAVAILABLE);
-    assert_says(&body, &["not the leader"]);
-    assert_says(&send(follower.ops, request("/metrics")).await.1, &["\nstartline_leader 0"]);
+    assert_contains(&body, &["not the leader"]);
+    assert_contains(&send(follower.ops, request("/metrics")).await.1, &["\nstartline_leader 0"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -50,7 +50,7 @@ async fn hostile_names_stay_short_and_plain_on_every_surface() {
     let hostile = format!("<script>\x1b[2J\u{9b}\u{202e}\n{}", "x".repeat(1_000_000));
     let unmatched = world.github.queue(Job::new("acme/web", &[&hostile]).named(&hostile));
     world.advance(secs(1)).await;
-    world.github.switch(|github| github.webhooks = false);
+    world.github.switch(|settings| settings.webhooks = false);
     let running = world.github.queue(world.job().named(&hostile).held());
     world.advance(mins(1)).await;
 

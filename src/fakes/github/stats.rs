@@ -1,4 +1,4 @@
-//! What GitHub has seen, for tests to judge.
+//! Counters and status views of the fake GitHub, for tests to assert on.
 
 use std::collections::BTreeMap;
 
@@ -6,40 +6,40 @@ use jiff::Timestamp;
 
 use super::Operation;
 
-/// Its lists hold the first thousand entries each.
+/// Totals since the fake started. Each list keeps only its first thousand entries.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Ledger {
+pub struct Stats {
     /// Every request, refused or not.
     pub calls: BTreeMap<Operation, u64>,
-    /// Requests refused for a spent budget or the registration limit.
+    /// Requests refused by the hourly rate limit or the registration limit.
     pub rate_limited: u64,
 
     pub jobs_created: u64,
     pub jobs_started: u64,
-    /// Ran to their end, whatever the result.
+    /// Jobs that ran to their end, whatever the result.
     pub jobs_completed: u64,
     pub jobs_cancelled: u64,
-    /// Their runner died by its [`PodBehavior`](super::Fate).
+    /// Jobs whose runner died because of its [`RunnerBehavior`](super::RunnerBehavior).
     pub jobs_lost: u64,
     pub jobs_unfinished: usize,
-    /// Their runner's process was stopped from outside.
+    /// Jobs whose runner process was killed from outside, for example by deleting its pod.
     pub killed_jobs: Vec<KilledJob>,
 
     pub registrations_made: u64,
     pub registrations_present: usize,
     pub names_registered_twice: Vec<String>,
-    /// By the runner's name.
+    /// The names of runners whose JIT config was used by more than one process.
     pub configs_used_twice: Vec<String>,
     pub open_sessions: usize,
 
     pub deliveries_accepted: u64,
     /// Refused by the receiver, or not answered in time.
     pub deliveries_failed: u64,
-    /// Never sent.
+    /// Deliveries that were never sent.
     pub deliveries_dropped: u64,
 }
 
-impl Ledger {
+impl Stats {
     pub fn calls_to(&self, operation: Operation) -> u64 {
         self.calls.get(&operation).copied().unwrap_or(0)
     }
@@ -53,7 +53,7 @@ impl Ledger {
     }
 }
 
-pub(super) fn enter<T>(list: &mut Vec<T>, entry: T) {
+pub(super) fn push_bounded<T>(list: &mut Vec<T>, entry: T) {
     if list.len() < 1000 {
         list.push(entry);
     }
@@ -83,7 +83,7 @@ pub struct ScaleSetStatus {
     pub scope: String,
     pub group: String,
     pub labels: Vec<String>,
-    /// As the last poll advertised it.
+    /// The capacity that the last poll advertised.
     pub capacity: Option<usize>,
     pub session_owner: Option<String>,
     pub polling: bool,
@@ -102,13 +102,13 @@ pub struct AppStatus {
     pub events: Vec<String>,
     pub webhook_url: Option<String>,
     pub webhook_secret: Option<String>,
-    /// The PEM that its manifest was traded for.
+    /// The private key, in PEM, that was issued when the App's manifest was converted.
     pub issued_key: Option<String>,
 }
 
 /// A request as it arrived.
 #[derive(Clone, Debug)]
-pub struct Recorded {
+pub struct RecordedRequest {
     pub at: Timestamp,
     pub operation: Operation,
     pub method: http::Method,

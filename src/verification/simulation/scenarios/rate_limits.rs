@@ -8,7 +8,7 @@ use super::prelude::*;
 use crate::{
     cluster::PoolCheckpoint,
     fakes::{cluster::Resource, github::AppKey},
-    verification::simulation::site::TOKEN,
+    verification::simulation::test_cluster::TOKEN,
 };
 
 fn pools(count: usize) -> Vec<String> {
@@ -38,7 +38,7 @@ async fn a_rotated_app_key_takes_over_with_no_gap() {
     };
     use_key(old);
     world.github.install_app("7", "acme");
-    world.github.switch(|switches| (switches.installation_token_life, switches.admin_token_life) = (mins(3), mins(2)));
+    world.github.switch(|settings| (settings.installation_token_ttl, settings.admin_token_life) = (mins(3), mins(2)));
     world.serve(&[("linux", json!({}))]).await;
     let long = world.github.queue(world.job().held());
 
@@ -53,7 +53,7 @@ async fn a_rotated_app_key_takes_over_with_no_gap() {
 #[ignore = "slow; scripts/test runs it"]
 async fn a_token_that_keeps_changing_causes_no_gap() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|switches| switches.admin_token_life = mins(2));
+    world.github.switch(|settings| settings.admin_token_life = mins(2));
     let mut old = TOKEN.to_owned();
     for round in 0..4 {
         let new = format!("ghs_round{round}");
@@ -67,10 +67,10 @@ async fn a_token_that_keeps_changing_causes_no_gap() {
 #[tokio::test(start_paused = true)]
 #[ignore = "slow; scripts/test runs it"]
 async fn fifty_idle_pools_make_under_three_hundred_rest_calls_an_hour() {
-    // Where the service does not give runners' status, the audit has to use REST.
-    for audit_uses_rest in [false, true] {
+    // If the scale-set service does not give runners' status, the runner resync has to use REST.
+    for resync_uses_rest in [false, true] {
         let world = World::new();
-        world.github.switch(|switches| switches.numeric_runner_status = audit_uses_rest);
+        world.github.switch(|settings| settings.numeric_runner_status = resync_uses_rest);
         world.github.add_plain_runner("acme", "build-01", &["other"]);
         serve_all(&world, &pools(50)).await;
         world.advance(mins(60)).await;
@@ -102,9 +102,9 @@ async fn a_wait_that_github_asks_for_is_honoured_by_every_pool_and_demand_is_kep
 
 #[tokio::test(start_paused = true)]
 #[ignore = "slow; scripts/test runs it"]
-async fn with_the_budget_nearly_spent_repair_yields_and_a_crashing_pool_starves_nobody() {
+async fn with_the_rate_limit_nearly_used_up_the_poller_yields_and_a_crashing_pool_starves_no_other() {
     let world = World::new();
-    world.github.switch(|switches| switches.admin_token_life = mins(3));
+    world.github.switch(|settings| settings.admin_token_life = mins(3));
     world.serve(&[("linux", json!({})), ("crashing", json!({}))]).await;
     world.github.spend_rate_budget(4950);
     let crashes = |name: Option<&str>| name.is_some_and(|name| name.starts_with("crashing"));
@@ -121,9 +121,9 @@ async fn with_the_budget_nearly_spent_repair_yields_and_a_crashing_pool_starves_
 
 #[tokio::test(start_paused = true)]
 #[ignore = "slow; scripts/test runs it"]
-async fn a_burst_widens_while_launches_work_and_an_outage_in_it_costs_one_window() {
+async fn a_burst_ramps_up_while_launches_work_and_an_outage_in_it_costs_one_window() {
     let world = World::with_pool(json!({ "maxRunners": 1000 })).await;
-    world.github.switch(|switches| switches.latency = Delay::of(secs(1)));
+    world.github.switch(|settings| settings.latency = Delay::of(secs(1)));
     let jobs = world.queue_jobs(600, || world.job().held());
     let registered = || world.github.ledger().registrations_made;
     world.within(secs(30), "a third is launched", || registered() >= 200).await;
@@ -141,7 +141,7 @@ async fn a_burst_widens_while_launches_work_and_an_outage_in_it_costs_one_window
 
 #[tokio::test(start_paused = true)]
 #[ignore = "slow; scripts/test runs it"]
-async fn an_outage_at_github_buys_no_nodes() {
+async fn an_outage_at_github_does_not_pile_up_pods() {
     let world = World::with_pool(json!({ "maxRunners": 500 })).await;
     world.github.inject(Fault::on(Operation::GenerateJitConfig, Effect::Hang));
     let jobs = world.queue_jobs(100, || world.job());
@@ -173,20 +173,20 @@ async fn each_of_ten_thousand_deliveries_is_kept_or_refused_though_the_lease_is_
         (id, world.deliver("queued", json!({ "id": id })).await.as_u16())
     });
     let outage = async {
-        for (after, away) in [(secs(7), true), (secs(25), false)] {
+        for (after, unavailable) in [(secs(7), true), (secs(25), false)] {
             world.advance(after).await;
-            world.api.lock().unwrap().away = away;
+            world.api.lock().unwrap().unavailable = unavailable;
         }
     };
     let (answers, ()) = tokio::join!(join_all(deliveries), outage);
     assert_eq!(BTreeSet::from_iter(answers.iter().map(|(_, status)| *status)), [202, 503].into());
 
-    // No job is known to GitHub, so a successor has only the record to go by.
+    // GitHub knows none of these jobs, so a successor would have only the checkpoint to go by.
     world.advance(secs(10)).await;
     world.kill();
     let stored = world.cluster.list(Resource::ConfigMaps).remove(0);
-    let record: PoolCheckpoint = serde_json::from_str(stored["data"]["record"].as_str().unwrap()).unwrap();
-    let kept = BTreeSet::from_iter(record.jobs.values().flatten().map(|id| id.0));
+    let checkpoint: PoolCheckpoint = serde_json::from_str(stored["data"]["record"].as_str().unwrap()).unwrap();
+    let kept = BTreeSet::from_iter(checkpoint.jobs.values().flatten().map(|id| id.0));
     let accepted = BTreeSet::from_iter(answers.iter().filter(|(_, status)| *status == 202).map(|(id, _)| *id));
     assert!(kept == accepted, "{} were accepted and {} kept", accepted.len(), kept.len());
 }

@@ -1,4 +1,4 @@
-//! What stays the same through an episode: the kind of GitHub, the credential and the pools.
+//! What stays fixed during an episode: GitHub's settings, the credential and the pools.
 
 use fastrand::Rng;
 use serde_json::json;
@@ -6,12 +6,12 @@ use serde_json::json;
 use crate::{
     fakes::github::{
         AfterLastAssignment, AppKey, BackEnd, BusyMessage, Delay, Freshness, Group, Oddities, Order, SessionLoss,
-        Switches,
+        Settings,
     },
-    verification::simulation::{World, mins, secs, site::WEBHOOK_SECRET},
+    verification::simulation::{World, mins, secs, test_cluster::WEBHOOK_SECRET},
 };
 
-pub struct Climate {
+pub struct EpisodeConfig {
     pub pools: Vec<&'static str>,
     /// The `runs-on` lists that some pool serves.
     pub labels: Vec<&'static [&'static str]>,
@@ -22,19 +22,19 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-pub async fn draw(seed: u64, rng: &mut Rng) -> (World, Climate) {
+pub async fn generate(seed: u64, rng: &mut Rng) -> (World, EpisodeConfig) {
     let url = pick(rng, &["https://github.com", "https://acme.ghe.com", "https://git.example"]);
     let clusters: &[_] = if rng.u8(..5) == 0 { &[Some("east"), Some("west")] } else { &[None] };
     let world = World::of(seed, url, clusters);
     let overlapping = rng.u8(..3) == 0;
-    let mut switches = switches(rng, clusters.len() == 1 && !overlapping);
-    switches.deletes_absent_runners = !seed.is_multiple_of(4);
-    // Never `Stranded`: no controller can reach a job that GitHub offers to nobody.
+    let mut settings = random_settings(rng, clusters.len() == 1 && !overlapping);
+    settings.deletes_absent_runners = !seed.is_multiple_of(4);
+    // Never `Stranded`: no controller can run a job that GitHub never assigns.
     if seed.is_multiple_of(3) {
-        switches.after_last_assignment = AfterLastAssignment::Cancelled;
+        settings.after_last_assignment = AfterLastAssignment::Cancelled;
     }
-    world.trace.note("climate", format!("{switches:?}"));
-    world.github.switch(|own| *own = switches);
+    world.trace.note_settings(&settings);
+    world.github.switch(|own| *own = settings);
     world.github.set_group(Group::named("Default").only(&["acme/web", "acme/api"]));
 
     if rng.bool() {
@@ -47,23 +47,23 @@ pub async fn draw(seed: u64, rng: &mut Rng) -> (World, Climate) {
             ("github_url", url),
             ("webhook_secret", WEBHOOK_SECRET),
         ];
-        world.sites.iter().for_each(|site| site.credentials.replace(&[("default", &files)]));
+        world.test_clusters.iter().for_each(|test_cluster| test_cluster.credentials.replace(&[("default", &files)]));
     }
     let pools: &[(_, &[&str])] =
         if overlapping { &[("linux", &["x64"]), ("big", &["x64", "gpu"])] } else { &[("linux", &[])] };
-    for site in &world.sites {
+    for test_cluster in &world.test_clusters {
         for (name, labels) in pools {
             let (min, max, idle) =
                 (pick(rng, &[0, 0, 1, 3]), pick(rng, &[5, 15, 40, 100]), pick(rng, &["5s", "30s", "2m"]));
             let spec = json!({ "labels": labels, "minRunners": min, "maxRunners": max, "idleTimeout": idle, "startTimeout": "10m" });
-            site.create_pool(name, spec).await;
+            test_cluster.create_pool(name, spec).await;
         }
     }
     let labels: Vec<&[&str]> = if overlapping { vec![&["linux"], &["x64"], &["GPU", "x64"]] } else { vec![&["linux"]] };
-    (world, Climate { pools: pools.iter().map(|(name, _)| *name).collect(), labels, replicas: rng.usize(1..=2) })
+    (world, EpisodeConfig { pools: pools.iter().map(|(name, _)| *name).collect(), labels, replicas: rng.usize(1..=2) })
 }
 
-fn switches(rng: &mut Rng, one_label_suffices: bool) -> Switches {
+fn random_settings(rng: &mut Rng, one_label_suffices: bool) -> Settings {
     let orders = [Order::Oldest, Order::Newest, Order::Random];
     let mut rarely = || rng.u8(..6) == 0;
     let oddities = Oddities {
@@ -75,14 +75,14 @@ fn switches(rng: &mut Rng, one_label_suffices: bool) -> Switches {
         extra_check_run: rarely(),
         old_payloads: rarely(),
     };
-    Switches {
+    Settings {
         webhooks: rng.u8(..8) > 0,
         form_encoding: rng.u8(..4) == 0,
         oddities,
         rate_limit: pick(rng, &[None, Some(5_000), Some(15_000)]),
         rate_limit_status: pick(rng, &[403, 429]),
         busy_message: pick(rng, &[BusyMessage::Current, BusyMessage::Of2022]),
-        installation_token_life: pick(rng, &[mins(5), mins(60)]),
+        installation_token_ttl: pick(rng, &[mins(5), mins(60)]),
         admin_token_life: pick(rng, &[mins(3), mins(15)]),
         queue_token_life: pick(rng, &[mins(2), mins(50)]),
         job_order: pick(rng, &orders),
@@ -102,6 +102,6 @@ fn switches(rng: &mut Rng, one_label_suffices: bool) -> Switches {
         statistics_on_get: pick(rng, &[Freshness::Current, Freshness::Stale, Freshness::Absent]),
         stale_statistics_on_replay: rng.bool(),
         boot_time: Delay::between(secs(0), secs(pick(rng, &[0, 3, 10]))),
-        ..Switches::default()
+        ..Settings::default()
     }
 }

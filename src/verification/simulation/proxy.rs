@@ -1,4 +1,4 @@
-//! What lies between one controller process and the servers: it can delay, cut and lose, and it sees the process die.
+//! A proxy between one controller process and the servers. It can delay, block and lose requests, and kill the process.
 
 use std::{
     future::pending,
@@ -16,17 +16,17 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-/// How a cluster's API server treats the controller. The node is spared.
+/// Faults in the controller's calls to the API server. The fake node's calls are not affected.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ApiFaults {
-    pub away: bool,
+    pub unavailable: bool,
     pub latency: Duration,
-    /// The chance that a write is carried out and answered with an error.
-    pub lost_answers: f64,
+    /// The probability that a write is carried out but answered with an error.
+    pub lost_responses: f64,
     pub throttle: Option<Throttle>,
 }
 
-/// Lets so many writes through in each period, and tells the others when the next begins. Leases are spared.
+/// Allows a fixed number of writes in each period, and refuses the rest until the next. Leases are exempt.
 #[derive(Clone, Copy, Debug)]
 pub struct Throttle {
     writes: u64,
@@ -41,7 +41,7 @@ impl Throttle {
         Self { writes, period, left: 0, until: Instant::now(), pods_refused: 0 }
     }
 
-    /// As API Priority and Fairness refuses: in plain text, with the wait in the header alone.
+    /// Refuses as API Priority and Fairness does: in plain text, with the wait only in the `Retry-After` header.
     fn refusal(&mut self, request: &Request) -> Option<Response> {
         let (now, path) = (Instant::now(), request.uri().path());
         if request.method() == Method::GET || path.contains("/leases") {
@@ -61,28 +61,28 @@ impl Throttle {
 }
 
 #[derive(Clone, Default)]
-pub struct Wire {
+pub struct FaultProxy {
     pub killed: CancellationToken,
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
 struct State {
-    writes_to_live: Option<u32>,
+    writes_until_kill: Option<u32>,
     cut_off: bool,
 }
 
-impl Wire {
-    /// The process dies once this many more of its writes have been carried out, before it hears the last answer.
+impl FaultProxy {
+    /// Kills the process once this many more of its writes have been carried out, before it gets the last response.
     pub fn kill_after_writes(&self, writes: u32) {
-        self.state.lock().unwrap().writes_to_live = Some(writes);
+        self.state.lock().unwrap().writes_until_kill = Some(writes);
     }
 
-    pub fn spare(&self) {
-        self.state.lock().unwrap().writes_to_live = None;
+    pub fn cancel_kill(&self) {
+        self.state.lock().unwrap().writes_until_kill = None;
     }
 
-    /// The process runs on, and nothing that it sends arrives.
+    /// Simulates a network partition: the process keeps running, but nothing that it sends arrives.
     pub fn cut_off(&self, cut_off: bool) {
         self.state.lock().unwrap().cut_off = cut_off;
     }
@@ -91,12 +91,12 @@ impl Wire {
         !self.killed.is_cancelled() && !self.state.lock().unwrap().cut_off
     }
 
-    pub fn to(&self, server: Router, faults: Arc<Mutex<ApiFaults>>) -> Router {
-        let wire = self.clone();
-        Router::new().fallback(move |request: Request| wire.clone().carry(server.clone(), faults.clone(), request))
+    pub fn wrap(&self, server: Router, faults: Arc<Mutex<ApiFaults>>) -> Router {
+        let proxy = self.clone();
+        Router::new().fallback(move |request: Request| proxy.clone().forward(server.clone(), faults.clone(), request))
     }
 
-    async fn carry(self, server: Router, shared: Arc<Mutex<ApiFaults>>, request: Request) -> Response {
+    async fn forward(self, server: Router, shared: Arc<Mutex<ApiFaults>>, request: Request) -> Response {
         let faults = *shared.lock().unwrap();
         if !self.is_reachable() {
             return pending().await;
@@ -104,7 +104,7 @@ impl Wire {
         if !faults.latency.is_zero() {
             tokio::time::sleep(faults.latency.mul_f64(fastrand::f64())).await;
         }
-        if faults.away {
+        if faults.unavailable {
             return StatusCode::SERVICE_UNAVAILABLE.into_response();
         }
         if let Some(refusal) = shared.lock().unwrap().throttle.as_mut().and_then(|it| it.refusal(&request)) {
@@ -112,20 +112,20 @@ impl Wire {
         }
         let is_write = request.method() != Method::GET;
         let Ok(answer) = server.oneshot(request).await;
-        if is_write && self.dies_now() {
+        if is_write && self.count_write_towards_kill() {
             self.killed.cancel();
             return pending().await;
         }
-        if is_write && fastrand::f64() < faults.lost_answers {
+        if is_write && fastrand::f64() < faults.lost_responses {
             StatusCode::GATEWAY_TIMEOUT.into_response()
         } else {
             answer
         }
     }
 
-    fn dies_now(&self) -> bool {
+    fn count_write_towards_kill(&self) -> bool {
         let mut state = self.state.lock().unwrap();
-        state.writes_to_live = state.writes_to_live.map(|left| left.saturating_sub(1));
-        state.writes_to_live == Some(0)
+        state.writes_until_kill = state.writes_until_kill.map(|left| left.saturating_sub(1));
+        state.writes_until_kill == Some(0)
     }
 }

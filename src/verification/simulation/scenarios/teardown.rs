@@ -1,4 +1,4 @@
-//! Drains, stops, deletions and `cleanup`, where each could harm what stays.
+//! Drains, stops, deletions and `cleanup`, none of which may harm what is still in use.
 
 use super::prelude::*;
 use crate::{
@@ -6,7 +6,7 @@ use crate::{
     fakes::cluster::Resource,
     github::{GitHub, Transport},
     tools::cleanup::{Search, survey},
-    verification::simulation::site::NAMESPACE,
+    verification::simulation::test_cluster::NAMESPACE,
 };
 
 async fn drain(world: &World, drained: bool) {
@@ -18,8 +18,8 @@ fn session_owner(world: &World) -> Option<String> {
     world.github.scale_set("linux").unwrap().session_owner
 }
 
-/// A drained pool that once held the session, whose new holder has been away for a minute.
-async fn drained_spare() -> World {
+/// A drained pool that once held the session. Another owner took it over, and has now been gone for a minute.
+async fn drained_standby() -> World {
     let world = World::with_pool(json!({})).await;
     world.stop().await;
     assert!(world.github.occupy_session("linux", "another"));
@@ -32,18 +32,18 @@ async fn drained_spare() -> World {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_drained_spare_leaves_the_session_to_a_holder_that_restarts_until_the_drain_is_undone() {
-    let world = drained_spare().await;
+async fn a_drained_standby_leaves_the_session_to_a_holder_that_restarts_until_the_drain_is_undone() {
+    let world = drained_standby().await;
     assert_eq!(session_owner(&world), None);
     drain(&world, false).await;
-    world.within(secs(10), "the spare has taken over", || world.reason("linux") == Reason::Ready).await;
+    world.within(secs(10), "the standby has taken over", || world.reason("linux") == Reason::Ready).await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_deleted_spare_leaves_the_scale_set_to_a_holder_that_restarts() {
-    let world = drained_spare().await;
+async fn a_deleted_standby_leaves_the_scale_set_to_a_holder_that_restarts() {
+    let world = drained_standby().await;
     world.delete_pool("linux").await;
-    world.within(secs(15), "the record is gone", || world.cluster.count(Resource::ConfigMaps) == 0).await;
+    world.within(secs(15), "the state ConfigMap is gone", || world.cluster.count(Resource::ConfigMaps) == 0).await;
     assert_eq!(session_owner(&world), None);
 }
 
@@ -62,27 +62,27 @@ async fn a_pool_that_gave_its_session_away_leaves_the_scale_set_to_a_holder_that
     world.delete_pool("linux").await;
     world.advance(secs(10)).await;
     assert!(world.github.drop_session("linux"));
-    world.within(mins(2), "the record is gone", || world.cluster.count(Resource::ConfigMaps) == 0).await;
+    world.within(mins(2), "the state ConfigMap is gone", || world.cluster.count(Resource::ConfigMaps) == 0).await;
     assert!(world.succeeded(&[running]));
     assert_eq!(world.github.scale_sets().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_deleted_pool_leaves_a_scale_set_that_someone_has_made_again_under_its_name() {
+async fn a_deleted_pool_leaves_a_scale_set_that_someone_has_recreated_under_its_name() {
     let world = World::with_pool(json!({})).await;
     world.stop().await;
     world.delete_pool("linux").await;
     assert!(world.github.delete_scale_set("linux"));
     let theirs = world.github.add_scale_set("acme", "linux", &["linux"]);
     world.start();
-    world.within(mins(1), "the record is gone", || world.cluster.count(Resource::ConfigMaps) == 0).await;
+    world.within(mins(1), "the state ConfigMap is gone", || world.cluster.count(Resource::ConfigMaps) == 0).await;
     assert_eq!(world.github.scale_set("linux").map(|left| left.id), Some(theirs));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_drained_pool_counts_only_assigned_jobs_and_is_not_confirmed_while_it_waits_out_a_session() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|github| github.successor_may_delete_session = false);
+    world.github.switch(|settings| settings.successor_may_delete_session = false);
     world.cluster.set_pod_quota(NAMESPACE, Some(0));
     let assigned = world.github.queue(world.job());
     world.advance(secs(5)).await;
@@ -137,15 +137,15 @@ async fn a_pool_whose_github_section_cannot_be_read_keeps_its_runners_and_its_sc
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_older_pool_whose_record_cannot_be_read_keeps_its_scale_set_from_a_younger() {
+async fn an_older_pool_whose_checkpoint_cannot_be_read_keeps_its_scale_set_from_a_newer_one() {
     let world = World::with_pool(json!({})).await;
     world.advance(secs(2)).await;
     world.stop().await;
-    let records =
+    let config_maps =
         kube::Api::<k8s_openapi::api::core::v1::ConfigMap>::default_namespaced(world.cluster.client(NAMESPACE));
-    let record = world.cluster.list(Resource::ConfigMaps).remove(0);
+    let config_map = world.cluster.list(Resource::ConfigMaps).remove(0);
     let newer = kube::api::Patch::Merge(json!({ "data": { "version": "2" } }));
-    records.patch(record["metadata"]["name"].as_str().unwrap(), &Default::default(), &newer).await.unwrap();
+    config_maps.patch(config_map["metadata"]["name"].as_str().unwrap(), &Default::default(), &newer).await.unwrap();
     world.create_pool("copy", json!({ "github": { "scaleSetName": "linux" } })).await;
     world.start();
     world.advance(mins(1)).await;
@@ -153,7 +153,7 @@ async fn an_older_pool_whose_record_cannot_be_read_keeps_its_scale_set_from_a_yo
 }
 
 #[tokio::test(start_paused = true)]
-async fn cleanup_leaves_the_record_and_the_scale_set_to_a_controller_that_starts_meanwhile() {
+async fn cleanup_leaves_the_state_config_map_and_the_scale_set_to_a_controller_that_starts_meanwhile() {
     let world = World::with_pool(json!({ "minRunners": 1 })).await;
     world.advance(secs(10)).await;
     world.stop().await;
@@ -166,7 +166,7 @@ async fn cleanup_leaves_the_record_and_the_scale_set_to_a_controller_that_starts
         unrecorded: None,
     };
     let mut found = survey(&search).await.unwrap();
-    world.github.switch(|github| github.latency = Delay::of(secs(4)));
+    world.github.switch(|settings| settings.latency = Delay::of(secs(4)));
     let start = async {
         world.advance(secs(1)).await;
         world.start();
