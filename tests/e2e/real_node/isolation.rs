@@ -29,6 +29,26 @@ fn host() -> BTreeMap<&'static str, Option<String>> {
     files.chain(HOST_FOLDERS.iter().map(|folder| (*folder, Path::new(folder).exists().then(String::new)))).collect()
 }
 
+/// Tries, from the node, to create a file in each directory where programs keep state. Returns the files that appeared
+/// on the host, after removing them.
+///
+/// Comparing the host before and after would miss a write that another test makes at another time, or that an earlier
+/// run has already made. A file with a new name depends on neither.
+fn writes_that_reach_the_host(node: &RealNode) -> Vec<PathBuf> {
+    let system = "/ /dev/shm /etc /etc/cni/net.d /opt /run /usr/libexec /var/cache /var/lib /var/log /var/tmp";
+    let user = [std::env::home_dir().unwrap(), std::env::temp_dir(), env!("CARGO_MANIFEST_DIR").into()];
+    let name = format!("startline-isolation-test-{:016x}", fastrand::u64(..));
+    let mut files: Vec<_> = system.split(' ').map(PathBuf::from).chain(user).map(|dir| dir.join(&name)).collect();
+
+    // Most of these writes should fail. The one to /etc must succeed, because buildah writes there.
+    let mut arguments = vec!["-c", r#"touch "$@"; test -e "/etc/$0""#, &name];
+    arguments.extend(files.iter().map(|file| file.to_str().unwrap()));
+    node.run("sh", &arguments);
+
+    files.retain(|file| fs::remove_file(file).is_ok());
+    files
+}
+
 fn folders_in(parent: &Path) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(parent).into_iter().flatten().flatten();
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
@@ -56,6 +76,7 @@ fn a_node_that_is_abandoned_with_a_pod_running_leaves_the_host_as_it_was() {
     node.run("kubectl", &["wait", "pod/sleeper", "--for=condition=Ready", "--timeout=90s"]);
     let traces = || [folder.exists(), has_cgroup(Path::new("/sys/fs/cgroup"), &cgroup), has_process(&seconds)];
     assert_eq!(traces(), [true; 3]);
+    assert_eq!(writes_that_reach_the_host(&node), [""; 0].map(PathBuf::from), "the node can write to the host");
     assert_eq!(host(), before);
 
     // This only closes a pipe, as the kernel does for a test that is killed.

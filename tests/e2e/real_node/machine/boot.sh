@@ -54,6 +54,28 @@ mount_cgroups() {
   done </proc/self/cgroup
 }
 
+# A new mount namespace starts with the host's file systems, so the node's programs could write anywhere on the host.
+protect_host_files() {
+  local target
+  while read -r target; do
+    printf -v target %b "$target" # findmnt escapes spaces.
+    # The node has its own /proc, /run and /sys. A mount that another one hides is out of reach already.
+    if [[ ! $target =~ ^/(proc|run|sys)(/|$) ]] && mountpoint --quiet "$target"; then
+      # With `bind`, only this namespace's mount becomes read-only, and not the file system itself.
+      mount -o remount,bind,ro "$target"
+    fi
+  done <<<"$(findmnt --raw --noheadings --options rw --output TARGET)"
+  mount --bind "$STARTLINE_TEST_NODE" "$STARTLINE_TEST_NODE"
+  mount -o remount,bind,rw "$STARTLINE_TEST_NODE"
+  cd "$STARTLINE_TEST_NODE" # Again, to enter the writable mount.
+
+  mount --bind lib /var/lib
+  mount --bind log /var/log
+  # buildah creates /etc/cni/net.d/cni.lock, even for a build that uses no network.
+  mkdir -p /run/etc/{upper,work}
+  mount -t overlay -o lowerdir=/etc,upperdir=/run/etc/upper,workdir=/run/etc/work overlay /etc
+}
+
 isolate() {
   local setting file
   mkdir bin cni lib log sysctl tmp
@@ -62,8 +84,7 @@ isolate() {
   mount --no-mtab -t tmpfs tmpfs /run
   mount -t sysfs sysfs /sys
   mount_cgroups
-  mount --bind lib /var/lib
-  mount --bind log /var/log
+  protect_host_files
   # The kubelet insists on these, and they hold for the whole host. So it is shown files that have what it wants.
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
