@@ -7,7 +7,7 @@ LABEL org.opencontainers.image.title="Startline" \
       org.opencontainers.image.description="Gives each GitHub Actions job a fresh runner pod on Kubernetes" \
       org.opencontainers.image.licenses="Apache-2.0"
 COPY LICENSE /usr/share/doc/startline/LICENSE
-# A number, so that the kubelet can tell that it is not root.
+# The user is numeric so that the kubelet can verify `runAsNonRoot`.
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/startline"]
 CMD ["serve"]

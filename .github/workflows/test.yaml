@@ -21,7 +21,7 @@ jobs:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-      # The real node needs root on Debian, so its tests say here that they were skipped. `.ci/run` requires them.
+      # The real node needs root on Debian, so its tests are skipped here. `.ci/run` requires them.
       - run: scripts/test --no-fail-fast
       - name: Check for advisories
         run: PATH=$(scripts/tools)/bin:$PATH cargo deny check advisories

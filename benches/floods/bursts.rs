@@ -1,4 +1,4 @@
-//! Signed deliveries as fast as they are answered, to Startline and to the yardstick in turn.
+//! Sends signed deliveries as fast as they are answered, alternately to Startline and to the baseline server.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,13 +9,13 @@ use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::client::{Jobs, Port, USUAL_SIZE, apart};
-use crate::report::{Report, spread};
-use crate::subject::{Subject, Usage};
-use crate::yardstick::Yardstick;
+use crate::baseline::Baseline;
+use crate::client::{Endpoint, JobDeliveries, USUAL_SIZE, on_own_thread};
+use crate::controller::{Controller, Usage};
+use crate::report::{Report, min_median_max};
 
 const DELIVERIES: usize = 10_000;
-/// Their jobs all stay, and fill the room for waiting jobs exactly.
+/// No job ever leaves the queue, and this many rounds exactly reach the controller's limit on waiting jobs.
 const ROUNDS: usize = 5;
 
 #[derive(Clone, Copy)]
@@ -24,17 +24,17 @@ pub struct Senders {
     pub keep_connections: bool,
 }
 
-/// As from a proxy in front.
-pub const FEW_AND_KEPT: Senders = Senders { count: 64, keep_connections: true };
-const WAYS: [(&str, Senders); 3] = [
-    ("64 kept connections", FEW_AND_KEPT),
+/// How a reverse proxy would connect.
+pub const KEEP_ALIVE: Senders = Senders { count: 64, keep_connections: true };
+const SENDER_MODES: [(&str, Senders); 3] = [
+    ("64 keep-alive connections", KEEP_ALIVE),
     ("A connection each, 256 at once", Senders { count: 256, keep_connections: false }),
     ("A connection each, all at once", Senders { count: DELIVERIES, keep_connections: false }),
 ];
 
-/// How often each answer came. A status of 0 stands for none, and the text then says why.
+/// Counts of responses by status and body. Status 0 means no response, and the text is then the error.
 #[derive(Default)]
-pub struct Answers(BTreeMap<(u16, String), usize>);
+pub struct Responses(BTreeMap<(u16, String), usize>);
 
 struct Round {
     per_second: u64,
@@ -44,79 +44,97 @@ struct Round {
 pub async fn measure(binary: &Path, report: &mut Report) {
     report.table(
         &format!("Bursts of {DELIVERIES} deliveries: the median of {ROUNDS} rounds, and their range"),
-        &["Senders", "Over", "A second", "Yardstick", "Ratio", "CPU each, yardstick", "Answers", "Lost", "Peak memory"],
+        &[
+            "Senders",
+            "Over",
+            "Per second",
+            "Baseline",
+            "Ratio",
+            "CPU each, baseline",
+            "Responses",
+            "Lost",
+            "Peak memory",
+        ],
     );
     for https in [false, true] {
-        for (name, senders) in WAYS {
-            let subject = Subject::start(binary, https).await;
-            let yardstick = Yardstick::start(&subject.site, https).await;
-            let (mut answers, mut ours, mut theirs) = (Answers::default(), Vec::new(), Vec::new());
+        for (name, senders) in SENDER_MODES {
+            let controller = Controller::start(binary, https).await;
+            let baseline = Baseline::start(&controller.env, https).await;
+            let (mut responses, mut ours, mut theirs) = (Responses::default(), Vec::new(), Vec::new());
             for _ in 0..ROUNDS {
-                theirs.push(round(&yardstick.port, &yardstick.usage, senders, &mut Answers::default()).await);
-                ours.push(round(&subject.port, &subject.usage, senders, &mut answers).await);
+                theirs.push(round(&baseline.port, &baseline.usage, senders, &mut Responses::default()).await);
+                ours.push(round(&controller.port, &controller.usage, senders, &mut responses).await);
             }
-            let lost = answers.with(202).saturating_sub(subject.waiting(answers.with(202)).await);
-            let (peak, is_small) = subject.usage.take_peak_mib();
-            let [rate, their_rate] = [&ours, &theirs].map(|rounds| spread(rounds.iter().map(|one| one.per_second)));
-            let [cpu, their_cpu] = [&ours, &theirs].map(|rounds| spread(rounds.iter().map(|one| one.cpu_each))[1]);
-            let ranged = |[least, median, most]: [u64; 3]| format!("{median} ({least} to {most})");
+            let lost = responses.with(202).saturating_sub(controller.waiting(responses.with(202)).await);
+            let (peak, within_memory_target) = controller.usage.take_peak_mib();
+            let [rate, their_rate] =
+                [&ours, &theirs].map(|rounds| min_median_max(rounds.iter().map(|one| one.per_second)));
+            let [cpu, their_cpu] =
+                [&ours, &theirs].map(|rounds| min_median_max(rounds.iter().map(|one| one.cpu_each))[1]);
+            let ranged = |[min, median, max]: [u64; 3]| format!("{median} ({min} to {max})");
             let cells = [
                 name.into(),
-                subject.port.name().into(),
+                controller.port.name().into(),
                 ranged(rate),
                 ranged(their_rate),
                 format!("{:.2}", rate[1] as f64 / their_rate[1] as f64),
                 format!("{} µs, {} µs", cpu.as_micros(), their_cpu.as_micros()),
-                answers.to_string(),
+                responses.to_string(),
                 lost.to_string(),
                 format!("{peak} MiB"),
             ];
-            report.row(&cells, answers.with(202) + answers.with(503) == ROUNDS * DELIVERIES && lost == 0 && is_small);
+            report.row(
+                &cells,
+                responses.with(202) + responses.with(503) == ROUNDS * DELIVERIES && lost == 0 && within_memory_target,
+            );
         }
     }
 }
 
-async fn round(port: &Port, usage: &Usage, senders: Senders, answers: &mut Answers) -> Round {
-    let jobs = Jobs::like(json!({}), USUAL_SIZE);
+async fn round(port: &Endpoint, usage: &Usage, senders: Senders, responses: &mut Responses) -> Round {
+    let jobs = JobDeliveries::like(json!({}), USUAL_SIZE);
     let requests: Vec<_> = (0..DELIVERIES).map(|_| jobs.next()).collect();
-    let (started, cpu_before, accepted_before) = (Instant::now(), usage.cpu_time(), answers.with(202));
-    send_all(port, senders, requests.into_iter(), answers).await;
+    let (started, cpu_before, accepted_before) = (Instant::now(), usage.cpu_time(), responses.with(202));
+    send_all(port, senders, requests.into_iter(), responses).await;
     Round {
-        per_second: ((answers.with(202) - accepted_before) as f64 / started.elapsed().as_secs_f64()) as u64,
+        per_second: ((responses.with(202) - accepted_before) as f64 / started.elapsed().as_secs_f64()) as u64,
         cpu_each: (usage.cpu_time() - cpu_before) / DELIVERIES as u32,
     }
 }
 
 pub async fn send_all(
-    port: &Port,
+    port: &Endpoint,
     senders: Senders,
     requests: impl Iterator<Item = Vec<u8>> + Send + 'static,
-    answers: &mut Answers,
+    responses: &mut Responses,
 ) {
     let (port, requests) = (port.clone(), Arc::new(Mutex::new(requests)));
     let sender = move |_| {
         let (port, requests) = (port.clone(), requests.clone());
         async move {
-            let (mut connection, mut heard) = (None, Vec::new());
+            let (mut connection, mut received) = (None, Vec::new());
             for request in std::iter::from_fn(|| requests.lock().unwrap().next()) {
-                let answer = port.ask(&mut connection, &request).await;
-                heard.push(answer.map_or_else(|error| (0, error.to_string()), |answer| (answer.status, answer.text)));
+                let response = port.request(&mut connection, &request).await;
+                received.push(
+                    response.map_or_else(|error| (0, error.to_string()), |response| (response.status, response.text)),
+                );
                 connection.take_if(|_| !senders.keep_connections);
             }
-            heard
+            received
         }
     };
-    let heard = apart(async move { JoinSet::from_iter((0..senders.count).map(sender)).join_all().await }).await;
-    heard.into_iter().flatten().for_each(|answer| *answers.0.entry(answer).or_default() += 1);
+    let received =
+        on_own_thread(async move { JoinSet::from_iter((0..senders.count).map(sender)).join_all().await }).await;
+    received.into_iter().flatten().for_each(|response| *responses.0.entry(response).or_default() += 1);
 }
 
-impl Answers {
+impl Responses {
     pub fn with(&self, status: u16) -> usize {
         self.0.iter().filter(|((own, _), _)| *own == status).map(|(_, count)| count).sum()
     }
 }
 
-impl std::fmt::Display for Answers {
+impl std::fmt::Display for Responses {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let each = self.0.iter().map(|((status, text), count)| match status {
             0 => format!("{count} unanswered ({text})"),

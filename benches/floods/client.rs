@@ -1,4 +1,4 @@
-//! HTTP/1.1 as plain bytes, so that a request costs the sender little and can stop anywhere.
+//! A raw HTTP/1.1 client, so that requests are cheap to send and can be left unfinished at any byte.
 
 use std::io;
 use std::net::SocketAddr;
@@ -18,15 +18,15 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use crate::installation::{Authority, WEBHOOK_SECRET};
+use crate::test_env::{TestCa, WEBHOOK_SECRET};
 
-/// GitHub's own.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// About what GitHub sends for a job.
+/// GitHub's timeout for a delivery.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// Roughly the size of a real `workflow_job` delivery.
 pub const USUAL_SIZE: usize = 8 << 10;
 
 #[derive(Clone)]
-pub struct Port {
+pub struct Endpoint {
     address: SocketAddr,
     tls: Option<TlsConnector>,
 }
@@ -36,23 +36,23 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub struct Connection(BufReader<Box<dyn Stream>>);
 
-pub struct Answer {
+pub struct RawResponse {
     pub status: u16,
     pub text: String,
     closes: bool,
 }
 
-impl Port {
-    pub fn new(url: &str, authority: &Authority) -> Self {
+impl Endpoint {
+    pub fn new(url: &str, ca: &TestCa) -> Self {
         let url: url::Url = url.parse().unwrap();
         let address: SocketAddr = url.authority().parse().unwrap();
         assert!(address.ip().is_loopback());
         let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(authority.pem().as_bytes()).unwrap()).unwrap();
+        roots.add(CertificateDer::from_pem_slice(ca.pem().as_bytes()).unwrap()).unwrap();
         let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
         let mut config =
             builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
-        // Every connection costs the server a whole handshake.
+        // Without resumption, every connection costs the server a full handshake.
         config.resumption = Resumption::disabled();
         Self { address, tls: (url.scheme() == "https").then(|| Arc::new(config).into()) }
     }
@@ -61,7 +61,7 @@ impl Port {
         if self.tls.is_some() { "TLS" } else { "HTTP" }
     }
 
-    /// With no handshake.
+    /// Opens a TCP connection, without a TLS handshake.
     pub async fn dial(&self) -> io::Result<TcpStream> {
         let stream = TcpStream::connect(self.address).await?;
         stream.set_nodelay(true)?;
@@ -76,19 +76,19 @@ impl Port {
         Ok(Connection(BufReader::with_capacity(512, stream)))
     }
 
-    /// Uses the connection in `kept`, or a new one, and leaves it there if it is still open. It never tries again.
-    pub async fn ask(&self, kept: &mut Option<Connection>, request: &[u8]) -> io::Result<Answer> {
+    /// Sends a request on the connection in `kept`, or a new one, and stores it there if it stays open. Never retries.
+    pub async fn request(&self, kept: &mut Option<Connection>, request: &[u8]) -> io::Result<RawResponse> {
         let exchange = async {
             let mut connection = match kept.take() {
                 Some(connection) => connection,
                 None => self.connect().await?,
             };
             connection.send(request).await?;
-            let answer = connection.answer().await?;
-            *kept = (!answer.closes).then_some(connection);
-            Ok(answer)
+            let response = connection.read_response().await?;
+            *kept = (!response.closes).then_some(connection);
+            Ok(response)
         };
-        timeout(PATIENCE, exchange).await?
+        timeout(TIMEOUT, exchange).await?
     }
 }
 
@@ -98,7 +98,7 @@ impl Connection {
         self.0.flush().await
     }
 
-    pub async fn answer(&mut self) -> io::Result<Answer> {
+    pub async fn read_response(&mut self) -> io::Result<RawResponse> {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             if self.0.read_line(&mut head).await? == 0 {
@@ -108,7 +108,7 @@ impl Connection {
         let header = |name| head.lines().find_map(|line| line.strip_prefix(name));
         let mut body = vec![0; header("content-length: ").map_or(0, |length| length.parse().unwrap())];
         self.0.read_exact(&mut body).await?;
-        Ok(Answer {
+        Ok(RawResponse {
             status: head.split(' ').nth(1).unwrap().parse().unwrap(),
             text: String::from_utf8_lossy(&body).trim().into(),
             closes: header("connection: ") == Some("close"),
@@ -116,13 +116,13 @@ impl Connection {
     }
 }
 
-/// `more` is whole header lines.
-pub fn head(length: usize, signature: &[u8], more: &str) -> Vec<u8> {
+/// A delivery's request line and headers. `extra_headers` must be whole lines.
+pub fn head(length: usize, signature: &[u8], extra_headers: &str) -> Vec<u8> {
     let (guid, signature) = (fastrand::u128(..), hex::encode(signature));
     format!(
         "POST /webhook HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\
          X-GitHub-Event: workflow_job\r\nX-GitHub-Delivery: {guid:x}\r\nX-Hub-Signature-256: sha256={signature}\r\n\
-         {more}\r\n"
+         {extra_headers}\r\n"
     )
     .into()
 }
@@ -135,14 +135,14 @@ pub fn signed(body: &[u8]) -> Vec<u8> {
     [&head(body.len(), &digest(body).finalize().into_bytes(), ""), body].concat()
 }
 
-/// Writes `queued` deliveries that differ in their job's id alone.
-pub struct Jobs {
+/// Generates `queued` deliveries that differ only in the job id.
+pub struct JobDeliveries {
     before_id: String,
     after_id: String,
 }
 
-impl Jobs {
-    /// The saved delivery with these fields in its job, and links in its repository until it has `size` bytes.
+impl JobDeliveries {
+    /// Uses the fixture delivery with `fields` set in its job, padded with repository links to `size` bytes.
     pub fn like(fields: Value, size: usize) -> Self {
         let mut body: Value = serde_json::from_str(include_str!("../../fixtures/deliveries/queued.json")).unwrap();
         body["workflow_job"].as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
@@ -164,9 +164,9 @@ impl Jobs {
     }
 }
 
-/// Starts `work` on a thread of its own, so that its times include no wait behind other tasks of ours.
-/// Its tasks end with it.
-pub fn apart<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> impl Future<Output = T> {
+/// Runs `work` on its own thread and runtime, so that its timings exclude waits behind the benchmark's other tasks. Any
+/// tasks that it spawns are dropped when it ends.
+pub fn on_own_thread<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> impl Future<Output = T> {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let thread = tokio::task::spawn_blocking(move || runtime().block_on(work));
     async { thread.await.unwrap() }

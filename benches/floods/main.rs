@@ -1,26 +1,26 @@
-//! Floods a `startline serve` of its own, on loopback, and prints how its webhook receiver held up.
+//! Starts `startline serve` on loopback, floods its webhook receiver, and prints how well it coped.
 //!
 //! ```text
 //! scripts/dist
 //! STARTLINE_TEST_TOOLS=$(scripts/tools) cargo bench --bench floods
 //! ```
 //!
-//! It takes no address, so it can be aimed at nothing else. It needs Linux, and fails if a target is missed.
+//! It accepts no target address, so it cannot flood anything else. It needs Linux, and fails if a target is missed.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod bad_clients;
+mod baseline;
 mod bursts;
 mod client;
-mod crowds;
+mod controller;
 #[allow(dead_code, unused_imports, reason = "shared with the end-to-end tests")]
 #[path = "../../tests/e2e/harness/mod.rs"]
 mod harness;
-#[allow(dead_code, unused_imports, reason = "shared with the end-to-end tests")]
-#[path = "../../tests/e2e/installation/mod.rs"]
-mod installation;
 mod limits;
 mod report;
-mod subject;
-mod yardstick;
+#[allow(dead_code, unused_imports, reason = "shared with the end-to-end tests")]
+#[path = "../../tests/e2e/test_env/mod.rs"]
+mod test_env;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -44,19 +44,19 @@ struct Args {
     #[arg(long, value_name = "FILE", default_value = "dist/amd64/startline")]
     binary: PathBuf,
 
-    /// Given by `cargo bench`, and not by `cargo test --all-targets`
+    /// Passed by `cargo bench`, but not by `cargo test --all-targets`
     #[arg(long, hide = true)]
     bench: bool,
 
     #[command(flatten)]
-    yardstick: yardstick::Args,
+    baseline: baseline::Args,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     /// Wrongly signed large bodies, and connections that trickle or stall
-    Crowds,
-    /// 10,000 signed deliveries, beside a handler that only checks the signature
+    BadClients,
+    /// 10,000 signed deliveries, compared with a server that only checks the signature
     Bursts,
     /// Deep nesting, huge label lists and endless job ids
     Limits,
@@ -68,7 +68,7 @@ async fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let args = Args::parse();
-    args.yardstick.serve_if_asked().await;
+    args.baseline.serve_if_asked().await;
     if let Err((problem, fix)) = prepare(&args) {
         eprintln!("error: {problem}\n  fix: {fix}");
         return ExitCode::FAILURE;
@@ -76,8 +76,8 @@ async fn main() -> ExitCode {
 
     let mut report = Report::default();
     let is_wanted = |part| args.parts.is_empty() || args.parts.contains(&part);
-    if is_wanted(Part::Crowds) {
-        crowds::measure(&args.binary, &mut report).await;
+    if is_wanted(Part::BadClients) {
+        bad_clients::measure(&args.binary, &mut report).await;
     }
     if is_wanted(Part::Bursts) {
         bursts::measure(&args.binary, &mut report).await;
@@ -85,7 +85,7 @@ async fn main() -> ExitCode {
     if is_wanted(Part::Limits) {
         limits::measure(&args.binary, &mut report).await;
     }
-    report.verdict()
+    report.exit_code()
 }
 
 fn prepare(args: &Args) -> Result<(), (String, &'static str)> {

@@ -20,7 +20,7 @@ impl Report {
         println!("| {}{} |", cells.join(" | "), if meets_target { "" } else { " **missed**" });
     }
 
-    pub fn verdict(self) -> ExitCode {
+    pub fn exit_code(self) -> ExitCode {
         println!("\nRows that missed a target: {}", self.missed);
         ExitCode::from(u8::from(self.missed > 0))
     }
@@ -31,8 +31,8 @@ pub fn millis(time: Duration) -> String {
     format!("{millis:.*} ms", usize::from(millis < 10.0))
 }
 
-/// The least, the median and the greatest.
-pub fn spread<T: Copy + Ord>(values: impl IntoIterator<Item = T>) -> [T; 3] {
+/// The minimum, median and maximum.
+pub fn min_median_max<T: Copy + Ord>(values: impl IntoIterator<Item = T>) -> [T; 3] {
     let mut values = Vec::from_iter(values);
     values.sort_unstable();
     [values[0], values[values.len() / 2], values[values.len() - 1]]

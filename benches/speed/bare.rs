@@ -1,6 +1,6 @@
-//! The yardstick: a pod, a registration and a Secret for each job, and nothing else.
+//! The baseline: a minimal client that only creates a pod, a registration and a Secret for each job.
 //!
-//! It is told of jobs by a function call, asks for the shortest answers, skips validation, and keeps no state.
+//! It learns of jobs by a function call, asks for metadata-only responses, skips validation, and keeps no state.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -17,14 +17,14 @@ use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use crate::environment::{Environment, OWNER, TOKEN};
 use crate::harness::Background;
-use crate::site::{OWNER, Site, TOKEN};
 
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 const DELETES_AT_ONCE: usize = 16;
 const THROTTLE_PAUSE: Duration = Duration::from_millis(100);
 
-pub struct Bare {
+pub struct BareClient {
     cluster: Client,
     github: reqwest::Client,
     pool: &'static str,
@@ -33,23 +33,23 @@ pub struct Bare {
     at_once: usize,
 }
 
-impl Bare {
-    /// The tasks delete finished pods and poll the scale set, without which GitHub would start no job.
-    pub async fn start(site: &Site, pool: &'static str, at_once: usize) -> (Arc<Self>, [Background; 2]) {
+impl BareClient {
+    /// The returned tasks delete finished pods and poll the scale set. GitHub assigns no jobs without a poll.
+    pub async fn start(env: &Environment, pool: &'static str, at_once: usize) -> (Arc<Self>, [Background; 2]) {
         let day = Duration::from_hours(24);
-        site.github.switch(|switches| (switches.admin_token_life, switches.queue_token_life) = (day, day));
-        let scale_set = site.github.add_scale_set(OWNER, pool, &[pool]);
+        env.github.switch(|switches| (switches.admin_token_life, switches.queue_token_life) = (day, day));
+        let scale_set = env.github.add_scale_set(OWNER, pool, &[pool]);
 
         let github = reqwest::Client::builder().no_proxy().tls_certs_only([]).user_agent("bare").build().unwrap();
-        let rest = format!("{}/api/v3", site.github.url());
+        let rest = format!("{}/api/v3", env.github.url());
         let call = github.post(format!("{rest}/orgs/{OWNER}/actions/runners/registration-token")).bearer_auth(TOKEN);
-        let authorization = format!("RemoteAuth {}", text(&ask(call).await["token"]));
+        let authorization = format!("RemoteAuth {}", text(&send_json(call).await["token"]));
         let call = github.post(format!("{rest}/actions/runner-registration"));
-        let call = call.json(&json!({"url": site.scope_url(), "runner_event": "register"}));
-        let service = ask(call.header(header::AUTHORIZATION, authorization)).await;
+        let call = call.json(&json!({"url": env.scope_url(), "runner_event": "register"}));
+        let service = send_json(call.header(header::AUTHORIZATION, authorization)).await;
 
         let bare = Arc::new(Self {
-            cluster: site.account.as_ref().unwrap().client().await,
+            cluster: env.service_account.as_ref().unwrap().client().await,
             scale_set_url: format!("{}/_apis/runtime/runnerscalesets/{scale_set}", text(&service["url"])),
             admin_token: text(&service["token"]).into(),
             github,
@@ -92,14 +92,14 @@ impl Bare {
     async fn delete_finished(self: Arc<Self>) {
         let pods = Api::<PartialObjectMeta<Pod>>::default_namespaced(self.cluster.clone());
         let mut finished = pin!(watcher::watcher(pods, watcher::Config::default().fields("status.phase=Succeeded")));
-        let turns = Arc::new(Semaphore::new(DELETES_AT_ONCE));
+        let permits = Arc::new(Semaphore::new(DELETES_AT_ONCE));
         while let Some(event) = finished.next().await {
             if let Ok(Event::Apply(pod) | Event::InitApply(pod)) = event
                 && pod.metadata.deletion_timestamp.is_none()
             {
-                let (bare, turns) = (self.clone(), turns.clone());
+                let (bare, permits) = (self.clone(), permits.clone());
                 tokio::spawn(async move {
-                    let _turn = turns.acquire().await;
+                    let _permit = permits.acquire().await;
                     bare.write(Method::DELETE, &format!("pods/{}", pod.name_any()), String::new()).await;
                 });
             }
@@ -113,7 +113,7 @@ impl Bare {
             let poll = self.github.get(text(&session["messageQueueUrl"])).query(&[("lastMessageId", last)]);
             let poll = poll.bearer_auth(text(&session["messageQueueAccessToken"]));
             let poll = poll.header(header::ACCEPT, "application/json; api-version=6.0-preview");
-            last = ask(poll.header("X-ScaleSetMaxCapacity", 10_000)).await["messageId"].as_u64().unwrap_or(last);
+            last = send_json(poll.header("X-ScaleSetMaxCapacity", 10_000)).await["messageId"].as_u64().unwrap_or(last);
         }
     }
 
@@ -131,12 +131,12 @@ impl Bare {
 
     async fn call(&self, action: &str, body: &Value) -> Value {
         let url = format!("{}/{action}?api-version=6.0-preview", self.scale_set_url);
-        ask(self.github.post(url).bearer_auth(&self.admin_token).json(body)).await
+        send_json(self.github.post(url).bearer_auth(&self.admin_token).json(body)).await
     }
 }
 
-/// An answer with no body is `null`.
-async fn ask(request: RequestBuilder) -> Value {
+/// An empty response body becomes `null`.
+async fn send_json(request: RequestBuilder) -> Value {
     request.send().await.unwrap().error_for_status().unwrap().json().await.unwrap_or_default()
 }
 

@@ -1,24 +1,24 @@
-//! The benchmark. `scripts/bench` runs it, and `docs/performance.md` gives its method and figures.
+//! The speed benchmark. `scripts/bench` runs it, and `docs/performance.md` describes its method and results.
 //!
 //! ```text
-//! measures ─▶ contender ─▶ site: a namespace, a stand-in node and a GitHub stand-in, all its own
-//!    ▲          bare client, `startline serve`, or another controller
-//!    └─ census (a watch), audit (the API server's log), usage (/proc)
+//! measures ─▶ side ─▶ environment: the side's own namespace, fake node and fake GitHub
+//!    ▲         bare client, `startline serve`, or another controller
+//!    └─ object_counter (a watch), audit_log (the API server's), usage (/proc)
 //! ```
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod audit;
+mod audit_log;
 mod bare;
-mod census;
-mod contender;
-mod figures;
+mod environment;
 #[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
 #[path = "../../tests/e2e/harness/mod.rs"]
 mod harness;
 mod measures;
+mod object_counter;
 mod options;
-mod site;
-mod stage;
+mod results;
+mod side;
+mod testbed;
 mod usage;
 
 use std::process::ExitCode;
@@ -27,7 +27,7 @@ use clap::Parser;
 use tokio_util::sync::CancellationToken;
 
 use options::{Measure, Options};
-use stage::Stage;
+use testbed::Testbed;
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -43,7 +43,7 @@ async fn main() -> ExitCode {
     }
 }
 
-/// A task that panicked would leave a measure waiting for work that nobody does.
+/// Resolves when any task panics. Otherwise a measure would wait for work that the task will never do.
 fn first_panic() -> impl Future<Output = ()> {
     let (panicked, report) = (CancellationToken::new(), std::panic::take_hook());
     let signal = panicked.clone();
@@ -55,22 +55,22 @@ fn first_panic() -> impl Future<Output = ()> {
 }
 
 async fn measure(options: &Options) {
-    // The control plane is stopped before the sandbox's turn, so that it takes no processor time from it.
-    let (real, sandboxed): (Vec<_>, Vec<_>) = options.measures().into_iter().partition(|it| it.needs_control_plane());
+    // The control plane is stopped before the in-memory measures run, so that it does not compete with them for CPU.
+    let (real, in_memory): (Vec<_>, Vec<_>) = options.measures().into_iter().partition(|it| it.needs_control_plane());
     if !real.is_empty() {
-        let stage = Stage::set(options).await;
+        let testbed = Testbed::start(options).await;
         for measure in real {
             match measure {
-                Measure::Idle => measures::idle(&stage).await,
-                Measure::Quiet => measures::quiet(&stage, options).await,
-                Measure::Burst => measures::burst(&stage, options).await,
-                Measure::Turnover => measures::turnover(&stage, options).await,
-                Measure::Throughput => measures::throughput(&stage, options).await,
-                _ => measures::fairness(&stage, options).await,
+                Measure::Idle => measures::idle(&testbed).await,
+                Measure::Quiet => measures::quiet(&testbed, options).await,
+                Measure::Burst => measures::burst(&testbed, options).await,
+                Measure::Turnover => measures::turnover(&testbed, options).await,
+                Measure::Throughput => measures::throughput(&testbed, options).await,
+                _ => measures::fairness(&testbed, options).await,
             }
         }
     }
-    for measure in sandboxed {
+    for measure in in_memory {
         match measure {
             Measure::Jobs => measures::more_jobs(options).await,
             Measure::Runners => measures::more_runners(options).await,

@@ -10,7 +10,7 @@ const EXAMPLES: &str = "Examples:
   scripts/bench burst --repeats 5 --latency 100
   scripts/bench quiet throughput --guest /tmp/guest";
 
-/// Measures `startline serve` beside a bare client, with stand-ins for GitHub and the node.
+/// Compares `startline serve` with a bare client, using a fake GitHub and a fake node.
 #[derive(Parser)]
 #[command(name = "scripts/bench", bin_name = "scripts/bench", after_help = EXAMPLES)]
 pub struct Options {
@@ -22,7 +22,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub binary: PathBuf,
 
-    /// How often each side takes its turn
+    /// How many times to measure each side
     #[arg(long, value_name = "N", default_value = "3", value_parser = at_least(1))]
     pub repeats: usize,
 
@@ -50,7 +50,7 @@ pub struct Options {
     #[arg(long, value_name = "N", value_delimiter = ',', default_value = "64,256", value_parser = at_least(1))]
     pub bare: Vec<usize>,
 
-    /// Also measure a controller that you start yourself; DIR/site.env will say what it is to serve. Repeatable
+    /// Also measure a controller that you start yourself, with the settings in DIR/site.env. Repeatable
     #[arg(long, value_name = "DIR")]
     pub guest: Vec<PathBuf>,
 
@@ -69,15 +69,15 @@ pub enum Measure {
     Burst,
     /// Jobs arrive as others finish
     Turnover,
-    /// Jobs per second, from the first one's queueing to the last one's end
+    /// Jobs per second, from queueing the first job until the last one ends
     Throughput,
     /// One job for a quiet pool during another pool's burst
     Fairness,
-    /// Processor time per job with ten times the jobs
+    /// CPU time per job with ten times the jobs
     Jobs,
-    /// Processor time per job, and memory, with ten times the runners
+    /// CPU time per job, and memory, with ten times the runners
     Runners,
-    /// Processor time per job with ten times the pools
+    /// CPU time per job with ten times the pools
     Pools,
     /// Memory and open files over a long run
     Stamina,

@@ -1,9 +1,9 @@
-//! What processes use, from Linux's `/proc`.
+//! CPU and memory usage, from Linux's `/proc`.
 
 use std::fs::{read_dir, read_to_string};
 use std::time::Duration;
 
-/// `/proc` counts processor time in hundredths of a second on every common architecture.
+/// `/proc` counts CPU time in hundredths of a second on every common architecture.
 const TICK: Duration = Duration::from_millis(10);
 
 /// The processes of one controller. Each figure is their sum.
@@ -11,10 +11,11 @@ const TICK: Duration = Duration::from_millis(10);
 pub struct Usage(pub Vec<u32>);
 
 impl Usage {
-    pub fn processor_time(&self) -> Duration {
+    pub fn cpu_time(&self) -> Duration {
         let ticks = self.0.iter().map(|id| {
             let stat = read_to_string(format!("/proc/{id}/stat")).expect("the controller has ended");
-            // User and system time are the 14th and 15th fields, and the second may hold spaces.
+            // User and system time are fields 14 and 15.
+            // Count from the end of field 2, the name, which may contain spaces.
             let fields = stat.rsplit_once(')').unwrap().1.split_whitespace();
             fields.skip(11).take(2).map(|ticks| ticks.parse::<u32>().unwrap()).sum::<u32>()
         });
@@ -25,7 +26,7 @@ impl Usage {
         self.mib("VmRSS:")
     }
 
-    /// Since the processes started.
+    /// Peak resident memory since the processes started.
     pub fn peak_mib(&self) -> f64 {
         self.mib("VmHWM:")
     }
@@ -44,9 +45,9 @@ impl Usage {
     }
 }
 
-/// Waits, for a few seconds at most, until the machine has worked off what the last turn left.
-pub async fn until_calm() {
-    const GLANCE: Duration = Duration::from_millis(250);
+/// Waits, for a few seconds at most, until the CPUs are idle after the previous run.
+pub async fn until_cpus_idle() {
+    const SAMPLE_TIME: Duration = Duration::from_millis(250);
     let cores = std::thread::available_parallelism().unwrap().get() as f64;
     let idle = || {
         let stat = read_to_string("/proc/stat").unwrap();
@@ -54,8 +55,8 @@ pub async fn until_calm() {
     };
     for _ in 0..20 {
         let before = idle();
-        tokio::time::sleep(GLANCE).await;
-        if idle() - before > 0.8 * cores * GLANCE.as_secs_f64() {
+        tokio::time::sleep(SAMPLE_TIME).await;
+        if idle() - before > 0.8 * cores * SAMPLE_TIME.as_secs_f64() {
             return;
         }
     }

@@ -6,9 +6,9 @@ const path = require("node:path");
 const { chromium } = require("playwright-core");
 
 function findChromium() {
-  const folders = (process.env.PATH ?? "").split(path.delimiter);
+  const dirs = (process.env.PATH ?? "").split(path.delimiter);
   const names = ["chromium", "chromium-browser", "google-chrome"];
-  const found = names.flatMap((name) => folders.map((folder) => path.join(folder, name))).find(existsSync);
+  const found = names.flatMap((name) => dirs.map((dir) => path.join(dir, name))).find(existsSync);
   return process.env.CHROMIUM ?? found ?? assert.fail("Chromium is not on PATH; install it, or set CHROMIUM to its path");
 }
 

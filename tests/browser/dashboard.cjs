@@ -19,7 +19,7 @@ const scenarios = {
     assert.ok((await waiting.innerText()).length < 500, "a long name is cut");
     assert.equal(await page.locator("main img").count(), 0, "a name is not markup");
 
-    // By keyboard alone. Focus must outlast the updates.
+    // Use only the keyboard. Focus must survive the page's live updates.
     const job = waiting.getByRole("button");
     await job.focus();
     await page.waitForResponse(/api\/activity/);
@@ -49,7 +49,7 @@ const scenarios = {
     await page.getByText("No runner matches.").waitFor();
     assert.deepEqual(errors, []);
 
-    // From here on the browser logs the refusals that it gets.
+    // From here on, the browser logs failed requests as errors, so `errors` is not checked again.
     await ask(page, "https://github.com/acme/shop/pull/7");
     await answer.getByText("is not the URL of a job").waitFor();
     console.log("awaits the controller's end");

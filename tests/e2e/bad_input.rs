@@ -1,4 +1,4 @@
-//! Each mistake gets one message that names the thing and the fix, and files work as people save them.
+//! Each bad input gets one message that names the problem and the fix. Files work however an editor saved them.
 
 use std::net::TcpListener;
 use std::path::Path;
@@ -9,17 +9,17 @@ use startline::fakes::github::AppKey;
 use tempfile::TempDir;
 
 use crate::harness::{ControlPlane, Process, free_address, startline};
-use crate::installation::{APP_ID, Authority, Installation, Login, Setup, TOKEN, WEBHOOK_SECRET, job, rules};
+use crate::test_env::{APP_ID, Auth, EnvOptions, TOKEN, TestCa, TestEnv, WEBHOOK_SECRET, controller_rules, job};
 
-/// A folder for `--credentials`, whose `default` holds these files and names a GitHub on loopback.
+/// A directory for `--credentials`. Its `default` credential has these files and a GitHub URL on loopback.
 fn credentials(files: &[(&str, &str)]) -> TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    let default = folder.path().join("default");
+    let dir = tempfile::tempdir().unwrap();
+    let default = dir.path().join("default");
     std::fs::create_dir(&default).unwrap();
     for (name, content) in [("github_url", &*format!("http://{}", free_address()))].iter().chain(files) {
         std::fs::write(default.join(name), content).unwrap();
     }
-    folder
+    dir
 }
 
 fn serve(credentials: impl AsRef<Path>) -> Command {
@@ -51,20 +51,20 @@ async fn a_bad_credential_names_its_file() {
         (&[("github_app_id", TOKEN), ("github_app_private_key", half_a_key)], "github_app_id", "App ID"),
         (&[("github_token", TOKEN), ("github_url", TOKEN)], "default/github_url", "such as https://"),
     ] {
-        let folder = credentials(files);
-        assert_fails(&mut serve(&folder), thing, fix).await;
+        let dir = credentials(files);
+        assert_fails(&mut serve(&dir), thing, fix).await;
     }
-    let folder = credentials(&[]);
-    assert_fails(&mut serve(folder.path().join("absent")), "absent", "--credentials").await;
-    assert_fails(&mut serve(folder.path().join("default")), "holds no credential folder", "github_token").await;
+    let dir = credentials(&[]);
+    assert_fails(&mut serve(dir.path().join("absent")), "absent", "--credentials").await;
+    assert_fails(&mut serve(dir.path().join("default")), "holds no credential folder", "github_token").await;
 }
 
 #[tokio::test]
 async fn a_bad_certificate_key_or_ca_names_its_file() {
-    let folder = credentials(&[("github_token", TOKEN)]);
-    let (ours, other) = (Authority::new().issue(), Authority::new().issue());
+    let dir = credentials(&[("github_token", TOKEN)]);
+    let (ours, other) = (TestCa::new().issue(), TestCa::new().issue());
     for (name, content) in [("tls.crt", &*ours.certificate), ("other.key", &other.key), ("notes.txt", "notes")] {
-        std::fs::write(folder.path().join(name), content).unwrap();
+        std::fs::write(dir.path().join(name), content).unwrap();
     }
     for (flags, thing, fix) in [
         ("--tls-cert absent.crt --tls-key other.key", "absent.crt", "--tls-cert"),
@@ -73,25 +73,25 @@ async fn a_bad_certificate_key_or_ca_names_its_file() {
         ("--ca-file absent.pem", "absent.pem", "--ca-file"),
         ("--ca-file notes.txt", "notes.txt", "--ca-file"),
     ] {
-        assert_fails(serve(&folder).current_dir(&folder).args(flags.split(' ')), thing, fix).await;
+        assert_fails(serve(&dir).current_dir(&dir).args(flags.split(' ')), thing, fix).await;
     }
 }
 
 #[tokio::test]
 async fn a_port_in_use_is_named() {
-    let folder = credentials(&[("github_token", TOKEN)]);
+    let dir = credentials(&[("github_token", TOKEN)]);
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
     for flag in ["--listen", "--ops-listen"] {
-        assert_fails(serve(&folder).args([flag, &address]), &address, "choose another").await;
+        assert_fails(serve(&dir).args([flag, &address]), &address, "choose another").await;
     }
 }
 
 #[tokio::test]
-async fn a_cluster_out_of_reach_is_named() {
-    let folder = credentials(&[("github_token", TOKEN)]);
-    let kubeconfig = folder.path().join("kubeconfig");
-    assert_fails(serve(&folder).env("KUBECONFIG", &kubeconfig), "kubeconfig", "KUBECONFIG").await;
+async fn an_unreachable_cluster_is_named() {
+    let dir = credentials(&[("github_token", TOKEN)]);
+    let kubeconfig = dir.path().join("kubeconfig");
+    assert_fails(serve(&dir).env("KUBECONFIG", &kubeconfig), "kubeconfig", "KUBECONFIG").await;
 
     let address = free_address().to_string();
     let settings = json!({
@@ -100,31 +100,31 @@ async fn a_cluster_out_of_reach_is_named() {
         "contexts": [{"name": "closed", "context": {"cluster": "closed"}}],
     });
     std::fs::write(&kubeconfig, settings.to_string()).unwrap();
-    assert_fails(serve(&folder).env("KUBECONFIG", &kubeconfig), &address, "kubectl get runnerpools").await;
-    assert_fails(serve(&folder).env("KUBECONFIG", &kubeconfig).args(["--context", "typo"]), "typo", "kubeconfig").await;
+    assert_fails(serve(&dir).env("KUBECONFIG", &kubeconfig), &address, "kubectl get runnerpools").await;
+    assert_fails(serve(&dir).env("KUBECONFIG", &kubeconfig).args(["--context", "typo"]), "typo", "kubeconfig").await;
 }
 
 #[tokio::test]
-async fn a_missing_definition_names_the_command_that_installs_it() {
+async fn a_missing_crd_error_names_the_command_that_installs_it() {
     let Some(plane) = ControlPlane::private(&[]).await else { return };
-    let account = plane.namespace().await.service_account("startline", rules()).await;
-    let folder = credentials(&[("github_token", TOKEN)]);
+    let account = plane.namespace().await.service_account("startline", controller_rules()).await;
+    let dir = credentials(&[("github_token", TOKEN)]);
     let fix = "startline crd | kubectl apply -f -";
-    assert_fails(serve(&folder).env("KUBECONFIG", account.kubeconfig()), "definition is not installed", fix).await;
+    assert_fails(serve(&dir).env("KUBECONFIG", account.kubeconfig()), "definition is not installed", fix).await;
 }
 
 #[tokio::test]
-async fn an_account_without_the_role_is_told_so() {
-    let Some(site) = Installation::new().await else { return };
-    let account = site.namespace.service_account("powerless", json!([])).await;
-    let mut command = serve(site.path("credentials"));
-    assert_fails(command.env("KUBECONFIG", account.kubeconfig()), "powerless", &site.namespace.name).await;
+async fn a_service_account_without_the_role_is_named() {
+    let Some(env) = TestEnv::new().await else { return };
+    let account = env.namespace.service_account("powerless", json!([])).await;
+    let mut command = serve(env.path("credentials"));
+    assert_fails(command.env("KUBECONFIG", account.kubeconfig()), "powerless", &env.namespace.name).await;
 }
 
 #[tokio::test]
 async fn bad_pools_say_what_is_wrong_and_the_good_one_beside_them_runs_its_job() {
-    let Some(site) = Installation::new().await else { return };
-    let _serve = site.serve_linux(json!({})).await;
+    let Some(env) = TestEnv::new().await else { return };
+    let _serve = env.serve_linux(json!({})).await;
     let container = |container| json!({"template": {"spec": {"containers": [container]}}});
     let bad_pools = [
         ("no-runner", container(json!({"name": "main"})), "no container named `runner`"),
@@ -135,43 +135,43 @@ async fn bad_pools_say_what_is_wrong_and_the_good_one_beside_them_runs_its_job()
         ("too-long", json!({"idleTimeout": "99999999999999999999d"}), "spec.idleTimeout"),
     ];
     for (name, spec, _) in &bad_pools {
-        site.apply_pool(name, spec.clone()).await;
+        env.apply_pool(name, spec.clone()).await;
     }
-    // Only the API server knows that this one is wrong.
+    // Only the API server can tell that this pool is invalid.
     let mount = json!({"name": "runner", "volumeMounts": [{"name": "absent", "mountPath": "/a"}]});
-    site.apply_pool("no-volume", container(mount)).await;
-    let stuck = site.queue(1, job("no-volume"));
+    env.apply_pool("no-volume", container(mount)).await;
+    let stuck = env.queue(1, job("no-volume"));
 
     for (name, words) in bad_pools.iter().map(|(name, _, words)| (*name, *words)).chain([("no-volume", "volumeMounts")])
     {
-        let message = site.until_reason(name, "InvalidPool").await;
+        let message = env.until_reason(name, "InvalidPool").await;
         assert!(message.contains(words) && message.contains("Fix: "), "{name}: {message}");
     }
-    site.until_succeeded(&site.queue(1, job("linux"))).await;
-    site.apply_pool("no-volume", json!({})).await;
-    site.until_succeeded(&stuck).await;
-    site.assert_nothing_left().await;
+    env.until_succeeded(&env.queue(1, job("linux"))).await;
+    env.apply_pool("no-volume", json!({})).await;
+    env.until_succeeded(&stuck).await;
+    env.assert_nothing_left().await;
 }
 
 #[tokio::test]
 async fn files_saved_on_windows_and_a_url_as_pasted_all_work() {
-    for login in [Login::Token, Login::AppPkcs1] {
-        let Some(site) = Installation::with(Setup { login, ..Setup::default() }).await else { return };
-        let url = site.github.url().to_uppercase();
+    for auth in [Auth::Token, Auth::AppPkcs1] {
+        let Some(env) = TestEnv::with(EnvOptions { auth, ..EnvOptions::default() }).await else { return };
+        let url = env.github.url().to_uppercase();
         let save =
-            |file, text: &str| site.write_credential(file, &format!("\u{feff}{}\r\n", text.replace('\n', "\r\n")));
+            |file, text: &str| env.write_credential(file, &format!("\u{feff}{}\r\n", text.replace('\n', "\r\n")));
         save("github_url", &format!("{url}/acme/"));
         save("webhook_secret", &format!("an older secret\n{WEBHOOK_SECRET}"));
-        if let Login::Token = login {
+        if let Auth::Token = auth {
             save("github_token", TOKEN);
         } else {
             save("github_app_id", APP_ID);
             save("github_app_private_key", &AppKey::shared().pkcs1);
         }
         let spec = json!({"github": {"url": format!("{url}/Acme/")}, "idleTimeout": "7d", "startTimeout": "1h30m"});
-        let _serve = site.serve_linux(spec).await;
-        site.github.switch(|github| github.hold_messages = true);
+        let _serve = env.serve_linux(spec).await;
+        env.github.switch(|github| github.hold_messages = true);
 
-        site.until_succeeded(&site.queue(1, job("Linux"))).await;
+        env.until_succeeded(&env.queue(1, job("Linux"))).await;
     }
 }

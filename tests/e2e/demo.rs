@@ -16,13 +16,13 @@ fn demo(flags: &str) -> Command {
     command
 }
 
-/// How many narrated lines start with this word.
-fn told(log: &str, what: &str) -> usize {
-    log.lines().filter_map(|line| line.split_once(" s  ")).filter(|(_, said)| said.starts_with(what)).count()
+/// Counts the demo's event lines that start with `what`.
+fn count_events(log: &str, what: &str) -> usize {
+    log.lines().filter_map(|line| line.split_once(" s  ")).filter(|(_, event)| event.starts_with(what)).count()
 }
 
 #[tokio::test]
-async fn twenty_jobs_run_with_no_kubeconfig_ca_store_or_temporary_folder_and_past_any_proxy() {
+async fn twenty_jobs_run_with_no_kubeconfig_ca_store_or_temp_dir_and_bypass_any_proxy() {
     let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
     proxy.set_nonblocking(true).unwrap();
     let proxy_url = format!("http://{}", proxy.local_addr().unwrap());
@@ -37,33 +37,40 @@ async fn twenty_jobs_run_with_no_kubeconfig_ca_store_or_temporary_folder_and_pas
 
     let log = demo.log();
     assert!(log.contains("20 of 20 ran, 0 killed") && log.contains(NOTHING_LEFT), "{log}");
-    assert_eq!(["queued", "new pod", "running", "passed", "cleaned"].map(|what| told(&log, what)), [20; 5], "{log}");
-    assert_eq!(told(&log, "warning"), 0, "{log}");
+    assert_eq!(
+        ["queued", "new pod", "running", "passed", "cleaned"].map(|what| count_events(&log, what)),
+        [20; 5],
+        "{log}"
+    );
+    assert_eq!(count_events(&log, "warning"), 0, "{log}");
     assert!(!log.contains('\x1b'), "colours were written to a file");
     proxy.accept().expect_err("the demo used the proxy");
     assert_eq!(std::fs::read_dir(&empty).unwrap().count(), 0);
 }
 
 #[tokio::test]
-async fn jobs_run_despite_crashing_runners_and_the_repair_is_told() {
+async fn jobs_run_despite_crashing_runners_and_the_repair_is_printed() {
     let mut demo = Process::start(&mut demo("--jobs 3 --exit --fault crashing-runners"));
     assert!(demo.exit().await.success());
     let log = demo.log();
-    assert!(told(&log, "crashed") > 0 && log.contains("[runner_failed]") && log.contains("3 of 3 ran"), "{log}");
+    assert!(
+        count_events(&log, "crashed") > 0 && log.contains("[runner_failed]") && log.contains("3 of 3 ran"),
+        "{log}"
+    );
 }
 
 #[tokio::test]
-async fn jobs_run_despite_lost_webhooks_and_slow_nodes_and_the_repairs_are_told() {
+async fn jobs_run_despite_lost_webhooks_and_slow_nodes_and_the_repairs_are_printed() {
     let mut demo = Process::start(&mut demo("--jobs 24 --exit --fault lost-webhooks --fault slow-node"));
     assert!(demo.exit().await.success());
     let log = demo.log();
     for what in ["lost", "repair", "no node", "node up"] {
-        assert!(told(&log, what) > 0, "no {what:?} in {log}");
+        assert!(count_events(&log, what) > 0, "no {what:?} in {log}");
     }
 }
 
 #[tokio::test]
-async fn a_typed_letter_breaks_and_mends_and_ctrl_c_lets_jobs_finish() {
+async fn a_key_toggles_a_fault_and_ctrl_c_lets_jobs_finish() {
     let (keys, mut keyboard) = std::io::pipe().unwrap();
     let mut demo = Process::start_reading(keys, &mut demo(""));
     demo.logs("queued").await;
@@ -81,7 +88,7 @@ async fn a_typed_letter_breaks_and_mends_and_ctrl_c_lets_jobs_finish() {
 }
 
 #[tokio::test]
-async fn a_demo_cut_short_counts_what_it_left_and_fails() {
+async fn an_aborted_demo_counts_its_leftovers_and_fails() {
     let mut demo = Process::start(&mut demo("--jobs 500 --exit --fault slow-node"));
     demo.logs("waits for a node").await;
     demo.signal(Signal::INT);

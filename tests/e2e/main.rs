@@ -1,6 +1,6 @@
 //! End-to-end tests, in one binary because linking is slow.
 //!
-//! Those that need a real control plane run under `scripts/test`, and say that they were skipped elsewhere.
+//! Tests that need a real control plane run under `scripts/test`. Elsewhere they print that they were skipped.
 #![cfg(feature = "fakes")]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -12,8 +12,7 @@ mod demo;
 mod doctor;
 mod harness;
 mod import;
-mod installation;
-mod main_job;
+mod job_lifecycle;
 mod migration;
 mod parity;
 mod pods;
@@ -21,3 +20,4 @@ mod real_node;
 mod repair;
 mod replay;
 mod setup;
+mod test_env;

@@ -1,4 +1,5 @@
-//! Modes, caches and the disruption budget on a real API server, under the controller's own rights.
+//! Container modes, caches and the PodDisruptionBudget on a real API server,
+//! with the controller's own RBAC permissions.
 
 use k8s_openapi::api::{
     batch::v1::Job,
@@ -8,52 +9,52 @@ use k8s_openapi::api::{
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::harness::{Account, ControlPlane, eventually, until};
-use crate::installation::{Installation, Serve, job, rules};
+use crate::harness::{ControlPlane, Identity, eventually, until};
+use crate::test_env::{Serve, TestEnv, controller_rules, job};
 
-/// A controller that lives in a namespace of its own, with these rules in the installation's.
-async fn serve_from_outside(site: &Installation, granted: Value) -> (Serve, Account) {
+/// Starts a controller in its own namespace, with the RBAC rules `granted` in the pools' namespace.
+async fn serve_from_other_namespace(env: &TestEnv, granted: Value) -> (Serve, Identity) {
     let home = ControlPlane::shared().await.unwrap().namespace().await;
-    let account = home.service_account("outside", rules()).await;
-    site.namespace.grant("outside", &account, granted).await;
-    let mut command = site.command();
-    command.env("KUBECONFIG", account.kubeconfig()).args(["--namespace", &site.namespace.name]);
+    let account = home.service_account("outside", controller_rules()).await;
+    env.namespace.grant("outside", &account, granted).await;
+    let mut command = env.command();
+    command.env("KUBECONFIG", account.kubeconfig()).args(["--namespace", &env.namespace.name]);
     let serve = Serve::start(&mut command).await;
-    site.deliver_to(&serve);
+    env.deliver_to(&serve);
     (serve, account)
 }
 
-async fn runner_pod(site: &Installation, job: u64) -> Pod {
-    site.until_running(&[job]).await;
-    site.namespace.api::<Pod>().get(&site.github.job(job).unwrap().runner.unwrap()).await.unwrap()
+async fn runner_pod(env: &TestEnv, job: u64) -> Pod {
+    env.until_running(&[job]).await;
+    env.namespace.api::<Pod>().get(&env.github.job(job).unwrap().runner.unwrap()).await.unwrap()
 }
 
-async fn until_warning(site: &Installation, pool: &str, reason: &str) -> String {
+async fn until_warning(env: &TestEnv, pool: &str, reason: &str) -> String {
     eventually(&format!("the pool {pool} warns of {reason}"), async || {
-        let status = site.status(pool).await;
+        let status = env.status(pool).await;
         let warning = status["conditions"].as_array()?.iter().find(|condition| condition["type"] == "Warning")?;
         (warning["reason"] == reason).then(|| warning["message"].as_str().unwrap().to_owned())
     })
     .await
 }
 
-async fn until_protected(site: &Installation, pod: &str) {
-    let pods = site.namespace.api::<Pod>();
-    // Budgets ignore a pod that its node has not yet reported running.
+async fn until_protected(env: &TestEnv, pod: &str) {
+    let pods = env.namespace.api::<Pod>();
+    // A PDB ignores a pod until its node reports it Running.
     until("the pod is marked busy and running", async || {
         let pod = pods.get(pod).await.unwrap();
         pod.labels().contains_key("startline.dev/busy")
             && pod.status.and_then(|status| status.phase).is_some_and(|phase| phase == "Running")
     })
     .await;
-    let refusal = site.node.evict(&site.namespace.name, pod).await.unwrap_err();
+    let refusal = env.node.evict(&env.namespace.name, pod).await.unwrap_err();
     assert!(refusal.to_string().contains("disruption budget"), "{refusal}");
 }
 
 #[tokio::test]
-async fn the_api_server_accepts_every_examples_pod_and_claims() {
-    let Some(site) = Installation::new().await else { return };
-    let _serve = serve_from_outside(&site, rules()).await;
+async fn the_api_server_accepts_every_examples_pod_and_pvcs() {
+    let Some(env) = TestEnv::new().await else { return };
+    let _serve = serve_from_other_namespace(&env, controller_rules()).await;
     for (file, pool) in [
         ("docker", "docker"),
         ("kubernetes", "kubernetes"),
@@ -61,56 +62,56 @@ async fn the_api_server_accepts_every_examples_pod_and_claims() {
         ("office-hours", "office"),
         ("proxy", "proxied"),
     ] {
-        site.apply_fixture(&format!("{file}.yaml")).await;
+        env.apply_fixture(&format!("{file}.yaml")).await;
         let warm = r#"{"spec": {"minRunners": 1, "schedules": null}}"#;
-        site.kubectl(&["patch", "runnerpool", pool, "--type=merge", "-p", warm], "").await.unwrap();
+        env.kubectl(&["patch", "runnerpool", pool, "--type=merge", "-p", warm], "").await.unwrap();
     }
     let mut wanted = vec!["docker", "kubernetes", "novolume", "office", "proxied"];
     until("each pool has a pod", async || {
-        let pods = site.pods().await;
+        let pods = env.pods().await;
         wanted.retain(|pool| !pods.iter().any(|pod| pod.labels()["startline.dev/pool"] == *pool));
         wanted.is_empty()
     })
     .await;
-    let caches = site.kubectl(&["get", "pvc", "-l", "startline.dev/cache", "-o", "name"], "").await.unwrap();
+    let caches = env.kubectl(&["get", "pvc", "-l", "startline.dev/cache", "-o", "name"], "").await.unwrap();
     assert!(caches.contains("/docker-docker-") && caches.contains("/proxied-downloads-"), "{caches}");
 }
 
 #[tokio::test]
-async fn a_field_that_only_the_api_server_can_judge_is_reported_with_no_job_and_costs_no_runner() {
-    let Some(site) = Installation::new().await else { return };
-    let _serve = site.serve_linux(json!({ "minRunners": 1 })).await;
-    let warm = site.until_pods(1).await[0].name_any();
+async fn a_field_that_only_the_api_server_can_validate_is_reported_without_a_job_and_keeps_the_warm_runner() {
+    let Some(env) = TestEnv::new().await else { return };
+    let _serve = env.serve_linux(json!({ "minRunners": 1 })).await;
+    let warm = env.until_pods(1).await[0].name_any();
     let unmounted =
         json!({ "containers": [{ "name": "runner", "volumeMounts": [{ "name": "a", "mountPath": "/a" }] }] });
     let misspelt = json!({ "nodeChooser": { "disk": "ssd" } });
 
-    site.apply_pool("unused", json!({ "template": { "spec": misspelt } })).await;
-    assert!(site.until_reason("unused", "InvalidPool").await.contains("spec.template.spec.nodeChooser is not a field"));
+    env.apply_pool("unused", json!({ "template": { "spec": misspelt } })).await;
+    assert!(env.until_reason("unused", "InvalidPool").await.contains("spec.template.spec.nodeChooser is not a field"));
     for (edit, expected) in [
         (json!({ "template": { "spec": misspelt } }), "nodeChooser"),
         (json!({ "template": { "spec": unmounted } }), "volumeMounts[0].name: Not found"),
         (json!({ "containerMode": { "type": "kubernetes" } }), "the controller's own namespace"),
     ] {
-        site.apply_pool("linux", edit).await;
-        let message = site.until_reason("linux", "InvalidPool").await;
+        env.apply_pool("linux", edit).await;
+        let message = env.until_reason("linux", "InvalidPool").await;
         assert!(message.contains(expected), "{message}");
     }
 
-    site.apply_pool("linux", json!({ "minRunners": 1 })).await;
-    site.until_ready("linux").await;
-    assert_eq!(runner_pod(&site, site.github.queue(job("linux").held())).await.name_any(), warm);
+    env.apply_pool("linux", json!({ "minRunners": 1 })).await;
+    env.until_ready("linux").await;
+    assert_eq!(runner_pod(&env, env.github.queue(job("linux").held())).await.name_any(), warm);
 }
 
 #[tokio::test]
-async fn the_hooks_get_just_their_rights_and_what_they_make_shares_the_runners_protection_and_end() {
-    let Some(site) = Installation::new().await else { return };
-    let _serve = serve_from_outside(&site, rules()).await;
-    site.apply_pool("linux", json!({ "containerMode": { "type": "kubernetes-novolume" } })).await;
-    let held = site.github.queue(job("linux").held());
-    let pod = runner_pod(&site, held).await;
+async fn hooks_get_minimal_permissions_and_their_resources_are_protected_and_deleted_with_the_runner() {
+    let Some(env) = TestEnv::new().await else { return };
+    let _serve = serve_from_other_namespace(&env, controller_rules()).await;
+    env.apply_pool("linux", json!({ "containerMode": { "type": "kubernetes-novolume" } })).await;
+    let held = env.github.queue(job("linux").held());
+    let pod = runner_pod(&env, held).await;
     let (runner, account) = (pod.name_any(), pod.spec.unwrap().service_account_name.unwrap());
-    let user = format!("--as=system:serviceaccount:{}:{account}", site.namespace.name);
+    let user = format!("--as=system:serviceaccount:{}:{account}", env.namespace.name);
     for (question, allowed) in [
         (&["create", "pods"][..], true),
         (&["create", "pods", "--subresource=exec"], true),
@@ -119,71 +120,71 @@ async fn the_hooks_get_just_their_rights_and_what_they_make_shares_the_runners_p
         (&["create", "jobs"], false),
         (&["get", "configmaps"], false),
     ] {
-        let answer = site.kubectl(&[&["auth", "can-i", &user], question].concat(), "").await;
+        let answer = env.kubectl(&[&["auth", "can-i", &user], question].concat(), "").await;
         assert_eq!(answer.is_ok(), allowed, "{question:?}");
     }
 
     let metadata = |suffix: &str| json!({ "name": format!("{runner}-{suffix}"), "labels": { "runner-pod": runner } });
     let spec = json!({ "restartPolicy": "Never", "containers": [{ "name": "job", "image": "rust" }] });
-    site.namespace.apply::<Secret>(json!({ "metadata": metadata("secret-1") })).await;
-    site.namespace
+    env.namespace.apply::<Secret>(json!({ "metadata": metadata("secret-1") })).await;
+    env.namespace
         .apply::<Job>(
             json!({ "metadata": metadata("step-1"), "spec": { "suspend": true, "template": { "spec": spec } } }),
         )
         .await;
-    site.node.set_pod_behavior(startline::fakes::node::PodBehavior {
+    env.node.set_pod_behavior(startline::fakes::node::PodBehavior {
         start_delay: std::time::Duration::from_secs(600),
         ..Default::default()
     });
-    let job_pod: Pod = site.namespace.apply(json!({ "metadata": metadata("workflow"), "spec": spec })).await;
-    let pods = site.namespace.api::<Pod>();
+    let job_pod: Pod = env.namespace.apply(json!({ "metadata": metadata("workflow"), "spec": spec })).await;
+    let pods = env.namespace.api::<Pod>();
     until("the runner owns its job pod", async || {
         let marked = pods.get(&job_pod.name_any()).await.unwrap();
         marked.owner_references().iter().any(|owner| owner.name == runner)
             && marked.labels()["startline.dev/busy"] == "true"
     })
     .await;
-    until_protected(&site, &runner).await;
+    until_protected(&env, &runner).await;
 
-    site.finish(&[held]).await;
-    site.assert_nothing_left().await;
+    env.finish(&[held]).await;
+    env.assert_nothing_left().await;
     until("the step's Job has gone", async || {
-        site.kubectl(&["get", "jobs", "-o", "name"], "").await.unwrap().is_empty()
+        env.kubectl(&["get", "jobs", "-o", "name"], "").await.unwrap().is_empty()
     })
     .await;
-    site.pools().delete("linux", &Default::default()).await.unwrap();
-    let (accounts, budgets) = (site.namespace.api::<ServiceAccount>(), site.namespace.api::<PodDisruptionBudget>());
-    until("the account and the budget have gone with the pool", async || {
+    env.pools().delete("linux", &Default::default()).await.unwrap();
+    let (accounts, pdbs) = (env.namespace.api::<ServiceAccount>(), env.namespace.api::<PodDisruptionBudget>());
+    until("the ServiceAccount and the PDB have gone with the pool", async || {
         accounts.get_opt(&account).await.unwrap().is_none()
-            && budgets.list(&Default::default()).await.unwrap().items.is_empty()
+            && pdbs.list(&Default::default()).await.unwrap().items.is_empty()
     })
     .await;
 }
 
 #[tokio::test]
-async fn missing_rights_are_reported_by_the_pools_that_need_them_and_stop_no_other_job() {
-    let Some(site) = Installation::new().await else { return };
-    let mut fewer = rules();
+async fn missing_permissions_are_reported_by_the_pools_that_need_them_and_stop_no_other_job() {
+    let Some(env) = TestEnv::new().await else { return };
+    let mut fewer = controller_rules();
     let optional = ["poddisruptionbudgets", "persistentvolumeclaims", "roles", "serviceaccounts", "jobs"];
     fewer.as_array_mut().unwrap().retain(|rule| !optional.contains(&rule["resources"][0].as_str().unwrap()));
-    let (_serve, account) = serve_from_outside(&site, fewer).await;
-    site.apply_pool("plain", json!({})).await;
-    site.apply_pool("cached", json!({ "containerMode": { "type": "dind" }, "caches": [{ "name": "docker" }] })).await;
-    site.apply_pool("hooks", json!({ "containerMode": { "type": "kubernetes-novolume" } })).await;
+    let (_serve, account) = serve_from_other_namespace(&env, fewer).await;
+    env.apply_pool("plain", json!({})).await;
+    env.apply_pool("cached", json!({ "containerMode": { "type": "dind" }, "caches": [{ "name": "docker" }] })).await;
+    env.apply_pool("hooks", json!({ "containerMode": { "type": "kubernetes-novolume" } })).await;
 
-    assert!(site.until_reason("hooks", "PodRefused").await.contains("cannot make the service account"));
-    assert!(until_warning(&site, "cached", "VolumeUnavailable").await.contains("persistentvolumeclaims is forbidden"));
-    assert!(until_warning(&site, "plain", "Unprotected").await.contains("poddisruptionbudgets"));
-    site.until_succeeded(&[site.github.queue(job("plain")), site.github.queue(job("cached"))]).await;
+    assert!(env.until_reason("hooks", "PodRefused").await.contains("cannot make the service account"));
+    assert!(until_warning(&env, "cached", "VolumeUnavailable").await.contains("persistentvolumeclaims is forbidden"));
+    assert!(until_warning(&env, "plain", "Unprotected").await.contains("poddisruptionbudgets"));
+    env.until_succeeded(&[env.github.queue(job("plain")), env.github.queue(job("cached"))]).await;
 
-    site.namespace.grant("outside", &account, rules()).await;
-    site.until_ready("hooks").await;
+    env.namespace.grant("outside", &account, controller_rules()).await;
+    env.until_ready("hooks").await;
 }
 
 #[tokio::test]
-async fn a_claim_that_the_real_binder_has_bound_serves_one_job_after_another() {
-    let Some(site) = Installation::new().await else { return };
-    let class = &site.namespace.name;
+async fn a_bound_pvc_is_reused_by_one_job_after_another() {
+    let Some(env) = TestEnv::new().await else { return };
+    let class = &env.namespace.name;
     let volume = json!({
         "metadata": { "name": class },
         "spec": {
@@ -191,19 +192,21 @@ async fn a_claim_that_the_real_binder_has_bound_serves_one_job_after_another() {
             "csi": { "driver": "disks.example", "volumeHandle": class },
         },
     });
-    let volumes = Api::<PersistentVolume>::all(site.namespace.client.clone());
+    let volumes = Api::<PersistentVolume>::all(env.namespace.client.clone());
     volumes.create(&Default::default(), &serde_json::from_value(volume).unwrap()).await.unwrap();
     let caches = json!([{ "name": "docker", "claim": { "storageClassName": class, "resources": { "requests": { "storage": 1024 } } } }]);
-    let _serve = site.serve_linux(json!({ "containerMode": { "type": "dind" }, "caches": caches })).await;
-    let claims = site.namespace.api::<PersistentVolumeClaim>();
+    let _serve = env.serve_linux(json!({ "containerMode": { "type": "dind" }, "caches": caches })).await;
+    let pvcs = env.namespace.api::<PersistentVolumeClaim>();
 
     for _ in 0..2 {
-        let held = site.github.queue(job("linux").held());
-        let pod = runner_pod(&site, held).await;
-        let [claim] = &claims.list(&Default::default()).await.unwrap().items[..] else { panic!("not one claim") };
-        assert_eq!(claim.annotations()["startline.dev/borrower"], pod.name_any());
-        assert_eq!(json!(pod)["spec"]["volumes"][3]["persistentVolumeClaim"]["claimName"], claim.name_any());
-        site.finish(&[held]).await;
-        site.assert_nothing_left().await;
+        let held = env.github.queue(job("linux").held());
+        let pod = runner_pod(&env, held).await;
+        let [pvc] = &pvcs.list(&Default::default()).await.unwrap().items[..] else {
+            panic!("expected exactly one PVC")
+        };
+        assert_eq!(pvc.annotations()["startline.dev/borrower"], pod.name_any());
+        assert_eq!(json!(pod)["spec"]["volumes"][3]["persistentVolumeClaim"]["claimName"], pvc.name_any());
+        env.finish(&[held]).await;
+        env.assert_nothing_left().await;
     }
 }

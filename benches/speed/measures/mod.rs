@@ -1,4 +1,4 @@
-//! The measures: those of speed on the real control plane, and those of size on the sandbox's cluster.
+//! The measures. Speed is measured on a real control plane, and size on the fake cluster.
 
 mod size;
 mod speed;
@@ -8,7 +8,7 @@ use std::time::Duration;
 pub use size::{more_jobs, more_pools, more_runners, stamina};
 pub use speed::{burst, fairness, idle, quiet, throughput, turnover};
 
-/// Where the wait for a container is not what is measured, and would only lengthen the run.
+/// A short container start delay, for measures in which that delay would only lengthen the run.
 const QUICK_START: Duration = Duration::from_millis(300);
 
 fn milliseconds(time: Duration) -> f64 {

@@ -1,4 +1,4 @@
-//! On the real control plane, where the sides take turns.
+//! Measures on a real control plane, which the sides use one at a time.
 
 use std::time::{Duration, Instant};
 
@@ -8,155 +8,156 @@ use startline::fakes::node::PodBehavior;
 use tokio::time::sleep;
 
 use super::{QUICK_START, milliseconds};
-use crate::audit::{Mark, WAKE};
-use crate::contender::{Contender, POOL, STARTLINE, job};
-use crate::figures::Figures;
+use crate::audit_log::{LogOffset, WAKE};
 use crate::options::Options;
-use crate::stage::Stage;
-use crate::usage::until_calm;
+use crate::results::Results;
+use crate::side::{POOL, STARTLINE, Side, job};
+use crate::testbed::Testbed;
+use crate::usage::until_cpus_idle;
 
-/// The writes that a job needs. Those to anything else are overhead.
-const RUNNERS_OWN: [&str; 4] = ["create pods", "create secrets", "patch pods", "delete pods"];
+/// The writes that every job needs. Any other write counts as overhead.
+const ESSENTIAL_WRITES: [&str; 4] = ["create pods", "create secrets", "patch pods", "delete pods"];
 
-pub async fn idle(stage: &Stage) {
-    let mut figures = Figures::titled("Idle with one pool");
+pub async fn idle(testbed: &Testbed) {
+    let mut results = Results::new("Idle with one pool");
     sleep(Duration::from_secs(10)).await;
-    for side in stage.sides.iter().filter(|side| !side.usage.0.is_empty()) {
-        figures.turn(&side.name, &[("MiB", side.usage.resident_mib())]);
+    for side in testbed.sides.iter().filter(|side| !side.usage.0.is_empty()) {
+        results.record_run(&side.name, &[("MiB", side.usage.resident_mib())]);
     }
 }
 
-pub async fn quiet(stage: &Stage, options: &Options) {
-    let ours = &stage.startline().site.github;
-    // Otherwise the scale set would race the webhook.
+pub async fn quiet(testbed: &Testbed, options: &Options) {
+    let ours = &testbed.startline().env.github;
+    // Without this delay, the scale set's message would race the webhook.
     ours.switch(|switches| switches.message_delay = Delay::of(Duration::from_millis(100)));
-    stage.sides.iter().for_each(|side| side.site.set_start_delay(QUICK_START));
+    testbed.sides.iter().for_each(|side| side.env.set_start_delay(QUICK_START));
     for latency in &options.latency {
-        stage.set_latency(*latency);
-        let mut figures = Figures::titled(&format!("One job for a quiet pool, GitHub at {latency} ms"));
-        for side in stage.turns(options.samples) {
-            until_calm().await;
-            let (before, started) = (side.site.census.of(POOL), Instant::now());
+        testbed.set_latency(*latency);
+        let mut results = Results::new(&format!("One job for a quiet pool, GitHub at {latency} ms"));
+        for side in testbed.rounds_of_sides(options.samples) {
+            until_cpus_idle().await;
+            let (before, started) = (side.env.objects.of(POOL), Instant::now());
             let held = side.queue(1, &job(POOL).held());
-            side.site.census.until(POOL, |now| now.pods > before.pods).await;
-            figures.note(&side.name, "ms until its pod exists", milliseconds(started.elapsed()));
-            side.site.census.until(POOL, |now| now.launched() > before.launched()).await;
-            figures.note(&side.name, "ms until its Secret does too", milliseconds(started.elapsed()));
-            side.site.clear(&held).await;
+            side.env.objects.until(POOL, |now| now.pods > before.pods).await;
+            results.record(&side.name, "ms until its pod exists", milliseconds(started.elapsed()));
+            side.env.objects.until(POOL, |now| now.launched() > before.launched()).await;
+            results.record(&side.name, "ms until its Secret does too", milliseconds(started.elapsed()));
+            side.env.clear(&held).await;
         }
-        figures.conclude(STARTLINE);
+        results.print_summary(STARTLINE);
     }
     ours.switch(|switches| switches.message_delay = Delay::NONE);
-    stage.sides.iter().for_each(|side| side.site.set_start_delay(PodBehavior::default().start_delay));
+    testbed.sides.iter().for_each(|side| side.env.set_start_delay(PodBehavior::default().start_delay));
 }
 
-pub async fn burst(stage: &Stage, options: &Options) {
+pub async fn burst(testbed: &Testbed, options: &Options) {
     let jobs = options.burst;
     for latency in &options.latency {
-        stage.set_latency(*latency);
-        let mut figures = Figures::titled(&format!("A burst of {jobs} jobs, GitHub at {latency} ms"));
-        for side in stage.turns(options.repeats) {
-            let meter = Meter::start(stage, side).await;
-            let (before, started) = (side.site.census.of(POOL), Instant::now());
+        testbed.set_latency(*latency);
+        let mut results = Results::new(&format!("A burst of {jobs} jobs, GitHub at {latency} ms"));
+        for side in testbed.rounds_of_sides(options.repeats) {
+            let meter = CostMeter::start(testbed, side).await;
+            let (before, started) = (side.env.objects.of(POOL), Instant::now());
             let held = side.queue(jobs, &job(POOL).held());
-            side.site.census.until(POOL, |now| now.launched() >= before.launched() + jobs).await;
+            side.env.objects.until(POOL, |now| now.launched() >= before.launched() + jobs).await;
             let launched = ("s until every pod and Secret exists", started.elapsed().as_secs_f64());
-            side.site.until_running().await;
-            figures.turn(&side.name, &[launched, ("s until every job runs", started.elapsed().as_secs_f64())]);
-            // A job that ended sooner could spare its controller the writes that mark it busy.
-            stage.audit.until_silent(&side.site.namespace).await;
-            side.site.clear(&held).await;
-            meter.read(jobs, &mut figures).await;
+            side.env.until_running().await;
+            results.record_run(&side.name, &[launched, ("s until every job runs", started.elapsed().as_secs_f64())]);
+            // If a job ended sooner, its controller might skip the write that marks the pod busy, and look cheaper.
+            testbed.audit_log.until_no_writes(&side.env.namespace).await;
+            side.env.clear(&held).await;
+            meter.read(jobs, &mut results).await;
         }
-        figures.conclude(STARTLINE);
+        results.print_summary(STARTLINE);
     }
 }
 
-pub async fn turnover(stage: &Stage, options: &Options) {
+pub async fn turnover(testbed: &Testbed, options: &Options) {
     let jobs = options.burst / 2;
     for latency in &options.latency {
-        stage.set_latency(*latency);
-        let mut figures = Figures::titled(&format!("{jobs} jobs arrive as {jobs} finish, GitHub at {latency} ms"));
-        // Each turn's new jobs are the old ones of that side's next turn.
+        testbed.set_latency(*latency);
+        let mut results = Results::new(&format!("{jobs} jobs arrive as {jobs} finish, GitHub at {latency} ms"));
+        // The jobs that one run starts are those that the same side's next run finishes.
         let mut running = Vec::new();
-        for side in &stage.sides {
+        for side in &testbed.sides {
             running.push((&side.name, side.queue(jobs, &job(POOL).held())));
-            side.site.until_running().await;
+            side.env.until_running().await;
         }
-        for side in stage.turns(options.repeats) {
-            until_calm().await;
+        for side in testbed.rounds_of_sides(options.repeats) {
+            until_cpus_idle().await;
             let (_, held) = running.iter_mut().find(|(name, _)| **name == side.name).unwrap();
-            let (census, before, started) = (&side.site.census, side.site.census.of(POOL), Instant::now());
-            side.site.finish(held);
+            let (objects, before, started) = (&side.env.objects, side.env.objects.of(POOL), Instant::now());
+            side.env.finish(held);
             *held = side.queue(jobs, &job(POOL).held());
-            census.until(POOL, |now| now.launched() >= before.launched() + jobs).await;
+            objects.until(POOL, |now| now.launched() >= before.launched() + jobs).await;
             let launched = started.elapsed().as_secs_f64();
-            census.until(POOL, |now| now.pods_gone >= before.pods_gone + jobs).await;
+            objects.until(POOL, |now| now.pods_gone >= before.pods_gone + jobs).await;
             let both = started.elapsed().as_secs_f64();
-            figures.turn(&side.name, &[("s until the new exist", launched), ("s until the old are gone too", both)]);
-            side.site.until_running().await;
+            results
+                .record_run(&side.name, &[("s until the new exist", launched), ("s until the old are gone too", both)]);
+            side.env.until_running().await;
         }
-        for (side, (_, held)) in stage.sides.iter().zip(running) {
-            side.site.clear(&held).await;
+        for (side, (_, held)) in testbed.sides.iter().zip(running) {
+            side.env.clear(&held).await;
         }
-        figures.conclude(STARTLINE);
+        results.print_summary(STARTLINE);
     }
 }
 
-pub async fn throughput(stage: &Stage, options: &Options) {
+pub async fn throughput(testbed: &Testbed, options: &Options) {
     let jobs = options.burst / 2;
     for latency in &options.latency {
-        stage.set_latency(*latency);
-        let mut figures = Figures::titled(&format!("{jobs} jobs of a second each, GitHub at {latency} ms"));
-        for side in stage.turns(options.repeats) {
-            let meter = Meter::start(stage, side).await;
-            let (before, started) = (side.site.census.of(POOL), Instant::now());
+        testbed.set_latency(*latency);
+        let mut results = Results::new(&format!("{jobs} jobs of a second each, GitHub at {latency} ms"));
+        for side in testbed.rounds_of_sides(options.repeats) {
+            let meter = CostMeter::start(testbed, side).await;
+            let (before, started) = (side.env.objects.of(POOL), Instant::now());
             let rate = || jobs as f64 / started.elapsed().as_secs_f64();
             side.queue(jobs, &job(POOL).lasting(Duration::from_secs(1)));
-            side.site.census.until(POOL, |now| now.launched() >= before.launched() + jobs).await;
+            side.env.objects.until(POOL, |now| now.launched() >= before.launched() + jobs).await;
             let launched = ("jobs/s launched", rate());
-            side.site.until_unfinished(0).await;
+            side.env.until_unfinished(0).await;
             let finished = ("jobs/s finished", rate());
-            side.site.clear(&[]).await;
-            figures.turn(&side.name, &[launched, finished, ("jobs/s cleared away", rate())]);
-            meter.read(jobs, &mut figures).await;
+            side.env.clear(&[]).await;
+            results.record_run(&side.name, &[launched, finished, ("jobs/s cleared away", rate())]);
+            meter.read(jobs, &mut results).await;
         }
-        figures.conclude(STARTLINE);
+        results.print_summary(STARTLINE);
     }
 }
 
-pub async fn fairness(stage: &Stage, options: &Options) {
-    let (side, jobs) = (stage.startline(), options.burst);
-    // One for the burst's start, one for a quarter of the way, and one for half.
+pub async fn fairness(testbed: &Testbed, options: &Options) {
+    let (side, jobs) = (testbed.startline(), options.burst);
+    // These pools get their job at the burst's start, a quarter of the way through, and halfway.
     let others = ["first", "second", "third"].map(String::from);
     side.add_pools(&others, 1).await;
     for latency in &options.latency {
-        stage.set_latency(*latency);
+        testbed.set_latency(*latency);
         let title = format!("Three quiet pools get a job during a burst of {jobs}, GitHub at {latency} ms");
-        let mut figures = Figures::titled(&title);
+        let mut results = Results::new(&title);
         for _ in 0..options.repeats {
-            until_calm().await;
-            let mark = stage.audit.mark();
-            let (census, before, started) = (&side.site.census, side.site.census.of(POOL), Instant::now());
+            until_cpus_idle().await;
+            let offset = testbed.audit_log.offset();
+            let (objects, before, started) = (&side.env.objects, side.env.objects.of(POOL), Instant::now());
             let held = side.queue(jobs, &job(POOL).held());
             let waits = futures::future::join_all(others.iter().enumerate().map(async |(quarters, pool)| {
-                census.until(POOL, |now| now.launched() >= before.launched() + jobs * quarters / 4).await;
-                let (before, queued) = (census.of(pool), Timestamp::now());
+                objects.until(POOL, |now| now.launched() >= before.launched() + jobs * quarters / 4).await;
+                let (before, queued) = (objects.of(pool), Timestamp::now());
                 side.queue(1, &job(pool));
-                census.until(pool, |now| now.launched() > before.launched()).await;
+                objects.until(pool, |now| now.launched() > before.launched()).await;
                 (pool, queued, Timestamp::now())
             }));
             let burst = async {
-                census.until(POOL, |now| now.launched() >= before.launched() + jobs).await;
+                objects.until(POOL, |now| now.launched() >= before.launched() + jobs).await;
                 started.elapsed().as_secs_f64()
             };
             let (waits, burst) = tokio::join!(waits, burst);
-            side.site.clear(&held).await;
+            side.env.clear(&held).await;
 
-            // A watch lags behind a busy server, and that is no part of the job's wait for its runner.
+            // A watch lags when the API server is busy, but that lag does not delay the job. So report both times.
             let (mut stored, mut shown) = (0.0_f64, 0.0_f64);
             for (pool, queued, seen) in waits {
-                let created = stage.audit.first_secret(&side.site.namespace, pool, mark);
+                let created = testbed.audit_log.first_secret(&side.env.namespace, pool, offset);
                 stored = stored.max(created.duration_since(queued).as_secs_f64());
                 shown = shown.max(seen.duration_since(queued).as_secs_f64());
             }
@@ -165,50 +166,49 @@ pub async fn fairness(stage: &Stage, options: &Options) {
                 ("% of it for the longest wait, by the audit log", 100.0 * stored / burst),
                 ("% until a watch shows it", 100.0 * shown / burst),
             ];
-            figures.turn(&side.name, &shares);
+            results.record_run(&side.name, &shares);
         }
-        figures.conclude(STARTLINE);
+        results.print_summary(STARTLINE);
     }
 }
 
-/// What a side spends on some jobs, from their queueing until nothing is left of them.
-struct Meter<'a> {
-    stage: &'a Stage,
-    side: &'a Contender,
-    mark: Mark,
+/// Measures what a side spends on some jobs, from queueing until their pods and Secrets are gone.
+struct CostMeter<'a> {
+    testbed: &'a Testbed,
+    side: &'a Side,
+    offset: LogOffset,
     registrations: u64,
-    processor_time: Duration,
+    cpu_time: Duration,
 }
 
-impl<'a> Meter<'a> {
-    async fn start(stage: &'a Stage, side: &'a Contender) -> Self {
-        until_calm().await;
-        let (registrations, processor_time) =
-            (side.site.github.ledger().registrations_made, side.usage.processor_time());
-        Self { stage, side, mark: stage.audit.mark(), registrations, processor_time }
+impl<'a> CostMeter<'a> {
+    async fn start(testbed: &'a Testbed, side: &'a Side) -> Self {
+        until_cpus_idle().await;
+        let (registrations, cpu_time) = (side.env.github.ledger().registrations_made, side.usage.cpu_time());
+        Self { testbed, side, offset: testbed.audit_log.offset(), registrations, cpu_time }
     }
 
-    async fn read(self, jobs: usize, figures: &mut Figures) {
-        let Self { side: Contender { name, site, usage, .. }, .. } = self;
+    async fn read(self, jobs: usize, results: &mut Results) {
+        let Self { side: Side { name, env, usage, .. }, .. } = self;
         if usage.0.is_empty() {
             return;
         }
-        self.stage.audit.until_silent(&site.namespace).await;
-        let writes = self.stage.audit.writes(&site.namespace, self.mark);
+        self.testbed.audit_log.until_no_writes(&env.namespace).await;
+        let writes = self.testbed.audit_log.writes(&env.namespace, self.offset);
         let per_job = |is_counted: &dyn Fn(&str) -> bool| {
             writes.iter().filter(|(kind, _)| is_counted(kind)).map(|(_, count)| count).sum::<usize>() as f64
                 / jobs as f64
         };
-        let registrations = site.github.ledger().registrations_made - self.registrations;
+        let registrations = env.github.ledger().registrations_made - self.registrations;
         let costs = [
             ("writes/job", per_job(&|_| true)),
             ("of them to wake a kubelet", per_job(&|kind| kind == WAKE)),
-            ("of them overhead", per_job(&|kind| kind != WAKE && !RUNNERS_OWN.contains(&kind))),
+            ("of them overhead", per_job(&|kind| kind != WAKE && !ESSENTIAL_WRITES.contains(&kind))),
             ("registrations/job", registrations as f64 / jobs as f64),
-            ("ms of processor/job", milliseconds(usage.processor_time() - self.processor_time) / jobs as f64),
+            ("ms of CPU/job", milliseconds(usage.cpu_time() - self.cpu_time) / jobs as f64),
             ("MiB at the peak", usage.peak_mib()),
         ];
-        figures.turn(name, &costs);
+        results.record_run(name, &costs);
         println!("    {writes:?}");
     }
 }

@@ -1,4 +1,4 @@
-//! Staying up: replicas, several clusters, drains and uninstalling.
+//! High availability: replicas, several clusters, drains and uninstalling.
 //!
 //! Leases, outages and GitHub's session expiry are cut to seconds. With `FULL_TIMES=1` they have their real lengths,
 //! and `--nocapture` shows what was measured.
@@ -22,28 +22,28 @@ use serde_json::{Value, json};
 use startline::fakes::node::PodBehavior;
 use tokio::io::AsyncWriteExt;
 
-use crate::harness::{Account, Background, ControlPlane, Namespace, startline, until};
-use crate::installation::{Installation, Serve, kubectl, rules};
+use crate::harness::{Background, ControlPlane, Identity, Namespace, startline, until};
+use crate::test_env::{Serve, TestEnv, controller_rules, kubectl};
 
-/// The first outside CI, the second in it.
+/// A duration of `full` seconds with `FULL_TIMES=1`, and otherwise of `short` seconds.
 fn seconds(full: u64, short: u64) -> Duration {
     Duration::from_secs(if std::env::var_os("FULL_TIMES").is_some() { full } else { short })
 }
 
-/// For a replica whose Lease is meant to run out. Any shorter, and a loaded machine would see to that too early.
+/// For a replica whose Lease is meant to expire. If it were any shorter, it could expire early on a busy machine.
 fn short_lease(command: &mut Command) -> &mut Command {
     command.env("STARTLINE_LEASE_DURATION", format!("{}s", seconds(15, 9).as_secs()))
 }
 
-async fn installation() -> Option<Installation> {
-    let site = Installation::new().await?;
-    site.github.switch(|github| (github.orphan_expiry, github.poll_hold) = (seconds(90, 5), seconds(50, 3)));
-    Some(site)
+async fn new_env() -> Option<TestEnv> {
+    let env = TestEnv::new().await?;
+    env.github.switch(|github| (github.orphan_expiry, github.poll_hold) = (seconds(90, 5), seconds(50, 3)));
+    Some(env)
 }
 
-/// `serve` in a pod of this name. Its Lease outlasts any stall of a loaded machine.
-fn replica(site: &Installation, pod: &str) -> Command {
-    let mut command = site.command();
+/// `serve` as if in a pod with this name. Its Lease is long enough to survive the pauses of a busy machine.
+fn replica(env: &TestEnv, pod: &str) -> Command {
+    let mut command = env.command();
     command.env("HOSTNAME", pod).env("STARTLINE_LEASE_DURATION", format!("{}s", seconds(15, 45).as_secs()));
     command
 }
@@ -59,38 +59,38 @@ async fn stop(serve: &mut Serve) {
     assert!(serve.exit().await.success());
 }
 
-/// The pod that the Lease names.
-async fn leader(site: &Installation) -> Option<String> {
-    site.namespace.api::<Lease>().get("startline").await.ok()?.metadata.annotations?.remove("startline.dev/pod")
+/// The name of the pod that holds the Lease.
+async fn leader(env: &TestEnv) -> Option<String> {
+    env.namespace.api::<Lease>().get("startline").await.ok()?.metadata.annotations?.remove("startline.dev/pod")
 }
 
-async fn records(namespace: &Namespace) -> Vec<ConfigMap> {
+async fn state_config_maps(namespace: &Namespace) -> Vec<ConfigMap> {
     namespace.api::<ConfigMap>().list(&ListParams::default().labels("startline.dev/record")).await.unwrap().items
 }
 
-/// Another namespace with its own node and account, and the same GitHub. To a controller it is another cluster.
-struct Elsewhere {
+/// Acts as a second cluster: another namespace with its own node and ServiceAccount, using the same GitHub.
+struct OtherCluster {
     namespace: Namespace,
-    account: Account,
+    service_account: Identity,
     _kubelet: Background,
 }
 
-impl Elsewhere {
-    async fn beside(site: &Installation) -> Self {
+impl OtherCluster {
+    async fn beside(env: &TestEnv) -> Self {
         let namespace = ControlPlane::shared().await.unwrap().namespace().await;
-        let account = namespace.service_account("elsewhere", rules()).await;
-        let github = site.github.clone();
+        let service_account = namespace.service_account("elsewhere", controller_rules()).await;
+        let github = env.github.clone();
         let node = namespace.node(move |configuration| {
             let (github, configuration) = (github.clone(), configuration.to_owned());
             async move { github.run_runner(&configuration).await }.boxed()
         });
         node.set_pod_behavior(PodBehavior { start_delay: Duration::from_millis(200), ..PodBehavior::default() });
-        Self { _kubelet: Background::node(&node), namespace, account }
+        Self { _kubelet: Background::node(&node), namespace, service_account }
     }
 
-    fn replica(&self, site: &Installation, pod: &str) -> Command {
-        let mut command = replica(site, pod);
-        command.env("KUBECONFIG", self.account.kubeconfig());
+    fn replica(&self, env: &TestEnv, pod: &str) -> Command {
+        let mut command = replica(env, pod);
+        command.env("KUBECONFIG", self.service_account.kubeconfig());
         command
     }
 
@@ -99,13 +99,13 @@ impl Elsewhere {
         kubectl(admin, &[&["-n", &self.namespace.name], arguments].concat(), input).await.unwrap()
     }
 
-    async fn apply_pool(&self, site: &Installation, name: &str, mut spec: Value) {
-        spec["github"]["url"] = format!("{}/acme", site.github.url()).into();
+    async fn apply_pool(&self, env: &TestEnv, name: &str, mut spec: Value) {
+        spec["github"]["url"] = format!("{}/acme", env.github.url()).into();
         let pool = json!({"apiVersion": "startline.dev/v1alpha1", "kind": "RunnerPool", "metadata": {"name": name}, "spec": spec});
         self.kubectl(&["apply", "-f", "-"], &pool.to_string()).await;
     }
 
-    /// Gives the condition's message.
+    /// Waits until the pool's first condition has this reason, and returns its message.
     async fn until_reason(&self, pool: &str, reason: &str) -> String {
         let wanted = format!("--for=jsonpath={{.status.conditions[0].reason}}={reason}");
         let message = "-o=jsonpath={.status.conditions[0].message}";
@@ -121,7 +121,7 @@ async fn command(namespace: &Namespace, arguments: &[&str]) -> Command {
     command
 }
 
-/// All that it printed: `Ok` if it ended 0.
+/// Runs a command and returns all its output, as `Ok` if it exited 0.
 async fn run(namespace: &Namespace, arguments: &[&str], input: &str) -> Result<String, String> {
     let mut command = tokio::process::Command::from(command(namespace, arguments).await);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
@@ -134,7 +134,7 @@ async fn run(namespace: &Namespace, arguments: &[&str], input: &str) -> Result<S
 }
 
 #[track_caller]
-fn assert_says(text: &str, phrases: &[&str]) {
+fn assert_contains_all(text: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
     }

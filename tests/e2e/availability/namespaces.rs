@@ -5,38 +5,43 @@ use reqwest::StatusCode;
 use serde_json::json;
 
 use super::traffic::deliver;
-use super::{Elsewhere, assert_says, installation, replica, run, start_ready};
+use super::{OtherCluster, assert_contains_all, new_env, replica, run, start_ready};
 use crate::harness::until;
-use crate::installation::{TOKEN, WEBHOOK_SECRET, job, rules};
+use crate::test_env::{TOKEN, WEBHOOK_SECRET, controller_rules, job};
 
 #[tokio::test]
 async fn each_team_gets_only_its_own_credential_and_its_own_deliveries() {
-    let Some(site) = installation().await else { return };
-    let team = Elsewhere::beside(&site).await;
-    team.namespace.grant("startline", &site.account, rules()).await;
-    let (home, away) = (site.namespace.name.as_str(), team.namespace.name.as_str());
-    let url = site.github.url();
-    for (file, content) in
-        [("github_token", TOKEN), ("github_url", &url), ("webhook_secret", "the team's"), ("namespaces", away)]
-    {
-        site.write(&format!("credentials/team/{file}"), content);
+    let Some(env) = new_env().await else { return };
+    let team = OtherCluster::beside(&env).await;
+    team.namespace.grant("startline", &env.service_account, controller_rules()).await;
+    let (controller_namespace, team_namespace) = (env.namespace.name.as_str(), team.namespace.name.as_str());
+    let url = env.github.url();
+    for (file, content) in [
+        ("github_token", TOKEN),
+        ("github_url", &url),
+        ("webhook_secret", "the team's"),
+        ("namespaces", team_namespace),
+    ] {
+        env.write(&format!("credentials/team/{file}"), content);
     }
-    // The third does not exist, and must not keep the others from being served.
-    let serve = start_ready(replica(&site, "only").args(["-n", home, "-n", away, "-n", "deleted"])).await;
+    // The third namespace does not exist, which must not stop the others from being served.
+    let serve =
+        start_ready(replica(&env, "only").args(["-n", controller_namespace, "-n", team_namespace, "-n", "deleted"]))
+            .await;
 
-    site.apply_pool("linux", json!({})).await;
-    assert_says(&site.until_reason("linux", "InvalidPool").await, &["has no namespaces file"]);
-    site.write_credential("namespaces", home);
-    site.until_ready("linux").await;
-    team.apply_pool(&site, "borrower", json!({})).await;
-    assert_says(&team.until_reason("borrower", "InvalidPool").await, &["does not allow the namespace"]);
-    assert_eq!(site.github.scale_set("borrower"), None);
-    team.apply_pool(&site, "linux", json!({"github": {"credentials": "team"}})).await;
-    assert_says(&team.until_reason("linux", "PoolConflict").await, &[&format!("{home}/linux")]);
-    team.apply_pool(&site, "gpu", json!({"github": {"credentials": "team"}})).await;
+    env.apply_pool("linux", json!({})).await;
+    assert_contains_all(&env.until_reason("linux", "InvalidPool").await, &["has no namespaces file"]);
+    env.write_credential("namespaces", controller_namespace);
+    env.until_ready("linux").await;
+    team.apply_pool(&env, "not-allowed", json!({})).await;
+    assert_contains_all(&team.until_reason("not-allowed", "InvalidPool").await, &["does not allow the namespace"]);
+    assert_eq!(env.github.scale_set("not-allowed"), None);
+    team.apply_pool(&env, "linux", json!({"github": {"credentials": "team"}})).await;
+    assert_contains_all(&team.until_reason("linux", "PoolConflict").await, &[&format!("{controller_namespace}/linux")]);
+    team.apply_pool(&env, "gpu", json!({"github": {"credentials": "team"}})).await;
     team.until_reason("gpu", "Ready").await;
-    site.until_succeeded(&[site.queue(1, job("linux")), site.queue(1, job("gpu"))].concat()).await;
-    site.assert_nothing_left().await;
+    env.until_succeeded(&[env.queue(1, job("linux")), env.queue(1, job("gpu"))].concat()).await;
+    env.assert_nothing_left().await;
 
     let webhook = serve.address("webhook");
     for (secret, label) in [(WEBHOOK_SECRET, "gpu"), ("the team's", "linux"), ("the team's", "gpu")] {
@@ -45,15 +50,18 @@ async fn each_team_gets_only_its_own_credential_and_its_own_deliveries() {
     let waiting = async || {
         team.kubectl(&["get", "runnerpool", "gpu", "-o=jsonpath={.status.waiting}/{.status.starting}"], "").await
     };
-    until("the team's own delivery has earned a runner", async || {
-        site.github.runners().iter().any(|runner| runner.online)
+    until("the team's own delivery has started a runner", async || {
+        env.github.runners().iter().any(|runner| runner.online)
     })
     .await;
     until("its pool counts one job", async || waiting().await.starts_with("1/")).await;
     assert_eq!(team.namespace.api::<Pod>().list(&Default::default()).await.unwrap().items.len(), 1);
-    assert_eq!(site.pods().await, []);
+    assert_eq!(env.pods().await, []);
 
-    // The team's namespace has no Lease, but its records say where the controller runs.
+    // The team's namespace has no Lease, but its state ConfigMaps say where the controller runs.
     let refusal = run(&team.namespace, &["cleanup", "--yes"], "").await.unwrap_err();
-    assert_says(&refusal, &[&format!("a controller (only) is running in the namespace {home}")]);
+    assert_contains_all(
+        &refusal,
+        &[&format!("a controller (only) is running in the namespace {controller_namespace}")],
+    );
 }

@@ -1,4 +1,4 @@
-//! The load under which a fault strikes, and what is watched meanwhile.
+//! Background load for fault tests, and helpers that observe it.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -15,18 +15,18 @@ use serde_json::json;
 use startline::fakes::github::{GitHub, Hook};
 
 use crate::harness::{Background, until};
-use crate::installation::{Installation, Serve, WEBHOOK_SECRET, job};
+use crate::test_env::{Serve, TestEnv, WEBHOOK_SECRET, job};
 
-/// Two jobs a second for `linux`. It pauses while ten wait, so that it cannot outrun a loaded machine.
-pub struct Stream {
+/// Queues two jobs a second for `linux`. It pauses while ten are waiting, so that a slow machine can keep up.
+pub struct JobStream {
     github: GitHub,
     jobs: Arc<Mutex<Vec<u64>>>,
     _queueing: Background,
 }
 
-impl Stream {
-    pub fn start(site: &Installation) -> Self {
-        let (github, jobs) = (site.github.clone(), Arc::new(Mutex::new(Vec::new())));
+impl JobStream {
+    pub fn start(env: &TestEnv) -> Self {
+        let (github, jobs) = (env.github.clone(), Arc::new(Mutex::new(Vec::new())));
         let (queue, queued) = (github.clone(), jobs.clone());
         let queueing = Background::run(async move {
             loop {
@@ -39,8 +39,8 @@ impl Stream {
         Self { github, jobs, _queueing: queueing }
     }
 
-    /// Waits until `count` jobs that are queued from now on have started, and gives them.
-    pub async fn flows(&self, count: usize) -> Vec<u64> {
+    /// Waits until the next `count` jobs to be queued have started, and returns their ids.
+    pub async fn next_started(&self, count: usize) -> Vec<u64> {
         let before = self.jobs.lock().unwrap().len();
         let next = || self.jobs.lock().unwrap().iter().skip(before).take(count).copied().collect::<Vec<_>>();
         let started = |job: &&u64| self.github.job(**job).unwrap().started_at.is_some();
@@ -49,20 +49,20 @@ impl Stream {
         crate::harness::eventually_within(limit, &format!("{count} new jobs have started"), flowed).await
     }
 
-    /// Gives every job that it queued.
+    /// Returns every job that it queued.
     pub fn stop(self) -> Vec<u64> {
         self.jobs.lock().unwrap().clone()
     }
 
-    /// Ends the stream, checks that every job succeeds and leaves nothing, and gives their number.
-    pub async fn finish(self, site: &Installation, fault: &str) -> usize {
+    /// Ends the stream, checks that every job succeeds and leaves nothing, and returns their number.
+    pub async fn finish(self, env: &TestEnv, fault: &str) -> usize {
         let jobs = self.stop();
-        site.until_succeeded(&jobs).await;
-        site.assert_nothing_left().await;
-        let waits = jobs.iter().map(|job| site.github.job(*job).unwrap());
+        env.until_succeeded(&jobs).await;
+        env.assert_nothing_left().await;
+        let waits = jobs.iter().map(|job| env.github.job(*job).unwrap());
         let mut waits: Vec<_> = waits.map(|job| job.started_at.unwrap().duration_since(job.created_at)).collect();
         waits.sort();
-        let ledger = site.github.ledger();
+        let ledger = env.github.ledger();
         println!(
             "MEASURED {fault}: {} jobs, {} runners, {} deliveries refused; from queued to running, least {:.1} s and most {:.1} s",
             ledger.jobs_created,
@@ -79,11 +79,11 @@ impl Stream {
 pub struct Service(Arc<Mutex<Vec<String>>>);
 
 impl Service {
-    pub fn new(site: &Installation, replicas: &[&Serve]) -> Self {
+    pub fn new(env: &TestEnv, replicas: &[&Serve]) -> Self {
         let service = Self(Arc::default());
         service.route_to(replicas);
         let (endpoints, client) = (service.0.clone(), client());
-        site.github.add_hook(Hook::function(WEBHOOK_SECRET, move |request| {
+        env.github.add_hook(Hook::function(WEBHOOK_SECRET, move |request| {
             let (head, body) = request.into_parts();
             let url = fastrand::choice(endpoints.lock().unwrap().clone()).unwrap();
             let sent = client.post(url).headers(head.headers).body(body).send();
@@ -97,16 +97,16 @@ impl Service {
     }
 }
 
-/// Follows every change to the pods, and keeps the most that were ever live at once.
-pub struct Peak {
+/// Watches the pods, and records the largest number that were live at once.
+pub struct PeakPods {
     most: Arc<AtomicUsize>,
     _watching: Background,
 }
 
-impl Peak {
-    pub async fn watch(site: &Installation) -> Self {
+impl PeakPods {
+    pub async fn watch(env: &TestEnv) -> Self {
         let most = Arc::new(AtomicUsize::new(0));
-        let (peak, mut events) = (most.clone(), watcher(site.namespace.api::<Pod>(), Config::default()).boxed());
+        let (peak, mut events) = (most.clone(), watcher(env.namespace.api::<Pod>(), Config::default()).boxed());
         until("pods are watched", async || matches!(events.next().await, Some(Ok(Event::InitDone)))).await;
         let watching = Background::run(async move {
             let mut live = BTreeSet::new();

@@ -1,21 +1,21 @@
 //! The chart, as real Helm renders it. `real_node::install` installs it.
 
-mod mistakes;
-mod rights;
-mod server;
+mod api_server;
+mod invalid_values;
+mod rbac;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+pub use api_server::drift;
 use serde_json::{Value, json};
-pub use server::drift;
 
 use crate::harness::tools;
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/startline");
 
-/// With no cluster in reach.
+/// Runs Helm without access to a cluster.
 pub struct Helm(PathBuf);
 
 impl Helm {
@@ -41,7 +41,7 @@ impl Helm {
     }
 }
 
-/// Values with an image, which is all that is required.
+/// Adds an image to the values, because that is the only required one.
 fn values(mut more: Value) -> String {
     if more["image"].is_null() {
         more["image"] = json!({"repository": "localhost/startline"});

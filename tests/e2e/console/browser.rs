@@ -3,17 +3,17 @@
 use serde_json::json;
 
 use crate::harness::{Process, browse, startline, tools};
-use crate::installation::{Installation, job};
+use crate::test_env::{TestEnv, job};
 
 #[tokio::test]
-async fn the_dashboard_shows_a_new_job_explains_it_and_keeps_its_name_plain() {
-    let Some(site) = Installation::new().await else { return };
-    let serve = site.serve_linux(json!({"maxRunners": 1})).await;
+async fn the_dashboard_shows_a_new_job_explains_it_and_escapes_its_name() {
+    let Some(env) = TestEnv::new().await else { return };
+    let serve = env.serve_linux(json!({"maxRunners": 1})).await;
     let mut browser = browse(&tools().unwrap(), "dashboard.cjs", "live", &serve.address("console"));
 
     browser.logs("awaits jobs").await;
-    site.until_running(&site.queue(1, job("linux").named("compile").held())).await;
-    site.queue(1, job("linux").named(&format!("<img src=x onerror=alert(1)>\x1b[2J{}", "x".repeat(1_000_000))));
+    env.until_running(&env.queue(1, job("linux").named("compile").held())).await;
+    env.queue(1, job("linux").named(&format!("<img src=x onerror=alert(1)>\x1b[2J{}", "x".repeat(1_000_000))));
 
     browser.logs("awaits the controller's end").await;
     drop(serve);
@@ -23,7 +23,7 @@ async fn the_dashboard_shows_a_new_job_explains_it_and_keeps_its_name_plain() {
 #[tokio::test]
 async fn the_demos_own_page_can_inject_a_fault_and_shows_the_repair() {
     let Some(tools) = tools() else { return };
-    // Whether or not this holds the usual port, it is taken.
+    // Make sure the default port is taken. If this bind fails, something else already has it.
     let _taken = std::net::TcpListener::bind("127.0.0.1:8081");
     let mut demo = Process::start(startline().arg("demo"));
     let url = demo.logs("The dashboard is at").await.rsplit(' ').next().unwrap().to_owned();

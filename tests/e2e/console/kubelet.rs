@@ -1,4 +1,4 @@
-//! Stands in for a kubelet's port-forwarding, behind the real API server. A pod's ports are this machine's.
+//! A fake of the kubelet's port-forwarding, behind the real API server. It forwards to a local port.
 
 use std::sync::Arc;
 
@@ -17,15 +17,15 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::server::{Request, Response};
 
 use crate::harness::{Background, object};
-use crate::installation::Installation;
+use crate::test_env::TestEnv;
 
 const DATA: u8 = 0;
 const ERROR: u8 = 1;
 
-/// Makes a node with one pod, whose port 8081 leads to `console`, a `HOST:PORT`. Its other ports are closed.
-pub async fn host(site: &Installation, pod: &str, console: &str) -> Background {
+/// Creates a node with one pod, whose port 8081 forwards to `console`, a `HOST:PORT`. Its other ports are closed.
+pub async fn serve_pod(env: &TestEnv, pod: &str, console: &str) -> Background {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let name = format!("{}-forwarder", site.namespace.name);
+    let name = format!("{}-forwarder", env.namespace.name);
     let node: Node = object(json!({
         "metadata": {"name": name},
         "spec": {"unschedulable": true},
@@ -34,11 +34,11 @@ pub async fn host(site: &Installation, pod: &str, console: &str) -> Background {
             "daemonEndpoints": {"kubeletEndpoint": {"Port": listener.local_addr().unwrap().port()}},
         },
     }));
-    Api::all(site.namespace.client.clone()).create(&PostParams::default(), &node).await.unwrap();
+    Api::all(env.namespace.client.clone()).create(&PostParams::default(), &node).await.unwrap();
     let spec = json!({"nodeName": name, "containers": [{"name": "startline", "image": "startline"}]});
-    site.namespace.apply::<Pod>(json!({"metadata": {"name": pod}, "spec": spec})).await;
+    env.namespace.apply::<Pod>(json!({"metadata": {"name": pod}, "spec": spec})).await;
 
-    let issued = site.authority.issue();
+    let issued = env.ca.issue();
     let certificate = CertificateDer::from_pem_slice(issued.certificate.as_bytes()).unwrap();
     let key = PrivateKeyDer::from_pem_slice(issued.key.as_bytes()).unwrap();
     let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));

@@ -1,4 +1,4 @@
-//! The metrics, the alert rules and the Grafana dashboard, against the real `promtool` and each other.
+//! Checks the metrics, alert rules and Grafana dashboard with the real `promtool`, and against each other.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::harness::{eventually, tools};
-use crate::installation::{Installation, fixture, job};
+use crate::test_env::{TestEnv, fixture, job};
 
 const ALERTS: &str = "charts/startline/files/alerts.yaml";
 const GRAFANA: &str = "charts/startline/files/grafana-dashboard.json";
@@ -19,10 +19,10 @@ fn read(path: &str) -> String {
 }
 
 #[track_caller]
-fn passes(promtool: &mut Command) {
+fn assert_passes(promtool: &mut Command) {
     let output = promtool.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
-    let said = [output.stdout, output.stderr].concat();
-    assert!(output.status.success(), "{promtool:?}:\n{}", String::from_utf8_lossy(&said));
+    let log = [output.stdout, output.stderr].concat();
+    assert!(output.status.success(), "{promtool:?}:\n{}", String::from_utf8_lossy(&log));
 }
 
 fn metric_names(text: &str) -> BTreeSet<&str> {
@@ -31,18 +31,18 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 }
 
 #[tokio::test]
-async fn a_live_scrape_passes_promtool_and_holds_every_metric_that_is_named() {
-    let Some(site) = Installation::new().await else { return };
-    let serve = site.serve_linux(json!({})).await;
-    site.until_succeeded(&site.queue(1, job("linux"))).await;
+async fn a_live_scrape_passes_promtool_and_has_every_metric_in_the_alerts_dashboard_and_docs() {
+    let Some(env) = TestEnv::new().await else { return };
+    let serve = env.serve_linux(json!({})).await;
+    env.until_succeeded(&env.queue(1, job("linux"))).await;
     let counted = r#"startline_jobs_started_total{pool="linux"} 1"#;
     let scrape = eventually("the job is counted", async || {
         Some(serve.ops("/metrics").await.1).filter(|text| text.contains(counted))
     })
     .await;
 
-    let file = File::open(site.write("metrics.txt", &scrape)).unwrap();
-    passes(Command::new(tools().unwrap().join("promtool")).args(["check", "metrics"]).stdin(file));
+    let file = File::open(env.write("metrics.txt", &scrape)).unwrap();
+    assert_passes(Command::new(tools().unwrap().join("promtool")).args(["check", "metrics"]).stdin(file));
     let served = metric_names(&scrape);
     for path in [ALERTS, GRAFANA, GUIDE] {
         assert_eq!(metric_names(&read(path)).difference(&served).collect::<Vec<_>>(), [&""; 0], "named in {path}");
@@ -56,7 +56,7 @@ async fn a_live_scrape_passes_promtool_and_holds_every_metric_that_is_named() {
 #[test]
 fn the_alert_rules_fire_when_they_should_and_not_before() {
     let Some(tools) = tools() else { return };
-    passes(Command::new(tools.join("promtool")).args(["test", "rules", "fixtures/alert-tests.yaml"]));
+    assert_passes(Command::new(tools.join("promtool")).args(["test", "rules", "fixtures/alert-tests.yaml"]));
 }
 
 #[test]
@@ -80,5 +80,5 @@ fn every_query_of_the_grafana_dashboard_parses() {
         queries.enumerate().map(|(index, expr)| json!({"record": format!("q{index}"), "expr": expr})).collect();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, json!({"groups": [{"name": "grafana", "rules": rules}]}).to_string()).unwrap();
-    passes(Command::new(tools.join("promtool")).args(["check", "rules"]).arg(file.path()));
+    assert_passes(Command::new(tools.join("promtool")).args(["check", "rules"]).arg(file.path()));
 }

@@ -1,9 +1,9 @@
-//! `startline doctor`, with each of its failures caused once. Those at GitHub are in the library's own tests.
+//! `startline doctor`, with each failure triggered once. Failures at GitHub are covered by the library's unit tests.
 
 mod chart;
-mod folder;
+mod credentials_dir;
+mod healthy;
 mod pools;
-mod sound;
 
 use std::process::Command;
 
@@ -13,8 +13,8 @@ use kube::ResourceExt;
 use kube::api::{ListParams, Patch, PatchParams};
 use serde_json::{Value, json};
 
-use crate::harness::{Account, eventually, startline, until};
-use crate::installation::Installation;
+use crate::harness::{Identity, eventually, startline, until};
+use crate::test_env::TestEnv;
 
 fn doctor(arguments: &[&str]) -> Command {
     let mut command = startline();
@@ -22,13 +22,13 @@ fn doctor(arguments: &[&str]) -> Command {
     command
 }
 
-fn doctor_as(account: &Account, arguments: &[&str]) -> Command {
+fn doctor_as(account: &Identity, arguments: &[&str]) -> Command {
     let mut command = doctor(arguments);
     command.env("KUBECONFIG", account.kubeconfig());
     command
 }
 
-/// The lines of one run.
+/// The checks that one run reported.
 struct Report(Vec<Value>);
 
 impl Report {
@@ -42,13 +42,13 @@ impl Report {
         Self(checks)
     }
 
-    /// Runs it until `id` has `status` and says `word`, for what the cluster takes a moment to show.
-    async fn once(id: &str, status: &str, word: &str, command: impl Fn() -> Command) -> Self {
+    /// Reruns `doctor` until check `id` has `status` and mentions `word`, because some changes take a moment to show.
+    async fn until(id: &str, status: &str, word: &str, command: impl Fn() -> Command) -> Self {
         let mut last = String::new();
         eventually(&format!("{id} is {status} and says {word}"), async || {
             let report = Self::of(command()).await;
-            if last != report.trouble() {
-                last = report.trouble();
+            if last != report.problems() {
+                last = report.problems();
                 println!("{last}");
             }
             let found = report.with(status).any(|check| check["id"] == id && text(check).contains(word));
@@ -65,16 +65,16 @@ impl Report {
         self.with(status).map(|check| check["id"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
     }
 
-    fn trouble(&self) -> String {
+    fn problems(&self) -> String {
         self.with("fail").chain(self.with("warn")).map(|check| text(check) + "\n").collect()
     }
 
-    /// These fail and no others, and the words are among what is said.
+    /// Asserts that exactly the checks `ids` failed, and that the failures and warnings contain all of `words`.
     #[track_caller]
     fn assert_fails(&self, ids: &str, words: &[&str]) {
-        let said = self.trouble();
-        assert_eq!(self.ids("fail"), ids, "{said}");
-        assert!(words.iter().all(|word| said.contains(word)), "one of {words:?} is missing from:\n{said}");
+        let output = self.problems();
+        assert_eq!(self.ids("fail"), ids, "{output}");
+        assert!(words.iter().all(|word| output.contains(word)), "one of {words:?} is missing from:\n{output}");
     }
 }
 
@@ -83,22 +83,22 @@ fn text(check: &Value) -> String {
     format!("{} {} {}: {}. Fix: {}", field("status"), field("id"), field("subject"), field("message"), field("fix"))
 }
 
-/// The API server publishes a definition a moment after it has begun to serve it.
-async fn published(site: &Installation) {
+/// Waits for the CRD's OpenAPI schema, which the API server publishes shortly after it starts serving the CRD.
+async fn until_crd_is_published(env: &TestEnv) {
     let arguments = ["get", "--raw", "/openapi/v3/apis/startline.dev/v1alpha1"];
-    until("the definition is published", async || site.kubectl(&arguments, "").await.is_ok()).await;
+    until("the CRD is published", async || env.kubectl(&arguments, "").await.is_ok()).await;
 }
 
 fn labels() -> Value {
     json!({"app.kubernetes.io/name": "startline", "app.kubernetes.io/component": "controller"})
 }
 
-/// A Deployment shaped as the chart's. No scheduler takes its pods, so a test can say what becomes of them.
-async fn deploy(site: &Installation, name: &str, replicas: u8) {
+/// Creates a Deployment like the chart's. No scheduler handles its pods, so the test can set their status.
+async fn deploy(env: &TestEnv, name: &str, replicas: u8) {
     let container = json!({
         "name": "controller",
         "image": "startline",
-        "env": [{"name": "STARTLINE_NAMESPACE", "value": site.namespace.name}],
+        "env": [{"name": "STARTLINE_NAMESPACE", "value": env.namespace.name}],
     });
     let credential =
         json!({"name": "credential-default", "projected": {"sources": [{"secret": {"name": "startline-github"}}]}});
@@ -108,16 +108,16 @@ async fn deploy(site: &Installation, name: &str, replicas: u8) {
         "selector": {"matchLabels": labels()},
         "template": {"metadata": {"labels": labels()}, "spec": pod},
     });
-    site.namespace.apply::<Deployment>(json!({"metadata": {"name": name, "labels": labels()}, "spec": spec})).await;
+    env.namespace.apply::<Deployment>(json!({"metadata": {"name": name, "labels": labels()}, "spec": spec})).await;
 }
 
-async fn create_secret(site: &Installation, name: &str) {
-    site.namespace.apply::<Secret>(json!({"metadata": {"name": name}})).await;
+async fn create_secret(env: &TestEnv, name: &str) {
+    env.namespace.apply::<Secret>(json!({"metadata": {"name": name}})).await;
 }
 
-/// Reports on both of the Deployment's pods, as their kubelet would.
-async fn set_pods(site: &Installation, ready: bool, state: Value, last_state: Value) -> Vec<Pod> {
-    let (api, ours) = (site.namespace.api::<Pod>(), ListParams::default().labels("app.kubernetes.io/name=startline"));
+/// Sets the status of both of the Deployment's pods, as a kubelet would.
+async fn set_pods(env: &TestEnv, ready: bool, state: Value, last_state: Value) -> Vec<Pod> {
+    let (api, ours) = (env.namespace.api::<Pod>(), ListParams::default().labels("app.kubernetes.io/name=startline"));
     let pods = eventually("there are two pods", async || {
         Some(api.list(&ours).await.unwrap().items).filter(|pods| pods.len() == 2)
     })
@@ -135,12 +135,12 @@ async fn set_pods(site: &Installation, ready: bool, state: Value, last_state: Va
     pods
 }
 
-async fn make_pods_ready(site: &Installation) {
-    set_pods(site, true, json!({"running": {}}), json!({})).await;
+async fn make_pods_ready(env: &TestEnv) {
+    set_pods(env, true, json!({"running": {}}), json!({})).await;
 }
 
-/// What `docs/doctor.md` says that the caller needs. Nothing in it can change an object but the dry run's `create`.
-fn callers_rules() -> Value {
+/// The RBAC rules that `docs/doctor.md` says the caller needs. The only write among them is the dry run's `create`.
+fn caller_rules() -> Value {
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/doctor.md")).unwrap();
     let (_, rules) = page.split_once("```yaml\n").unwrap();
     serde_saphyr::from_str::<Value>(rules.split_once("```").unwrap().0).unwrap()["rules"].take()

@@ -1,37 +1,37 @@
-//! Pools that cannot run a job, as a controller run by hand finds them. The caller has no kubeconfig at all.
+//! Pools that cannot run a job, checked through `--console` on a manually started controller, with no kubeconfig.
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 
-use super::{Report, doctor, published};
-use crate::installation::{Installation, rules};
+use super::{Report, doctor, until_crd_is_published};
+use crate::test_env::{TestEnv, controller_rules};
 
 #[tokio::test]
-async fn each_pool_is_named_for_its_own_fault_and_for_nothing_that_follows_from_it() {
-    let Some(site) = Installation::new().await else { return };
-    site.write_credential("webhook_secret", "");
-    let serve = site.serve().await;
+async fn each_broken_pool_is_reported_only_for_its_root_cause() {
+    let Some(env) = TestEnv::new().await else { return };
+    env.write_credential("webhook_secret", "");
+    let serve = env.serve().await;
     let run = || doctor(&["--console", &serve.address("console")]);
     let runner = |container| json!({"template": {"spec": {"containers": [container]}}});
     let context = json!({"privileged": true});
-    site.kubectl(&["label", "namespace", &site.namespace.name, "pod-security.kubernetes.io/enforce=baseline"], "")
+    env.kubectl(&["label", "namespace", &env.namespace.name, "pod-security.kubernetes.io/enforce=baseline"], "")
         .await
         .unwrap();
-    site.apply_pool("a", json!({"github": {"credentials": "absent"}})).await;
-    site.apply_pool("b", json!({"containerMode": {"type": "kubernetes"}})).await;
-    site.apply_pool("c", runner(json!({"name": "runner", "securityContext": context}))).await;
-    site.apply_pool("d", runner(json!({"name": "runner", "imagePullPolicey": "Always"}))).await;
-    site.apply_pool("e", json!({"caBundle": {"configMap": "corporate-ca", "key": "ca.crt"}})).await;
-    site.apply_pool("f", json!({"github": {"runnerGroup": "builders"}})).await;
-    site.github.switch(|switches| switches.drop_extra_labels = true);
-    site.apply_pool("g", json!({"labels": ["arm64"]})).await;
-    site.until_reason("g", "LabelsDropped").await;
-    site.apply_pool("h", json!({"github": {"scaleSetName": "g"}})).await;
-    site.until_reason("h", "PoolConflict").await;
-    published(&site).await;
+    env.apply_pool("a", json!({"github": {"credentials": "absent"}})).await;
+    env.apply_pool("b", json!({"containerMode": {"type": "kubernetes"}})).await;
+    env.apply_pool("c", runner(json!({"name": "runner", "securityContext": context}))).await;
+    env.apply_pool("d", runner(json!({"name": "runner", "imagePullPolicey": "Always"}))).await;
+    env.apply_pool("e", json!({"caBundle": {"configMap": "corporate-ca", "key": "ca.crt"}})).await;
+    env.apply_pool("f", json!({"github": {"runnerGroup": "builders"}})).await;
+    env.github.switch(|switches| switches.drop_extra_labels = true);
+    env.apply_pool("g", json!({"labels": ["arm64"]})).await;
+    env.until_reason("g", "LabelsDropped").await;
+    env.apply_pool("h", json!({"github": {"scaleSetName": "g"}})).await;
+    env.until_reason("h", "PoolConflict").await;
+    until_crd_is_published(&env).await;
 
-    let report = Report::once("dry-run", "fail", "PodSecurity", run).await;
-    let line = |id: &str, pool: &str, words: &str| format!("fail {id} {}/{pool}: {words}", site.namespace.name);
+    let report = Report::until("dry-run", "fail", "PodSecurity", run).await;
+    let line = |id: &str, pool: &str, words: &str| format!("fail {id} {}/{pool}: {words}", env.namespace.name);
     report.assert_fails(
         "pool pool dry-run pool pool-secrets runner-group labels ready",
         &[
@@ -46,21 +46,21 @@ async fn each_pool_is_named_for_its_own_fault_and_for_nothing_that_follows_from_
         ],
     );
 
-    site.kubectl(&["delete", "runnerpools", "a", "b", "c", "d", "f", "g", "h"], "").await.unwrap();
-    site.namespace.apply::<ConfigMap>(json!({"metadata": {"name": "corporate-ca"}, "data": {"ca.pem": ""}})).await;
+    env.kubectl(&["delete", "runnerpools", "a", "b", "c", "d", "f", "g", "h"], "").await.unwrap();
+    env.namespace.apply::<ConfigMap>(json!({"metadata": {"name": "corporate-ca"}, "data": {"ca.pem": ""}})).await;
     Report::of(run()).await.assert_fails("pool-secrets", &["the key ca.crt of the ConfigMap corporate-ca"]);
-    site.namespace.apply::<ConfigMap>(json!({"metadata": {"name": "corporate-ca"}, "data": {"ca.crt": ""}})).await;
+    env.namespace.apply::<ConfigMap>(json!({"metadata": {"name": "corporate-ca"}, "data": {"ca.crt": ""}})).await;
 
-    // These rights are missed only once a pool has a cache.
-    let mut fewer = rules();
+    // The controller needs these permissions only when a pool has a cache.
+    let mut fewer = controller_rules();
     fewer
         .as_array_mut()
         .unwrap()
         .retain(|rule| !["persistentvolumeclaims", "jobs"].iter().any(|it| rule["resources"][0] == *it));
-    site.namespace.grant("startline", &site.account, fewer).await;
-    Report::once("ready", "pass", "", run).await.assert_fails("", &[]);
+    env.namespace.grant("startline", &env.service_account, fewer).await;
+    Report::until("ready", "pass", "", run).await.assert_fails("", &[]);
     let cache = json!({"name": "docker", "claim": {"resources": {"requests": {"storage": "1Gi"}}}});
-    site.apply_pool("e", json!({"containerMode": {"type": "dind"}, "caches": [cache]})).await;
-    let report = Report::once("rights", "fail", "", run).await;
+    env.apply_pool("e", json!({"containerMode": {"type": "dind"}, "caches": [cache]})).await;
+    let report = Report::until("rights", "fail", "", run).await;
     report.assert_fails("rights", &["may not get, list, create, patch, delete persistentvolumeclaims. Fix"]);
 }

@@ -12,38 +12,39 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use tokio::sync::OnceCell;
 
 use super::process::Watchdog;
-use super::{Account, Namespace, Process, free_address, tools, until};
+use super::{Identity, Namespace, Process, free_address, tools, until};
 
 pub struct ControlPlane {
-    admin: Account,
+    admin: Identity,
     tools: PathBuf,
     processes: Vec<Process>,
-    _sweeper: Option<Watchdog>,
+    _dir_cleanup: Option<Watchdog>,
 }
 
 impl ControlPlane {
-    /// The one that tests share, each in a namespace of its own. `None` means that the test was skipped.
+    /// The control plane that tests share, each in its own namespace. `None` means that the test was skipped.
     pub async fn shared() -> Option<&'static Self> {
         static SHARED: OnceCell<ControlPlane> = OnceCell::const_new();
         let tools = tools()?;
         Some(SHARED.get_or_init(|| Self::start(tools, &[], &[])).await)
     }
 
-    /// For a test that needs a second cluster, changes a whole one, or sets flags of the controller manager.
+    /// A separate control plane, for a test that needs a second cluster, changes cluster-wide state, or sets flags of
+    /// the controller manager.
     pub async fn private(controller_flags: &[&str]) -> Option<Self> {
         Self::private_with(&[], controller_flags).await
     }
 
-    /// Also sets flags of the API server.
+    /// Like [`Self::private`], but also sets flags of the API server.
     pub async fn private_with(server_flags: &[&str], controller_flags: &[&str]) -> Option<Self> {
         Some(Self::start(tools()?, server_flags, controller_flags).await)
     }
 
-    /// The one that `scripts/node` has started in `folder`. Only a process on that node can reach it.
-    pub fn of_real_node(folder: PathBuf, server: SocketAddr) -> Self {
-        let token = std::fs::read_to_string(folder.join("token")).unwrap().trim().to_owned();
-        let admin = Account { folder, server, namespace: "default".to_owned(), token };
-        Self { admin, tools: tools().unwrap(), processes: Vec::new(), _sweeper: None }
+    /// The control plane that `scripts/node` started in `dir`. Only a process on that node can reach it.
+    pub fn of_real_node(dir: PathBuf, server: SocketAddr) -> Self {
+        let token = std::fs::read_to_string(dir.join("token")).unwrap().trim().to_owned();
+        let admin = Identity { dir, server, namespace: "default".to_owned(), token };
+        Self { admin, tools: tools().unwrap(), processes: Vec::new(), _dir_cleanup: None }
     }
 
     pub fn has_real_node(&self) -> bool {
@@ -55,7 +56,7 @@ impl ControlPlane {
     }
 
     /// Bypasses RBAC, so it is for tests and never for the product.
-    pub fn admin(&self) -> &Account {
+    pub fn admin(&self) -> &Identity {
         &self.admin
     }
 
@@ -63,24 +64,24 @@ impl ControlPlane {
         Namespace::create(self.admin()).await
     }
 
-    /// Returns once the resource is served. Tests may do this at the same time.
-    pub async fn install(&self, definition: &CustomResourceDefinition) {
-        let (client, name, spec) = (self.admin.client().await, definition.name_any(), &definition.spec);
-        let definitions = Api::<CustomResourceDefinition>::all(client.clone());
-        definitions.patch(&name, &PatchParams::apply("tests").force(), &Patch::Apply(definition)).await.unwrap();
+    /// Applies a CRD and waits until it is served. Tests may call this concurrently.
+    pub async fn install(&self, crd: &CustomResourceDefinition) {
+        let (client, name, spec) = (self.admin.client().await, crd.name_any(), &crd.spec);
+        let crds = Api::<CustomResourceDefinition>::all(client.clone());
+        crds.patch(&name, &PatchParams::apply("tests").force(), &Patch::Apply(crd)).await.unwrap();
         let path = format!("/apis/{}/{}/{}", spec.group, spec.versions[0].name, spec.names.plural);
-        until(&format!("{name} is served"), async || answers(&client, &path).await).await;
+        until(&format!("{name} is served"), async || responds(&client, &path).await).await;
     }
 
     async fn start(tools: PathBuf, server_flags: &[&str], controller_flags: &[&str]) -> Self {
-        let folder = tempfile::Builder::new().prefix("startline-control-plane-").tempdir().unwrap().keep();
-        // The second try is for files that etcd wrote while it was being killed.
-        let sweeper = Watchdog::new(r#"rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#, &folder);
+        let dir = tempfile::Builder::new().prefix("startline-control-plane-").tempdir().unwrap().keep();
+        // The second `rm` removes files that etcd wrote while it was being killed.
+        let dir_cleanup = Watchdog::new(r#"rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#, &dir);
         let token = format!("{:032x}", fastrand::u128(..));
-        write_credentials(&folder, &token);
-        let admin = Account { folder, server: free_address(), namespace: "default".to_owned(), token };
+        write_credentials(&dir, &token);
+        let admin = Identity { dir, server: free_address(), namespace: "default".to_owned(), token };
         let client = admin.client().await;
-        let mut plane = Self { admin, tools, processes: Vec::new(), _sweeper: Some(sweeper) };
+        let mut plane = Self { admin, tools, processes: Vec::new(), _dir_cleanup: Some(dir_cleanup) };
 
         let (etcd, peer) = (format!("http://{}", free_address()), format!("http://{}", free_address()));
         let flags = format!(
@@ -90,7 +91,8 @@ impl ControlPlane {
         );
         plane.launch("etcd", &flags).logs("serving client traffic").await;
 
-        // PodNodeSelector keeps a test's pods on its own node. Some distributions turn the other plugin on.
+        // PodNodeSelector keeps a test's pods on that test's node.
+        // The other plugin is on because some distributions enable it.
         let flags = format!(
             "--etcd-servers={etcd} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1
              --endpoint-reconciler-type=none --tls-cert-file=server.crt --tls-private-key-file=server.key
@@ -102,10 +104,10 @@ impl ControlPlane {
             server_flags.join(" ")
         );
         plane.launch("kube-apiserver", &flags);
-        plane.wait_until("the API server is ready", async || answers(&client, "/readyz").await).await;
+        plane.wait_until("the API server is ready", async || responds(&client, "/readyz").await).await;
 
         // At their default request rates these two would be the slowest part of every test.
-        std::fs::rename(plane.admin.kubeconfig(), plane.admin.folder.join("admin.conf")).unwrap();
+        std::fs::rename(plane.admin.kubeconfig(), plane.admin.dir.join("admin.conf")).unwrap();
         let common =
             "--kubeconfig=admin.conf --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=2000";
         let flags = format!(
@@ -116,30 +118,30 @@ impl ControlPlane {
         plane.launch("kube-controller-manager", &flags);
         plane.launch("kube-scheduler", common);
         let accounts = Api::<ServiceAccount>::default_namespaced(client);
-        plane.wait_until("the controller manager is at work", async || accounts.get("default").await.is_ok()).await;
+        plane.wait_until("the controller manager is running", async || accounts.get("default").await.is_ok()).await;
         plane
     }
 
     fn launch(&mut self, program: &str, flags: &str) -> &mut Process {
         let mut command = Command::new(self.tools.join(program));
-        command.args(flags.split_whitespace()).current_dir(&self.admin.folder).env_clear();
-        self.processes.push_mut(Process::start_in(&self.admin.folder, &mut command))
+        command.args(flags.split_whitespace()).current_dir(&self.admin.dir).env_clear();
+        self.processes.push_mut(Process::start_in(&self.admin.dir, &mut command))
     }
 
-    async fn wait_until(&mut self, what: &str, holds: impl AsyncFn() -> bool) {
+    async fn wait_until(&mut self, what: &str, condition: impl AsyncFn() -> bool) {
         until(what, async || {
             self.processes.iter_mut().for_each(Process::assert_running);
-            holds().await
+            condition().await
         })
         .await;
     }
 }
 
-async fn answers(client: &Client, path: &str) -> bool {
+async fn responds(client: &Client, path: &str) -> bool {
     client.request_text(http::Request::get(path).body(Vec::new()).unwrap()).await.is_ok()
 }
 
-fn write_credentials(folder: &Path, admin_token: &str) {
+fn write_credentials(dir: &Path, admin_token: &str) {
     let [ca_key, server_key, accounts_key] = [(); 3].map(|()| KeyPair::generate().unwrap());
     let mut ca = CertificateParams::default();
     ca.distinguished_name.push(DnType::CommonName, "test-ca");
@@ -155,6 +157,6 @@ fn write_credentials(folder: &Path, admin_token: &str) {
         ("accounts.pub", accounts_key.public_key_pem()),
         ("tokens.csv", format!("{admin_token},admin,admin,system:masters\n")),
     ] {
-        std::fs::write(folder.join(name), content).unwrap();
+        std::fs::write(dir.join(name), content).unwrap();
     }
 }

@@ -1,4 +1,4 @@
-//! A real Kubernetes control plane on loopback, and the means to run programs against it.
+//! A real Kubernetes control plane on loopback, and helpers to run programs against it.
 //!
 //! ```ignore
 //! let Some(plane) = ControlPlane::shared().await else { return };
@@ -8,40 +8,40 @@
 //! let serve = Process::start(startline().arg("serve").env("KUBECONFIG", account.kubeconfig()));
 //! ```
 
-mod account;
 mod control_plane;
+mod identity;
 mod namespace;
 mod ports;
 mod process;
-mod relay;
+mod tcp_proxy;
 mod tests;
 mod wait;
 
 use std::io::Write;
 use std::path::PathBuf;
 
-pub use account::Account;
 pub use control_plane::ControlPlane;
+pub use identity::Identity;
 pub use namespace::Namespace;
 pub use ports::free_address;
 pub use process::{Process, browse, startline};
-pub use relay::Relay;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub use tcp_proxy::TcpProxy;
 pub use wait::{Background, eventually, eventually_within, until};
 
-/// The folder of the programs that `scripts/test` installs. Without it, says that the calling test was skipped.
+/// The directory of the programs that `scripts/test` installs. If absent, prints that the calling test was skipped.
 pub fn tools() -> Option<PathBuf> {
     installed("STARTLINE_TEST_TOOLS", "it needs real Kubernetes; run scripts/test").map(|prefix| prefix.join("bin"))
 }
 
-/// The folder that `scripts/test` names in `variable`. Without it, says that the calling test was skipped, and why.
+/// The directory that `scripts/test` puts in `variable`. If unset, prints that the calling test was skipped, and why.
 pub fn installed(variable: &str, why: &str) -> Option<PathBuf> {
     let prefix = std::env::var_os(variable);
     if prefix.is_none() {
         let thread = std::thread::current();
         let line = format!("SKIPPED {}: {why}\n", thread.name().unwrap_or("a test"));
-        // `eprintln!` would be captured, and the skip would pass for a success.
+        // The test runner would capture `eprintln!`, and the skip would look like a pass.
         std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     prefix.map(PathBuf::from)

@@ -1,4 +1,4 @@
-//! One test's share of a control plane.
+//! A namespace for one test.
 
 use std::fmt::Debug;
 
@@ -14,20 +14,20 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use startline::fakes::node::{Node, SERVES_LABEL};
 
-use super::{Account, object, until};
+use super::{Identity, object, until};
 
 /// A new namespace whose pods run only on the node from [`Self::node`].
 pub struct Namespace {
     pub name: String,
-    /// The administrator's, with this namespace as its default.
+    /// An administrator's client, with this namespace as its default.
     pub client: Client,
-    admin: Account,
+    admin: Identity,
 }
 
 impl Namespace {
-    pub(super) async fn create(admin: &Account) -> Self {
+    pub(super) async fn create(admin: &Identity) -> Self {
         let name = format!("test-{:08x}", fastrand::u32(..));
-        let admin = Account { namespace: name.clone(), ..admin.clone() };
+        let admin = Identity { namespace: name.clone(), ..admin.clone() };
         let client = admin.client().await;
         let annotations = json!({"scheduler.alpha.kubernetes.io/node-selector": format!("{SERVES_LABEL}={name}")});
         let manifest = object(json!({"metadata": {"name": name, "annotations": annotations}}));
@@ -35,7 +35,7 @@ impl Namespace {
 
         let namespace = Self { name, client, admin };
         let accounts = namespace.api::<ServiceAccount>();
-        until("pods have an account to run as", async || accounts.get("default").await.is_ok()).await;
+        until("the default ServiceAccount exists", async || accounts.get("default").await.is_ok()).await;
         namespace
     }
 
@@ -52,25 +52,25 @@ impl Namespace {
         self.api::<K>().patch(&wanted.name_any(), &params, &Patch::Apply(&wanted)).await.unwrap()
     }
 
-    /// Drive it with [`super::Background::node`].
+    /// A fake node for this namespace's pods. Run it with [`super::Background::node`].
     pub fn node(&self, workload: impl Fn(&str) -> BoxFuture<'static, i32> + Send + Sync + 'static) -> Node {
         Node::joining(self.client.clone(), &self.name, workload)
     }
 
-    /// An account that may do, in this namespace, what the RBAC `rules` allow and nothing else.
-    pub async fn service_account(&self, name: &str, rules: Value) -> Account {
+    /// A ServiceAccount that has exactly these RBAC `rules` in this namespace.
+    pub async fn service_account(&self, name: &str, rules: Value) -> Identity {
         self.apply::<ServiceAccount>(json!({"metadata": {"name": name}})).await;
         let request = json!({"spec": {"expirationSeconds": 86_400}});
         let accounts = self.api::<ServiceAccount>();
         let issued = accounts.create_token_request(name, &PostParams::default(), &object(request)).await.unwrap();
         let token = json!(issued)["status"]["token"].as_str().unwrap().to_owned();
-        let account = Account { token, ..self.admin.clone() };
+        let account = Identity { token, ..self.admin.clone() };
         self.grant(name, &account, rules).await;
         account
     }
 
-    /// Gives the account called `name`, of any namespace, these rules here. Returns once they are in force.
-    pub async fn grant(&self, name: &str, account: &Account, rules: Value) {
+    /// Grants `rules` in this namespace to the ServiceAccount `name`, which may be in another. Waits until they apply.
+    pub async fn grant(&self, name: &str, account: &Identity, rules: Value) {
         let role: Role = self.apply(json!({"metadata": {"name": name}, "rules": rules})).await;
         self.apply::<RoleBinding>(json!({
             "metadata": {"name": name},
@@ -79,9 +79,9 @@ impl Namespace {
         }))
         .await;
         let reviews = Api::<SelfSubjectRulesReview>::all(account.client().await);
-        let question = object(json!({"spec": {"namespace": self.name}}));
-        until("the role is in force", async || {
-            let Ok(review) = reviews.create(&PostParams::default(), &question).await else { return false };
+        let request = object(json!({"spec": {"namespace": self.name}}));
+        until("the Role has taken effect", async || {
+            let Ok(review) = reviews.create(&PostParams::default(), &request).await else { return false };
             let held = review.status.unwrap().resource_rules;
             let mut wanted = role.rules.iter().flatten();
             wanted.all(|rule| held.iter().any(|held| held.resources == rule.resources && held.verbs == rule.verbs))
@@ -89,11 +89,11 @@ impl Namespace {
         .await;
     }
 
-    /// Sets a ResourceQuota, such as `{"pods": "2"}`, and waits until it has been counted.
+    /// Sets a ResourceQuota, such as `{"pods": "2"}`, and waits until its usage has been calculated.
     pub async fn set_quota(&self, name: &str, hard: Value) {
         let quota: ResourceQuota = self.apply(json!({"metadata": {"name": name}, "spec": {"hard": hard}})).await;
         let (quotas, hard) = (self.api::<ResourceQuota>(), quota.spec.unwrap().hard);
-        until("the quota is counted", async || {
+        until("the quota's usage is calculated", async || {
             quotas.get(name).await.unwrap().status.is_some_and(|status| status.hard == hard && status.used.is_some())
         })
         .await;

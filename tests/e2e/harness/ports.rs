@@ -1,15 +1,15 @@
-//! Ports for programs that must be told theirs in advance.
+//! Free ports, for programs that must be given a port number in advance.
 
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::Mutex;
 
-/// Below the range from which the kernel picks, so that no outgoing connection takes one meanwhile.
+/// Below the kernel's ephemeral range, so that an outgoing connection cannot take a port before it is used.
 const PORTS: std::ops::Range<u16> = 20_000..32_000;
 
-/// Holding the UDP port of the same number reserves a TCP port against other tests, in this process or another.
+/// A test reserves a TCP port by binding the UDP port of the same number. That also works across processes.
 static RESERVED: Mutex<Vec<UdpSocket>> = Mutex::new(Vec::new());
 
-/// A loopback address that stays the caller's until the tests end, also across restarts of its listener.
+/// A loopback address that stays reserved until the tests end, even while its listener restarts.
 pub fn free_address() -> SocketAddr {
     let addresses = std::iter::repeat_with(|| SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(PORTS))));
     let reservation = addresses
@@ -21,7 +21,7 @@ pub fn free_address() -> SocketAddr {
     address
 }
 
-/// The socket never listens, so a copy that a process forked just now still holds is in nobody's way.
+/// The socket never listens, so it blocks nobody even if a process forked at this moment inherits it.
 fn is_unused(address: SocketAddr) -> bool {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.set_reuseaddr(true).and_then(|()| socket.bind(address)).is_ok()

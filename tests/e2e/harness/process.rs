@@ -1,4 +1,4 @@
-//! Programs that a test runs. None outlives the tests, even if those are killed.
+//! Child processes of a test. None outlives the test process, even if that is killed.
 
 use std::ffi::OsStr;
 use std::io::Write;
@@ -27,12 +27,12 @@ pub fn browse(tools: &Path, script: &str, scenario: &str, url: &str) -> Process 
     Process::start(node.arg(script).args([scenario, url]).env("NODE_PATH", tools.with_file_name("node_modules")))
 }
 
-/// Killed when dropped. If the test is failing, the end of its output is printed.
+/// A child process, killed when dropped. If the test is failing, the end of its output is printed.
 pub struct Process {
     name: String,
     child: Child,
     log: NamedTempFile,
-    /// Dismissed as soon as the child is reaped, since its id may then be given to another.
+    /// Disarmed as soon as the child is reaped, because its process id may then be reused.
     watchdog: Option<Watchdog>,
 }
 
@@ -45,13 +45,13 @@ impl Process {
         Self::spawn(&std::env::temp_dir(), command.stdin(input))
     }
 
-    pub(super) fn start_in(log_folder: &Path, command: &mut Command) -> Self {
-        Self::spawn(log_folder, command.stdin(Stdio::null()))
+    pub(super) fn start_in(log_dir: &Path, command: &mut Command) -> Self {
+        Self::spawn(log_dir, command.stdin(Stdio::null()))
     }
 
-    fn spawn(log_folder: &Path, command: &mut Command) -> Self {
+    fn spawn(log_dir: &Path, command: &mut Command) -> Self {
         let name = command.get_program().to_string_lossy().into_owned();
-        let log = NamedTempFile::with_suffix_in(".log", log_folder).unwrap();
+        let log = NamedTempFile::with_suffix_in(".log", log_dir).unwrap();
         let output = || log.as_file().try_clone().unwrap();
         let child = command.stdout(output()).stderr(output()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
@@ -74,7 +74,7 @@ impl Process {
         eventually(&format!("{} logs {text:?}", self.name), async || {
             let ended = self.exit_status();
             let line = self.log().lines().find(|line| line.contains(text)).map(str::to_owned);
-            assert!(line.is_some() || ended.is_none(), "{} ended without logging {text:?}: {ended:?}", self.name);
+            assert!(line.is_some() || ended.is_none(), "{} exited without logging {text:?}: {ended:?}", self.name);
             line
         })
         .await
@@ -88,23 +88,23 @@ impl Process {
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         let status = self.child.try_wait().unwrap();
         if status.is_some() {
-            self.dismiss_watchdog();
+            self.disarm_watchdog();
         }
         status
     }
 
     #[track_caller]
     pub fn assert_running(&mut self) {
-        assert_eq!(self.exit_status(), None, "{} has ended", self.name);
+        assert_eq!(self.exit_status(), None, "{} has exited", self.name);
     }
 
     pub async fn exit(&mut self) -> ExitStatus {
         eventually(&format!("{} exits", self.name), async || self.exit_status()).await
     }
 
-    fn dismiss_watchdog(&mut self) {
+    fn disarm_watchdog(&mut self) {
         if let Some(watchdog) = self.watchdog.take() {
-            watchdog.dismiss();
+            watchdog.disarm();
         }
     }
 }
@@ -112,7 +112,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
-        self.dismiss_watchdog();
+        self.disarm_watchdog();
         let _ = self.child.wait();
         if std::thread::panicking() {
             let log = self.log();
@@ -123,26 +123,26 @@ impl Drop for Process {
     }
 }
 
-/// A shell that runs a command when its pipe closes: when this is dropped, or the tests end in whatever way.
+/// A shell that runs a command when its stdin closes: when this is dropped, or the test process ends for any reason.
 pub struct Watchdog(Child);
 
 impl Watchdog {
     pub fn new(command: &str, argument: impl AsRef<OsStr>) -> Self {
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("read -r _ || {{ {command}; }}"), "watchdog"]).arg(argument);
-        // In a group of its own, it survives the Ctrl-C that ends the tests.
+        // In its own process group, the shell survives a Ctrl-C that stops the tests.
         shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         Self(shell.spawn().unwrap())
     }
 
-    fn dismiss(mut self) {
+    fn disarm(mut self) {
         let _ = self.0.stdin.as_mut().map(|pipe| pipe.write_all(b"\n"));
     }
 }
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
-        // Waiting closes the pipe first.
+        // `wait` closes the shell's stdin first.
         let _ = self.0.wait();
     }
 }

@@ -1,4 +1,4 @@
-//! The harness's own promises, which other tests take on trust.
+//! Tests of the harness itself.
 
 use std::process::Command;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{ControlPlane, Process, Relay, startline, tools, until};
+use super::{ControlPlane, Process, TcpProxy, startline, tools, until};
 
 #[tokio::test]
 async fn a_service_account_may_do_only_what_its_rules_allow() {
@@ -30,22 +30,22 @@ async fn a_service_account_may_do_only_what_its_rules_allow() {
 }
 
 #[tokio::test]
-async fn a_relay_takes_the_api_server_from_one_client_only() {
+async fn a_tcp_proxy_cuts_off_only_its_own_client() {
     let Some(plane) = ControlPlane::shared().await else { return };
-    let relay = Relay::to(plane.address()).await;
-    let relayed = Api::<Pod>::default_namespaced(plane.admin().through(&relay).client().await);
+    let proxy = TcpProxy::to(plane.address()).await;
+    let relayed = Api::<Pod>::default_namespaced(plane.admin().through(&proxy).client().await);
     let direct = Api::<Secret>::default_namespaced(plane.admin().client().await);
     let all = ListParams::default();
     relayed.list(&all).await.unwrap();
 
-    relay.cut();
+    proxy.cut();
     relayed.list(&all).await.unwrap_err();
     direct.list(&all).await.unwrap();
 
-    relay.stall();
+    proxy.stall();
     let mut held = Box::pin(relayed.list(&all));
-    timeout(Duration::from_millis(300), &mut held).await.expect_err("a stalled relay carried an answer");
-    relay.mend();
+    timeout(Duration::from_millis(300), &mut held).await.expect_err("a stalled proxy forwarded a response");
+    proxy.restore();
     held.await.unwrap();
 }
 
@@ -69,7 +69,7 @@ async fn a_control_plane_does_not_outlive_tests_that_were_killed() {
     const AS_VICTIM: &str = "STARTLINE_TEST_VICTIM";
     if std::env::var_os(AS_VICTIM).is_some() {
         let plane = ControlPlane::shared().await.unwrap();
-        println!("\nserving {} {}", plane.address(), plane.admin().folder.display());
+        println!("\nserving {} {}", plane.address(), plane.admin().dir.display());
         return std::future::pending().await;
     }
     let Some(_) = tools() else { return };
@@ -77,10 +77,10 @@ async fn a_control_plane_does_not_outlive_tests_that_were_killed() {
     this_test.args(["does_not_outlive_tests_that_were_killed", "--nocapture"]).env(AS_VICTIM, "1");
     let mut victim = Process::start(&mut this_test);
     let line = victim.logs("serving ").await;
-    let (address, folder) = line.trim_start_matches("serving ").split_once(' ').unwrap();
+    let (address, dir) = line.trim_start_matches("serving ").split_once(' ').unwrap();
     TcpStream::connect(address).await.unwrap();
 
     victim.signal(Signal::KILL);
     until("the API server is gone", async || TcpStream::connect(address).await.is_err()).await;
-    until("its files are gone", async || !std::fs::exists(folder).unwrap()).await;
+    until("its files are gone", async || !std::fs::exists(dir).unwrap()).await;
 }

@@ -7,15 +7,15 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 /// Generous, because only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 
-/// Asks `probe` until it has an answer. `what` completes the sentence "gave up waiting until …".
+/// Calls `probe` until it returns `Some`. `what` completes the sentence "gave up waiting until …".
 pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Option<T>) -> T {
-    eventually_within(PATIENCE, what, probe).await
+    eventually_within(TIMEOUT, what, probe).await
 }
 
-pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    eventually(what, async || holds().await.then_some(())).await;
+pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    eventually(what, async || condition().await.then_some(())).await;
 }
 
 pub async fn eventually_within<T>(limit: Duration, what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
@@ -30,7 +30,7 @@ pub async fn eventually_within<T>(limit: Duration, what: &str, mut probe: impl A
     timeout(limit, answer).await.unwrap_or_else(|_| panic!("gave up waiting, after {limit:?}, until {what}"))
 }
 
-/// A future that runs beside the test until this is dropped.
+/// A background task, aborted when this is dropped.
 #[must_use]
 pub struct Background(JoinHandle<()>);
 

@@ -1,6 +1,6 @@
 //! Every imported pool passes the API server's strict validation, and runs a job.
 //!
-//! `STARTLINE_TEST_IMPORTS` may name another folder that is laid out like `fixtures/import`.
+//! `STARTLINE_TEST_IMPORTS` may name another directory that is laid out like `fixtures/import`.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,47 +11,45 @@ use regex::Regex;
 use serde_json::{Value, json};
 use startline::fakes::github::{Group, Job};
 
-use super::{fixtures, import_folder, sorted_entries};
+use super::{fixtures, import_dir, sorted_entries};
 use crate::harness::ControlPlane;
-use crate::installation::{Installation, Serve, Setup, TOKEN, rules};
+use crate::test_env::{EnvOptions, Serve, TOKEN, TestEnv, controller_rules};
 
 #[tokio::test]
 async fn jobs_run_on_imported_pools() {
     let Some(plane) = ControlPlane::shared().await else { return };
     let root = std::env::var_os("STARTLINE_TEST_IMPORTS").map_or_else(fixtures, PathBuf::from);
-    futures::stream::iter(sorted_entries(&root))
-        .for_each_concurrent(4, async |folder| run_jobs(plane, &folder).await)
-        .await;
+    futures::stream::iter(sorted_entries(&root)).for_each_concurrent(4, async |dir| run_jobs(plane, &dir).await).await;
 }
 
-async fn run_jobs(plane: &ControlPlane, folder: &Path) {
-    let site = Installation::on(plane, Setup::default()).await;
-    // The pools get a namespace apart from the controller's, as the Kubernetes modes demand.
-    let controller = plane.namespace().await.service_account("importer", rules()).await;
-    site.namespace.grant("importer", &controller, rules()).await;
+async fn run_jobs(plane: &ControlPlane, dir: &Path) {
+    let env = TestEnv::on(plane, EnvOptions::default()).await;
+    // The Kubernetes container modes require the pools to be in a different namespace from the controller.
+    let controller = plane.namespace().await.service_account("importer", controller_rules()).await;
+    env.namespace.grant("importer", &controller, controller_rules()).await;
 
-    let output = import_folder(folder, &["--namespace", &site.namespace.name]);
-    assert!(output.status.success(), "{folder:?}: {}", String::from_utf8_lossy(&output.stderr));
+    let output = import_dir(dir, &["--namespace", &env.namespace.name]);
+    assert!(output.status.success(), "{dir:?}: {}", String::from_utf8_lossy(&output.stderr));
     let pools = fill_placeholders(&String::from_utf8(output.stdout).unwrap());
     let strictly = ["apply", "--validate=strict", "-f", "-"];
-    site.kubectl(&[&strictly[..], &["--dry-run=server"]].concat(), &pools)
+    env.kubectl(&[&strictly[..], &["--dry-run=server"]].concat(), &pools)
         .await
-        .unwrap_or_else(|error| panic!("{folder:?}: {error}"));
+        .unwrap_or_else(|error| panic!("{dir:?}: {error}"));
 
     let mut pools: Vec<Value> = serde_saphyr::from_multiple(&pools).unwrap();
     for pool in &mut pools {
-        provide(&site, &mut pool["spec"]).await;
-        fit_stand_in_node(&mut pool["spec"]);
-        site.kubectl(&strictly, &pool.to_string()).await.unwrap();
+        create_prerequisites(&env, &mut pool["spec"]).await;
+        fit_fake_node(&mut pool["spec"]);
+        env.kubectl(&strictly, &pool.to_string()).await.unwrap();
     }
-    let mut command = site.command();
-    command.env("KUBECONFIG", controller.kubeconfig()).args(["--namespace", &site.namespace.name]);
+    let mut command = env.command();
+    command.env("KUBECONFIG", controller.kubeconfig()).args(["--namespace", &env.namespace.name]);
     let _serve = Serve::start(&mut command).await;
     for pool in &pools {
         let name = pool["metadata"]["name"].as_str().unwrap();
-        site.until_ready(name).await;
-        site.until_succeeded(&site.queue(1, job_for(pool))).await;
-        println!("a job ran on {name}, from {}", folder.display());
+        env.until_ready(name).await;
+        env.until_succeeded(&env.queue(1, job_for(pool))).await;
+        println!("a job ran on {name}, from {}", dir.display());
     }
 }
 
@@ -60,24 +58,24 @@ fn fill_placeholders(pools: &str) -> String {
     Regex::new(r"\$\{[^{}]+\}").unwrap().replace_all(&url, "1").into_owned()
 }
 
-/// What the report tells the user to provide, with the stand-in in the place of GitHub.
-async fn provide(site: &Installation, spec: &mut Value) {
+/// Creates what the import report tells the user to provide, and points the pool at the fake GitHub.
+async fn create_prerequisites(env: &TestEnv, spec: &mut Value) {
     let url: url::Url = spec["github"]["url"].as_str().unwrap().parse().unwrap();
-    spec["github"]["url"] = json!(site.github.url() + &url.path().to_lowercase());
+    spec["github"]["url"] = json!(env.github.url() + &url.path().to_lowercase());
     if let Some(name) = spec["github"]["credentials"].as_str() {
-        site.write(&format!("credentials/{name}/github_token"), TOKEN);
-        site.write(&format!("credentials/{name}/github_url"), &site.github.url());
+        env.write(&format!("credentials/{name}/github_token"), TOKEN);
+        env.write(&format!("credentials/{name}/github_url"), &env.github.url());
     }
     if let Some(group) = spec["github"]["runnerGroup"].as_str() {
-        site.github.set_group(Group::named(group));
+        env.github.set_group(Group::named(group));
     }
     if let Some(name) = spec["template"]["spec"]["serviceAccountName"].as_str().filter(|name| *name != "default") {
-        site.namespace.apply::<ServiceAccount>(json!({"metadata": {"name": name}})).await;
+        env.namespace.apply::<ServiceAccount>(json!({"metadata": {"name": name}})).await;
     }
 }
 
-/// The stand-in node has no labels, devices or disks, and the cluster has no classes.
-fn fit_stand_in_node(spec: &mut Value) {
+/// Removes what the test cluster cannot satisfy: node labels, devices, disks, and runtime or priority classes.
+fn fit_fake_node(spec: &mut Value) {
     let mut disks: Vec<Value> =
         spec["caches"].as_array().into_iter().flatten().map(|cache| json!({"name": cache["name"]})).collect();
     spec.as_object_mut().unwrap().remove("caches");
@@ -90,21 +88,21 @@ fn fit_stand_in_node(spec: &mut Value) {
     disks.retain(|disk| volumes.iter().all(|volume| volume["name"] != disk["name"]));
     volumes.extend(disks);
     pod["volumes"] = json!(volumes);
-    drop_needs(spec);
+    remove_scheduling_constraints(spec);
 }
 
-fn drop_needs(value: &mut Value) {
-    let needs = "nodeSelector nodeAffinity nodeName runtimeClassName priorityClassName schedulerName resourceClaims \
+fn remove_scheduling_constraints(value: &mut Value) {
+    let constraints = "nodeSelector nodeAffinity nodeName runtimeClassName priorityClassName schedulerName resourceClaims \
                  claims persistentVolumeClaim ephemeral";
     match value {
-        Value::Array(items) => items.iter_mut().for_each(drop_needs),
+        Value::Array(items) => items.iter_mut().for_each(remove_scheduling_constraints),
         Value::Object(fields) => {
-            fields.retain(|key, _| !needs.split(' ').any(|need| need == key));
+            fields.retain(|key, _| !constraints.split(' ').any(|constraint| constraint == key));
             for (key, field) in fields {
                 match (key.as_str(), field) {
                     ("requests" | "limits", Value::Object(amounts)) => amounts.retain(|name, _| !name.contains('/')),
                     ("topologyKey", field) => *field = json!("kubernetes.io/hostname"),
-                    (_, field) => drop_needs(field),
+                    (_, field) => remove_scheduling_constraints(field),
                 }
             }
         }
@@ -112,7 +110,7 @@ fn drop_needs(value: &mut Value) {
     }
 }
 
-/// Names the scale set as workflows did, and every label.
+/// A job whose `runs-on` has the scale set's name, as workflows did under ARC, and all the pool's labels.
 fn job_for(pool: &Value) -> Job {
     let github = &pool["spec"]["github"];
     let name = github["scaleSetName"].as_str().or(pool["metadata"]["name"].as_str());

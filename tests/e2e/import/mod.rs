@@ -15,16 +15,16 @@ fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/import")
 }
 
-fn sorted_entries(folder: &Path) -> Vec<PathBuf> {
-    let mut entries: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+fn sorted_entries(dir: &Path) -> Vec<PathBuf> {
+    let mut entries: Vec<_> = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).collect();
     entries.sort();
     entries
 }
 
-/// Imports every file of a folder, with the flags in its file `flags`.
-fn import_folder(folder: &Path, more: &[&str]) -> Output {
-    let flags = fs::read_to_string(folder.join("flags")).unwrap_or_default();
-    let files = sorted_entries(folder).into_iter().filter(|file| !file.ends_with("flags"));
+/// Imports every file in a directory, using the flags in its file named `flags`.
+fn import_dir(dir: &Path, more: &[&str]) -> Output {
+    let flags = fs::read_to_string(dir.join("flags")).unwrap_or_default();
+    let files = sorted_entries(dir).into_iter().filter(|file| !file.ends_with("flags"));
     startline().arg("import").args(files).args(flags.split_whitespace()).args(more).output().unwrap()
 }
 
@@ -32,7 +32,7 @@ fn import_input(input: &[u8], flags: &[&str]) -> Output {
     let mut command = startline();
     command.args(["import", "-"]).args(flags).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
-    // It stops reading what is too large.
+    // Ignore a broken pipe: the command stops reading input that is too large.
     child.stdin.take().unwrap().write_all(input).ok();
     child.wait_with_output().unwrap()
 }
@@ -54,7 +54,7 @@ fn pools_go_to_standard_output_and_the_report_to_standard_error() {
 }
 
 #[test]
-fn a_refusal_prints_no_pool() {
+fn a_failed_import_prints_no_pool() {
     let good = fs::read_to_string(fixtures().join("objects/list.yaml")).unwrap();
     for (input, words) in
         [(format!("{good}---\nmaxRunners: 3"), "--url"), (good + &" ".repeat(16 << 20), "larger than 16 MiB")]

@@ -1,9 +1,9 @@
-//! An imitation of ARC's controller, from reading release 0.14.2. It keeps what bears on a hand-over:
+//! A fake of ARC's controller, based on the source of release 0.14.2. It models only what matters to a migration:
 //!
-//! - An AutoscalingRunnerSet without the id annotation gets it, from the scale set of its name or a new one.
+//! - An AutoscalingRunnerSet without the id annotation gets the id of the scale set with its name, or of a new one.
 //! - Its deletion stops the listener, then deletes the EphemeralRunnerSet, and waits until that object has gone.
 //!   Only then is the annotated scale set deleted, with retries for as long as GitHub refuses.
-//! - An EphemeralRunnerSet that is deleted lets go of each runner that GitHub will deregister, and waits for the rest.
+//! - A deleted EphemeralRunnerSet removes each runner that GitHub agrees to deregister, and waits for the rest.
 //!
 //! In ARC an EphemeralRunner stands between the set and each pod. Here the set owns the pods.
 
@@ -18,7 +18,7 @@ use tokio::sync::OnceCell;
 
 use super::listener::{Listener, Service};
 use crate::harness::{Background, object, until};
-use crate::installation::Installation;
+use crate::test_env::TestEnv;
 
 const ID: &str = "runner-scale-set-id";
 const NAME_LABEL: &str = "actions.github.com/scale-set-name";
@@ -27,44 +27,44 @@ const RUNNERS_FINALIZER: &str = "ephemeralrunnerset.actions.github.com/finalizer
 const SET: &str = "AutoscalingRunnerSet";
 const RUNNERS: &str = "EphemeralRunnerSet";
 
-/// Serves the installation's namespace until it is dropped.
-pub async fn start(site: &Installation) -> Background {
+/// Runs the controller in the environment's namespace until the result is dropped.
+pub async fn start(env: &TestEnv) -> Background {
     static DEFINED: OnceCell<()> = OnceCell::const_new();
-    DEFINED.get_or_init(|| define(site)).await;
-    let client = &site.namespace.client;
+    DEFINED.get_or_init(|| define(env)).await;
+    let client = &env.namespace.client;
     let mut controller = Controller {
-        service: Service::sign_in(&site.github).await,
+        service: Service::sign_in(&env.github).await,
         sets: api(client, SET),
         runner_sets: api(client, RUNNERS),
-        pods: site.namespace.api(),
+        pods: env.namespace.api(),
         listeners: BTreeMap::new(),
     };
     Background::run(async move {
         loop {
             if let Err(error) = controller.reconcile().await {
-                println!("ARC will try again: {error}");
+                println!("ARC will retry: {error}");
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
     })
 }
 
-/// The garbage collector hears of a new kind only every 30 s.
-pub async fn until_garbage_is_collected(site: &Installation) {
+/// Waits until the garbage collector handles ARC's kinds. It discovers new kinds only every 30 s.
+pub async fn until_garbage_is_collected(env: &TestEnv) {
     let owner = json!({"apiVersion": "actions.github.com/v1alpha1", "kind": SET, "name": "gone", "uid": "gone"});
     let orphan = json!({
         "apiVersion": owner["apiVersion"], "kind": RUNNERS, "metadata": {"name": "orphan", "ownerReferences": [owner]},
     });
-    let runner_sets = api(&site.namespace.client, RUNNERS);
+    let runner_sets = api(&env.namespace.client, RUNNERS);
     runner_sets.create(&Default::default(), &object(orphan)).await.unwrap();
     until("an orphan is collected", async || runner_sets.get_opt("orphan").await.unwrap().is_none()).await;
 }
 
-async fn define(site: &Installation) {
+async fn define(env: &TestEnv) {
     for kind in [SET, RUNNERS] {
         let plural = resource(kind).plural;
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let definition = json!({
+        let crd = json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
             "metadata": {"name": format!("{plural}.actions.github.com")},
@@ -75,8 +75,8 @@ async fn define(site: &Installation) {
                 "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": schema}],
             },
         });
-        site.kubectl(&["apply", "-f", "-"], &definition.to_string()).await.unwrap();
-        until("ARC's kinds are served", async || site.kubectl(&["get", &plural], "").await.is_ok()).await;
+        env.kubectl(&["apply", "-f", "-"], &crd.to_string()).await.unwrap();
+        until("ARC's kinds are served", async || env.kubectl(&["get", &plural], "").await.is_ok()).await;
     }
 }
 
@@ -102,17 +102,17 @@ impl Controller {
             let own = ListParams::default().labels(&format!("{NAME_LABEL}={}", set.name_any()));
             let runner_set = self.runner_sets.list(&own).await?.items.pop();
             if let Some(runner_set) = &runner_set {
-                self.tend_runners(&set, runner_set, self.pods.list(&own).await?.items).await?;
+                self.reconcile_runners(&set, runner_set, self.pods.list(&own).await?.items).await?;
             }
             match set.metadata.deletion_timestamp {
-                None => self.keep(&set, runner_set.is_some()).await?,
+                None => self.reconcile_set(&set, runner_set.is_some()).await?,
                 Some(_) => self.clean_up(&set, runner_set).await?,
             }
         }
         Ok(())
     }
 
-    async fn keep(&mut self, set: &DynamicObject, has_runner_set: bool) -> kube::Result<()> {
+    async fn reconcile_set(&mut self, set: &DynamicObject, has_runner_set: bool) -> kube::Result<()> {
         let (name, spec) = (set.name_any(), &set.data["spec"]);
         let Some(id) = set.annotations().get(ID) else {
             let id = self.service.find_or_create(spec["runnerScaleSetName"].as_str().unwrap()).await;
@@ -148,21 +148,26 @@ impl Controller {
         }
     }
 
-    async fn tend_runners(&self, set: &DynamicObject, runner_set: &DynamicObject, pods: Vec<Pod>) -> kube::Result<()> {
-        let is_going = runner_set.metadata.deletion_timestamp.is_some();
-        if is_going && pods.is_empty() {
+    async fn reconcile_runners(
+        &self,
+        set: &DynamicObject,
+        runner_set: &DynamicObject,
+        pods: Vec<Pod>,
+    ) -> kube::Result<()> {
+        let is_deleted = runner_set.metadata.deletion_timestamp.is_some();
+        if is_deleted && pods.is_empty() {
             return remove_finalizer(&self.runner_sets, runner_set, RUNNERS_FINALIZER).await;
         }
         let mut live = 0;
         for pod in pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()) {
             let has_exited = json!(pod.status)["containerStatuses"][0]["state"]["terminated"].is_object();
-            if (is_going || has_exited) && self.service.deregister(&pod.annotations()["runner-id"]).await {
+            if (is_deleted || has_exited) && self.service.deregister(&pod.annotations()["runner-id"]).await {
                 self.pods.delete(&pod.name_any(), &DeleteParams::default()).await?;
             } else {
                 live += 1;
             }
         }
-        let assigned = self.listeners.get(&set.name_any()).and_then(Listener::assigned).filter(|_| !is_going);
+        let assigned = self.listeners.get(&set.name_any()).and_then(Listener::assigned).filter(|_| !is_deleted);
         let (Some(assigned), Some(id)) = (assigned, set.annotations().get(ID)) else { return Ok(()) };
         let limit = |field: &str| set.data["spec"][field].as_u64().unwrap();
         for _ in live..(limit("minRunners") + assigned).min(limit("maxRunners")) {

@@ -6,11 +6,11 @@ use serde_json::json;
 use startline::fakes::github::{GitHub, Job};
 
 use crate::harness::{Background, until};
-use crate::installation::Installation;
+use crate::test_env::TestEnv;
 
 const LABELS: [&str; 3] = ["self-hosted", "linux", "x64"];
 
-/// A RunnerDeployment with one replica. Dropping it scales it to zero, and its runner's job goes on.
+/// Imitates a RunnerDeployment with one replica. Dropping it scales it to zero, but a running job continues.
 fn deployment(github: &GitHub) -> Background {
     let github = github.clone();
     Background::run(async move {
@@ -23,40 +23,41 @@ fn deployment(github: &GitHub) -> Background {
 }
 
 #[tokio::test]
-async fn a_pool_serves_beside_legacy_runners_takes_their_place_and_gives_it_back() {
-    // Which of the two GitHub prefers is unknown.
+async fn a_pool_runs_alongside_legacy_runners_replaces_them_and_can_be_rolled_back() {
+    // It is unknown whether GitHub prefers a plain runner or a scale set, so test both.
     for plain_runners_win in [true, false] {
-        let Some(site) = Installation::new().await else { return };
-        site.github.switch(|github| github.plain_runners_win = plain_runners_win);
+        let Some(env) = TestEnv::new().await else { return };
+        env.github.switch(|github| github.plain_runners_win = plain_runners_win);
         let job = || Job::new("acme/shop", &LABELS).lasting(Duration::from_millis(300));
-        let on_legacy = |job: &u64| site.github.job(*job).unwrap().runner.unwrap().starts_with("legacy-");
-        let legacy = deployment(&site.github);
-        let long_on_legacy = site.queue(1, job().held());
-        site.until_running(&long_on_legacy).await;
-        let second_replica = deployment(&site.github);
+        let on_legacy = |job: &u64| env.github.job(*job).unwrap().runner.unwrap().starts_with("legacy-");
+        let legacy = deployment(&env.github);
+        let long_on_legacy = env.queue(1, job().held());
+        env.until_running(&long_on_legacy).await;
+        let second_replica = deployment(&env.github);
 
-        let _serve = site.serve_linux(json!({"labels": LABELS, "idleTimeout": "1s"})).await;
-        site.until_succeeded(&site.queue(4, job())).await;
+        let _serve = env.serve_linux(json!({"labels": LABELS, "idleTimeout": "1s"})).await;
+        env.until_succeeded(&env.queue(4, job())).await;
 
         drop((legacy, second_replica));
-        let idle = || site.github.runners().into_iter().filter(|it| it.name.starts_with("legacy-") && it.job.is_none());
-        idle().for_each(|runner| assert!(site.github.remove_runner(&runner.name)));
-        let after = site.queue(3, job());
-        site.until_succeeded(&after).await;
+        let idle = || env.github.runners().into_iter().filter(|it| it.name.starts_with("legacy-") && it.job.is_none());
+        idle().for_each(|runner| assert!(env.github.remove_runner(&runner.name)));
+        let after = env.queue(3, job());
+        env.until_succeeded(&after).await;
         assert!(!after.iter().any(on_legacy));
-        site.finish(&long_on_legacy).await;
+        env.finish(&long_on_legacy).await;
 
-        let long_on_startline = site.queue(1, job().held());
-        site.until_running(&long_on_startline).await;
-        let _legacy = deployment(&site.github);
-        site.kubectl(&["annotate", "runnerpool", "linux", "startline.dev/drain=true"], "").await.unwrap();
-        until("the pool offers nothing", async || site.github.scale_set("linux").unwrap().capacity == Some(0)).await;
-        let back = site.queue(3, job());
-        site.until_succeeded(&back).await;
+        let long_on_startline = env.queue(1, job().held());
+        env.until_running(&long_on_startline).await;
+        let _legacy = deployment(&env.github);
+        env.kubectl(&["annotate", "runnerpool", "linux", "startline.dev/drain=true"], "").await.unwrap();
+        until("the pool advertises no capacity", async || env.github.scale_set("linux").unwrap().capacity == Some(0))
+            .await;
+        let back = env.queue(3, job());
+        env.until_succeeded(&back).await;
         assert!(back.iter().all(on_legacy));
-        site.finish(&long_on_startline).await;
-        site.kubectl(&["delete", "runnerpool", "linux"], "").await.unwrap();
-        until("the scale set is gone", async || site.github.scale_sets().is_empty()).await;
-        site.until_succeeded(&site.queue(1, job())).await;
+        env.finish(&long_on_startline).await;
+        env.kubectl(&["delete", "runnerpool", "linux"], "").await.unwrap();
+        until("the scale set is gone", async || env.github.scale_sets().is_empty()).await;
+        env.until_succeeded(&env.queue(1, job())).await;
     }
 }

@@ -1,4 +1,4 @@
-//! ARC's side of GitHub's scale-set API, in plain HTTP and with none of Startline's client.
+//! ARC's calls to GitHub's scale-set API, in plain HTTP so that they share no code with Startline's client.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -9,13 +9,13 @@ use startline::fakes::github::GitHub;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::installation::TOKEN;
+use crate::test_env::TOKEN;
 
 pub const OWNER: &str = "arc-listener";
 /// ARC's listener exits on a 409, and its controller makes a new pod at once.
 const RESTART: Duration = Duration::from_millis(300);
 
-/// The scale-set service, as an administrator of `acme`.
+/// A client of the scale-set API, signed in as an administrator of `acme`.
 #[derive(Clone)]
 pub struct Service {
     http: Client,
@@ -40,8 +40,8 @@ impl Service {
     }
 
     async fn call(&self, method: Method, path: &str, body: Value) -> (u16, Value) {
-        let joint = if path.contains('?') { '&' } else { '?' };
-        let url = format!("{}/_apis/{path}{joint}api-version=6.0-preview", self.url);
+        let separator = if path.contains('?') { '&' } else { '?' };
+        let url = format!("{}/_apis/{path}{separator}api-version=6.0-preview", self.url);
         send(self.http.request(method, url).bearer_auth(&self.token), &body).await
     }
 
@@ -49,7 +49,7 @@ impl Service {
         self.call(method, &format!("runtime/runnerscalesets{rest}"), body).await
     }
 
-    /// By name, in the default group.
+    /// Returns the id of the scale set with this name in the default runner group, creating it if needed.
     pub async fn find_or_create(&self, name: &str) -> u64 {
         let (_, found) = self.on_sets(Method::GET, &format!("?runnerGroupId=1&name={name}"), Value::Null).await;
         if let Some(id) = found["value"][0]["id"].as_u64() {
@@ -63,14 +63,14 @@ impl Service {
         self.on_sets(Method::DELETE, &format!("/{id}"), Value::Null).await.0 == 204
     }
 
-    /// Gives the runner's id and configuration.
+    /// Returns the runner's id and configuration.
     pub async fn register(&self, scale_set: &str, name: &str) -> Option<(u64, String)> {
         let path = format!("/{scale_set}/generatejitconfig");
         let (_, made) = self.on_sets(Method::POST, &path, json!({"name": name, "workFolder": "_work"})).await;
         Some((made["runner"]["id"].as_u64()?, text(&made["encodedJITConfig"]).to_owned()))
     }
 
-    /// False while the runner has a job.
+    /// Returns false if GitHub refuses because the runner has a job.
     pub async fn deregister(&self, id: &str) -> bool {
         let path = format!("distributedtask/pools/0/agents/{id}");
         self.call(Method::DELETE, &path, Value::Null).await.0 == 204
@@ -117,7 +117,7 @@ impl Listener {
         *self.assigned.lock().unwrap()
     }
 
-    /// SIGTERM, on which it closes its session.
+    /// Imitates SIGTERM, on which the listener closes its session.
     pub async fn stop(self) {
         self.stop.cancel();
         self.task.await.unwrap();
@@ -126,13 +126,14 @@ impl Listener {
 
 async fn poll(http: &Client, session: &Value, capacity: u64, report: &Mutex<Option<u64>>) {
     let (queue, token) = (text(&session["messageQueueUrl"]), text(&session["messageQueueAccessToken"]));
-    let note = |news: &Value| *report.lock().unwrap() = news["statistics"]["totalAssignedJobs"].as_u64();
-    note(session);
+    let record_statistics =
+        |message: &Value| *report.lock().unwrap() = message["statistics"]["totalAssignedJobs"].as_u64();
+    record_statistics(session);
     loop {
         let request = http.get(queue).bearer_auth(token).header("accept", "application/json; api-version=6.0-preview");
         match send(request.header("x-scalesetmaxcapacity", capacity), &Value::Null).await {
             (200, message) => {
-                note(&message);
+                record_statistics(&message);
                 send(http.delete(format!("{queue}/{}", message["messageId"])).bearer_auth(token), &Value::Null).await;
             }
             (202, _) => {}

@@ -1,21 +1,21 @@
 //! Cases that run against both the in-memory cluster and a real one, so that the two cannot drift apart.
 
-/// Makes two tests of each case. The real one shares a control plane, unless flags ask for a private one.
+/// Generates two tests for each case. The real one uses the shared control plane, or a private one if given flags.
 macro_rules! on_both {
     ($($case:ident $(with $flags:expr)?),* $(,)?) => {$(
         mod $case {
             use crate::harness::ControlPlane;
-            use crate::parity::World;
+            use crate::parity::TestCluster;
 
             #[tokio::test(start_paused = true)]
             async fn in_memory() {
-                super::$case(World::in_memory()).await;
+                super::$case(TestCluster::in_memory()).await;
             }
 
             #[tokio::test]
             async fn real() {
                 let Some(plane) = on_both!(@plane $($flags)?).await else { return };
-                super::$case(World::on(&plane).await).await;
+                super::$case(TestCluster::on(&plane).await).await;
             }
         }
     )*};
@@ -27,7 +27,7 @@ mod admission;
 mod disruption;
 mod kubelet;
 mod objects;
+mod test_cluster;
 mod watches;
-mod world;
 
-use world::World;
+use test_cluster::TestCluster;

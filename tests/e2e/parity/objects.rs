@@ -9,7 +9,7 @@ use kube::api::{GroupVersionKind, ObjectList, Preconditions};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use super::world::{Backend, Kind, World, pod, refusal};
+use super::test_cluster::{Backend, Kind, TestCluster, assert_api_error, pod};
 use crate::harness::object;
 
 on_both! {
@@ -18,13 +18,13 @@ on_both! {
     malformed_pods_are_invalid,
     a_secret_can_be_read_without_its_data,
     label_selectors_pick_the_same_objects,
-    later_pages_show_the_moment_of_the_first,
+    later_pages_come_from_the_same_snapshot_as_the_first,
     a_lease_changes_hands_only_by_compare_and_swap,
     a_merge_patch_removes_with_null_and_honours_its_preconditions,
     a_delete_with_a_wrong_precondition_deletes_nothing,
-    dependents_go_with_their_last_owner,
-    the_other_kinds_are_kept_too,
-    a_pools_status_and_spec_are_written_apart with [],
+    dependents_are_deleted_with_their_last_owner,
+    the_other_kinds_can_be_created_read_and_deleted,
+    a_pools_status_and_spec_are_written_separately with [],
 }
 
 fn named(name: &str) -> Value {
@@ -36,65 +36,68 @@ fn owned(mut manifest: Value, owners: &[&impl Resource<DynamicType = ()>]) -> Va
     manifest
 }
 
-/// Without the one that a real cluster puts in every namespace.
+/// The names joined together, except for the ConfigMap that a real cluster adds to every namespace.
 fn names(list: &ObjectList<ConfigMap>) -> String {
     list.iter().map(ResourceExt::name_any).filter(|name| name != "kube-root-ca.crt").collect()
 }
 
-async fn a_name_is_taken_once_and_a_missing_one_is_not_found(world: World<'_>) {
-    let first: Pod = world.create(pod("a")).await.unwrap();
-    assert_eq!(first.namespace().as_deref(), Some(world.namespace()));
+async fn a_name_is_taken_once_and_a_missing_one_is_not_found(cluster: TestCluster<'_>) {
+    let first: Pod = cluster.create(pod("a")).await.unwrap();
+    assert_eq!(first.namespace().as_deref(), Some(cluster.namespace()));
     assert_eq!(json!(first)["status"]["phase"], "Pending");
     assert!(first.creation_timestamp().is_some());
-    assert_eq!(refusal(world.create::<Pod>(pod("a")).await, 409, "AlreadyExists"), r#"pods "a" already exists"#);
-    let missing = world.api::<Lease>().get("b").await;
-    assert_eq!(refusal(missing, 404, "NotFound"), r#"leases.coordination.k8s.io "b" not found"#);
+    assert_eq!(
+        assert_api_error(cluster.create::<Pod>(pod("a")).await, 409, "AlreadyExists"),
+        r#"pods "a" already exists"#
+    );
+    let missing = cluster.api::<Lease>().get("b").await;
+    assert_eq!(assert_api_error(missing, 404, "NotFound"), r#"leases.coordination.k8s.io "b" not found"#);
 
-    world.api::<Pod>().delete("a", &DeleteParams::default()).await.unwrap();
-    let second: Pod = world.create(pod("a")).await.expect("an unbound pod goes at once");
+    cluster.api::<Pod>().delete("a", &DeleteParams::default()).await.unwrap();
+    let second: Pod = cluster.create(pod("a")).await.expect("an unbound pod goes at once");
     assert_ne!(first.uid(), second.uid());
 }
 
-async fn a_dry_run_checks_the_pod_and_stores_nothing(world: World<'_>) {
+async fn a_dry_run_checks_the_pod_and_stores_nothing(cluster: TestCluster<'_>) {
     let dry = PostParams { dry_run: true, ..PostParams::default() };
-    world.api::<Pod>().create(&dry, &object(pod("a"))).await.unwrap();
-    assert!(!world.exists::<Pod>("a").await);
-    refusal(world.api::<Pod>().create(&dry, &object(pod("Not_A_Name"))).await, 422, "Invalid");
+    cluster.api::<Pod>().create(&dry, &object(pod("a"))).await.unwrap();
+    assert!(!cluster.exists::<Pod>("a").await);
+    assert_api_error(cluster.api::<Pod>().create(&dry, &object(pod("Not_A_Name"))).await, 422, "Invalid");
 }
 
-async fn malformed_pods_are_invalid(world: World<'_>) {
+async fn malformed_pods_are_invalid(cluster: TestCluster<'_>) {
     let mut long_label = pod("a");
     long_label["metadata"]["labels"] = json!({"job": "x".repeat(64)});
-    let message = refusal(world.create::<Pod>(long_label).await, 422, "Invalid");
+    let message = assert_api_error(cluster.create::<Pod>(long_label).await, 422, "Invalid");
     assert!(message.starts_with(r#"Pod "a" is invalid: metadata.labels: Invalid value: "xxx"#), "{message}");
 
     let mut no_image = pod("a");
     no_image["spec"]["containers"][0]["image"].take();
-    let message = refusal(world.create::<Pod>(no_image).await, 422, "Invalid");
+    let message = assert_api_error(cluster.create::<Pod>(no_image).await, 422, "Invalid");
     assert_eq!(message, r#"Pod "a" is invalid: spec.containers[0].image: Required value"#);
 
-    world.create::<Pod>(pod("a")).await.unwrap();
-    refusal(world.patch::<Pod>("a", json!({"spec": {"hostname": "b"}})).await, 422, "Invalid");
-    refusal(world.patch::<Pod>("a", json!({"metadata": {"labels": {"job": "a b"}}})).await, 422, "Invalid");
+    cluster.create::<Pod>(pod("a")).await.unwrap();
+    assert_api_error(cluster.patch::<Pod>("a", json!({"spec": {"hostname": "b"}})).await, 422, "Invalid");
+    assert_api_error(cluster.patch::<Pod>("a", json!({"metadata": {"labels": {"job": "a b"}}})).await, 422, "Invalid");
 }
 
-async fn a_secret_can_be_read_without_its_data(world: World<'_>) {
-    world.configure("a", "hush").await;
-    let secrets = world.api::<Secret>();
+async fn a_secret_can_be_read_without_its_data(cluster: TestCluster<'_>) {
+    cluster.configure("a", "hush").await;
+    let secrets = cluster.api::<Secret>();
     let whole = secrets.get("a").await.unwrap();
     assert_eq!(json!(whole)["data"], json!({"config": "aHVzaA=="}));
     assert_eq!(secrets.list_metadata(&ListParams::default()).await.unwrap().items[0].uid(), whole.uid());
 
     let request = kube::core::Request::new(secrets.resource_url()).get_metadata("a", &Default::default()).unwrap();
-    let partial: Value = world.client.request(request).await.unwrap();
+    let partial: Value = cluster.client.request(request).await.unwrap();
     assert_eq!((&partial["kind"], &partial["data"]), (&json!("PartialObjectMetadata"), &Value::Null));
 }
 
-async fn label_selectors_pick_the_same_objects(world: World<'_>) {
+async fn label_selectors_pick_the_same_objects(cluster: TestCluster<'_>) {
     for (name, labels) in [("a", json!({"x.dev/k": "1"})), ("b", json!({"x.dev/k": "2", "j": ""})), ("c", json!({}))] {
-        world.create::<ConfigMap>(json!({"metadata": {"name": name, "labels": labels}})).await.unwrap();
+        cluster.create::<ConfigMap>(json!({"metadata": {"name": name, "labels": labels}})).await.unwrap();
     }
-    let list = async |params: ListParams| world.api::<ConfigMap>().list(&params).await;
+    let list = async |params: ListParams| cluster.api::<ConfigMap>().list(&params).await;
     for (selector, expected) in [
         ("x.dev/k", "ab"),
         ("!x.dev/k", "c"),
@@ -107,19 +110,19 @@ async fn label_selectors_pick_the_same_objects(world: World<'_>) {
         assert_eq!(names(&list(ListParams::default().labels(selector)).await.unwrap()), expected, "{selector}");
     }
     assert_eq!(names(&list(ListParams::default().fields("metadata.name=b")).await.unwrap()), "b");
-    refusal(list(ListParams::default().labels("a b")).await, 400, "BadRequest");
+    assert_api_error(list(ListParams::default().labels("a b")).await, 400, "BadRequest");
 }
 
-async fn later_pages_show_the_moment_of_the_first(world: World<'_>) {
-    let maps = world.api::<ConfigMap>();
+async fn later_pages_come_from_the_same_snapshot_as_the_first(cluster: TestCluster<'_>) {
+    let maps = cluster.api::<ConfigMap>();
     for name in ["a", "b", "c"] {
-        world.create::<ConfigMap>(named(name)).await.unwrap();
+        cluster.create::<ConfigMap>(named(name)).await.unwrap();
     }
     let first = maps.list(&ListParams::default().limit(2)).await.unwrap();
     assert_eq!(names(&first), "ab");
 
     maps.delete("c", &DeleteParams::default()).await.unwrap();
-    world.create::<ConfigMap>(named("d")).await.unwrap();
+    cluster.create::<ConfigMap>(named("d")).await.unwrap();
     let next = ListParams::default().limit(2).continue_token(first.metadata.continue_.as_ref().unwrap());
     let second = maps.list(&next).await.unwrap();
     assert_eq!(names(&second), "c");
@@ -127,95 +130,95 @@ async fn later_pages_show_the_moment_of_the_first(world: World<'_>) {
     assert_eq!(second.metadata.continue_.unwrap_or_default(), "");
 }
 
-async fn a_lease_changes_hands_only_by_compare_and_swap(world: World<'_>) {
-    let leases = world.api::<Lease>();
-    let read: Lease = world.create(named("leader")).await.unwrap();
-    let claim = async |holder: &str, from: &Lease| {
-        let claimed = Lease { spec: object(json!({"holderIdentity": holder})), ..from.clone() };
-        leases.replace("leader", &PostParams::default(), &claimed).await
+async fn a_lease_changes_hands_only_by_compare_and_swap(cluster: TestCluster<'_>) {
+    let leases = cluster.api::<Lease>();
+    let read: Lease = cluster.create(named("leader")).await.unwrap();
+    let acquire = async |holder: &str, from: &Lease| {
+        let updated = Lease { spec: object(json!({"holderIdentity": holder})), ..from.clone() };
+        leases.replace("leader", &PostParams::default(), &updated).await
     };
-    let won = claim("a", &read).await.unwrap();
+    let won = acquire("a", &read).await.unwrap();
     assert_eq!(
-        refusal(claim("b", &read).await, 409, "Conflict"),
+        assert_api_error(acquire("b", &read).await, 409, "Conflict"),
         "Operation cannot be fulfilled on leases.coordination.k8s.io \"leader\": the object has been modified; \
          please apply your changes to the latest version and try again"
     );
-    refusal(claim("b", &object(named("leader"))).await, 422, "Invalid");
+    assert_api_error(acquire("b", &object(named("leader"))).await, 422, "Invalid");
 
     leases.delete("leader", &DeleteParams::default()).await.unwrap();
-    refusal(claim("a", &won).await, 409, "Conflict");
-    claim("b", &object(named("leader"))).await.expect("an update may create a lease");
+    assert_api_error(acquire("a", &won).await, 409, "Conflict");
+    acquire("b", &object(named("leader"))).await.expect("an update may create a lease");
 }
 
-async fn a_merge_patch_removes_with_null_and_honours_its_preconditions(world: World<'_>) {
-    let patch = async |patch| world.patch::<ConfigMap>("a", patch).await;
+async fn a_merge_patch_removes_with_null_and_honours_its_preconditions(cluster: TestCluster<'_>) {
+    let patch = async |patch| cluster.patch::<ConfigMap>("a", patch).await;
     let first: ConfigMap =
-        world.create(json!({"metadata": {"name": "a"}, "data": {"x": "1", "y": "2"}})).await.unwrap();
+        cluster.create(json!({"metadata": {"name": "a"}, "data": {"x": "1", "y": "2"}})).await.unwrap();
     let change = json!({"metadata": {"uid": first.uid()}, "data": {"x": null, "z": "3"}});
     let second = patch(change.clone()).await.unwrap();
     assert_eq!(json!(second.data), json!({"y": "2", "z": "3"}));
     assert_ne!(second.resource_version(), first.resource_version());
     assert_eq!(patch(change).await.unwrap().resource_version(), second.resource_version(), "nothing changed");
 
-    refusal(patch(json!({"metadata": {"resourceVersion": first.resource_version()}})).await, 409, "Conflict");
-    refusal(patch(json!({"metadata": {"uid": "another"}})).await, 422, "Invalid");
-    refusal(world.patch::<ConfigMap>("b", json!({})).await, 404, "NotFound");
+    assert_api_error(patch(json!({"metadata": {"resourceVersion": first.resource_version()}})).await, 409, "Conflict");
+    assert_api_error(patch(json!({"metadata": {"uid": "another"}})).await, 422, "Invalid");
+    assert_api_error(cluster.patch::<ConfigMap>("b", json!({})).await, 404, "NotFound");
 }
 
-async fn a_delete_with_a_wrong_precondition_deletes_nothing(world: World<'_>) {
-    let made: Secret = world.create(named("a")).await.unwrap();
+async fn a_delete_with_a_wrong_precondition_deletes_nothing(cluster: TestCluster<'_>) {
+    let made: Secret = cluster.create(named("a")).await.unwrap();
     let delete = async |uid, resource_version| {
         let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version });
-        world.api::<Secret>().delete("a", &params).await
+        cluster.api::<Secret>().delete("a", &params).await
     };
-    refusal(delete(Some("another".into()), None).await, 409, "Conflict");
-    refusal(delete(None, Some("1".into())).await, 409, "Conflict");
+    assert_api_error(delete(Some("another".into()), None).await, 409, "Conflict");
+    assert_api_error(delete(None, Some("1".into())).await, 409, "Conflict");
     assert!(delete(made.uid(), made.resource_version()).await.unwrap().right().unwrap().is_success());
-    refusal(delete(None, None).await, 404, "NotFound");
+    assert_api_error(delete(None, None).await, 404, "NotFound");
 }
 
-async fn dependents_go_with_their_last_owner(world: World<'_>) {
-    let record: ConfigMap = world.create(named("record")).await.unwrap();
-    let other: ConfigMap = world.create(named("other")).await.unwrap();
-    let runner: Pod = world.create(owned(pod("runner"), &[&record])).await.unwrap();
-    world.create::<Secret>(owned(named("config"), &[&runner])).await.unwrap();
-    world.create::<Secret>(owned(named("shared"), &[&record, &other])).await.unwrap();
+async fn dependents_are_deleted_with_their_last_owner(cluster: TestCluster<'_>) {
+    let owner_map: ConfigMap = cluster.create(named("owner")).await.unwrap();
+    let other: ConfigMap = cluster.create(named("other")).await.unwrap();
+    let runner: Pod = cluster.create(owned(pod("runner"), &[&owner_map])).await.unwrap();
+    cluster.create::<Secret>(owned(named("config"), &[&runner])).await.unwrap();
+    cluster.create::<Secret>(owned(named("shared"), &[&owner_map, &other])).await.unwrap();
 
-    world.api::<ConfigMap>().delete("record", &DeleteParams::default()).await.unwrap();
-    world.until_gone::<Pod>("runner").await;
-    world.until_gone::<Secret>("config").await;
-    world.create::<Secret>(owned(named("late"), &[&runner])).await.unwrap();
-    world.until_gone::<Secret>("late").await;
-    assert!(world.exists::<Secret>("shared").await);
+    cluster.api::<ConfigMap>().delete("owner", &DeleteParams::default()).await.unwrap();
+    cluster.until_gone::<Pod>("runner").await;
+    cluster.until_gone::<Secret>("config").await;
+    cluster.create::<Secret>(owned(named("late"), &[&runner])).await.unwrap();
+    cluster.until_gone::<Secret>("late").await;
+    assert!(cluster.exists::<Secret>("shared").await);
 
-    world.api::<ConfigMap>().delete("other", &DeleteParams::default()).await.unwrap();
-    world.until_gone::<Secret>("shared").await;
+    cluster.api::<ConfigMap>().delete("other", &DeleteParams::default()).await.unwrap();
+    cluster.until_gone::<Secret>("shared").await;
 }
 
-async fn the_other_kinds_are_kept_too(world: World<'_>) {
-    async fn round_trip<K: Kind>(world: &World<'_>, mut manifest: Value) {
+async fn the_other_kinds_can_be_created_read_and_deleted(cluster: TestCluster<'_>) {
+    async fn round_trip<K: Kind>(cluster: &TestCluster<'_>, mut manifest: Value) {
         manifest["metadata"] = json!({"generateName": "a-"});
-        let made: K = world.create(manifest).await.unwrap();
-        assert_eq!(world.api::<K>().get(&made.name_any()).await.unwrap().uid(), made.uid());
-        world.api::<K>().delete(&made.name_any(), &DeleteParams::default()).await.unwrap();
-        world.until_gone::<K>(&made.name_any()).await;
+        let made: K = cluster.create(manifest).await.unwrap();
+        assert_eq!(cluster.api::<K>().get(&made.name_any()).await.unwrap().uid(), made.uid());
+        cluster.api::<K>().delete(&made.name_any(), &DeleteParams::default()).await.unwrap();
+        cluster.until_gone::<K>(&made.name_any()).await;
     }
-    round_trip::<ServiceAccount>(&world, json!({})).await;
-    round_trip::<Role>(&world, json!({})).await;
+    round_trip::<ServiceAccount>(&cluster, json!({})).await;
+    round_trip::<Role>(&cluster, json!({})).await;
     let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "a"});
-    round_trip::<RoleBinding>(&world, json!({"roleRef": role})).await;
-    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    round_trip::<PersistentVolumeClaim>(&world, json!({"spec": claim})).await;
+    round_trip::<RoleBinding>(&cluster, json!({"roleRef": role})).await;
+    let pvc = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    round_trip::<PersistentVolumeClaim>(&cluster, json!({"spec": pvc})).await;
     let event = json!({
         "eventTime": "2026-01-01T00:00:00.000000Z", "type": "Normal", "reason": "Ready", "action": "Test",
-        "reportingController": "startline", "reportingInstance": "a", "regarding": {"namespace": world.namespace()},
+        "reportingController": "startline", "reportingInstance": "a", "regarding": {"namespace": cluster.namespace()},
     });
-    round_trip::<Event>(&world, event).await;
+    round_trip::<Event>(&cluster, event).await;
 }
 
-/// It has a control plane to itself because its definition is a bare one, without the product's schema.
-async fn a_pools_status_and_spec_are_written_apart(world: World<'_>) {
-    if let Backend::Real(plane, _) = world.backend {
+/// This needs a private control plane, because it installs a minimal CRD without the product's schema.
+async fn a_pools_status_and_spec_are_written_separately(cluster: TestCluster<'_>) {
+    if let Backend::Real(plane, _) = cluster.backend {
         let version = json!({
             "name": "v1alpha1", "served": true, "storage": true, "subresources": {"status": {}},
             "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
@@ -225,7 +228,7 @@ async fn a_pools_status_and_spec_are_written_apart(world: World<'_>) {
         plane.install(&object(json!({"metadata": {"name": "runnerpools.startline.dev"}, "spec": spec}))).await;
     }
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("startline.dev", "v1alpha1", "RunnerPool"));
-    let pools = Api::<DynamicObject>::default_namespaced_with(world.client.clone(), &resource);
+    let pools = Api::<DynamicObject>::default_namespaced_with(cluster.client.clone(), &resource);
     let both = |number: u8| json!({"spec": {"maxRunners": number}, "status": {"idle": number}});
     let seen = |pool: DynamicObject| {
         json!([pool.data["spec"]["maxRunners"], pool.data["status"]["idle"], pool.metadata.generation])
@@ -238,5 +241,5 @@ async fn a_pools_status_and_spec_are_written_apart(world: World<'_>) {
     assert_eq!(seen(pools.patch("linux", &params, &Patch::Merge(both(3))).await.unwrap()), json!([3, 2, 2]));
     let drain = Patch::Merge(json!({"metadata": {"annotations": {"startline.dev/drain": "true"}}}));
     assert_eq!(seen(pools.patch("linux", &params, &drain).await.unwrap()), json!([3, 2, 2]));
-    refusal(pools.patch("linux", &params, &Patch::Strategic(both(4))).await, 415, "UnsupportedMediaType");
+    assert_api_error(pools.patch("linux", &params, &Patch::Strategic(both(4))).await, 415, "UnsupportedMediaType");
 }

@@ -1,32 +1,33 @@
-//! Runners that cannot run, each reported by its own reason.
+//! Runners that cannot run. The pool's status gives a specific reason for each.
 
 use serde_json::{Value, json};
 use startline::fakes::github::PodBehavior;
 
 use super::on_node;
 use super::runners::{BUSYBOX_IMAGE, DIND_IMAGE, queue, remove_pool, template_running};
-use crate::installation::Installation;
+use crate::test_env::TestEnv;
 
-/// Gives the pool's message once `spoil` has made it fail for `reason`. Undoing that must let the waiting job run.
-async fn report_of(site: &Installation, reason: &str, spoil: impl FnOnce(&mut Value)) -> String {
-    let sound = template_running(site, "true");
-    let mut spoilt = sound.clone();
-    spoil(&mut spoilt["spec"]);
-    let _serve = site.serve_linux(json!({"template": spoilt})).await;
+/// Returns the pool's status message after `break_pod` has made it fail with `reason`. Also checks that the waiting job
+/// runs once the pod spec is restored.
+async fn failure_message(env: &TestEnv, reason: &str, break_pod: impl FnOnce(&mut Value)) -> String {
+    let working = template_running(env, "true");
+    let mut broken = working.clone();
+    break_pod(&mut broken["spec"]);
+    let _serve = env.serve_linux(json!({"template": broken})).await;
 
-    let job = queue(site, "linux");
-    let message = site.until_reason("linux", reason).await;
+    let job = queue(env, "linux");
+    let message = env.until_reason("linux", reason).await;
 
-    site.apply_pool("linux", json!({"template": sound})).await;
-    site.until_succeeded(&[job]).await;
-    site.assert_nothing_left().await;
+    env.apply_pool("linux", json!({"template": working})).await;
+    env.until_succeeded(&[job]).await;
+    env.assert_nothing_left().await;
     message
 }
 
 #[tokio::test]
 async fn an_image_that_cannot_be_pulled_is_named() {
-    let Some(site) = on_node().await else { return };
-    let message = report_of(&site, "ImagePullFailed", |pod| {
+    let Some(env) = on_node().await else { return };
+    let message = failure_message(&env, "ImagePullFailed", |pod| {
         pod["containers"][0]["image"] = json!("127.0.0.1:1/missing:1");
     })
     .await;
@@ -34,10 +35,10 @@ async fn an_image_that_cannot_be_pulled_is_named() {
 }
 
 #[tokio::test]
-async fn a_runner_killed_for_memory_is_reported_as_such() {
-    let Some(site) = on_node().await else { return };
-    let message = report_of(&site, "RunnersFailing", |pod| {
-        // containerd misses a kill that comes before it has begun to listen.
+async fn an_oom_killed_runner_is_reported_as_such() {
+    let Some(env) = on_node().await else { return };
+    let message = failure_message(&env, "RunnersFailing", |pod| {
+        // containerd misses an OOM kill that happens before it starts watching the container, hence the sleep.
         pod["containers"][0]["command"] = json!(["sh", "-c", "sleep 2; exec tail /dev/zero"]);
         pod["containers"][0]["resources"] = json!({"limits": {"memory": "32Mi"}});
     })
@@ -48,8 +49,8 @@ async fn a_runner_killed_for_memory_is_reported_as_such() {
 
 #[tokio::test]
 async fn a_failed_init_container_is_named_with_its_exit_code() {
-    let Some(site) = on_node().await else { return };
-    let message = report_of(&site, "RunnersFailing", |pod| {
+    let Some(env) = on_node().await else { return };
+    let message = failure_message(&env, "RunnersFailing", |pod| {
         pod["initContainers"] = json!([{"name": "prepare", "image": BUSYBOX_IMAGE, "command": ["sh", "-c", "exit 3"]}]);
     })
     .await;
@@ -58,25 +59,25 @@ async fn a_failed_init_container_is_named_with_its_exit_code() {
 
 #[tokio::test]
 async fn a_docker_daemon_that_keeps_crashing_is_named() {
-    let Some(site) = on_node().await else { return };
+    let Some(env) = on_node().await else { return };
     let mode = json!({"type": "dind", "image": DIND_IMAGE, "extraArgs": ["--no-such-flag"]});
-    let _serve = site.serve_linux(json!({"containerMode": mode, "template": template_running(&site, "true")})).await;
+    let _serve = env.serve_linux(json!({"containerMode": mode, "template": template_running(&env, "true")})).await;
 
-    queue(&site, "linux");
+    queue(&env, "linux");
 
-    let message = site.until_reason("linux", "RunnersFailing").await;
+    let message = env.until_reason("linux", "RunnersFailing").await;
     assert!(message.contains(r#""dind""#), "{message}");
-    remove_pool(&site, "linux").await;
+    remove_pool(&env, "linux").await;
 }
 
 #[tokio::test]
 async fn a_runner_whose_version_is_retired_is_reported_as_outdated() {
-    let Some(site) = on_node().await else { return };
-    site.github.next_runners([PodBehavior::Outdated; 100]);
-    let _serve = site.serve_linux(json!({"template": template_running(&site, "true")})).await;
+    let Some(env) = on_node().await else { return };
+    env.github.next_runners([PodBehavior::Outdated; 100]);
+    let _serve = env.serve_linux(json!({"template": template_running(&env, "true")})).await;
 
-    queue(&site, "linux");
+    queue(&env, "linux");
 
-    site.until_reason("linux", "RunnerOutdated").await;
-    remove_pool(&site, "linux").await;
+    env.until_reason("linux", "RunnerOutdated").await;
+    remove_pool(&env, "linux").await;
 }

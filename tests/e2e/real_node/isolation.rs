@@ -1,4 +1,4 @@
-//! The node is run as root on people's machines, so it must leave them as they were.
+//! The node runs as root on developers' machines, so it must leave them unchanged.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::launcher::{RealNode, is_available};
 use super::runners::BUSYBOX_IMAGE;
 
-/// What a kubelet, kube-proxy or a network plugin changes on a machine that it has to itself.
+/// Settings that a kubelet, kube-proxy or a CNI plugin changes when it is not isolated.
 const HOST_FILES: &[&str] = &[
     "/proc/self/mountinfo",
     "/proc/net/route",
@@ -21,12 +21,12 @@ const HOST_FILES: &[&str] = &[
     "/proc/sys/vm/overcommit_memory",
     "/proc/sys/vm/panic_on_oom",
 ];
-const HOST_FOLDERS: &[&str] =
+const HOST_DIRS: &[&str] =
     &["/etc/cni", "/opt/containerd", "/run/containerd", "/usr/libexec/kubernetes", "/var/lib/kubelet", "/var/log/pods"];
 
 fn host() -> BTreeMap<&'static str, Option<String>> {
     let files = HOST_FILES.iter().map(|file| (*file, fs::read_to_string(file).ok()));
-    files.chain(HOST_FOLDERS.iter().map(|folder| (*folder, Path::new(folder).exists().then(String::new)))).collect()
+    files.chain(HOST_DIRS.iter().map(|dir| (*dir, Path::new(dir).exists().then(String::new)))).collect()
 }
 
 /// Tries, from the node, to create a file in each directory where programs keep state. Returns the files that appeared
@@ -49,17 +49,17 @@ fn writes_that_reach_the_host(node: &RealNode) -> Vec<PathBuf> {
     files
 }
 
-fn folders_in(parent: &Path) -> impl Iterator<Item = PathBuf> {
+fn subdirectories(parent: &Path) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(parent).into_iter().flatten().flatten();
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
 }
 
 fn has_cgroup(parent: &Path, name: &str) -> bool {
-    folders_in(parent).any(|cgroup| cgroup.ends_with(name) || has_cgroup(&cgroup, name))
+    subdirectories(parent).any(|cgroup| cgroup.ends_with(name) || has_cgroup(&cgroup, name))
 }
 
 fn has_process(argument: &str) -> bool {
-    let mut commands = folders_in(Path::new("/proc")).filter_map(|it| fs::read_to_string(it.join("cmdline")).ok());
+    let mut commands = subdirectories(Path::new("/proc")).filter_map(|it| fs::read_to_string(it.join("cmdline")).ok());
     commands.any(|command| command.split('\0').any(|word| word == argument))
 }
 
@@ -70,18 +70,18 @@ fn a_node_that_is_abandoned_with_a_pod_running_leaves_the_host_as_it_was() {
     }
     let before = host();
     let node = RealNode::start().unwrap_or_else(|why| panic!("{why}"));
-    let (folder, cgroup) = (node.folder.clone(), format!("startline-node-{}", node.id()));
+    let (dir, cgroup) = (node.dir.clone(), format!("startline-node-{}", node.id()));
     let seconds = fastrand::u32(1_000_000..2_000_000).to_string();
     node.run("kubectl", &["run", "sleeper", "--image", BUSYBOX_IMAGE, "--", "sleep", &seconds]);
     node.run("kubectl", &["wait", "pod/sleeper", "--for=condition=Ready", "--timeout=90s"]);
-    let traces = || [folder.exists(), has_cgroup(Path::new("/sys/fs/cgroup"), &cgroup), has_process(&seconds)];
-    assert_eq!(traces(), [true; 3]);
+    let artifacts = || [dir.exists(), has_cgroup(Path::new("/sys/fs/cgroup"), &cgroup), has_process(&seconds)];
+    assert_eq!(artifacts(), [true; 3]);
     assert_eq!(writes_that_reach_the_host(&node), [""; 0].map(PathBuf::from), "the node can write to the host");
     assert_eq!(host(), before);
 
-    // This only closes a pipe, as the kernel does for a test that is killed.
+    // Dropping only closes a pipe, which is also what happens when the test process is killed.
     drop(node);
 
-    assert_eq!(traces(), [false; 3]);
+    assert_eq!(artifacts(), [false; 3]);
     assert_eq!(host(), before);
 }

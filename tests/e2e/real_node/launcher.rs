@@ -1,4 +1,4 @@
-//! `scripts/node`, from the outside.
+//! Starts the real node with `scripts/node`, and runs commands on it.
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read};
@@ -10,34 +10,34 @@ use crate::harness::installed;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/node");
 
-/// If not, says that the calling test was skipped.
+/// Whether the real node can run here. If not, prints that the calling test was skipped.
 pub fn is_available() -> bool {
     installed("STARTLINE_TEST_NODE_TOOLS", "it needs a real kubelet; run scripts/test as root, on Debian").is_some()
 }
 
-/// The node goes when the script's input closes: when this is dropped, or the tests end in whatever way.
+/// The script removes the node when its stdin closes: when this is dropped, or the test process ends for any reason.
 pub struct RealNode {
-    pub folder: PathBuf,
+    pub dir: PathBuf,
     script: Child,
 }
 
 impl RealNode {
     pub fn start() -> Result<Self, String> {
-        let folder = std::env::temp_dir().join(format!("startline-node-{:08x}", fastrand::u32(..)));
+        let dir = std::env::temp_dir().join(format!("startline-node-{:08x}", fastrand::u32(..)));
         let mut command = Command::new(SCRIPT);
-        // In a group of its own, it survives the Ctrl-C that ends the tests, and cleans up.
-        command.arg("up").arg(&folder).process_group(0);
+        // In its own process group, the script survives a Ctrl-C that stops the tests, and can clean up.
+        command.arg("up").arg(&dir).process_group(0);
         let script = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let mut node = Self { folder, script };
+        let mut node = Self { dir, script };
 
-        let mut said = String::new();
-        BufReader::new(node.script.stdout.as_mut().unwrap()).read_line(&mut said).unwrap();
-        if said == "ready\n" {
+        let mut output = String::new();
+        BufReader::new(node.script.stdout.as_mut().unwrap()).read_line(&mut output).unwrap();
+        if output == "ready\n" {
             return Ok(node);
         }
         drop(node.script.stdin.take());
-        node.script.stderr.take().unwrap().read_to_string(&mut said).unwrap();
-        Err(format!("the real node did not start:\n{said}"))
+        node.script.stderr.take().unwrap().read_to_string(&mut output).unwrap();
+        Err(format!("the real node did not start:\n{output}"))
     }
 
     /// The script's process id, which is in the names of the node's cgroups.
@@ -45,35 +45,35 @@ impl RealNode {
         self.script.id()
     }
 
-    /// Runs a command on the node, and gives its output. Fails the test if the command fails.
+    /// Runs a command on the node, and returns its output. Fails the test if the command fails.
     pub fn run(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> String {
         let mut command = Command::new(SCRIPT);
-        command.arg("run").arg(&self.folder).arg(&program).args(arguments);
+        command.arg("run").arg(&self.dir).arg(&program).args(arguments);
         let output = command.stdin(Stdio::null()).output().unwrap();
-        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        assert!(output.status.success(), "{} failed on the node:\n{said}", program.as_ref().display());
-        said
+        let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        assert!(output.status.success(), "{} failed on the node:\n{log}", program.as_ref().display());
+        log
     }
 
-    /// Runs the calling test on the node.
-    pub fn run_twin(&self) {
+    /// Runs the calling test again, in a new process on the node.
+    pub fn rerun_current_test(&self) {
         let test = std::thread::current().name().unwrap().to_owned();
         let program = std::env::current_exe().unwrap();
-        let mut words = vec![program.to_str().unwrap(), "--exact", &test, "--include-ignored", "--nocapture"];
-        // The node inherits no variable.
+        let mut arguments = vec![program.to_str().unwrap(), "--exact", &test, "--include-ignored", "--nocapture"];
+        // Commands on the node do not inherit our environment variables.
         if std::env::var_os("FULL_TIMES").is_some() {
-            words.insert(0, "FULL_TIMES=1");
+            arguments.insert(0, "FULL_TIMES=1");
         }
-        let said = self.run("env", &words);
-        assert!(said.contains(" 1 passed;"), "{test} did not run on the node:\n{said}");
-        // Marked, so that nothing takes the twin's summary for this program's.
-        said.lines().for_each(|line| println!("node | {}", line.replace("test result: ", "")));
+        let output = self.run("env", &arguments);
+        assert!(output.contains(" 1 passed;"), "{test} did not run on the node:\n{output}");
+        // The prefix keeps tools from mistaking the inner run's summary for this process's.
+        output.lines().for_each(|line| println!("node | {}", line.replace("test result: ", "")));
     }
 }
 
 impl Drop for RealNode {
     fn drop(&mut self) {
-        // Waiting closes the input first.
+        // `wait` closes the script's stdin first.
         let _ = self.script.wait();
     }
 }

@@ -1,23 +1,23 @@
 //! Runners in real containers, under a real kubelet and containerd.
 //!
-//! `scripts/node` starts one node for all these tests, in namespaces that nothing outside can reach. So each test
-//! runs this program again, on the node, and passes if its twin there does:
+//! `scripts/node` starts one node for all these tests, in Linux namespaces that cannot be reached from outside. So each
+//! test reruns itself in a new process on the node, and passes if that inner run does:
 //!
 //! ```ignore
-//! let Some(site) = on_node().await else { return };
-//! let _serve = site.serve_linux(json!({"template": template(&site, "echo hello")})).await;
+//! let Some(env) = on_node().await else { return };
+//! let _serve = env.serve_linux(json!({"template": template(&env, "echo hello")})).await;
 //! ```
 
 mod caches;
 mod drain;
 mod failures;
+mod fake_node;
 mod install;
 mod isolation;
 mod jobs;
 mod launcher;
 mod modes;
 mod runners;
-mod stand_in;
 
 use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -28,55 +28,55 @@ use launcher::RealNode;
 use startline::fakes::node::SERVES_LABEL;
 
 use crate::harness::ControlPlane;
-use crate::installation::{Installation, Setup};
+use crate::test_env::{EnvOptions, TestEnv};
 
 const NODE_NAME: &str = "real-node";
 const API_SERVER: (Ipv4Addr, u16) = (Ipv4Addr::new(10, 77, 0, 1), 6443);
 
-/// Held for writing by a test that disturbs the whole node.
-static TURNS: RwLock<()> = RwLock::new(());
+/// Tests share the node under a read lock. A test that disturbs the whole node takes the write lock.
+static NODE_LOCK: RwLock<()> = RwLock::new(());
 
-/// An installation in a new namespace. `None` means that the test was skipped, or that its twin has passed.
-pub async fn on_node() -> Option<Installation> {
-    Some(install(&enter()?).await)
+/// A test environment in a new namespace. `None` means that the test was skipped, or has already passed on the node.
+pub async fn on_node() -> Option<TestEnv> {
+    Some(create_env(&control_plane_on_node()?).await)
 }
 
 /// Like [`on_node`], for a test that installs what it needs itself.
-pub fn enter() -> Option<ControlPlane> {
-    plane().or_else(|| {
-        let _turn = TURNS.read().unwrap_or_else(PoisonError::into_inner);
-        shared_node()?.run_twin();
+pub fn control_plane_on_node() -> Option<ControlPlane> {
+    local_control_plane().or_else(|| {
+        let _guard = NODE_LOCK.read().unwrap_or_else(PoisonError::into_inner);
+        shared_node()?.rerun_current_test();
         None
     })
 }
 
-/// Like [`on_node`], with no other test on the node, which this one may leave cordoned and in company.
-async fn alone_on_node() -> Option<Installation> {
-    let plane = plane().or_else(|| {
-        let _turn = TURNS.write().unwrap_or_else(PoisonError::into_inner);
+/// Like [`on_node`], but no other test uses the node meanwhile. The test may cordon it and add fake nodes.
+async fn on_node_exclusively() -> Option<TestEnv> {
+    let plane = local_control_plane().or_else(|| {
+        let _guard = NODE_LOCK.write().unwrap_or_else(PoisonError::into_inner);
         let node = shared_node()?;
-        let outcome = catch_unwind(|| node.run_twin());
+        let outcome = catch_unwind(|| node.rerun_current_test());
         node.run("kubectl", &["delete", "nodes", "--selector", SERVES_LABEL]);
         node.run("kubectl", &["uncordon", NODE_NAME]);
         outcome.unwrap_or_else(|failure| resume_unwind(failure));
         None
     })?;
-    Some(install(&plane).await)
+    Some(create_env(&plane).await)
 }
 
-async fn install(plane: &ControlPlane) -> Installation {
-    // Twins are processes of their own, and two must not create the pool's definition at once.
-    let turn = File::create(std::env::temp_dir().join("installing")).unwrap();
-    turn.lock().unwrap();
-    Installation::on(plane, Setup::default()).await
+async fn create_env(plane: &ControlPlane) -> TestEnv {
+    // Each test on the node is a separate process, so a file lock keeps two from creating the CRD at once.
+    let lock_file = File::create(std::env::temp_dir().join("installing")).unwrap();
+    lock_file.lock().unwrap();
+    TestEnv::on(plane, EnvOptions::default()).await
 }
 
 /// The node's control plane, if this process runs on the node.
-fn plane() -> Option<ControlPlane> {
-    let folder = std::env::var_os("STARTLINE_TEST_NODE")?;
+fn local_control_plane() -> Option<ControlPlane> {
+    let dir = std::env::var_os("STARTLINE_TEST_NODE")?;
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
     assert_eq!(host.trim(), NODE_NAME, "only `scripts/node` may set STARTLINE_TEST_NODE");
-    Some(ControlPlane::of_real_node(folder.into(), SocketAddr::from(API_SERVER)))
+    Some(ControlPlane::of_real_node(dir.into(), SocketAddr::from(API_SERVER)))
 }
 
 fn shared_node() -> Option<&'static RealNode> {

@@ -1,4 +1,4 @@
-//! Jobs that run containers: through Docker, and as pods.
+//! Container modes: jobs that run containers through Docker, or as pods.
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use super::runners::{
     BUSYBOX_IMAGE, DIND_IMAGE, NESTED_CONTAINER, output_of, queue, runner_of, step, storage_class, template, until_busy,
 };
-use super::{enter, install, on_node};
+use super::{control_plane_on_node, create_env, on_node};
 use crate::harness::{ControlPlane, until};
-use crate::installation::{Installation, Serve, rules};
+use crate::test_env::{Serve, TestEnv, controller_rules};
 
 #[tokio::test]
-async fn a_job_runs_a_nested_container_that_sees_its_work_folder_and_the_externals() {
-    let Some(site) = on_node().await else { return };
-    // The daemon looks both paths up in its own container.
+async fn a_job_runs_a_nested_container_that_sees_its_work_directory_and_the_externals() {
+    let Some(env) = on_node().await else { return };
+    // The Docker daemon resolves both paths in its own container, so they must be mounted there too.
     let steps = format!(
         "{NESTED_CONTAINER}
         echo checked-out >_work/file
@@ -23,13 +23,13 @@ async fn a_job_runs_a_nested_container_that_sees_its_work_folder_and_the_externa
             /bin/busybox cat /work/file /externals/node"
     );
     let mode = json!({"type": "dind", "image": DIND_IMAGE});
-    let _serve = site.serve_linux(json!({"containerMode": mode, "template": template(&site, &steps)})).await;
+    let _serve = env.serve_linux(json!({"containerMode": mode, "template": template(&env, &steps)})).await;
 
-    let job = queue(&site, "linux");
-    assert_eq!(output_of(&site, job).await, ["inside", "checked-out"]);
+    let job = queue(&env, "linux");
+    assert_eq!(output_of(&env, job).await, ["inside", "checked-out"]);
 
-    site.finish(&[job]).await;
-    site.assert_nothing_left().await;
+    env.finish(&[job]).await;
+    env.assert_nothing_left().await;
 }
 
 /// Does with `kubectl` what GitHub's container hooks do: makes a Secret and the pod `RUNNER-workflow`, both labelled
@@ -62,24 +62,24 @@ fn hook_steps(volumes: &Value, mounts: &Value, command: &str) -> String {
     )
 }
 
-/// Jobs in these modes can read their namespace's Secrets, so the controller lives in another.
-async fn serve_from_elsewhere(plane: &ControlPlane, site: &Installation, spec: Value) -> Serve {
-    let account = plane.namespace().await.service_account("startline", rules()).await;
-    site.namespace.grant("startline", &account, rules()).await;
-    let mut command = site.command();
-    command.env("KUBECONFIG", account.kubeconfig()).args(["--namespace", &site.namespace.name]);
+/// Jobs in these modes can read their namespace's Secrets, so the controller runs in another namespace.
+async fn serve_from_other_namespace(plane: &ControlPlane, env: &TestEnv, spec: Value) -> Serve {
+    let account = plane.namespace().await.service_account("startline", controller_rules()).await;
+    env.namespace.grant("startline", &account, controller_rules()).await;
+    let mut command = env.command();
+    command.env("KUBECONFIG", account.kubeconfig()).args(["--namespace", &env.namespace.name]);
     let serve = Serve::start(&mut command).await;
-    site.deliver_to(&serve);
-    site.apply_pool("linux", spec).await;
-    site.until_ready("linux").await;
+    env.deliver_to(&serve);
+    env.apply_pool("linux", spec).await;
+    env.until_ready("linux").await;
     serve
 }
 
-/// Returns once the job pod is known to be protected, with the runner's name.
-async fn runner_with_job_pod(site: &Installation, job: u64) -> String {
-    let runner = runner_of(site, job).await;
-    until_busy(site, &runner).await;
-    let (pods, name) = (site.namespace.api::<Pod>(), format!("{runner}-workflow"));
+/// Checks that the job pod is protected from eviction, and returns the runner's name.
+async fn runner_with_job_pod(env: &TestEnv, job: u64) -> String {
+    let runner = runner_of(env, job).await;
+    until_busy(env, &runner).await;
+    let (pods, name) = (env.namespace.api::<Pod>(), format!("{runner}-workflow"));
     let annotations = pods.get(&name).await.unwrap().annotations().clone();
     assert_eq!(annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"], "false");
     assert_eq!(annotations["karpenter.sh/do-not-disrupt"], "true");
@@ -88,48 +88,48 @@ async fn runner_with_job_pod(site: &Installation, job: u64) -> String {
     runner
 }
 
-async fn until_no_pod_or_secret(site: &Installation) {
+async fn until_no_pod_or_secret(env: &TestEnv) {
     until("the runner, its job pod and their Secrets have gone", async || {
-        site.kubectl(&["get", "pods,secrets,persistentvolumeclaims", "--output=name"], "").await.unwrap().is_empty()
+        env.kubectl(&["get", "pods,secrets,persistentvolumeclaims", "--output=name"], "").await.unwrap().is_empty()
     })
     .await;
 }
 
 #[tokio::test]
-async fn a_job_pod_shares_the_work_volume_is_protected_and_goes_when_its_runner_is_killed() {
-    let Some(plane) = enter() else { return };
-    let site = install(&plane).await;
+async fn a_job_pod_shares_the_work_volume_is_protected_and_is_deleted_when_its_runner_is_killed() {
+    let Some(plane) = control_plane_on_node() else { return };
+    let env = create_env(&plane).await;
     let volumes = json!([{"name": "work", "persistentVolumeClaim": {"claimName": "RUNNER-work"}}]);
     let hooks = hook_steps(&volumes, &json!([{"name": "work", "mountPath": "/__w"}]), "cat /__w/file");
-    let mode = json!({"type": "kubernetes", "workVolumeClaim": {"storageClassName": storage_class(&site, 1).await}});
-    let template = template(&site, &format!("echo checked-out >_work/file\n{hooks}"));
-    let _serve = serve_from_elsewhere(&plane, &site, json!({"containerMode": mode, "template": template})).await;
+    let mode = json!({"type": "kubernetes", "workVolumeClaim": {"storageClassName": storage_class(&env, 1).await}});
+    let template = template(&env, &format!("echo checked-out >_work/file\n{hooks}"));
+    let _serve = serve_from_other_namespace(&plane, &env, json!({"containerMode": mode, "template": template})).await;
 
-    let job = queue(&site, "linux");
-    assert_eq!(output_of(&site, job).await, ["checked-out"]);
-    let runner = runner_with_job_pod(&site, job).await;
+    let job = queue(&env, "linux");
+    assert_eq!(output_of(&env, job).await, ["checked-out"]);
+    let runner = runner_with_job_pod(&env, job).await;
 
-    site.namespace.api::<Pod>().delete(&runner, &DeleteParams::default().grace_period(0)).await.unwrap();
-    until_no_pod_or_secret(&site).await;
+    env.namespace.api::<Pod>().delete(&runner, &DeleteParams::default().grace_period(0)).await.unwrap();
+    until_no_pod_or_secret(&env).await;
 }
 
 #[tokio::test]
-async fn a_job_pod_without_a_volume_goes_when_its_runner_is_killed_for_memory() {
-    let Some(plane) = enter() else { return };
-    let site = install(&plane).await;
-    let mut template = template(&site, &hook_steps(&json!([]), &json!([]), "echo in the job pod"));
-    // The runner itself must outgrow the limit: the kernel would kill a hungry child alone.
-    let runner = "/home/runner/run.sh & until [ -e /tmp/hungry ]; do sleep 1; done; exec tail /dev/zero";
+async fn a_job_pod_without_a_volume_is_deleted_when_its_runner_is_oom_killed() {
+    let Some(plane) = control_plane_on_node() else { return };
+    let env = create_env(&plane).await;
+    let mut template = template(&env, &hook_steps(&json!([]), &json!([]), "echo in the job pod"));
+    // The container's main process must exceed the limit. If a child did, the kernel would kill only the child.
+    let runner = "/home/runner/run.sh & until [ -e /tmp/exceed-limit ]; do sleep 1; done; exec tail /dev/zero";
     template["spec"]["containers"][0]["command"] = json!(["sh", "-c", runner]);
     template["spec"]["containers"][0]["resources"] = json!({"limits": {"memory": "256Mi"}});
     let spec = json!({"containerMode": {"type": "kubernetes-novolume"}, "template": template});
-    let mut serve = serve_from_elsewhere(&plane, &site, spec).await;
+    let mut serve = serve_from_other_namespace(&plane, &env, spec).await;
 
-    let job = queue(&site, "linux");
-    assert_eq!(output_of(&site, job).await, ["in the job pod"]);
-    let runner = runner_with_job_pod(&site, job).await;
+    let job = queue(&env, "linux");
+    assert_eq!(output_of(&env, job).await, ["in the job pod"]);
+    let runner = runner_with_job_pod(&env, job).await;
 
-    step(&site, &runner, "touch /tmp/hungry").await;
-    until_no_pod_or_secret(&site).await;
+    step(&env, &runner, "touch /tmp/exceed-limit").await;
+    until_no_pod_or_secret(&env).await;
     assert!(serve.logs("OOMKilled").await.contains(&runner));
 }

@@ -1,4 +1,4 @@
-//! Pools of stand-in runners, and what their jobs print.
+//! Pod templates for fake runners, and helpers to read their jobs' output.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -11,45 +11,46 @@ use startline::fakes::github::Job;
 
 use super::NODE_NAME;
 use crate::harness::{eventually, until};
-use crate::installation::Installation;
+use crate::test_env::TestEnv;
 
 pub const RUNNER_IMAGE: &str = "localhost/runner:1";
 pub const BUSYBOX_IMAGE: &str = "localhost/busybox:1";
 pub const DIND_IMAGE: &str = "localhost/dind:1";
-/// Prints the host name inside a container, whose image it makes from the runner's own busybox.
+/// Builds an image from the runner's own busybox, runs it with Docker, and prints its host name, `inside`.
 pub const NESTED_CONTAINER: &str = "tar -C / -c bin/busybox | docker import - nested >/dev/null
     docker run --rm --hostname inside nested /bin/busybox hostname";
 const END_OF_STEPS: &str = "the steps ended with ";
 
-/// Each job runs the shell commands `steps`, and then lasts until GitHub ends it, so that its log can be read.
-pub fn template(site: &Installation, steps: &str) -> Value {
-    template_running(site, &format!("(set -e; {steps}\n) 2>&1; echo {END_OF_STEPS}$?; sleep 3600"))
+/// A pod template whose job runs the shell commands `steps`, then waits for GitHub to end it, so its log can be read.
+pub fn template(env: &TestEnv, steps: &str) -> Value {
+    template_running(env, &format!("(set -e; {steps}\n) 2>&1; echo {END_OF_STEPS}$?; sleep 3600"))
 }
 
-/// Each job is this shell command, and ends with it.
-pub fn template_running(site: &Installation, command: &str) -> Value {
+/// A pod template whose job runs this shell command, and ends when the command does.
+pub fn template_running(env: &TestEnv, command: &str) -> Value {
     // The kubelet reads `$$` as `$`, and `$(NAME)` as a variable.
     let command = command.replace('$', "$$");
-    let env = json!([{"name": "SANDBOX_URL", "value": site.github.url()}, {"name": "SANDBOX_JOB", "value": command}]);
-    json!({"spec": {"containers": [{"name": "runner", "image": RUNNER_IMAGE, "env": env}]}})
+    let variables =
+        json!([{"name": "SANDBOX_URL", "value": env.github.url()}, {"name": "SANDBOX_JOB", "value": command}]);
+    json!({"spec": {"containers": [{"name": "runner", "image": RUNNER_IMAGE, "env": variables}]}})
 }
 
 /// Queues a job that GitHub does not end by itself.
-pub fn queue(site: &Installation, label: &str) -> u64 {
-    site.github.queue(Job::new("acme/shop", &[label]).held())
+pub fn queue(env: &TestEnv, label: &str) -> u64 {
+    env.github.queue(Job::new("acme/shop", &[label]).held())
 }
 
-/// Waits until a runner has taken the job, and gives its name.
-pub async fn runner_of(site: &Installation, job: u64) -> String {
-    site.until_running(&[job]).await;
-    site.github.job(job).unwrap().runner.unwrap()
+/// Waits until a runner has taken the job, and returns its name.
+pub async fn runner_of(env: &TestEnv, job: u64) -> String {
+    env.until_running(&[job]).await;
+    env.github.job(job).unwrap().runner.unwrap()
 }
 
-/// Waits until the steps of a [`template`] have succeeded, and gives the lines that they printed.
-pub async fn output_of(site: &Installation, job: u64) -> Vec<String> {
-    let runner = runner_of(site, job).await;
+/// Waits until the steps of a [`template`] have succeeded, and returns the lines that they printed.
+pub async fn output_of(env: &TestEnv, job: u64) -> Vec<String> {
+    let runner = runner_of(env, job).await;
     let log = eventually("the job's steps end", async || {
-        let log = site.namespace.api::<Pod>().logs(&runner, &Default::default()).await.ok()?;
+        let log = env.namespace.api::<Pod>().logs(&runner, &Default::default()).await.ok()?;
         log.contains(END_OF_STEPS).then_some(log)
     })
     .await;
@@ -58,10 +59,10 @@ pub async fn output_of(site: &Installation, job: u64) -> Vec<String> {
     lines.take_while(|line| !line.starts_with(END_OF_STEPS)).map(str::to_owned).collect()
 }
 
-/// Waits until the pod is protected: marked busy, and reported running, since budgets ignore pending pods.
-pub async fn until_busy(site: &Installation, runner: &str) {
+/// Waits until the pod is protected from eviction: labelled busy, and Running, because PDBs ignore Pending pods.
+pub async fn until_busy(env: &TestEnv, runner: &str) {
     until("the runner is marked busy", async || {
-        let pod = site.namespace.api::<Pod>().get(runner).await.unwrap();
+        let pod = env.namespace.api::<Pod>().get(runner).await.unwrap();
         pod.labels().contains_key("startline.dev/busy")
             && pod.status.and_then(|status| status.phase).is_some_and(|phase| phase == "Running")
     })
@@ -69,13 +70,13 @@ pub async fn until_busy(site: &Installation, runner: &str) {
 }
 
 /// Runs shell commands in a runner's container, as a later step of its job.
-pub async fn step(site: &Installation, runner: &str, commands: &str) -> String {
-    site.kubectl(&["exec", runner, "--container", "runner", "--", "sh", "-ec", commands], "").await.unwrap()
+pub async fn step(env: &TestEnv, runner: &str, commands: &str) -> String {
+    env.kubectl(&["exec", runner, "--container", "runner", "--", "sh", "-ec", commands], "").await.unwrap()
 }
 
-/// Makes `count` empty volumes of a new storage class, and gives its name. Like new disks, they belong to root.
-pub async fn storage_class(site: &Installation, count: usize) -> String {
-    let class = &site.namespace.name;
+/// Creates a StorageClass with `count` empty volumes, and returns its name. Like new disks, they are owned by root.
+pub async fn storage_class(env: &TestEnv, count: usize) -> String {
+    let class = &env.namespace.name;
     let mut items = vec![json!({
         "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": class},
         "provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer",
@@ -94,12 +95,12 @@ pub async fn storage_class(site: &Installation, count: usize) -> String {
         }));
     }
     let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
-    site.kubectl(&["create", "-f", "-"], &list.to_string()).await.unwrap();
+    env.kubectl(&["create", "-f", "-"], &list.to_string()).await.unwrap();
     class.clone()
 }
 
 /// Deletes the pool, and waits until nothing of its runners is left.
-pub async fn remove_pool(site: &Installation, name: &str) {
-    site.pools().delete(name, &DeleteParams::default()).await.unwrap();
-    site.assert_nothing_left().await;
+pub async fn remove_pool(env: &TestEnv, name: &str) {
+    env.pools().delete(name, &DeleteParams::default()).await.unwrap();
+    env.assert_nothing_left().await;
 }

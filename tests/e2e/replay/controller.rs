@@ -1,4 +1,4 @@
-//! Against the real controller.
+//! Replaying deliveries to the real controller.
 
 use std::process::Command;
 
@@ -8,35 +8,35 @@ use startline::fakes::smee::{Smee, reserialise};
 
 use super::{SECRET, outcome, replay, smee::post};
 use crate::harness::{Process, startline, tools, until};
-use crate::installation::{Installation, Setup, WEBHOOK_SECRET, fixture, job};
+use crate::test_env::{EnvOptions, TestEnv, WEBHOOK_SECRET, fixture, job};
 
 #[tokio::test]
 async fn a_saved_job_sent_over_https_with_a_private_ca_gets_one_runner_and_a_new_job_another() {
-    let Some(site) = Installation::with(Setup { https: true, ..Setup::default() }).await else { return };
-    let serve = site.serve().await;
-    site.apply_pool("linux", json!({})).await;
-    site.until_ready("linux").await;
+    let Some(env) = TestEnv::with(EnvOptions { https: true, ..EnvOptions::default() }).await else { return };
+    let serve = env.serve().await;
+    env.apply_pool("linux", json!({})).await;
+    env.until_ready("linux").await;
     let send = || {
         let mut command = replay(&["deliveries/queued.json", "--to", &serve.address("webhook"), "--secret-file"]);
-        command.arg(site.path("credentials/default/webhook_secret"));
+        command.arg(env.path("credentials/default/webhook_secret"));
         command
     };
 
     let (code, output) = outcome(&mut send()).await;
     assert!(code == 1 && output.contains("Fix: pass --ca-file"), "{output}");
     for (flags, registrations) in [(None, 1), (None, 1), (Some("--new-jobs"), 2)] {
-        let (code, output) = outcome(send().arg("--ca-file").arg(site.path("ca.crt")).args(flags)).await;
+        let (code, output) = outcome(send().arg("--ca-file").arg(env.path("ca.crt")).args(flags)).await;
         assert!(code == 0 && output.contains("-> 202 accepted"), "{output}");
-        until("each job has a runner", async || site.github.ledger().registrations_made == registrations).await;
+        until("each job has a runner", async || env.github.ledger().registrations_made == registrations).await;
     }
 }
 
 #[tokio::test]
 async fn smees_own_client_and_ours_get_the_same_answers() {
-    let (Some(site), Some(tools)) = (Installation::new().await, tools()) else { return };
-    let (serve, smee) = (site.serve().await, Smee::serve().await.unwrap());
-    site.apply_pool("linux", json!({})).await;
-    site.until_ready("linux").await;
+    let (Some(env), Some(tools)) = (TestEnv::new().await, tools()) else { return };
+    let (serve, smee) = (env.serve().await, Smee::serve().await.unwrap());
+    env.apply_pool("linux", json!({})).await;
+    env.until_ready("linux").await;
     let (channel, receiver) = (smee.url("check"), serve.address("webhook"));
     let ours = Process::start(&mut replay(&["--smee", &channel, "--to", &receiver]));
     // Without `--url` it would ask smee.io for a channel.
@@ -49,12 +49,12 @@ async fn smees_own_client_and_ours_get_the_same_answers() {
         (ours.log().matches(&format!("-> {status} ")).count(), theirs.log().matches(&format!(" - {status}\n")).count())
     };
 
-    // The relay drops white space, which no client can put back.
+    // smee drops white space from the JSON, which breaks the signature, and no client can restore it.
     let spaced = fixture("deliveries/ping.json");
     post(&channel, "ping", &spaced, WEBHOOK_SECRET).await;
     post(&channel, "ping", &reserialise(&spaced).unwrap(), "a guess").await;
-    site.github.add_hook(Hook::url(&channel, WEBHOOK_SECRET, None).unwrap());
-    site.until_succeeded(&site.queue(2, job("linux"))).await;
+    env.github.add_hook(Hook::url(&channel, WEBHOOK_SECRET, None).unwrap());
+    env.until_succeeded(&env.queue(2, job("linux"))).await;
 
     until("both have passed on three events of each job", async || (count(202), count(401)) == ((6, 6), (2, 2))).await;
 }

@@ -18,7 +18,7 @@ use crate::harness::{Background, Process, startline};
 
 const SECRET: &str = "secret-of-the-replay-tests";
 
-/// In `fixtures`, so that those have short names.
+/// Runs in the `fixtures` directory, so that fixtures have short paths.
 fn replay(arguments: &[&str]) -> Command {
     let mut command = startline();
     command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures")).arg("replay").args(arguments);
@@ -36,15 +36,15 @@ fn signature(secret: &str, body: &str) -> String {
     format!("sha256={}", hex::encode(digest.into_bytes()))
 }
 
-/// A receiver that checks signatures against [`SECRET`] and keeps every request.
-struct Inbox {
+/// A webhook receiver that checks signatures against [`SECRET`] and records every request.
+struct FakeReceiver {
     url: String,
     requests: Arc<Mutex<Vec<(HeaderMap, String)>>>,
-    folder: TempDir,
+    dir: TempDir,
     _server: Background,
 }
 
-impl Inbox {
+impl FakeReceiver {
     async fn open() -> Self {
         let requests = Arc::<Mutex<Vec<_>>>::default();
         let kept = requests.clone();
@@ -57,16 +57,16 @@ impl Inbox {
         let url = format!("http://{}/webhook", listener.local_addr().unwrap());
         let router = Router::new().route("/webhook", post(receive));
         let server = Background::run(async { axum::serve(listener, router).await.unwrap() });
-        Self { url, requests, folder: tempfile::tempdir().unwrap(), _server: server }
+        Self { url, requests, dir: tempfile::tempdir().unwrap(), _server: server }
     }
 
     fn requests(&self) -> Vec<(HeaderMap, String)> {
         self.requests.lock().unwrap().clone()
     }
 
-    /// Writes a file, and gives its path.
+    /// Writes a file, and returns its path.
     fn file(&self, name: &str, content: &str) -> String {
-        let path = self.folder.path().join(name);
+        let path = self.dir.path().join(name);
         std::fs::write(&path, content).unwrap();
         path.to_str().unwrap().into()
     }

@@ -1,7 +1,7 @@
-//! `startline setup`: the built binary, against the GitHub stand-in and, for Secrets, a real API server.
+//! `startline setup`: the built binary, against the fake GitHub and, for Secrets, a real API server.
 
 mod browser;
-mod desk;
+pub mod fake_browser;
 mod interruptions;
 mod refusals;
-pub mod visitor;
+mod workstation;

@@ -1,4 +1,4 @@
-# Gives `helm install` and `helm uninstall` an object for the imitation of ARC to act on.
+# Gives `helm install` and `helm uninstall` an object for the fake ARC controller to act on.
 apiVersion: v2
-name: imitation
+name: fake-arc
 version: 0.14.2

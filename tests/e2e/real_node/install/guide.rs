@@ -1,4 +1,4 @@
-//! A user at a terminal, who types what `docs/install.md` says.
+//! Runs the commands in `docs/install.md`, as a user would type them.
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -7,9 +7,9 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub const CLONE: &str = env!("CARGO_MANIFEST_DIR");
+pub const REPO_ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// The one line of the guide's shell blocks that starts with these words.
+/// The only line in the guide's shell blocks that starts with `start`.
 pub fn command(start: &str) -> String {
     let lines: Vec<_> =
         blocks("sh").concat().lines().filter(|line| line.starts_with(start)).map(str::to_owned).collect();
@@ -22,23 +22,23 @@ pub fn values() -> Value {
 }
 
 fn blocks(language: &str) -> Vec<String> {
-    let page = std::fs::read_to_string(Path::new(CLONE).join("docs/install.md")).unwrap();
+    let page = std::fs::read_to_string(Path::new(REPO_ROOT).join("docs/install.md")).unwrap();
     page.split("```").filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).map(str::to_owned).collect()
 }
 
-/// A folder with the clone's chart in it. Its `startline` is the image's own binary.
+/// A working directory that contains the chart. The `startline` on its PATH is the binary that goes into the image.
 pub struct Terminal(TempDir);
 
 impl Terminal {
-    /// It trusts `roots` and no other authority.
+    /// Its commands trust only the CA certificates in `roots`.
     pub fn open(roots: &str) -> Self {
         let terminal = Self(tempfile::tempdir().unwrap());
         let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-        let binary = Path::new(CLONE).join("dist").join(architecture).join("startline");
+        let binary = Path::new(REPO_ROOT).join("dist").join(architecture).join("startline");
         assert!(binary.exists(), "{} is missing; run scripts/dist", binary.display());
         std::fs::create_dir(terminal.path("bin")).unwrap();
         symlink(binary, terminal.path("bin/startline")).unwrap();
-        symlink(Path::new(CLONE).join("charts"), terminal.path("charts")).unwrap();
+        symlink(Path::new(REPO_ROOT).join("charts"), terminal.path("charts")).unwrap();
         terminal.write("roots.pem", roots);
         terminal
     }
@@ -58,8 +58,8 @@ impl Terminal {
         shell
     }
 
-    /// Gives standard output, or both outputs if it failed.
-    pub async fn attempt(&self, line: &str) -> Result<String, String> {
+    /// Returns standard output, or both outputs if it failed.
+    pub async fn try_run(&self, line: &str) -> Result<String, String> {
         let mut shell = tokio::process::Command::from(self.shell(line));
         let output = shell.stdin(Stdio::null()).kill_on_drop(true).output().await.unwrap();
         let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
@@ -68,12 +68,12 @@ impl Terminal {
 
     pub async fn run(&self, line: &str) -> String {
         println!("$ {line}");
-        match self.attempt(line).await {
+        match self.try_run(line).await {
             Ok(output) => output,
-            Err(said) => {
+            Err(output) => {
                 let logs =
                     "kubectl get pods -A; kubectl -n startline logs --prefix --tail 30 -l app.kubernetes.io/name";
-                panic!("`{line}` failed:\n{said}\n{}", self.attempt(logs).await.unwrap_or_else(|said| said))
+                panic!("`{line}` failed:\n{output}\n{}", self.try_run(logs).await.unwrap_or_else(|output| output))
             }
         }
     }

@@ -11,46 +11,47 @@ use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 use startline::fakes::github::{Conclusion, JobState, Operation};
 
-use super::world::World;
+use super::environment::Environment;
 use super::{finish, guide, hold_jobs, until_jobs_are};
 use crate::chart::drift;
 use crate::harness::{Background, until};
-use crate::installation::job;
+use crate::test_env::job;
 
 const POOL: &str = "kubectl -n startline-runners get runnerpool linux -o json";
 const SCHEDULES: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/schedules";
 
-pub async fn under_load(world: &World) {
-    let World { github, terminal, .. } = world;
-    // As if the installed version had known no schedules.
+pub async fn under_load(env: &Environment) {
+    let Environment { github, terminal, .. } = env;
+    // Imitates an older installed version, whose CRD has no `schedules` field.
     let older = json!([{"op": "remove", "path": SCHEDULES}]);
     terminal.run(&format!("kubectl patch crd runnerpools.startline.dev --type json --patch '{older}'")).await;
     let is_measured = std::env::var_os("FULL_TIMES").is_some();
-    let running = hold_jobs(world, if is_measured { 50 } else { 3 }).await;
+    let running = hold_jobs(env, if is_measured { 50 } else { 3 }).await;
     let (pool, scale_set) = (terminal.json(POOL).await, github.scale_set("linux").unwrap().id);
     let (holders, _watch) = watch_holders().await;
     let before = github.ledger();
-    let (arrivals, stream) = stream(world);
+    let (arrivals, stream) = stream(env);
 
     let warm = json!([{"from": "2020-01-01T00:00:00Z", "until": "2999-01-01T00:00:00Z", "minRunners": 1}]);
-    world.write_values(&json!({"image": {"tag": "next"}, "extraNamespaces": ["default"], "pools": {"linux": {"spec": {"schedules": warm}}}}));
+    env.write_values(&json!({"image": {"tag": "next"}, "extraNamespaces": ["default"], "pools": {"linux": {"spec": {"schedules": warm}}}}));
     terminal.run(&guide::command("helm upgrade")).await;
-    until_replicas_run(world, ":next").await;
+    until_replicas_run(env, ":next").await;
     assert_eq!(terminal.json(POOL).await["spec"]["schedules"], warm);
-    nothing_drifts_or_invites_pruning(world).await;
+    nothing_drifts_or_invites_pruning(env).await;
 
     terminal.run(&guide::command("helm rollback")).await;
-    until_replicas_run(world, env!("CARGO_PKG_VERSION")).await;
+    until_replicas_run(env, env!("CARGO_PKG_VERSION")).await;
     assert!(terminal.json("kubectl get crd runnerpools.startline.dev -o json").await.pointer(SCHEDULES).is_some());
 
     drop(stream);
     let arrivals = arrivals.lock().unwrap().clone();
-    until_jobs_are(world, &arrivals, JobState::Finished(Conclusion::Success)).await;
-    finish(world, &running).await;
+    until_jobs_are(env, &arrivals, JobState::Finished(Conclusion::Success)).await;
+    finish(env, &running).await;
     assert_eq!(terminal.json(POOL).await["metadata"]["uid"], pool["metadata"]["uid"]);
     assert_eq!(github.scale_set("linux").unwrap().id, scale_set);
 
-    // Intake pauses for long only when a Lease has to run out, or a session is refused.
+    // New jobs are delayed noticeably only if a Lease has to expire or GitHub refuses a session.
+    // Check that neither happened.
     let holders = holders.lock().unwrap().clone();
     let handovers = holders.iter().filter(|holder| holder.is_none()).count();
     assert!(handovers >= 2 && holders.windows(2).all(|pair| pair.contains(&None)), "{holders:?}");
@@ -69,9 +70,9 @@ pub async fn under_load(world: &World) {
     assert!(!is_measured || longest < SignedDuration::from_secs(15));
 }
 
-/// A job a second. It pauses while ten wait, so that it cannot outrun a loaded machine.
-fn stream(world: &World) -> (Arc<Mutex<Vec<u64>>>, Background) {
-    let (github, jobs) = (world.github.clone(), Arc::<Mutex<Vec<u64>>>::default());
+/// Queues one job a second. It pauses while ten are waiting, so that a slow machine can keep up.
+fn stream(env: &Environment) -> (Arc<Mutex<Vec<u64>>>, Background) {
+    let (github, jobs) = (env.github.clone(), Arc::<Mutex<Vec<u64>>>::default());
     let queued = jobs.clone();
     let stream = Background::run(async move {
         let mut seconds = tokio::time::interval(Duration::from_secs(1));
@@ -85,9 +86,9 @@ fn stream(world: &World) -> (Arc<Mutex<Vec<u64>>>, Background) {
     (jobs, stream)
 }
 
-/// Each holder of the Lease in turn, with `None` where it was released.
+/// Records each holder of the Lease in order, with `None` each time it is released.
 async fn watch_holders() -> (Arc<Mutex<Vec<Option<String>>>>, Background) {
-    let client = crate::real_node::plane().unwrap().admin().client().await;
+    let client = crate::real_node::local_control_plane().unwrap().admin().client().await;
     let changes = watcher(Api::<Lease>::namespaced(client, "startline"), watcher::Config::default());
     let holders = Arc::<Mutex<Vec<_>>>::default();
     let seen = holders.clone();
@@ -101,18 +102,18 @@ async fn watch_holders() -> (Arc<Mutex<Vec<Option<String>>>>, Background) {
     (holders, watch)
 }
 
-async fn until_replicas_run(world: &World, tag: &str) {
-    world.terminal.run(&guide::command("kubectl rollout status")).await;
+async fn until_replicas_run(env: &Environment, tag: &str) {
+    env.terminal.run(&guide::command("kubectl rollout status")).await;
     until(&format!("only replicas of {tag} are left"), async || {
         let images = "kubectl -n startline get pods -o 'jsonpath={.items[*].spec.containers[*].image}'";
-        world.terminal.attempt(images).await.unwrap().split(' ').all(|image| image.ends_with(tag))
+        env.terminal.try_run(images).await.unwrap().split(' ').all(|image| image.ends_with(tag))
     })
     .await;
 }
 
-/// GitOps tools put back what differs from the chart, and prune what carries their labels and is not in it.
-async fn nothing_drifts_or_invites_pruning(world: &World) {
-    let terminal = &world.terminal;
+/// GitOps tools revert whatever differs from the chart, and prune objects that carry their labels but are not in it.
+async fn nothing_drifts_or_invites_pruning(env: &Environment) {
+    let terminal = &env.terminal;
     let manifest = terminal.run("helm get manifest startline -n startline | tee manifest.yaml").await;
     let wanted: Vec<Value> = serde_saphyr::from_multiple(&manifest).unwrap();
     assert_eq!(
@@ -125,7 +126,7 @@ async fn nothing_drifts_or_invites_pruning(world: &World) {
     let made = made["items"].as_array().unwrap();
     assert!(made.iter().any(|object| object["kind"] == "Pod"));
     for object in made {
-        let marks = format!("{} {}", object["metadata"]["labels"], object["metadata"]["annotations"]);
-        assert!(!marks.contains("app.kubernetes.io/instance") && !marks.contains("helm.sh"), "{marks}");
+        let metadata = format!("{} {}", object["metadata"]["labels"], object["metadata"]["annotations"]);
+        assert!(!metadata.contains("app.kubernetes.io/instance") && !metadata.contains("helm.sh"), "{metadata}");
     }
 }

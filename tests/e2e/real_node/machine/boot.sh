@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# The first process in the node's namespaces. It starts the cluster, which ends when this does.
+# PID 1 of the node's namespaces. It starts the cluster, and the cluster stops when it exits.
 set -euo pipefail
 
-parts=${BASH_SOURCE[0]%/*}
+machine_scripts=${BASH_SOURCE[0]%/*}
 debian=$STARTLINE_TEST_NODE_TOOLS
 address=10.77.0.1
 pod_range=10.77.0.0/24
@@ -14,7 +14,7 @@ start() { # PROGRAM ARGUMENT...
   programs[${1##*/}]=$!
 }
 
-give_up() { # WHY PROGRAM
+fail_with_log() { # WHY PROGRAM
   printf 'error: %s. The last output of %s:\n' "$1" "$2" >&2
   tail -n 30 "$2.log" >&2
   exit 1
@@ -24,9 +24,9 @@ await() { # PROGRAM CONDITION...
   local program deadline=$((SECONDS + 240))
   until "${@:2}" </dev/null &>/dev/null; do
     for program in "${!programs[@]}"; do
-      kill -0 "${programs[$program]}" 2>/dev/null || give_up "$program has ended" "$program"
+      kill -0 "${programs[$program]}" 2>/dev/null || fail_with_log "$program has exited" "$program"
     done
-    ((SECONDS < deadline)) || give_up "'${*:2}' never succeeded" "$1"
+    ((SECONDS < deadline)) || fail_with_log "'${*:2}' never succeeded" "$1"
     sleep 0.3
   done
 }
@@ -34,7 +34,7 @@ await() { # PROGRAM CONDITION...
 mount_cgroups() {
   local controllers name
   if [[ $(</proc/self/cgroup) == 0::/ ]]; then
-    # Version 2, which is untested. A cgroup hands controllers down only once it holds no process.
+    # cgroup v2, which is untested. A cgroup can delegate controllers to children only if it has no processes itself.
     mount -t cgroup2 none /sys/fs/cgroup
     mkdir /sys/fs/cgroup/init
     read -ra controllers </sys/fs/cgroup/cgroup.controllers
@@ -80,12 +80,13 @@ isolate() {
   local setting file
   mkdir bin cni lib log sysctl tmp
   echo real-node >/proc/sys/kernel/hostname
-  # First and unrecorded, because `mount` keeps its records there.
+  # This comes first and uses --no-mtab, because `mount` would otherwise write its records to the host's /run.
   mount --no-mtab -t tmpfs tmpfs /run
   mount -t sysfs sysfs /sys
   mount_cgroups
   protect_host_files
-  # The kubelet insists on these, and they hold for the whole host. So it is shown files that have what it wants.
+  # The kubelet requires these sysctls, but they apply to the whole host. So bind-mount files that show the values it
+  # wants.
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
     file=${setting%=*}
@@ -96,7 +97,7 @@ isolate() {
   mount --make-rshared /
 
   ip link set lo up
-  # Without an address of its own a bridge takes a port's, and changes it as pods come and go.
+  # A bridge with no MAC address of its own borrows a port's, and so changes it as pods come and go.
   ip link add cni0 address 02:00:0a:4d:00:01 type bridge
   ip address add "$address/24" dev cni0
   ip link set cni0 up
@@ -120,7 +121,7 @@ users: [{name: admin, user: {token: "$(<token)"}}]
 contexts: [{name: node, context: {cluster: node, user: admin}}]
 END
   chmod 600 admin.conf
-  # The API server makes itself an authority and a certificate, and writes both to one file.
+  # The API server generates a CA and a serving certificate, and writes both to this one file.
   ln -s apiserver.crt ca.crt
 
   start etcd --data-dir=etcd --logger=zap --listen-client-urls="$etcd" --advertise-client-urls="$etcd" \
@@ -152,7 +153,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.
 [plugins."io.containerd.grpc.v1.cri"]
   sandbox_image = "localhost/pause:1"
   restrict_oom_score_adj = true
-  # Its profile would stay loaded in the host's kernel.
+  # An AppArmor profile would stay loaded in the host's kernel.
   disable_apparmor = true
   cni = {bin_dir = "$debian/usr/lib/cni", conf_dir = "$PWD/cni"}
 END
@@ -167,7 +168,7 @@ kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 address: $address
 healthzPort: 0
-# Open to all, which is safe only because nothing outside can reach it.
+# Unauthenticated, which is safe only because nothing outside the node's network namespace can reach it.
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 cgroupDriver: cgroupfs
@@ -185,12 +186,12 @@ evictionHard: {memory.available: 100Mi, nodefs.available: "0%", imagefs.availabl
 imageGCHighThresholdPercent: 100
 END
   start kubelet --config kubelet.yaml --kubeconfig admin.conf --node-ip "$address"
-  # With any other limit it resizes the host's connection table.
+  # With any other conntrack limit, kube-proxy resizes the host's conntrack table.
   start kube-proxy --kubeconfig admin.conf --cluster-cidr "$pod_range" --oom-score-adj 0 --conntrack-max-per-core 0 \
     --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
 }
 
-takes_pods() {
+node_is_schedulable() {
   [[ $(kubectl get node real-node -o 'jsonpath={.spec.taints}{.status.conditions[?(@.type=="Ready")].status}') == True ]]
 }
 
@@ -198,15 +199,15 @@ takes_pods() {
 cd "$STARTLINE_TEST_NODE"
 isolate
 start_containerd
-bash "$parts/images.sh" </dev/null &>images.log &
+bash "$machine_scripts/images.sh" </dev/null &>images.log &
 images=$!
 start_control_plane
-wait "$images" || give_up "the images could not be made" images
+wait "$images" || fail_with_log "the images could not be made" images
 start_kubelet
 await kube-controller-manager kubectl get serviceaccount default
-await kubelet takes_pods
+await kubelet node_is_schedulable
 await kube-proxy kubectl --server "https://${service_range%.*}.1" get --raw /readyz
 touch ready
 echo ready
-# Meanwhile the shell reaps orphans.
+# Wait for stdin to close. As PID 1, the shell reaps orphaned processes while it waits.
 while read -r _; do :; done

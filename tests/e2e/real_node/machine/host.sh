@@ -1,17 +1,17 @@
 #!/usr/bin/env bash
-# The node's cgroups, which are all that it adds to the host besides its folder. `scripts/node` sources this.
+# Manages the node's cgroups, the only thing besides its directory that it adds to the host. Sourced by `scripts/node`.
 
 cgroups=()
 
-# The cgroups under which the node's go, one for each hierarchy.
+# Prints the parent for the node's cgroup in each hierarchy.
 parent_cgroups() {
   local controllers path
   if [[ -e /sys/fs/cgroup/cgroup.controllers ]]; then
-    # Version 2, which is untested. There only the root can both hold processes and hand controllers down.
+    # cgroup v2, which is untested. There, only the root cgroup can both have processes and delegate controllers.
     echo /sys/fs/cgroup
     return
   fi
-  # Under our own, so that the limits on us hold for the node too.
+  # Use this process's cgroups, so that its resource limits also apply to the node.
   while IFS=: read -r _ controllers path; do
     controllers=${controllers#name=}
     echo "/sys/fs/cgroup/${controllers:-unified}${path%/}"
@@ -21,14 +21,14 @@ parent_cgroups() {
 make_cgroups() {
   local parent cgroup
   while IFS= read -r parent; do
-    # What a launcher left that was itself killed.
+    # Remove cgroups left by an earlier `scripts/node` that was killed.
     for cgroup in "$parent"/startline-node-*; do
       [[ ! -d $cgroup || -d /proc/${cgroup##*-} ]] || remove_cgroup "$cgroup" || true
     done
     cgroup=$parent/startline-node-$$
     mkdir "$cgroup" || return
     cgroups+=("$cgroup")
-    # In version 1 a cpuset starts empty.
+    # In cgroup v1, a new cpuset has no CPUs or memory nodes.
     if [[ -e $cgroup/cpuset.cpu_exclusive ]]; then
       cat "$parent/cpuset.cpus" >"$cgroup/cpuset.cpus" && cat "$parent/cpuset.mems" >"$cgroup/cpuset.mems" || return
     fi
@@ -42,7 +42,7 @@ join_cgroups() {
   done
 }
 
-# Fails while a process is in it.
+# Fails while the cgroup still has a process.
 remove_cgroup() {
   [[ ! -d $1 ]] || find "$1" -depth -type d -exec rmdir {} + 2>/dev/null
 }

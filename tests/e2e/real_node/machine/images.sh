@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Makes the node's images from programs at hand, and imports them. Each is busybox, and:
+# Builds the node's images from locally available programs, and imports them. Each contains busybox, plus:
 #
-#   localhost/pause:1    nothing more. It holds a pod's namespaces.
-#   localhost/busybox:1  nothing more.
-#   localhost/runner:1   the stand-in runner, with the stock image's user and paths; `docker` and `kubectl`.
+#   localhost/pause:1    nothing else. It holds a pod's namespaces.
+#   localhost/busybox:1  nothing else.
+#   localhost/runner:1   the fake runner, with the stock image's user and paths; `docker` and `kubectl`.
 #   localhost/dind:1     a Docker daemon, which like `docker:dind` runs its arguments.
 set -euo pipefail
 
@@ -18,7 +18,7 @@ add_programs() { # LAYER PROGRAM...
   for program in "${@:2}"; do
     file=$(command -v "$program")
     install -D "$file" "$1/bin/$program"
-    # ldd fails on a static program. The loader must keep its path; the rest goes where the loader looks.
+    # ldd fails on a static program. The dynamic loader must keep its path, and other libraries go in /lib.
     for file in $(ldd "$file" 2>/dev/null | grep -o '/[^ ]*'); do
       if [[ $file == */ld-* ]]; then install -D "$file" "$1$file"; else install -D -t "$1/lib" "$file"; fi
     done
@@ -32,7 +32,7 @@ pack() { # LAYER TAR_OPTION...
 
 join() { local IFS=, && echo "$*"; }
 
-describe() { # NAME SETTINGS LAYER...
+add_image() { # NAME SETTINGS LAYER...
   local layer files=() digests=()
   for layer in "${@:3}"; do
     files+=("\"$layer.tar\"")
@@ -67,15 +67,15 @@ chown -R 1001:1001 runner/home/runner
 pack runner
 
 add_programs daemon dockerd containerd containerd-shim-runc-v2 runc
-# Nested containers get no network, and the daemon no right to lower its OOM score.
+# Nested containers get no network. The OOM score is set because the daemon may not lower it, as it would by default.
 install -D /dev/stdin daemon/etc/docker/daemon.json <<<'{"iptables": false, "bridge": "none", "oom-score-adjust": 1000}'
 pack daemon
 
 manifests=()
-describe pause '"Cmd": ["sleep", "2147483647"]' base
-describe busybox '"Cmd": ["sh"]' base
-describe runner '"Cmd": ["sh"], "User": "runner", "WorkingDir": "/home/runner"' base client runner
-describe dind '"Cmd": ["dockerd"], "Volumes": {"/var/lib/docker": {}}' base client daemon
+add_image pause '"Cmd": ["sleep", "2147483647"]' base
+add_image busybox '"Cmd": ["sh"]' base
+add_image runner '"Cmd": ["sh"], "User": "runner", "WorkingDir": "/home/runner"' base client runner
+add_image dind '"Cmd": ["dockerd"], "Volumes": {"/var/lib/docker": {}}' base client daemon
 echo "[$(join "${manifests[@]}")]" >manifest.json
 tar -c -- *.json *.tar | ctr images import -
 rm -r "$work"

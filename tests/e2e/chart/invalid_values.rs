@@ -1,0 +1,48 @@
+//! The chart rejects invalid values before anything is installed.
+
+use serde_json::json;
+
+use super::{Helm, values};
+
+#[test]
+fn each_invalid_value_is_named_with_its_fix() {
+    let Some(helm) = Helm::new() else { return };
+    let github = json!({"url": "https://github.com/acme"});
+    let in_hook_mode = json!({"spec": {"github": github, "containerMode": {"type": "kubernetes"}}});
+    let cases = [
+        (json!({"image": {"tag": "1"}}), "Build and push the image"),
+        (json!({"image": {"repository": "localhost:5000/startline:1"}}), "Move that to image.tag"),
+        (json!({"fullnameOverride": "1ci"}), "must start with a letter"),
+        (json!({"replicaCount": 3}), "'replicaCount' not allowed"),
+        (json!({"ingress": {"hostname": "ci.example.com"}}), "'hostname' not allowed"),
+        (json!({"pools": {"linux": {"spec": {"github": github, "maxRunner": 5}}}}), "'maxRunner' not allowed"),
+        (json!({"pools": {"linux": {"github": github}}}), "missing property 'spec'"),
+        (json!({"pools": {"Linux": {"spec": {"github": github}}}}), "'Linux' does not match"),
+        (json!({"credentials": {"default": {"github_token": "ghp_x"}}}), "'github_token' not allowed"),
+        (json!({"ingress": {"enabled": true}}), "ingress.host is not set. Set it"),
+        (json!({"ingress": {"enabled": true, "host": "https://ci.example.com"}}), "/ingress/host"),
+        (json!({"httpRoute": {"enabled": true, "host": "ci.example.com"}}), "Name the Gateway"),
+        (json!({"webhook": {"enabled": false}, "ingress": {"enabled": true, "host": "a.b"}}), "would lead nowhere"),
+        (json!({"credentials": {"default": null}}), "Set credentials.default.secretName"),
+        (json!({"credentials": {"team": {"namespaces": ["team"]}}}), "credentials.team has no secretName"),
+        (json!({"credentials": {"default": {"volume": {"csi": {}}, "url": "https://a.b"}}}), "Put them in the volume"),
+        (json!({"proxy": {"https": "http://me:hunter2@proxy:3128"}}), "Set HTTPS_PROXY from a Secret"),
+        (json!({"pools": {"a": {"namespace": "team", "spec": {"github": github}}}}), "Add that to extraNamespaces"),
+        (
+            json!({"pools": {"a": {"spec": {"github": {"url": github["url"], "credentials": "team"}}}}}),
+            "Add credentials.team.secretName",
+        ),
+        (
+            json!({"credentials": {"default": {"namespaces": ["team"]}}, "pools": {"a": {"spec": {"github": github}}}}),
+            "Add startline-runners to credentials.default.namespaces",
+        ),
+        (json!({"runnerNamespace": {"name": "startline"}, "pools": {"a": in_hook_mode}}), "could read the GitHub key"),
+    ];
+    for (invalid, expected) in cases {
+        let output = helm.run(&["template", "startline"], &values(invalid.clone())).expect_err(&invalid.to_string());
+        assert!(
+            output.contains(expected) && !output.contains("hunter2") && !output.contains("ghp_x"),
+            "{invalid}\n{output}"
+        );
+    }
+}

@@ -1,0 +1,75 @@
+//! Creating pools, and reading their status.
+
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use serde_json::{Value, json};
+
+use super::{TestEnv, fixture, kubectl};
+use crate::harness::{eventually, until};
+
+impl TestEnv {
+    /// Runs `kubectl` as the administrator, in the environment's namespace.
+    pub async fn kubectl(&self, arguments: &[&str], input: &str) -> Result<String, String> {
+        kubectl(&self.admin, &[&["--namespace", &self.namespace.name], arguments].concat(), input).await
+    }
+
+    pub fn pools(&self) -> Api<DynamicObject> {
+        let kind = GroupVersionKind::gvk("startline.dev", "v1alpha1", "RunnerPool");
+        Api::default_namespaced_with(self.namespace.client.clone(), &ApiResource::from_gvk(&kind))
+    }
+
+    /// Creates or replaces a pool. Its `github.url` defaults to the environment's scope.
+    pub async fn apply_pool(&self, name: &str, spec: Value) -> DynamicObject {
+        self.try_pool(name, spec).await.unwrap()
+    }
+
+    /// Like [`Self::apply_pool`], but returns the API server's message if it rejects the pool.
+    pub async fn try_pool(&self, name: &str, mut spec: Value) -> Result<DynamicObject, String> {
+        if spec["github"]["url"].is_null() {
+            spec["github"]["url"] = format!("{}/{}", self.github.url(), self.options.scope).into();
+        }
+        let pool = json!({
+            "apiVersion": "startline.dev/v1alpha1", "kind": "RunnerPool", "metadata": {"name": name}, "spec": spec,
+        });
+        let applied = self.pools().patch(name, &PatchParams::apply("tests").force(), &Patch::Apply(pool)).await;
+        applied.map_err(|error| match error {
+            kube::Error::Api(status) => status.message,
+            other => panic!("the API server did not answer: {other}"),
+        })
+    }
+
+    /// Applies a file from `fixtures/pools`, with github.com replaced by the fake GitHub.
+    pub async fn apply_fixture(&self, file: &str) {
+        let manifest = fixture(&format!("pools/{file}")).replace("https://github.com", &self.github.url());
+        self.kubectl(&["apply", "-f", "-"], &manifest).await.unwrap();
+    }
+
+    pub async fn status(&self, pool: &str) -> Value {
+        self.pools().get(pool).await.unwrap().data["status"].take()
+    }
+
+    /// Waits until the condition `Ready` has this reason for the pool's current spec, and returns its message.
+    pub async fn until_reason(&self, pool: &str, reason: &str) -> String {
+        let mut last = Value::Null;
+        eventually(&format!("the pool {pool} is {reason}"), async || {
+            let object = self.pools().get(pool).await.unwrap();
+            let status = &object.data["status"];
+            if last != *status {
+                println!("{pool}: {status}");
+                last = status.clone();
+            }
+            let ready = status["conditions"].as_array()?.iter().find(|condition| condition["type"] == "Ready")?;
+            let is_current = status["observedGeneration"].as_i64() == object.metadata.generation;
+            (is_current && ready["reason"] == reason).then(|| ready["message"].as_str().unwrap().to_owned())
+        })
+        .await
+    }
+
+    pub async fn until_ready(&self, pool: &str) {
+        self.until_reason(pool, "Ready").await;
+    }
+
+    /// Waits until a field of the pool's status, such as `idle`, equals `count`.
+    pub async fn until_count(&self, pool: &str, field: &str, count: u64) {
+        until(&format!("the pool {pool} has {count} {field}"), async || self.status(pool).await[field] == count).await;
+    }
+}
