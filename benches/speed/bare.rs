@@ -37,7 +37,7 @@ impl BareClient {
     /// The returned tasks delete finished pods and poll the scale set. GitHub assigns no jobs without a poll.
     pub async fn start(env: &Environment, pool: &'static str, at_once: usize) -> (Arc<Self>, [Background; 2]) {
         let day = Duration::from_hours(24);
-        env.github.switch(|switches| (switches.admin_token_life, switches.queue_token_life) = (day, day));
+        env.github.configure(|settings| (settings.admin_token_ttl, settings.queue_token_ttl) = (day, day));
         let scale_set = env.github.add_scale_set(OWNER, pool, &[pool]);
 
         let github = reqwest::Client::builder().no_proxy().tls_certs_only([]).user_agent("bare").build().unwrap();

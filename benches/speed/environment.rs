@@ -109,14 +109,14 @@ impl Environment {
 
     pub async fn until_running(&self) {
         until("every job has started", || {
-            let ledger = self.github.ledger();
-            ledger.jobs_started == ledger.jobs_created
+            let stats = self.github.stats();
+            stats.jobs_started == stats.jobs_created
         })
         .await;
     }
 
     pub async fn until_unfinished(&self, most: usize) {
-        until("jobs have finished", || self.github.ledger().jobs_unfinished <= most).await;
+        until("jobs have finished", || self.github.stats().jobs_unfinished <= most).await;
     }
 
     pub fn finish(&self, jobs: &[u64]) {
@@ -129,7 +129,7 @@ impl Environment {
         self.finish(held);
         self.until_unfinished(0).await;
         self.objects.until_empty().await;
-        assert_eq!(self.github.ledger().killed_jobs, [], "speed does not count if jobs are killed");
+        assert_eq!(self.github.stats().killed_jobs, [], "speed does not count if jobs are killed");
     }
 }
 
@@ -140,7 +140,7 @@ async fn until(what: &str, condition: impl Fn() -> bool) {
 async fn github() -> (GitHub, Server) {
     let github = GitHub::new("http://127.0.0.1", Clock::system(), 1);
     github.add_token(TOKEN);
-    github.switch(|switches| (switches.full_payloads, switches.registration_limit) = (true, false));
+    github.configure(|settings| (settings.full_payloads, settings.registration_limit) = (true, false));
     let server = github.serve(None).await.unwrap();
     (github, server)
 }

@@ -35,7 +35,7 @@ impl Testbed {
             sides.push(Side::guest(Environment::on(&plane).await, &plane, dir, options.burst).await);
         }
         for side in &sides {
-            side.env.github.switch(|it| it.boot_time = Delay::of(Duration::from_secs(options.boot_time)));
+            side.env.github.configure(|it| it.boot_time = Delay::of(Duration::from_secs(options.boot_time)));
         }
         Self { sides, _plane: plane, audit_log }
     }
@@ -46,7 +46,7 @@ impl Testbed {
 
     pub fn set_latency(&self, milliseconds: u64) {
         for side in &self.sides {
-            side.env.github.switch(|it| it.latency = Delay::of(Duration::from_millis(milliseconds)));
+            side.env.github.configure(|it| it.latency = Delay::of(Duration::from_millis(milliseconds)));
         }
     }
 

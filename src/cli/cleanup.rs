@@ -10,7 +10,7 @@ use crate::{
     clock::Clock,
     github::{GitHub, Transport},
     model::{Scope, text::count},
-    tools::cleanup::{ManualTarget, Search, load_credentials, survey},
+    tools::cleanup::{ManualTarget, Search, find_leftovers, load_credentials},
 };
 
 #[derive(clap::Args)]
@@ -65,17 +65,17 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         listed => listed.map_err(|error| error.for_user("list the pools' state ConfigMaps"))?,
     };
-    let unrecorded =
+    let manual_target =
         args.url.map(|scope| ManualTarget { scope, runner_group: args.runner_group, scale_sets: args.scale_set });
-    let search = Search { cluster, namespace, served, github, unrecorded };
+    let search = Search { cluster, namespace, served, github, manual_target };
 
     let (mut out, namespace) = (io::stdout(), &search.namespace);
     writeln!(io::stderr(), "Making sure that no controller serves {namespace}. After a crash this takes 16 s.")?;
-    let mut found = survey(&search).await?;
+    let mut found = find_leftovers(&search).await?;
     write!(out, "{found}")?;
     if found.is_empty() {
         writeln!(out, "Nothing is known to be left of an installation in {namespace}.")?;
-        if search.unrecorded.is_none() {
+        if search.manual_target.is_none() {
             writeln!(out, "If the namespace was deleted, pass --url to see what is at GitHub.")?;
         }
         return Ok(ExitCode::SUCCESS);

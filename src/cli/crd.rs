@@ -24,8 +24,8 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let text = match args.apply {
-        false => crate::crd::definition_yaml(),
-        true => match Cluster::connect(args.context.as_deref()).await?.apply_definition().await? {
+        false => crate::crd::manifest_yaml(),
+        true => match Cluster::connect(args.context.as_deref()).await?.apply_crd().await? {
             Applied::Current => "The RunnerPool CRD is up to date.\n".into(),
             Applied::KeptNewer(field) => {
                 format!(

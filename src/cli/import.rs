@@ -11,7 +11,7 @@ use super::output::{self, Format, sanitize};
 use crate::{
     crd::is_dns_label,
     model::{GitHubUrl, text::decode},
-    tools::import::{self, Input, MOST_BYTES, Options},
+    tools::import::{self, Input, MAX_INPUT_BYTES, Options},
 };
 
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     // Parsed here because clap's error would echo the URL, including any password in it.
     let url = args.url.map(|url| url.parse::<GitHubUrl>()).transpose().context("--url")?;
     let name = args.name.map(|name| name.trim().to_owned()).filter(|name| !name.is_empty());
-    let mut bytes_left = MOST_BYTES;
+    let mut bytes_left = MAX_INPUT_BYTES;
     let inputs = args.files.iter().map(|path| read(path, &mut bytes_left)).collect::<Result<Vec<_>, _>>()?;
     let import = import::import(&inputs, &Options { name, namespace: args.namespace, url, merge: args.merge })?;
 
@@ -79,7 +79,7 @@ fn read(path: &Path, bytes_left: &mut usize) -> anyhow::Result<Input> {
         content.len() <= *bytes_left,
         "{}: the input is larger than {} MiB. Fix: import only ARC's own objects or values, a few files at a time",
         sanitize(&name),
-        MOST_BYTES >> 20
+        MAX_INPUT_BYTES >> 20
     );
     *bytes_left -= content.len();
     Ok(Input { name, text: decode(&content).into() })

@@ -10,7 +10,7 @@ use url::Url;
 use super::signals::Signals;
 use crate::{
     clock::Clock,
-    tools::replay::{self, Channel, Recorder, Tally, Target},
+    tools::replay::{self, Channel, Recorder, Summary, Target},
 };
 
 #[derive(clap::Args)]
@@ -68,17 +68,17 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(if totals.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn send_files(args: &Args, target: &Target) -> anyhow::Result<Tally> {
+async fn send_files(args: &Args, target: &Target) -> anyhow::Result<Summary> {
     let secret_file = args.secret_file.as_deref().ok_or_else(|| anyhow::anyhow!("files need --secret-file"))?;
     let secret = replay::read_secret(secret_file)?;
     let mut deliveries = replay::read_deliveries(&args.files)?;
     if args.new_jobs {
-        replay::as_new_jobs(&mut deliveries, Clock::system().wall());
+        replay::assign_new_job_ids(&mut deliveries, Clock::system().wall());
     }
     Ok(replay::send_saved(deliveries, &secret, args.paced, target, print_line).await?)
 }
 
-async fn relay(channel: Url, args: &Args, target: &Target) -> anyhow::Result<Tally> {
+async fn relay(channel: Url, args: &Args, target: &Target) -> anyhow::Result<Summary> {
     let channel = Channel::new(channel, args.ca_file.as_deref(), Clock::system())?;
     let recorder = args.record.as_deref().map(Recorder::open).transpose()?;
     let (mut signals, stop) = (Signals::listen()?, CancellationToken::new());

@@ -2,7 +2,7 @@ use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use super::{kube::namespace, logging, signals::Signals};
 use crate::{
-    cluster::LONGEST_LEASE,
+    cluster::MAX_LEASE_DURATION,
     controller::{Advertise, Server, ServerOptions},
     crd::parse_duration,
     webhook::Tls,
@@ -84,7 +84,7 @@ fn advertise(text: &str) -> Result<Advertise, &'static str> {
 
 fn lease_duration(text: &str) -> Result<Duration, String> {
     let duration = parse_duration(text).map_err(|error| error.to_string())?;
-    (Duration::from_secs(1)..=LONGEST_LEASE)
+    (Duration::from_secs(1)..=MAX_LEASE_DURATION)
         .contains(&duration)
         .then_some(duration)
         .ok_or_else(|| "give 1s to 5m".into())

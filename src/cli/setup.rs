@@ -16,7 +16,7 @@ use crate::{
     console::is_loopback,
     github::{Transport, manifest::Manifest},
     model::{Diagnostic, Scope},
-    tools::setup::{Destination, NAMESPACE, SECRET, Setup},
+    tools::setup::{DEFAULT_NAMESPACE, DEFAULT_SECRET, Destination, Setup},
 };
 
 const EXAMPLES: &str = "\
@@ -47,11 +47,11 @@ pub(super) struct Args {
     credentials: Option<PathBuf>,
 
     /// Name of the Secret to create
-    #[arg(long, value_name = "NAME", default_value = SECRET, value_parser = secret_name)]
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_SECRET, value_parser = secret_name)]
     secret: String,
 
     /// Namespace of the Secret, where the chart will be installed; created if it is missing
-    #[arg(long, short, value_name = "NS", default_value = NAMESPACE, value_parser = namespace)]
+    #[arg(long, short, value_name = "NS", default_value = DEFAULT_NAMESPACE, value_parser = namespace)]
     namespace: String,
 
     /// Kubeconfig context to use [default: the current context]
@@ -75,7 +75,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let manifest = Manifest::new(args.url, args.webhook_url)?;
     let transport = Transport::network(args.ca_file.as_deref())?;
     let destination = match args.credentials {
-        Some(dir) => Destination::Folder(dir),
+        Some(dir) => Destination::Directory(dir),
         None => {
             let cluster = Cluster::connect(args.context.as_deref()).await.map_err(|diagnostic| Diagnostic {
                 fix: "point KUBECONFIG at a working kubeconfig, or write a directory with --credentials".into(),

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     console::{
         Question,
-        report::{Explanation, JobCard, View},
+        report::{Explanation, JobCard, Source},
     },
     model::{
         elapsed,
@@ -47,8 +47,8 @@ fn render(answer: &Explanation, zone: &TimeZone) -> String {
     let (verdict, job) = (&answer.verdict, answer.job.as_ref());
     let labels = job.map(|job| plain(&job.labels.iter().collect::<Vec<_>>().join(", "), 200));
     let first = answer.first_reported_by.map(|view| match view {
-        View::Webhook => "a webhook",
-        View::ScaleSet => "the scale set",
+        Source::Webhook => "a webhook",
+        Source::ScaleSet => "the scale set",
     });
     let facts = [
         ("Job", job.map(title)),

@@ -17,7 +17,7 @@ use super::{
     pod::{POOL_ID_LABEL, POOL_LABEL},
 };
 use crate::{
-    crd::Binding,
+    crd::GitHubTarget,
     model::{
         AssignmentKey, CredentialName, Diagnostic, JobId, PoolId, PoolKey, Reason, ScaleSetId, Scope, SessionId,
         text::plain,
@@ -38,7 +38,7 @@ pub struct CheckpointKey {
 
 impl CheckpointKey {
     /// A pool that is deleted and recreated for the same scale set gets the same key, and so adopts its old runners.
-    pub fn of(pool: &PoolKey, target: &Binding) -> Self {
+    pub fn of(pool: &PoolKey, target: &GitHubTarget) -> Self {
         let scale_set = target.scale_set_name.as_deref().unwrap_or_default();
         let identity = format!("{}\n{}\n{scale_set}", target.scope, target.runner_group).to_lowercase();
         let digest = hex::encode(&Sha256::digest(identity)[..4]);
@@ -78,7 +78,7 @@ pub struct PoolCheckpoint {
 pub struct StoredCheckpoint {
     pub key: CheckpointKey,
     pub uid: String,
-    pub record: PoolCheckpoint,
+    pub checkpoint: PoolCheckpoint,
 }
 
 impl PoolCheckpoint {
@@ -108,7 +108,7 @@ impl StoredCheckpoint {
             ));
         }
         match serde_json::from_str(field("record")) {
-            Ok(checkpoint) => Ok(Self { key, uid: uid.unwrap_or_default(), record: checkpoint }),
+            Ok(checkpoint) => Ok(Self { key, uid: uid.unwrap_or_default(), checkpoint }),
             Err(error) => Err(Diagnostic::new(
                 Reason::InvalidPool,
                 format!("the pool's state ConfigMap {key} cannot be read: {}", plain(&error.to_string(), 200)),

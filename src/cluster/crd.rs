@@ -23,7 +23,7 @@ pub enum Applied {
 
 impl Cluster {
     /// Never downgrades the CRD, because the API server drops stored fields that the CRD lacks.
-    pub async fn apply_definition(&self) -> Result<Applied, Diagnostic> {
+    pub async fn apply_crd(&self) -> Result<Applied, Diagnostic> {
         let api = Api::<CustomResourceDefinition>::all(self.client.clone());
         let ours = crd::manifest();
         let installed = optional(call(|| api.get(NAME)).await).map_err(|error| error.for_user("read the CRD"))?;

@@ -23,7 +23,7 @@ pub struct Tunnel {
 
 impl Tunnel {
     /// The error that the kubelet reported, such as that nothing listens on the port.
-    pub async fn complaint(mut self) -> Option<String> {
+    pub async fn kubelet_error(mut self) -> Option<String> {
         tokio::time::timeout(ERROR_TIMEOUT, &mut self.error).await.ok().flatten().map(|message| plain(&message, 500))
     }
 }

@@ -24,14 +24,14 @@ const LIST_LIMIT: u32 = 100;
 
 /// Whose RBAC permissions to check.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Who {
+pub enum Principal {
     Myself,
-    Account { namespace: String, name: String },
+    ServiceAccount { namespace: String, name: String },
 }
 
 /// A verb on a resource, which is written as in a Role: `pods` or `pods/log`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Right {
+pub struct Permission {
     pub group: &'static str,
     pub resource: &'static str,
     pub verb: &'static str,
@@ -54,13 +54,13 @@ impl Cluster {
 
     /// The OpenAPI document of our API group, which anyone may read, unlike the CRD. `None` if the CRD is not
     /// installed.
-    pub async fn served_definition(&self) -> Result<Option<Value>, Error> {
+    pub async fn served_openapi(&self) -> Result<Option<Value>, Error> {
         let path = format!("/openapi/v3/apis/{}", crd::api_resource().api_version);
         optional(self.send_json(http::Method::GET, &path, String::new()).await)
     }
 
     /// Sends a SubjectAccessReview, which the API server does not store.
-    pub async fn allows(&self, who: &Who, namespace: &str, permission: Right) -> Result<bool, Error> {
+    pub async fn allows(&self, who: &Principal, namespace: &str, permission: Permission) -> Result<bool, Error> {
         #[derive(serde::Deserialize)]
         struct Review {
             status: SubjectAccessReviewStatus,
@@ -76,8 +76,8 @@ impl Cluster {
         };
         let mut review = json!({"spec": {"resourceAttributes": attributes}});
         let path = match who {
-            Who::Myself => "selfsubjectaccessreviews".to_owned(),
-            Who::Account { namespace: home, name } => {
+            Principal::Myself => "selfsubjectaccessreviews".to_owned(),
+            Principal::ServiceAccount { namespace: home, name } => {
                 let namespace_group = format!("system:serviceaccounts:{home}");
                 review["spec"]["user"] = json!(format!("system:serviceaccount:{home}:{name}"));
                 review["spec"]["groups"] = json!(["system:authenticated", "system:serviceaccounts", namespace_group]);
@@ -131,7 +131,7 @@ impl Cluster {
     }
 
     /// The last lines that the container logged before it last stopped.
-    pub async fn last_words(&self, namespace: &str, pod: &str, container: &str) -> Result<String, Error> {
+    pub async fn previous_logs(&self, namespace: &str, pod: &str, container: &str) -> Result<String, Error> {
         let (container, api) = (Some(container.to_owned()), self.api::<Pod>(namespace));
         let params = LogParams {
             container,
@@ -143,7 +143,7 @@ impl Cluster {
         call(|| api.logs(pod, &params)).await
     }
 
-    pub async fn warnings_about(&self, namespace: &str, uid: &str) -> Result<Vec<Event>, Error> {
+    pub async fn warning_events(&self, namespace: &str, uid: &str) -> Result<Vec<Event>, Error> {
         let params = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning")).limit(LIST_LIMIT);
         let api = self.api::<Event>(namespace);
         Ok(call(|| api.list(&params)).await?.items)

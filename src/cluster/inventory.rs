@@ -28,7 +28,7 @@ const PAGE_SIZE: u32 = 250;
 
 pub struct ListedPod {
     pub pool: String,
-    pub record: PoolId,
+    pub pool_id: PoolId,
     pub facts: PodFacts,
     /// A description of its job, once it is marked busy.
     pub job: Option<String>,
@@ -54,7 +54,7 @@ impl Cluster {
             let annotation = |key| object.annotations().get(key).map_or("?", String::as_str);
             let job = format!("{} of {}", annotation("startline.dev/job"), annotation("startline.dev/repository"));
             let job = facts.marked_busy.then(|| plain(&job, 200));
-            Some(ListedPod { pool: object.labels().get(POOL_LABEL)?.clone(), record: pool_id, facts, job })
+            Some(ListedPod { pool: object.labels().get(POOL_LABEL)?.clone(), pool_id, facts, job })
         };
         list(self.api(namespace), ListParams::default().labels(POOL_ID_LABEL), read).await
     }

@@ -26,7 +26,7 @@ const NAME: &str = "startline";
 const POD_ANNOTATION: &str = "startline.dev/pod";
 const ADDRESS_ANNOTATION: &str = "startline.dev/address";
 /// A longer lease duration is cut to this, so that a bad edit cannot leave an installation without a leader for good.
-pub const LONGEST_LEASE: Duration = Duration::from_mins(5);
+pub const MAX_LEASE_DURATION: Duration = Duration::from_mins(5);
 
 /// The replica that holds the Lease.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,7 +67,7 @@ impl Lease {
     /// The holder stops acting as leader within this long of its last renewal.
     pub fn duration(&self) -> Option<Duration> {
         let seconds = self.0.as_ref()?.spec.as_ref()?.lease_duration_seconds?;
-        Some(Duration::from_secs(seconds.try_into().ok()?).min(LONGEST_LEASE))
+        Some(Duration::from_secs(seconds.try_into().ok()?).min(MAX_LEASE_DURATION))
     }
 
     /// The Lease as acquired or renewed by `leader`. Its timestamps are only informative: no replica trusts another's

@@ -25,9 +25,9 @@ pub use checkpoint::{CheckpointKey, PoolCheckpoint, StoredCheckpoint};
 pub use crd::Applied;
 pub use events::PoolEvent;
 pub use forward::Tunnel;
-pub use inspect::{Reference, Right, Who};
+pub use inspect::{Permission, Principal, Reference};
 pub use inventory::{ListedCheckpoint, ListedPod};
-pub use lease::{LONGEST_LEASE, Leader, Lease};
+pub use lease::{Leader, Lease, MAX_LEASE_DURATION};
 pub use watch::Watched;
 
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use crate::{
 impl Error {
     pub fn for_pod(&self, pool: &Pool) -> Diagnostic {
         pool.template.explain_refusal(&self.to_string()).unwrap_or_else(|| {
-            if !matches!(self.code(), Some(400 | 422)) || self.is_by_policy() {
+            if !matches!(self.code(), Some(400 | 422)) || self.is_admission_denial() {
                 return refusal("pod", self);
             }
             let message = format!("spec.template makes an invalid pod: {self}");
@@ -22,7 +22,7 @@ impl Error {
         refusal("Secret", self)
     }
 
-    pub fn is_by_policy(&self) -> bool {
+    pub fn is_admission_denial(&self) -> bool {
         let message = self.to_string();
         message.contains("denied") || message.contains("violates PodSecurity")
     }

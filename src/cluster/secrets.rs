@@ -11,12 +11,12 @@ use super::{
 
 impl Cluster {
     /// Completes "the cluster …", so that users can check that it is the one they meant.
-    pub fn whereabouts(&self) -> String {
+    pub fn describe_address(&self) -> String {
         self.address.as_ref().map_or_else(|| "in use".into(), |address| format!("at {address}"))
     }
 
     /// Has the API server validate and admit a Secret without creating it.
-    pub async fn try_secret(&self, namespace: &str, secret: &Secret) -> Result<(), Error> {
+    pub async fn dry_run_secret(&self, namespace: &str, secret: &Secret) -> Result<(), Error> {
         let (api, params) = (self.api::<Secret>(namespace), PostParams { dry_run: true, ..PostParams::default() });
         call(|| api.create(&params, secret)).await.map(drop)
     }

@@ -56,7 +56,7 @@ impl Console {
 }
 
 async fn only_as_leader(State(console): State<Console>, request: Request, next: Next) -> Response {
-    if (console.sources.leads)() {
+    if (console.sources.is_leader)() {
         return next.run(request).await;
     }
     unavailable(Diagnostic::new(
@@ -82,7 +82,8 @@ fn unavailable(diagnostic: Diagnostic) -> Response {
 
 async fn doctor(State(console): State<Console>) -> Response {
     let sources = &console.sources;
-    Json(console.doctor_runs.share(sources.clock, sources.examiner.examine(&sources.snapshots)).await).into_response()
+    Json(console.doctor_runs.share(sources.clock, sources.leader_checker.run_checks(|| sources.snapshots.all())).await)
+        .into_response()
 }
 
 async fn why(State(console): State<Console>, Query(asked): Query<WhyQuery>) -> Response {

@@ -40,7 +40,7 @@ impl Console {
     fn process(&self, scrape: &mut Scrape) {
         let sources = &self.sources;
         scrape.gauge("build_info", "Always 1", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
-        scrape.gauge("leader", "Whether this replica holds the Lease", &[], (sources.leads)().into());
+        scrape.gauge("leader", "Whether this replica holds the Lease", &[], (sources.is_leader)().into());
         for (outcome, count) in sources.receiver.counts() {
             scrape.counter(
                 "deliveries",

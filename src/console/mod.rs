@@ -1,4 +1,4 @@
-//! What people and monitors read. It changes nothing, and no decision of the controller depends on it.
+//! What people and monitors read. It changes nothing in the cluster, and no decision of the controller depends on it.
 //!
 //! ```text
 //! snapshots, the job index ─▶ Overview ─▶ why ─┬─▶ /api ─▶ dashboard, `startline why`, `startline status`
@@ -16,17 +16,18 @@ mod metrics;
 mod ops;
 mod question;
 pub mod report;
+mod snapshots;
 mod why;
 
 use std::sync::Arc;
 
 use self::{access::Access, chart::ChartHistory, doctor_runs::DoctorRuns, why::Overview};
-pub use self::{guard::is_loopback, question::Question};
+pub use self::{guard::is_loopback, question::Question, snapshots::Snapshots};
 use crate::{
     clock::Clock,
-    doctor::Examiner,
+    doctor::LeaderChecker,
     github::GitHub,
-    model::{JobFilter, KnownJob, Snapshots},
+    model::{JobFilter, KnownJob},
     webhook::Receiver,
 };
 
@@ -37,11 +38,11 @@ pub struct Sources {
     pub snapshots: Snapshots,
     pub jobs: Box<dyn Fn(JobFilter) -> Vec<KnownJob> + Send + Sync>,
     /// Whether this replica holds the Lease.
-    pub leads: Box<dyn Fn() -> bool + Send + Sync>,
+    pub is_leader: Box<dyn Fn() -> bool + Send + Sync>,
     /// Whether every pool has been listed.
     pub is_synced: Box<dyn Fn() -> bool + Send + Sync>,
     pub receiver: Receiver,
-    pub examiner: Examiner,
+    pub leader_checker: LeaderChecker,
     pub github: GitHub,
     pub clock: Clock,
     /// Pools are then called `NAMESPACE/NAME`.

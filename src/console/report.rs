@@ -64,7 +64,7 @@ pub struct Explanation {
     pub runner: Option<RunnerName>,
     /// Jobs that will get one of the pool's runners first.
     pub ahead: Option<usize>,
-    pub first_reported_by: Option<View>,
+    pub first_reported_by: Option<Source>,
     pub timeline: Vec<TimelineEntry>,
     /// When a run was asked about: its other jobs.
     pub others: Vec<Sibling>,
@@ -72,7 +72,7 @@ pub struct Explanation {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum View {
+pub enum Source {
     Webhook,
     ScaleSet,
 }

@@ -27,9 +27,9 @@ pub(super) async fn open(
     match (cluster.read_checkpoint(key).await.map_err(|error| unwritable(key, &error))?, initial) {
         (Some(stored), _) => stored.map(Some),
         (None, None) => Ok(None),
-        (None, Some(record)) => {
-            let uid = cluster.create_checkpoint(key, &record).await.map_err(|error| unwritable(key, &error))?;
-            Ok(Some(StoredCheckpoint { key: key.clone(), uid, record }))
+        (None, Some(checkpoint)) => {
+            let uid = cluster.create_checkpoint(key, &checkpoint).await.map_err(|error| unwritable(key, &error))?;
+            Ok(Some(StoredCheckpoint { key: key.clone(), uid, checkpoint }))
         }
     }
 }
@@ -65,8 +65,8 @@ pub(super) struct CheckpointWriter {
 pub(super) type Written = (PoolCheckpoint, Result<Option<String>, cluster::Error>);
 
 impl CheckpointWriter {
-    pub fn new(StoredCheckpoint { key, uid, record }: StoredCheckpoint) -> Self {
-        let (wanted, stored, uid) = (record.clone(), record, Some(uid));
+    pub fn new(StoredCheckpoint { key, uid, checkpoint }: StoredCheckpoint) -> Self {
+        let (wanted, stored, uid) = (checkpoint.clone(), checkpoint, Some(uid));
         Self { key, wanted, stored, uid, incomplete_since: None, last_write: None, in_flight: false, failure: None }
     }
 

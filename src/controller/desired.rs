@@ -7,7 +7,7 @@ use kube::{ResourceExt, api::DynamicObject};
 
 use crate::{
     cluster::{CheckpointKey, PoolCheckpoint},
-    crd::{Binding, Pool},
+    crd::{GitHubTarget, Pool},
     model::{Diagnostic, PoolId, PoolKey, Reason, Scope, Snapshot},
 };
 
@@ -18,7 +18,7 @@ pub(super) struct PoolObject {
     pub uid: Arc<str>,
     pub generation: i64,
     pub created: Timestamp,
-    pub binding: Result<Binding, Diagnostic>,
+    pub target: Result<GitHubTarget, Diagnostic>,
     pub pool: Result<Arc<Pool>, Diagnostic>,
 }
 
@@ -29,25 +29,25 @@ impl PoolObject {
             uid: object.uid().unwrap_or_default().into(),
             generation: object.metadata.generation.unwrap_or_default(),
             created: object.creation_timestamp().map_or(Timestamp::MAX, |time| time.0),
-            binding: Binding::read(object),
+            target: GitHubTarget::read(object),
             pool: Pool::read(object).map(Arc::new),
         }
     }
 
     pub fn checkpoint_key(&self) -> Option<CheckpointKey> {
-        self.binding.as_ref().ok().map(|binding| CheckpointKey::of(&self.key, binding))
+        self.target.as_ref().ok().map(|target| CheckpointKey::of(&self.key, target))
     }
 
     /// The checkpoint to create if there is none. An invalid pool gets none, so it does not reserve its scale set.
     pub fn initial_checkpoint(&self, cluster: Option<&str>) -> Result<PoolCheckpoint, Diagnostic> {
-        let binding = &self.pool.as_ref().map_err(Clone::clone)?.github;
+        let target = &self.pool.as_ref().map_err(Clone::clone)?.github;
         Ok(PoolCheckpoint {
             id: PoolId::for_pool_uid(&self.uid),
             pool: self.key.name.to_string(),
-            url: binding.scope.clone(),
-            credentials: binding.credentials.clone(),
-            runner_group: binding.runner_group.clone(),
-            scale_set_name: binding.scale_set_name(&self.key.name, cluster)?,
+            url: target.scope.clone(),
+            credentials: target.credentials.clone(),
+            runner_group: target.runner_group.clone(),
+            scale_set_name: target.scale_set_name(&self.key.name, cluster)?,
             scale_set_id: None,
             session_id: None,
             jobs: BTreeMap::new(),

@@ -17,8 +17,8 @@ use super::{events, jobs::SharedJobs, status, supervisor};
 use crate::{
     clock::Clock,
     cluster::Cluster,
+    console::Snapshots,
     github::{Credentials, GitHub},
-    model::Snapshots,
     poller::RunnerResync,
 };
 

@@ -26,16 +26,19 @@ use std::sync::Arc;
 use axum::Router;
 use tokio_util::sync::CancellationToken;
 
-pub use self::{manager::Options, serve::{Advertise, Server, ServerOptions}};
 use self::{
     leader_election::Replica,
     manager::{Context, Manager, joined},
+};
+pub use self::{
+    manager::Options,
+    serve::{Advertise, Server, ServerOptions},
 };
 use crate::{
     clock::{Clock, Fence},
     cluster::Cluster,
     console::{Console, Sources},
-    doctor::Examiner,
+    doctor::LeaderChecker,
     github::{Credentials, GitHub, Transport},
     webhook::{Receiver, Secrets},
 };
@@ -62,7 +65,7 @@ impl Controller {
         let several_namespaces = options.namespaces.len() > 1;
         let fence = Fence::new(clock);
         let github = GitHub::new(transport.behind(fence.clone()), credentials.clone(), clock);
-        let examiner = Examiner {
+        let leader_checker = LeaderChecker {
             cluster: cluster.clone(),
             namespaces: options.namespaces.clone(),
             cluster_name: options.cluster.clone(),
@@ -74,16 +77,16 @@ impl Controller {
         let manager = Manager::new(options, cluster.behind(fence.clone()), github.clone(), credentials.clone(), clock);
         let replica = Replica::new(replica, cluster, fence, clock);
         let secrets: Secrets = Arc::new(move || credentials.webhook_secrets());
-        let receiver = Receiver::new(secrets.clone(), replica.intake(manager.jobs()));
-        let peer_receiver = Receiver::new(secrets, replica.peer_intake(manager.jobs()));
+        let receiver = Receiver::new(secrets.clone(), replica.webhook_sink(manager.jobs()));
+        let peer_receiver = Receiver::new(secrets, replica.peer_sink(manager.jobs()));
         let (jobs, leader, lister) = (manager.jobs(), replica.clone(), manager.clone());
         let console = Console::new(Sources {
             snapshots: manager.snapshots(),
             jobs: Box::new(move |filter| jobs.known(filter)),
-            leads: Box::new(move || leader.leads()),
+            is_leader: Box::new(move || leader.is_leader()),
             is_synced: Box::new(move || lister.is_synced()),
             receiver: receiver.clone(),
-            examiner,
+            leader_checker,
             github,
             clock,
             several_namespaces,
@@ -106,12 +109,12 @@ impl Controller {
 
     /// Whether this replica holds the Lease. One that does not has no snapshots.
     #[cfg(test)]
-    pub fn leads(&self) -> bool {
-        self.replica.leads()
+    pub fn is_leader(&self) -> bool {
+        self.replica.is_leader()
     }
 
     #[cfg(test)]
-    pub fn snapshots(&self) -> crate::model::Snapshots {
+    pub fn snapshots(&self) -> crate::console::Snapshots {
         self.manager.snapshots()
     }
 

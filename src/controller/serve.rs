@@ -90,7 +90,7 @@ impl Server {
             pod: pod.clone(),
             address,
             lease_duration: options.lease_duration,
-            courier: LeaderForwarder::network()?,
+            forwarder: LeaderForwarder::network()?,
         };
         let options = Options {
             namespaces: namespaces.clone(),
@@ -146,7 +146,7 @@ impl Server {
         tokio::select! {
             _ = serve => tracing::info!("stopped"),
             () = forced_exit => tracing::warn!("stopped early; the next start repairs what is left"),
-            _ = credentials.keep_fresh() => {}
+            _ = credentials.run_reloader() => {}
         }
     }
 }

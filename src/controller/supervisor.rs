@@ -253,7 +253,7 @@ impl Supervisor<'_> {
     }
 
     fn start(&mut self, stored: StoredCheckpoint) {
-        let (key, id) = (stored.key.clone(), stored.record.id.clone());
+        let (key, id) = (stored.key.clone(), stored.checkpoint.id.clone());
         if self.inboxes.keys().any(|(_, taken)| *taken == id) {
             return self.fail(key.clone(), checkpoint::duplicate(&key));
         }
@@ -264,9 +264,9 @@ impl Supervisor<'_> {
         let (desired, receiver) = watch::channel(None);
         let running = Running {
             id,
-            pool: PoolKey::new(&key.namespace, &stored.record.pool),
-            scale_set_key: desired::scale_set_key(&stored.record),
-            credentials: stored.record.credentials.clone(),
+            pool: PoolKey::new(&key.namespace, &stored.checkpoint.pool),
+            scale_set_key: desired::scale_set_key(&stored.checkpoint),
+            credentials: stored.checkpoint.credentials.clone(),
             desired,
         };
         self.slots.insert(key.clone(), Slot::Running(Box::new(running)));
@@ -285,8 +285,8 @@ impl Supervisor<'_> {
         let mut wanted: BTreeMap<_, _> = self.checkpoints.iter().map(|key| (key.clone(), None)).collect();
         self.context.snapshots.retain(|pool| self.pools.contains_key(pool));
         for pool in self.pools.values() {
-            match &pool.binding {
-                Ok(binding) => drop(wanted.insert(CheckpointKey::of(&pool.key, binding), Some(pool.clone()))),
+            match &pool.target {
+                Ok(target) => drop(wanted.insert(CheckpointKey::of(&pool.key, target), Some(pool.clone()))),
                 Err(_)
                     if self.slots.values().any(|slot| matches!(slot, Slot::Running(own) if own.pool == pool.key)) => {}
                 Err(diagnostic) => self.context.snapshots.publish(&pool.key, pool.blocked_snapshot(diagnostic.clone())),
@@ -344,10 +344,10 @@ impl Supervisor<'_> {
         for (key, slot) in &mut self.slots {
             let Slot::Running(slot) = slot else { continue };
             // A pool whose `spec.github` cannot be read has no checkpoint key, but must not be taken for deleted.
-            let unreadable = self.pools.get(&slot.pool).filter(|pool| pool.binding.is_err());
+            let unreadable = self.pools.get(&slot.pool).filter(|pool| pool.target.is_err());
             let object = wanted.get(key).and_then(Option::as_ref).or(unreadable).cloned();
-            if let Some(Ok(binding)) = object.as_ref().map(|pool| &pool.binding) {
-                slot.credentials = binding.credentials.clone();
+            if let Some(Ok(target)) = object.as_ref().map(|pool| &pool.target) {
+                slot.credentials = target.credentials.clone();
             }
             let credential_denied = permit(key, &slot.credentials, &slot.scale_set_key.0).err();
             running.push((&*slot, DesiredPool { object, credential_denied, conflicts_with: None }));

@@ -13,7 +13,7 @@ const MAX_CLUSTER_NAME_LEN: usize = MAX_SCALE_SET_NAME_LEN - 2;
 
 /// A validated `spec.github`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Binding {
+pub struct GitHubTarget {
     pub scope: Scope,
     pub credentials: CredentialName,
     pub runner_group: String,
@@ -21,7 +21,7 @@ pub struct Binding {
     pub scale_set_name: Option<String>,
 }
 
-impl Binding {
+impl GitHubTarget {
     /// Reads only `spec.github`, so that a pool's runners can still be managed after a bad edit to another field.
     pub fn read(object: &DynamicObject) -> Result<Self, Diagnostic> {
         Self::new(&deserialize(&object.data["spec"]["github"], &SPEC_SCHEMA["properties"]["github"], "spec.github")?)

@@ -20,7 +20,7 @@ pub fn manifest() -> Value {
 }
 
 /// The CRD, ready for `kubectl apply`.
-pub fn definition_yaml() -> String {
+pub fn manifest_yaml() -> String {
     // Every JSON value can be written as YAML.
     serde_saphyr::to_string(&manifest()).unwrap_or_default()
 }

@@ -7,7 +7,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
 use super::{
-    Binding, Cache, ContainerMode, Hooks, Template, cache, conflicts,
+    Cache, ContainerMode, GitHubTarget, Hooks, Template, cache, conflicts,
     json::{digest, without_nulls},
     schedule::Schedule,
     spec::{CaBundle, Label, MAX_LABEL_LEN, Proxy, RunnerPoolSpec},
@@ -30,7 +30,7 @@ pub struct Pool {
     pub generation: i64,
     /// The whole spec. A field that needs no further parsing is read from here and needs no copy below.
     pub spec: Arc<RunnerPoolSpec>,
-    pub github: Binding,
+    pub github: GitHubTarget,
     /// `spec.labels`, which does not include the pool's name.
     pub labels: Vec<String>,
     pub min_runners: usize,
@@ -56,7 +56,7 @@ impl Pool {
             ));
         }
         let spec: RunnerPoolSpec = deserialize(&object.data["spec"], &SPEC_SCHEMA, "spec")?;
-        let github = Binding::new(&spec.github)?;
+        let github = GitHubTarget::new(&spec.github)?;
         let RunnerPoolSpec { min_runners, max_runners, .. } = spec;
         if min_runners > max_runners {
             return Err(invalid(

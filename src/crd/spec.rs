@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{Status, duration::HumanDuration};
 
-pub const MOST_RUNNERS: usize = 100_000;
+pub const MAX_RUNNERS: usize = 100_000;
 /// GitHub allows a runner 100 labels, and the pool's name is one of them.
 const MAX_LABELS: usize = 99;
 pub(super) const MAX_LABEL_LEN: usize = 255;
@@ -62,11 +62,11 @@ pub struct RunnerPoolSpec {
     pub labels: Vec<Label>,
     /// How many idle runners to keep ready, in addition to those that are running jobs.
     #[serde(default)]
-    #[schemars(range(max = MOST_RUNNERS))]
+    #[schemars(range(max = MAX_RUNNERS))]
     pub min_runners: usize,
     /// The maximum number of runners, whether starting, idle or busy.
     #[serde(default = "default_max_runners")]
-    #[schemars(range(max = MOST_RUNNERS))]
+    #[schemars(range(max = MAX_RUNNERS))]
     pub max_runners: usize,
     /// How long an idle runner beyond `minRunners` is kept, such as 90s, 2m or 1h30m. At most 365d.
     #[serde(default = "HumanDuration::minutes::<2>")]
@@ -215,7 +215,7 @@ pub struct ScheduleConfig {
     /// between `from` and `until`.
     pub until: Option<String>,
     /// How many idle runners to keep ready while the schedule is active.
-    #[schemars(range(max = MOST_RUNNERS), extend("x-fix" = "say how many idle runners to keep meanwhile"))]
+    #[schemars(range(max = MAX_RUNNERS), extend("x-fix" = "say how many idle runners to keep meanwhile"))]
     pub min_runners: usize,
 }
 

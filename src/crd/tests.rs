@@ -55,8 +55,8 @@ fn a_pool_reads_the_same_whether_or_not_the_api_server_filled_in_the_defaults() 
 
 #[test]
 fn the_printed_crd_reads_back_unchanged_and_is_small_enough_for_kubectl_apply() {
-    assert_eq!(serde_saphyr::from_str::<Value>(&definition_yaml()).unwrap(), manifest());
-    assert!(definition_yaml().len() < 256 << 10);
+    assert_eq!(serde_saphyr::from_str::<Value>(&manifest_yaml()).unwrap(), manifest());
+    assert!(manifest_yaml().len() < 256 << 10);
 }
 
 /// The path of every value in `value`, as a JSON pointer.
@@ -169,9 +169,9 @@ fn a_field_we_do_not_know_is_kept_and_the_servers_refusal_names_the_nearest() {
 fn the_github_target_of_an_invalid_pool_can_still_be_read() {
     let broken = object(json!({ "maxRunners": "many", "template": [], "typo": 1 }));
     assert!(Pool::read(&broken).is_err());
-    assert_eq!(Binding::read(&broken).unwrap(), pool(json!({})).github);
+    assert_eq!(GitHubTarget::read(&broken).unwrap(), pool(json!({})).github);
     let empty: DynamicObject = serde_json::from_value(json!({ "spec": 7 })).unwrap();
-    assert!(Binding::read(&empty).is_err() && Pool::read(&empty).is_err());
+    assert!(GitHubTarget::read(&empty).is_err() && Pool::read(&empty).is_err());
 }
 
 #[test]

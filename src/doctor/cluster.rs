@@ -8,7 +8,7 @@ use super::{
     rbac, run_concurrently,
 };
 use crate::{
-    cluster::{Cluster, Error, Who},
+    cluster::{Cluster, Error, Principal},
     crd,
 };
 
@@ -17,7 +17,7 @@ const APPLY_CRD: &str = "run `startline crd | kubectl apply -f -`, with the cont
 
 /// Which namespaces a controller watches, and as which ServiceAccount.
 pub(super) struct ControllerConfig<'a> {
-    pub who: Who,
+    pub who: Principal,
     /// The namespace of its Lease.
     pub own_namespace: &'a str,
     pub namespaces: &'a [String],
@@ -32,7 +32,7 @@ pub(super) async fn check_version(cluster: &Cluster) -> Check {
 }
 
 pub(super) async fn check_crd(cluster: &Cluster) -> Check {
-    match cluster.served_definition().await {
+    match cluster.served_openapi().await {
         Ok(served) => evaluate_crd(served.as_ref()),
         Err(error) => CRD.api_error("read the cluster's OpenAPI document", &error),
     }
@@ -120,7 +120,7 @@ pub(super) fn evaluate_crd(document: Option<&Value>) -> Check {
     let Some((_, served)) = schemas.into_iter().flatten().find(|(name, _)| name.ends_with(".RunnerPool")) else {
         return CRD.fail("the RunnerPool CRD is not installed", APPLY_CRD);
     };
-    let ours: Value = serde_saphyr::from_str(&crd::definition_yaml()).unwrap_or_default();
+    let ours = crd::manifest();
     let missing = crd::schema_additions(&ours["spec"]["versions"][0]["schema"]["openAPIV3Schema"], served);
     if missing.is_empty() {
         return CRD.pass("the RunnerPool CRD has every field that this version reads");

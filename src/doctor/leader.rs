@@ -1,6 +1,6 @@
 //! The checks that the leader runs: all that depend on its ServiceAccount, files, clock or network.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -14,15 +14,15 @@ use super::{
 };
 use crate::{
     clock::Clock,
-    cluster::{Cluster, Who},
+    cluster::{Cluster, Principal},
     github::{Credentials, GitHub},
-    model::{Monotonic, Reason, Snapshots, elapsed, text::span},
+    model::{Monotonic, PoolKey, Reason, Snapshot, elapsed, text::span},
 };
 
 const CLUSTER_TIMEOUT: Duration = Duration::from_secs(30);
 pub const LEADER_CHECKS_TIMEOUT: Duration = CLUSTER_TIMEOUT.saturating_add(github::TIMEOUT);
 
-pub struct Examiner {
+pub struct LeaderChecker {
     pub cluster: Cluster,
     pub namespaces: Vec<String>,
     pub cluster_name: Option<String>,
@@ -56,8 +56,8 @@ impl Findings {
     }
 }
 
-impl Examiner {
-    pub async fn examine(&self, snapshots: &Snapshots) -> Findings {
+impl LeaderChecker {
+    pub async fn run_checks(&self, snapshots: impl Fn() -> BTreeMap<PoolKey, Arc<Snapshot>>) -> Findings {
         let (mut checks, valid_pools) = timeout(CLUSTER_TIMEOUT, self.check_cluster()).await.unwrap_or_else(|_| {
             let message = format!("the API server did not answer the controller within {}", span(CLUSTER_TIMEOUT));
             (vec![KUBERNETES.fail(message, "check the health of the API server and its admission webhooks")], None)
@@ -82,7 +82,7 @@ impl Examiner {
         let (found, setups) = github::check_credentials(&self.github, &self.credentials, usage, self.clock).await;
         checks.extend(found);
 
-        let snapshots = snapshots.all();
+        let snapshots = snapshots();
         for ValidPool { pool, .. } in &permitted {
             let (name, snapshot) = (pool.key.to_string(), snapshots.get(&pool.key).map(AsRef::as_ref));
             let reason = snapshot.and_then(|snapshot| Some(snapshot.diagnostic.as_ref()?.reason));
@@ -99,7 +99,7 @@ impl Examiner {
 
     async fn check_cluster(&self) -> (Vec<Check>, Option<Vec<ValidPool>>) {
         let config = ControllerConfig {
-            who: Who::Myself,
+            who: Principal::Myself,
             own_namespace: self.cluster.own_namespace(),
             namespaces: &self.namespaces,
             cluster_name: self.cluster_name.as_deref(),

@@ -29,7 +29,7 @@ mod webhook;
 
 pub use caller::{InstallationChecker, check_credentials_dir, no_cluster, retry_while_failing};
 pub use check::{Check, Report, Status};
-pub use leader::{Examiner, Findings, LEADER_CHECKS_TIMEOUT};
+pub use leader::{Findings, LEADER_CHECKS_TIMEOUT, LeaderChecker};
 pub use webhook::Pinger;
 
 /// The most calls in flight to one server.

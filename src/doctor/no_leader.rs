@@ -2,7 +2,7 @@
 
 use super::check::{Check, DEPLOYMENT, LEADER};
 use crate::{
-    cluster::{Cluster, Error, Right, Who},
+    cluster::{Cluster, Error, Permission, Principal},
     model::Diagnostic,
 };
 
@@ -54,8 +54,9 @@ impl NoLeader<'_> {
 }
 
 pub(super) async fn may_port_forward(cluster: &Cluster, namespace: &str) -> bool {
-    let allows =
-        |verb| cluster.allows(&Who::Myself, namespace, Right { group: "", resource: "pods/portforward", verb });
+    let allows = |verb| {
+        cluster.allows(&Principal::Myself, namespace, Permission { group: "", resource: "pods/portforward", verb })
+    };
     let (get, create) = tokio::join!(allows("get"), allows("create"));
     get != Ok(false) && create != Ok(false)
 }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     cluster::{
-        CheckpointKey, Cluster, Error, Reference, Who,
+        CheckpointKey, Cluster, Error, Principal, Reference,
         pod::{self, CachePvcs, Owner},
     },
     crd::Pool,
@@ -50,7 +50,7 @@ pub(super) async fn check_pool(
     let stored = cluster.read_checkpoint(&key).await.ok().flatten().and_then(Result::ok);
     let (owner, scale_set_name) = match stored {
         Some(stored) => {
-            (Owner { name: key.name, uid: stored.uid, id: stored.record.id }, Ok(stored.record.scale_set_name))
+            (Owner { name: key.name, uid: stored.uid, id: stored.checkpoint.id }, Ok(stored.checkpoint.scale_set_name))
         }
         // The API server does not resolve owner references in a dry run, so any UID will do.
         None => (
@@ -69,7 +69,7 @@ pub(super) async fn check_pool(
     (checks, scale_set_name.ok().map(|scale_set_name| ValidPool { pool, scale_set_name }))
 }
 
-async fn dry_run_pod(cluster: &Cluster, who: &Who, pool: &Pool, owner: &Owner) -> Vec<Check> {
+async fn dry_run_pod(cluster: &Cluster, who: &Principal, pool: &Pool, owner: &Owner) -> Vec<Check> {
     let namespace = &*pool.key.namespace;
     let name = RunnerName::fresh(&pool.key.name, &owner.id, &mut fastrand::Rng::new());
     let mut manifest = pod::build(pool, &name, owner, &CachePvcs::new());
@@ -93,10 +93,10 @@ fn lacks_service_account(error: &Error) -> bool {
     error.to_string().contains("error looking up service account")
 }
 
-fn evaluate_dry_run(who: &Who, pool: &Pool, result: Result<(), Error>) -> Check {
+fn evaluate_dry_run(who: &Principal, pool: &Pool, result: Result<(), Error>) -> Check {
     let Err(error) = result else { return DRY_RUN.pass("the API server would accept its pod") };
     let text = error.to_string();
-    if *who != Who::Myself && text.contains("cannot create resource") {
+    if *who != Principal::Myself && text.contains("cannot create resource") {
         return DRY_RUN.api_error("create pods, which a dry run needs", &error);
     }
     let diagnostic = error.for_pod(pool);

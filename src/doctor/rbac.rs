@@ -7,7 +7,7 @@ use super::{
     run_concurrently,
 };
 use crate::{
-    cluster::{Cluster, Right, Who},
+    cluster::{Cluster, Permission, Principal},
     crd::Pool,
 };
 
@@ -46,7 +46,7 @@ pub(super) const RULES: &[(Feature, &str, &str, &[&str])] = &[
 ];
 
 /// The permissions needed in one namespace. `pools` is `None` if the controller does not watch it.
-pub(super) fn needed(pools: Option<&[Pool]>, holds_lease: bool) -> Vec<(Feature, Right)> {
+pub(super) fn needed(pools: Option<&[Pool]>, holds_lease: bool) -> Vec<(Feature, Permission)> {
     let any = |test: fn(&Pool) -> bool| pools.into_iter().flatten().any(test);
     let rules = RULES.iter().filter(|(feature, ..)| match feature {
         Feature::Pools => pools.is_some(),
@@ -57,12 +57,17 @@ pub(super) fn needed(pools: Option<&[Pool]>, holds_lease: bool) -> Vec<(Feature,
     });
     rules
         .flat_map(|&(feature, group, resource, verbs)| {
-            verbs.iter().map(move |verb| (feature, Right { group, resource, verb }))
+            verbs.iter().map(move |verb| (feature, Permission { group, resource, verb }))
         })
         .collect()
 }
 
-pub(super) async fn check(cluster: &Cluster, who: &Who, namespace: &str, needed: Vec<(Feature, Right)>) -> Check {
+pub(super) async fn check(
+    cluster: &Cluster,
+    who: &Principal,
+    namespace: &str,
+    needed: Vec<(Feature, Permission)>,
+) -> Check {
     let answers =
         run_concurrently(needed.iter().map(|(_, permission)| cluster.allows(who, namespace, *permission)).collect())
             .await;
@@ -73,10 +78,10 @@ pub(super) async fn check(cluster: &Cluster, who: &Who, namespace: &str, needed:
     check.about(namespace)
 }
 
-fn evaluate(who: &Who, answers: &[((Feature, Right), bool)]) -> Check {
+fn evaluate(who: &Principal, answers: &[((Feature, Permission), bool)]) -> Check {
     let subject = match who {
-        Who::Myself => "the controller's ServiceAccount".to_owned(),
-        Who::Account { namespace, name } => format!("the controller's ServiceAccount {namespace}/{name}"),
+        Principal::Myself => "the controller's ServiceAccount".to_owned(),
+        Principal::ServiceAccount { namespace, name } => format!("the controller's ServiceAccount {namespace}/{name}"),
     };
     let denied: Vec<_> =
         answers.iter().filter(|(_, is_allowed)| !is_allowed).map(|(permission, _)| *permission).collect();

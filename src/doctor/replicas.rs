@@ -14,7 +14,7 @@ use super::{
     references::{self, items},
 };
 use crate::{
-    cluster::{Cluster, Error, Reference, Who},
+    cluster::{Cluster, Error, Principal, Reference},
     model::text::count,
 };
 
@@ -82,9 +82,9 @@ impl ControllerDeployment {
         self.object.metadata.namespace.as_deref().unwrap_or_default()
     }
 
-    pub fn service_account(&self) -> Who {
+    pub fn service_account(&self) -> Principal {
         let name = self.pod_spec["serviceAccountName"].as_str().unwrap_or("default").to_owned();
-        Who::Account { namespace: self.own_namespace().to_owned(), name }
+        Principal::ServiceAccount { namespace: self.own_namespace().to_owned(), name }
     }
 
     pub fn env_var(&self, variable: &str) -> Option<&str> {
@@ -143,12 +143,12 @@ impl ControllerDeployment {
         match pod_problem(pod) {
             PodProblem::Crashing(how) if !how.contains(FATAL_ERROR_PREFIX) => {
                 let log =
-                    cluster.last_words(self.own_namespace(), &pod.name_any(), CONTAINER).await.unwrap_or_default();
+                    cluster.previous_logs(self.own_namespace(), &pod.name_any(), CONTAINER).await.unwrap_or_default();
                 PodProblem::Crashing(last_error(&log).map_or(how.clone(), |error| format!("{how}: {error}")))
             }
             PodProblem::Starting => {
                 let events = cluster
-                    .warnings_about(self.own_namespace(), &pod.uid().unwrap_or_default())
+                    .warning_events(self.own_namespace(), &pod.uid().unwrap_or_default())
                     .await
                     .unwrap_or_default();
                 let is_running = container(pod)

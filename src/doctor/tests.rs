@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     cluster::Reference,
-    crd::{definition_yaml, testing},
+    crd::{manifest_yaml, testing},
 };
 
 #[track_caller]
@@ -103,7 +103,7 @@ fn versions_are_compared_as_numbers() {
 #[test]
 fn a_crd_is_outdated_if_it_lacks_a_nested_field_or_an_enum_value_and_not_if_it_has_more() {
     let evaluate = |edit: fn(&mut Value)| {
-        let ours: Value = serde_saphyr::from_str(&definition_yaml()).unwrap();
+        let ours: Value = serde_saphyr::from_str(&manifest_yaml()).unwrap();
         let mut schema = ours["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
         edit(&mut schema["properties"]["spec"]["properties"]);
         [evaluate_crd(Some(&json!({"components": {"schemas": {"dev.startline.v1alpha1.RunnerPool": schema}}})))]

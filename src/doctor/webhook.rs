@@ -16,8 +16,10 @@ use super::{
 };
 use crate::{
     model::{CredentialName, text::plain},
-    tools::replay::{cause, client_for, shown},
-    webhook::sign,
+    webhook::{
+        client::{cause, client_for, redact_url},
+        sign,
+    },
 };
 
 /// The same as GitHub's own timeout for a delivery.
@@ -120,7 +122,7 @@ pub(super) fn evaluate_setup(setups: &[WebhookSetup], given: Option<&Url>, route
         return match public {
             _ if setups.is_empty() => Vec::new(),
             Some(url) => vec![WEBHOOK.fail(
-                format!("no credential has a webhook_secret, so {} refuses every delivery", shown(url)),
+                format!("no credential has a webhook_secret, so {} refuses every delivery", redact_url(url)),
                 "add the key webhook_secret to the credential, with the secret that the webhook has at GitHub",
             )],
             None if setups.iter().any(|setup| setup.app_url().is_some()) => Vec::new(),
@@ -135,7 +137,7 @@ pub(super) fn evaluate_setup(setups: &[WebhookSetup], given: Option<&Url>, route
         _ if setup.ping.is_none() => None,
         (Source::App { url: Some(_) } | Source::Unknown, _) => None,
         (Source::App { url: None }, Some(url)) => Some(WEBHOOK.warn(
-            format!("the App has no webhook, so it sends nothing to {}", shown(url)),
+            format!("the App has no webhook, so it sends nothing to {}", redact_url(url)),
             "activate one in the App's settings, with that address, the credential's webhook_secret and the event \
              \"Workflow job\"; an organisation's own webhook does as well",
         )),
@@ -153,7 +155,7 @@ pub(super) fn evaluate_setup(setups: &[WebhookSetup], given: Option<&Url>, route
 }
 
 pub(super) fn evaluate_ping(url: &Url, reply: &Reply, is_delivering: bool, routed: Option<&Url>) -> Check {
-    let address = shown(url);
+    let address = redact_url(url);
     let (message, fix) = match reply {
         Ok((StatusCode::ACCEPTED, _)) if routed.is_some_and(|routed| routed.host() != url.host()) => {
             return PING.warn(

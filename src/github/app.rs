@@ -74,7 +74,7 @@ impl Grants {
         self.permissions.get(permission).is_some_and(|level| level == "write" || level == "admin")
     }
 
-    pub fn hears(&self, event: &str) -> bool {
+    pub fn subscribes_to(&self, event: &str) -> bool {
         self.events.contains(event)
     }
 }

@@ -79,7 +79,7 @@ impl Credentials {
     }
 
     /// Reloads the directory periodically, and never returns. A credential that turns invalid keeps its last value.
-    pub async fn keep_fresh(&self) {
+    pub async fn run_reloader(&self) {
         let Some(dir) = &self.dir else { return std::future::pending().await };
         let mut logged = None;
         loop {
@@ -99,7 +99,7 @@ impl Credentials {
     }
 
     /// Every credential, with any problem in its files. One with a problem may still be using its last valid value.
-    pub fn flaws(&self) -> Vec<(CredentialName, Option<Diagnostic>)> {
+    pub fn diagnostics(&self) -> Vec<(CredentialName, Option<Diagnostic>)> {
         lock(&self.state).entries.iter().map(|(name, entry)| (name.clone(), entry.problem.clone())).collect()
     }
 

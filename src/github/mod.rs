@@ -47,7 +47,7 @@ pub use rate_limit::{Api, Usage};
 pub use runners::Registration;
 pub use scale_sets::{GroupId, ScaleSet};
 pub use session::{Polled, Session};
-pub use transport::Transport;
+pub use transport::{Transport, read_certificates};
 
 use crate::{
     clock::Clock,

@@ -31,21 +31,21 @@ pub struct Probe {
 
 /// The result of an unauthenticated request to GitHub.
 #[derive(Clone, Debug)]
-pub struct Contact {
+pub struct ConnectionCheck {
     /// The proxy that this process's environment chooses for the host, without its password.
     pub proxy: Option<String>,
     pub is_https: bool,
     /// The response, or why there was none.
-    pub answer: Result<Greeting, String>,
+    pub answer: Result<HostResponse, String>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Greeting {
+pub struct HostResponse {
     pub status: StatusCode,
     /// Whether it has GitHub's request id, which a proxy's own page would not.
     pub is_from_github: bool,
     /// How far our clock is ahead of the server's, accurate to a second or two.
-    pub lead: Option<SignedDuration>,
+    pub clock_skew: Option<SignedDuration>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -70,17 +70,17 @@ impl GitHub {
     }
 
     /// Requests `/rate_limit`, which costs no quota. Any response shows that the host is reachable.
-    pub async fn contact(&self, host: &GitHubUrl) -> Contact {
+    pub async fn check_connection(&self, host: &GitHubUrl) -> ConnectionCheck {
         let address = format!("{}/rate_limit", host.rest_base());
         let proxy = address.parse().ok().and_then(|address| Matcher::from_system().intercept(&address));
-        Contact {
+        ConnectionCheck {
             proxy: proxy.map(|proxy| plain(proxy.uri().to_string().trim_end_matches('/'), 200)),
             is_https: address.starts_with("https:"),
             answer: self.get_anonymously(&address).await,
         }
     }
 
-    async fn get_anonymously(&self, address: &str) -> Result<Greeting, String> {
+    async fn get_anonymously(&self, address: &str) -> Result<HostResponse, String> {
         let (url, (headers, body)) = (Url::parse(address).map_err(|error| error.to_string())?, Default::default());
         let request =
             Request { method: Method::GET, url, headers, body, timeout: CONNECTION_CHECK_TIMEOUT, body_limit: 1 << 16 };
@@ -88,10 +88,13 @@ impl GitHub {
             Failure::NotSent(cause) | Failure::Broken(cause, _) => cause,
             Failure::TimedOut => format!("gave up after {} s", CONNECTION_CHECK_TIMEOUT.as_secs()),
         })?;
-        Ok(Greeting {
+        Ok(HostResponse {
             status: response.status,
             is_from_github: response.header("x-github-request-id").is_some(),
-            lead: response.header("date").and_then(http_date).map(|theirs| self.0.clock.wall().duration_since(theirs)),
+            clock_skew: response
+                .header("date")
+                .and_then(http_date)
+                .map(|theirs| self.0.clock.wall().duration_since(theirs)),
         })
     }
 }

@@ -42,7 +42,7 @@ struct Queue {
 pub enum Polled {
     Message(Message),
     /// The long poll ended with no message.
-    Quiet,
+    NoMessage,
     /// A 200 with no body, which GitHub can return for a session that it has dropped.
     EmptyBody(Error),
     /// An unreadable message whose id could still be found.
@@ -119,7 +119,7 @@ impl Session {
         let response = self.send(call).await.map_err(|error| classify(error, &[400, 404, 410], Kind::SessionGone))?;
         let raw = &response.raw;
         if matches!(raw.status, StatusCode::ACCEPTED | StatusCode::NO_CONTENT) {
-            return Ok(Polled::Quiet);
+            return Ok(Polled::NoMessage);
         }
         if raw.body.trim().is_empty() {
             return Ok(Polled::EmptyBody(response.unreadable()));

@@ -1,6 +1,6 @@
 //! One HTTP exchange, with a timeout, a limit on the body's size, and no redirects to another origin.
 
-use std::{error::Error as StdError, path::Path, time::Duration};
+use std::{error::Error as StdError, fs::File, io::Read, path::Path, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
@@ -15,6 +15,8 @@ use crate::{
 };
 
 const USER_AGENT: &str = concat!("startline/", env!("CARGO_PKG_VERSION"));
+/// Many times the size of a bundle of every public CA.
+const MAX_CA_FILE_BYTES: u64 = 16 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Below the idle timeouts of common load balancers, so that we do not write to a connection they have dropped.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -197,8 +199,11 @@ where
     Ok(Response { status: parts.status, headers: parts.headers, body, oversized: length > limit })
 }
 
-fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Diagnostic> {
-    let pem = std::fs::read(path).map_err(|error| bad_ca_file(path, &error.to_string()))?;
+pub fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Diagnostic> {
+    let mut pem = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_CA_FILE_BYTES).read_to_end(&mut pem))
+        .map_err(|error| bad_ca_file(path, &error.to_string()))?;
     Certificate::from_pem_bundle(decode(&pem).as_bytes())
         .ok()
         .filter(|certificates| !certificates.is_empty())
@@ -209,7 +214,7 @@ fn bad_ca_file(path: &Path, cause: &str) -> Diagnostic {
     Diagnostic::new(
         Reason::GitHubUnreachable,
         format!("cannot use the CA file {}: {cause}", path.display()),
-        "point --ca-file at a PEM file with the CA that signed GitHub's certificate",
+        "point --ca-file at a PEM file with the CA that signed the server's certificate",
     )
 }
 

@@ -19,7 +19,7 @@ pub(super) struct Deprecations(Mutex<BTreeMap<String, (Monotonic, Option<Timesta
 
 impl ScopeClient {
     /// The time from which runners of this version can no longer register or take jobs, if GitHub has announced it.
-    pub async fn retirement(&self, version: &str) -> Result<Option<Timestamp>, Error> {
+    pub async fn deprecation_date(&self, version: &str) -> Result<Option<Timestamp>, Error> {
         if !is_version(version) {
             return Ok(None);
         }

@@ -87,10 +87,6 @@ impl RunnerName {
         Self(format!("{}-{id}-{random}", pool.trim_end_matches(['-', '.'])).into())
     }
 
-    pub fn record(&self) -> Option<PoolId> {
-        self.pool_id()
-    }
-
     /// The id of the runner's pool, if the name has the form that we give.
     pub fn pool_id(&self) -> Option<PoolId> {
         let mut parts = self.0.rsplitn(3, '-');

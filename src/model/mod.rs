@@ -12,7 +12,6 @@ mod scale_set;
 mod scope;
 mod secret;
 mod snapshot;
-mod snapshots;
 pub mod text;
 mod throttle;
 mod time;
@@ -31,6 +30,5 @@ pub use scale_set::{
 pub use scope::{GitHubUrl, Scope, ScopeKind};
 pub use secret::WebhookSecret;
 pub use snapshot::{Counts, HeldBack, HoldReason, LaunchLimits, PoolConfig, Snapshot, SourceCounts};
-pub use snapshots::Snapshots;
 pub use throttle::{Backoff, RateLimiter};
 pub use time::{Calendar, Monotonic, earlier, elapsed, later};

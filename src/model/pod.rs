@@ -26,7 +26,7 @@ pub struct PodFacts {
     /// Its node has stopped reporting.
     pub unreachable: bool,
     /// The PersistentVolumeClaims that it mounts.
-    pub claims: Vec<PvcName>,
+    pub pvcs: Vec<PvcName>,
     pub usage: Arc<PodUsage>,
 }
 

@@ -94,7 +94,7 @@ impl Poller<'_> {
                 Ok(gap) => gap,
                 Err(error) => return self.recover(error, position).await,
             },
-            Ok(Polled::Quiet) => self.report_no_message(position).await,
+            Ok(Polled::NoMessage) => self.report_no_message(position).await,
             Ok(Polled::EmptyBody(_)) if was_healthy => match self.session.refresh().await {
                 Ok(()) => self.report_no_message(position).await,
                 Err(error) => return self.recover(error, position).await,

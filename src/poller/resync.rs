@@ -130,7 +130,7 @@ impl RunnerResync {
 impl Listing {
     fn new(asked: Monotonic, listed: Vec<ListedRunner>) -> Self {
         let mut runners = BTreeMap::<_, Vec<_>>::new();
-        for (pool_id, runner) in listed.into_iter().filter_map(|runner| Some((runner.name.record()?, runner))) {
+        for (pool_id, runner) in listed.into_iter().filter_map(|runner| Some((runner.name.pool_id()?, runner))) {
             runners.entry(pool_id).or_default().push(runner);
         }
         Self { asked, runners }

@@ -78,7 +78,7 @@ impl ConsoleClient {
         let response = match timeout(limit, send_get(stream, host, path)).await {
             Ok(Ok(response)) => response,
             Ok(Err(error)) => {
-                let kubelet_error = if let Some(tunnel) = tunnel { tunnel.complaint().await } else { None };
+                let kubelet_error = if let Some(tunnel) = tunnel { tunnel.kubelet_error().await } else { None };
                 return Err(unreachable(&target, kubelet_error.unwrap_or_else(|| error.to_string())));
             }
             Err(_) => return Err(unreachable(&target, format!("no answer in {} s", limit.as_secs()))),

@@ -2,5 +2,6 @@
 
 mod conformance;
 mod generated;
+mod imports;
 mod names;
 mod simulation;

@@ -8,6 +8,7 @@
 //! Nothing is parsed before its signature has been checked.
 
 pub mod body;
+pub mod client;
 mod connection;
 mod listener;
 mod open_files;

@@ -130,7 +130,7 @@ func labelled(labels ...string) *scaleset.RunnerScaleSet {
 
 // runnerStep takes one step as the runner's process, and returns the fake's response.
 func runnerStep(t *testing.T, step, config string) string {
-	url := setting(t, "CONFORMANCE_URL") + "/_sandbox/runner/" + step
+	url := setting(t, "CONFORMANCE_URL") + "/_fake/runner/" + step
 	answer := must(http.Post(url, "text/plain", strings.NewReader(config)))(t)
 	defer answer.Body.Close()
 	return string(must(io.ReadAll(answer.Body))(t))

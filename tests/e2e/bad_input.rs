@@ -44,8 +44,8 @@ async fn assert_fails(command: &mut Command, thing: &str, fix: &str) {
 async fn a_bad_credential_names_its_file() {
     let half_a_key = &AppKey::shared().pkcs1[..800];
     for (files, thing, fix) in [
-        (&[][..], "default holds no token and no GitHub App", "github_token"),
-        (&[("github_token", "\n")], "default holds no token", "github_token"),
+        (&[][..], "default contains no token and no GitHub App", "github_token"),
+        (&[("github_token", "\n")], "default contains no token", "github_token"),
         (&[("github_app_id", APP_ID)], "default/github_app_private_key is missing", "private key"),
         (&[("github_app_id", APP_ID), ("github_app_private_key", half_a_key)], "github_app_private_key", ".pem"),
         (&[("github_app_id", TOKEN), ("github_app_private_key", half_a_key)], "github_app_id", "App ID"),
@@ -56,7 +56,7 @@ async fn a_bad_credential_names_its_file() {
     }
     let dir = credentials(&[]);
     assert_fails(&mut serve(dir.path().join("absent")), "absent", "--credentials").await;
-    assert_fails(&mut serve(dir.path().join("default")), "holds no credential folder", "github_token").await;
+    assert_fails(&mut serve(dir.path().join("default")), "contains no credential directory", "github_token").await;
 }
 
 #[tokio::test]
@@ -110,7 +110,7 @@ async fn a_missing_crd_error_names_the_command_that_installs_it() {
     let account = plane.namespace().await.service_account("startline", controller_rules()).await;
     let dir = credentials(&[("github_token", TOKEN)]);
     let fix = "startline crd | kubectl apply -f -";
-    assert_fails(serve(&dir).env("KUBECONFIG", account.kubeconfig()), "definition is not installed", fix).await;
+    assert_fails(serve(&dir).env("KUBECONFIG", account.kubeconfig()), "CRD is not installed", fix).await;
 }
 
 #[tokio::test]
@@ -170,7 +170,7 @@ async fn files_saved_on_windows_and_a_url_as_pasted_all_work() {
         }
         let spec = json!({"github": {"url": format!("{url}/Acme/")}, "idleTimeout": "7d", "startTimeout": "1h30m"});
         let _serve = env.serve_linux(spec).await;
-        env.github.switch(|github| github.hold_messages = true);
+        env.github.configure(|github| github.hold_messages = true);
 
         env.until_succeeded(&env.queue(1, job("Linux"))).await;
     }

@@ -13,8 +13,8 @@ use crate::test_env::{TestEnv, job};
 #[tokio::test]
 async fn a_pod_that_waits_for_a_node_outlives_empty_polls_and_a_dip_in_the_count() {
     let Some(env) = TestEnv::new().await else { return };
-    env.github.switch(|github| github.poll_hold = Duration::from_secs(1));
-    env.node.set_room(false).await;
+    env.github.configure(|github| github.poll_hold = Duration::from_secs(1));
+    env.node.set_schedulable(false).await;
     let _serve = env.serve().await;
     env.apply_pool("linux", json!({"idleTimeout": "0s"})).await;
     let first = env.queue(1, job("linux"));
@@ -24,11 +24,11 @@ async fn a_pod_that_waits_for_a_node_outlives_empty_polls_and_a_dip_in_the_count
     // With no webhooks, a cancelled job looks the same as a brief dip in GitHub's count of assigned jobs.
     env.github.cancel(first[0]);
     env.until_count("linux", "waiting", 0).await;
-    let polls = || env.github.ledger().calls_to(Operation::Poll);
+    let polls = || env.github.stats().calls_to(Operation::Poll);
     let so_far = polls();
     until("three more polls were empty", async || polls() > so_far + 3).await;
     let second = env.queue(1, job("linux"));
-    env.node.set_room(true).await;
+    env.node.set_schedulable(true).await;
 
     env.until_succeeded(&second).await;
     assert_eq!(env.github.job(second[0]).unwrap().runner, Some(pod));
@@ -62,20 +62,20 @@ async fn a_scale_down_that_races_an_assignment_loses_and_the_job_finishes() {
     env.until_count("linux", "idle", 1).await;
     // Hide from the controller that its idle runner becomes busy: no webhook, no scale-set message,
     // and no runner resync.
-    env.github.switch(|github| github.hold_messages = true);
+    env.github.configure(|github| github.hold_messages = true);
     for listing in [Operation::ListRunners, Operation::FindAgents] {
         env.github.inject(Fault::on(listing, Effect::Status(503)));
     }
     let jobs = env.queue(1, job("linux").held());
     env.until_running(&jobs).await;
     // This delay gives a faulty controller, one that does not wait for GitHub's refusal, time to delete the pod.
-    env.github.switch(|github| github.latency = Delay::of(Duration::from_secs(2)));
+    env.github.configure(|github| github.latency = Delay::of(Duration::from_secs(2)));
 
     env.apply_pool("linux", json!({"minRunners": 0, "idleTimeout": "0s"})).await;
 
     env.until_count("linux", "busy", 1).await;
-    assert!(env.github.ledger().calls_to(Operation::DeleteAgent) > 0, "the scale-down was never tried");
-    env.github.switch(|github| github.latency = Delay::NONE);
+    assert!(env.github.stats().calls_to(Operation::DeleteAgent) > 0, "the scale-down was never tried");
+    env.github.configure(|github| github.latency = Delay::NONE);
     env.github.clear_faults();
     env.finish(&jobs).await;
     env.assert_nothing_left().await;
@@ -91,7 +91,7 @@ async fn a_quota_error_is_reported_registers_no_runner_and_clears_when_the_quota
 
     let message = env.until_reason("linux", "PodRefused").await;
     assert!(message.contains("exceeded quota: runners") && message.contains("Fix: raise"), "{message}");
-    assert_eq!(env.github.ledger().registrations_made, 0);
+    assert_eq!(env.github.stats().registrations_made, 0);
     env.namespace.set_quota("runners", json!({"pods": "10"})).await;
     env.until_succeeded(&jobs).await;
     env.until_ready("linux").await;
@@ -107,13 +107,13 @@ async fn after_kill_9_in_a_burst_the_next_start_runs_every_job_and_leaves_nothin
     // These faults leave launches at every stage when the controller is killed: finished, registered with the response
     // lost, and not yet registered.
     env.github.inject(Fault::on(Operation::GenerateJitConfig, Effect::AnswerHangs).times(3));
-    env.github.switch(|github| github.latency = Delay::between(Duration::ZERO, Duration::from_millis(500)));
+    env.github.configure(|github| github.latency = Delay::between(Duration::ZERO, Duration::from_millis(500)));
     let burst = env.queue(30, job("linux"));
-    until("the burst is under way", async || env.github.ledger().registrations_made >= 10).await;
+    until("the burst is under way", async || env.github.stats().registrations_made >= 10).await;
 
     drop(serve);
 
-    env.github.switch(|github| github.latency = Delay::NONE);
+    env.github.configure(|github| github.latency = Delay::NONE);
     let next = env.serve_with_fast_resync().await;
     env.deliver_to(&next);
     env.until_succeeded(&burst).await;
@@ -126,18 +126,18 @@ async fn after_kill_9_in_a_burst_the_next_start_runs_every_job_and_leaves_nothin
 #[tokio::test]
 async fn metrics_show_the_last_poll_and_a_lost_webhook() {
     let Some(env) = TestEnv::new().await else { return };
-    env.github.switch(|github| (github.webhooks, github.poll_hold) = (false, Duration::from_secs(1)));
+    env.github.configure(|github| (github.webhooks, github.poll_hold) = (false, Duration::from_secs(1)));
     let started = jiff::Timestamp::now().as_second() as f64;
     let mut serve = env.serve_linux(json!({})).await;
     let last_poll = async || serve.metric(r#"startline_last_poll_timestamp_seconds{pool="linux"}"#).await;
     until("a poll was answered", async || last_poll().await >= Some(started)).await;
     let earlier = last_poll().await;
 
-    env.node.set_room(false).await;
+    env.node.set_schedulable(false).await;
     let jobs = env.queue(1, job("linux"));
     env.until_pods(1).await;
-    env.github.switch(|github| github.webhooks = true);
-    env.node.set_room(true).await;
+    env.github.configure(|github| github.webhooks = true);
+    env.node.set_schedulable(true).await;
     env.until_succeeded(&jobs).await;
 
     let missed = r#"startline_repairs_total{pool="linux",reason="missed_webhook"}"#;

@@ -101,11 +101,9 @@ pub async fn stamina(options: &Options) {
         results.record_run(&format!("after {} jobs", tenths * options.largest), &sample);
     }
     side.env.clear(&[]).await;
-    let ledger = side.env.github.ledger();
-    results.record_run(
-        STARTLINE,
-        &[("registrations/job", ledger.registrations_made as f64 / ledger.jobs_completed as f64)],
-    );
+    let stats = side.env.github.stats();
+    results
+        .record_run(STARTLINE, &[("registrations/job", stats.registrations_made as f64 / stats.jobs_completed as f64)]);
 }
 
 /// Alternates between a tenth of `size` and `size`.

@@ -29,7 +29,7 @@ pub async fn idle(testbed: &Testbed) {
 pub async fn quiet(testbed: &Testbed, options: &Options) {
     let ours = &testbed.startline().env.github;
     // Without this delay, the scale set's message would race the webhook.
-    ours.switch(|switches| switches.message_delay = Delay::of(Duration::from_millis(100)));
+    ours.configure(|settings| settings.message_delay = Delay::of(Duration::from_millis(100)));
     testbed.sides.iter().for_each(|side| side.env.set_start_delay(QUICK_START));
     for latency in &options.latency {
         testbed.set_latency(*latency);
@@ -46,7 +46,7 @@ pub async fn quiet(testbed: &Testbed, options: &Options) {
         }
         results.print_summary(STARTLINE);
     }
-    ours.switch(|switches| switches.message_delay = Delay::NONE);
+    ours.configure(|settings| settings.message_delay = Delay::NONE);
     testbed.sides.iter().for_each(|side| side.env.set_start_delay(PodBehavior::default().start_delay));
 }
 
@@ -184,7 +184,7 @@ struct CostMeter<'a> {
 impl<'a> CostMeter<'a> {
     async fn start(testbed: &'a Testbed, side: &'a Side) -> Self {
         until_cpus_idle().await;
-        let (registrations, cpu_time) = (side.env.github.ledger().registrations_made, side.usage.cpu_time());
+        let (registrations, cpu_time) = (side.env.github.stats().registrations_made, side.usage.cpu_time());
         Self { testbed, side, offset: testbed.audit_log.offset(), registrations, cpu_time }
     }
 
@@ -199,7 +199,7 @@ impl<'a> CostMeter<'a> {
             writes.iter().filter(|(kind, _)| is_counted(kind)).map(|(_, count)| count).sum::<usize>() as f64
                 / jobs as f64
         };
-        let registrations = env.github.ledger().registrations_made - self.registrations;
+        let registrations = env.github.stats().registrations_made - self.registrations;
         let costs = [
             ("writes/job", per_job(&|_| true)),
             ("of them to wake a kubelet", per_job(&|kind| kind == WAKE)),

@@ -48,7 +48,7 @@ pub fn facts(pod: &Pod) -> Option<(PoolId, PodFacts)> {
         deletion_deadline: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
         disrupted: view.disrupted(),
         unreachable: view.unreachable(),
-        claims: volumes
+        pvcs: volumes
             .filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str().into()))
             .collect(),
         usage: usage(pod).into(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{NOTHING_TO_DO, Overview, Pool, cause, queue::is_execution_of};
 use crate::{
-    console::report::{Explanation, TimelineEntry, View},
+    console::report::{Explanation, Source, TimelineEntry},
     model::{
         Calendar, Diagnostic, JobExecution, JobRef, JobState, KnownJob, Labels, Monotonic, PoolKey, Position,
         QueuedJob, Reason, RunnerName, elapsed,
@@ -45,8 +45,8 @@ impl Overview {
             }
         };
         let (job, labels) = findings.job();
-        let by_webhook = findings.known.and_then(|known| known.first_delivery_at).map(|time| (time, View::Webhook));
-        let by_scale_set = findings.assigned().map(|time| (time, View::ScaleSet));
+        let by_webhook = findings.known.and_then(|known| known.first_delivery_at).map(|time| (time, Source::Webhook));
+        let by_scale_set = findings.assigned().map(|time| (time, Source::ScaleSet));
         Explanation {
             verdict: self.verdict(&findings),
             job: Some(self.card(findings.pool, &job, &labels)),

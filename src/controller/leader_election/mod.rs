@@ -38,7 +38,7 @@ pub struct Options {
     pub address: String,
     /// How long after the last renewal another replica may take over.
     pub lease_duration: Duration,
-    pub courier: LeaderForwarder,
+    pub forwarder: LeaderForwarder,
 }
 
 impl Options {
@@ -49,7 +49,7 @@ impl Options {
             pod: "startline".into(),
             address: String::new(),
             lease_duration: Duration::from_secs(15),
-            courier: LeaderForwarder::in_process(|_| None),
+            forwarder: LeaderForwarder::in_process(|_| None),
         }
     }
 }
@@ -74,7 +74,7 @@ pub struct Replica(Arc<Shared>);
 struct Shared {
     me: Leader,
     lease_duration: Duration,
-    courier: LeaderForwarder,
+    forwarder: LeaderForwarder,
     cluster: Cluster,
     fence: Fence,
     clock: Clock,
@@ -86,24 +86,24 @@ struct Shared {
 impl Replica {
     /// `fence` is open while this replica may act. `cluster` must not be fenced, because followers need it too.
     pub fn new(options: Options, cluster: Cluster, fence: Fence, clock: Clock) -> Self {
-        let Options { pod, address, lease_duration, courier } = options;
+        let Options { pod, address, lease_duration, forwarder } = options;
         // The random suffix is needed because a restarted container keeps its pod's name.
         let me = Leader { identity: format!("{pod}_{:016x}", fastrand::u64(..)), pod, address };
         let (role, accepting) = (watch::Sender::new(Role::Leaderless), RwLock::default());
-        Self(Arc::new(Shared { me, lease_duration, courier, cluster, fence, clock, role, accepting }))
+        Self(Arc::new(Shared { me, lease_duration, forwarder, cluster, fence, clock, role, accepting }))
     }
 
     /// The sink for deliveries from GitHub. The leader passes them to `local`, and followers forward them to it.
-    pub fn intake(&self, local: Arc<dyn Sink>) -> Arc<dyn Sink> {
+    pub fn webhook_sink(&self, local: Arc<dyn Sink>) -> Arc<dyn Sink> {
         Arc::new(DeliveryRouter { replica: self.0.clone(), local, forwards: true })
     }
 
     /// The sink for deliveries from other replicas. It never forwards, so a delivery cannot loop.
-    pub fn peer_intake(&self, local: Arc<dyn Sink>) -> Arc<dyn Sink> {
+    pub fn peer_sink(&self, local: Arc<dyn Sink>) -> Arc<dyn Sink> {
         Arc::new(DeliveryRouter { replica: self.0.clone(), local, forwards: false })
     }
 
-    pub fn leads(&self) -> bool {
+    pub fn is_leader(&self) -> bool {
         matches!(*self.0.role.borrow(), Role::Starting | Role::Leading | Role::Stopping) && self.0.fence.is_open()
     }
 

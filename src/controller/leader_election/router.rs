@@ -83,7 +83,7 @@ impl DeliveryRouter {
     async fn forward(&self, leader: &Leader, signed: &Signed, blocker: &mut Unavailable) -> Result<(), Unavailable> {
         *blocker = UNREACHABLE;
         let attempt = || async {
-            match self.replica.courier.forward(&leader.address, signed).await {
+            match self.replica.forwarder.forward(&leader.address, signed).await {
                 Some(StatusCode::ACCEPTED) => Ok(()),
                 Some(StatusCode::UNAUTHORIZED) => Err(SIGNATURE_REJECTED),
                 Some(_) => Err(NOT_ACCEPTED),

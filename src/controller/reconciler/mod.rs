@@ -91,10 +91,10 @@ pub(super) async fn run(context: Arc<Context>, stored: StoredCheckpoint, pods: V
     let Ok(Some(desired)) = inbox.desired.wait_for(Option::is_some).await.map(|desired| desired.clone()) else {
         return;
     };
-    let key = PoolKey::new(&stored.key.namespace, &stored.record.pool);
+    let key = PoolKey::new(&stored.key.namespace, &stored.checkpoint.pool);
     let span = tracing::error_span!("pool", pool = %key);
     let mut reconciler = PoolReconciler {
-        state: PoolState::new(stored.record.id.clone(), context.clock.calendar()),
+        state: PoolState::new(stored.checkpoint.id.clone(), context.clock.calendar()),
         context,
         key,
         desired: DesiredPool::default(),
@@ -166,8 +166,8 @@ impl PoolReconciler {
     }
 
     fn apply_desired(&mut self, desired: DesiredPool) {
-        if let Some(Ok(binding)) = desired.object.as_ref().map(|object| &object.binding) {
-            self.checkpoint.wanted.credentials = binding.credentials.clone();
+        if let Some(Ok(target)) = desired.object.as_ref().map(|object| &object.target) {
+            self.checkpoint.wanted.credentials = target.credentials.clone();
         }
         self.desired = desired;
     }

@@ -138,7 +138,7 @@ async fn dry_run(cluster: &Cluster, pool: &Pool, name: &RunnerName, owner: &Owne
             // A full quota or an admission webhook that is down says nothing against the edit. Launches report those.
             let diagnostic = error.for_pod(pool);
             let is_forbidden = error.code() == Some(403) && !is_quota_exceeded(&error);
-            let is_final = diagnostic.reason == Reason::InvalidPool || is_forbidden || error.is_by_policy();
+            let is_final = diagnostic.reason == Reason::InvalidPool || is_forbidden || error.is_admission_denial();
             if is_final { Err(diagnostic) } else { Ok(()) }
         }
     };

@@ -86,7 +86,7 @@ impl PoolReconciler {
         {
             let version = version.clone();
             self.spawn(async move {
-                let date = github.retirement(&version).await;
+                let date = github.deprecation_date(&version).await;
                 let date = date.inspect_err(
                     |error| tracing::debug!(%version, "cannot ask when GitHub retires this version: {error}"),
                 );

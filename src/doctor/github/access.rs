@@ -151,10 +151,10 @@ pub fn evaluate_permissions(
 
 pub fn evaluate_events(app: &App, installation: &Installation) -> Check {
     const EVENT: &str = "workflow_job";
-    if installation.grants.hears(EVENT) {
+    if installation.grants.subscribes_to(EVENT) {
         return EVENTS.pass(format!("the App is subscribed to {EVENT}"));
     }
-    let fix = how_to_grant(app.grants.hears(EVENT), "tick the event \"Workflow job\"", installation);
+    let fix = how_to_grant(app.grants.subscribes_to(EVENT), "tick the event \"Workflow job\"", installation);
     EVENTS.fail(format!("the App is not subscribed to {EVENT}, so its webhook reports no jobs"), fix)
 }
 

@@ -11,7 +11,7 @@ use crate::{
         elapsed,
         text::{count, span},
     },
-    tools::replay::shown,
+    webhook::client::redact_url,
 };
 
 /// GitHub cancels a queued job after a day, so an older failure no longer matters.
@@ -20,7 +20,7 @@ const REDELIVER: &str = "redeliver one under \"Advanced\" in the App's settings"
 
 /// `has_secret` is whether the credential has a `webhook_secret`.
 pub fn evaluate(hook: &Hook, has_secret: bool) -> Check {
-    let sends = format!("the App sends to {}", shown(&hook.url));
+    let sends = format!("the App sends to {}", redact_url(&hook.url));
     if !has_secret {
         // Only a warning, because the App may be shared with another system that owns this webhook.
         return WEBHOOK.warn(

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use crate::{
     doctor::check::{CA, CLOCK, CONNECTION, Check},
-    github::probe::{Contact, Greeting},
+    github::probe::{ConnectionCheck, HostResponse},
     model::text::span,
 };
 
@@ -13,7 +13,7 @@ const HARMLESS_SKEW: SignedDuration = SignedDuration::from_secs(30);
 const MAX_AHEAD: SignedDuration = SignedDuration::from_secs(60);
 const MAX_BEHIND: SignedDuration = SignedDuration::from_mins(8);
 
-pub fn evaluate(contact: &Contact, for_app: bool) -> Vec<Check> {
+pub fn evaluate(contact: &ConnectionCheck, for_app: bool) -> Vec<Check> {
     let via = contact.proxy.as_ref().map_or("directly".to_owned(), |proxy| format!("through the proxy {proxy}"));
     let fix = match contact.proxy {
         Some(_) => {
@@ -42,19 +42,19 @@ pub fn evaluate(contact: &Contact, for_app: bool) -> Vec<Check> {
             vec![connected, CA.fail(format!("its certificate is not trusted: {cause}"), fix)]
         }
         Err(cause) => vec![CONNECTION.fail(format!("cannot be reached {via}: {cause}"), fix)],
-        Ok(Greeting { status, .. }) if status.is_server_error() => vec![CONNECTION.fail(
+        Ok(HostResponse { status, .. }) if status.is_server_error() => vec![CONNECTION.fail(
             format!("reached {via}, but the answer is {status}"),
             "see GitHub's status page, and check any proxy on the way",
         )],
-        Ok(Greeting { status, is_from_github: false, .. }) if !matches!(status.as_u16(), 200 | 401) => {
+        Ok(HostResponse { status, is_from_github: false, .. }) if !matches!(status.as_u16(), 200 | 401) => {
             vec![CONNECTION.fail(format!("asked {via}, something other than GitHub answered {status}"), fix)]
         }
-        Ok(Greeting { lead, .. }) => {
+        Ok(HostResponse { clock_skew, .. }) => {
             let certificate = match contact.is_https {
                 true => CA.pass("its certificate is trusted"),
                 false => CA.warn("it is plain HTTP, so credentials travel unencrypted", "use https in github_url"),
             };
-            vec![connected, certificate, evaluate_clock(*lead, for_app)]
+            vec![connected, certificate, evaluate_clock(*clock_skew, for_app)]
         }
     }
 }

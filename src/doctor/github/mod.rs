@@ -70,14 +70,15 @@ pub async fn check_credentials(
 ) -> (Vec<Check>, Vec<WebhookSetup>) {
     let deadline = Instant::now() + TIMEOUT;
     let (mut checks, mut probes) = (Vec::new(), Vec::new());
-    for (name, diagnostic) in credentials.flaws() {
+    for (name, diagnostic) in credentials.diagnostics() {
         let probe = github.probe(&name).ok();
         checks.push(access::evaluate_files(probe.as_ref(), diagnostic).about(&name));
         probes.extend(probe.map(|probe| (name, probe)));
     }
 
     let hosts: BTreeMap<_, _> = probes.iter().map(|(_, probe)| (probe.url().rest_base(), probe.url())).collect();
-    let contacts = futures::future::join_all(hosts.values().map(|url| github.contact(url)).collect::<Vec<_>>()).await;
+    let contacts =
+        futures::future::join_all(hosts.values().map(|url| github.check_connection(url)).collect::<Vec<_>>()).await;
     let contacts: BTreeMap<_, _> = hosts.into_keys().zip(contacts).collect();
     for (host, contact) in &contacts {
         let has_app = probes.iter().any(|(_, probe)| probe.url().rest_base() == *host && probe.as_app().is_some());
@@ -90,7 +91,7 @@ pub async fn check_credentials(
         let contact = contacts.get(&probe.url().rest_base());
         let is_reachable =
             contact.is_some_and(|contact| !host::evaluate(contact, probe.as_app().is_some()).iter().any(Check::failed));
-        let skew = contact.and_then(|contact| contact.answer.as_ref().ok()?.lead).unwrap_or(SignedDuration::ZERO);
+        let skew = contact.and_then(|contact| contact.answer.as_ref().ok()?.clock_skew).unwrap_or(SignedDuration::ZERO);
         let now = clock.wall().checked_sub(skew).unwrap_or_else(|_| clock.wall());
         let ping =
             secrets.iter().find(|secret| secret.credential == *name).and_then(|own| Ping::signed(&own.secret, now));

@@ -7,7 +7,7 @@ use crate::{
     crd::testing,
     doctor::tests::{assert_fails, assert_passes, assert_warns},
     fakes::github::{AppKey, Effect, Fault, Group, Hook, Operation},
-    github::tests::{Rig, TOKEN, URL, pass},
+    github::tests::{Rig, TOKEN, URL, advance},
 };
 
 const APP: &str = "7";
@@ -25,7 +25,7 @@ impl Fixture {
     /// An App with a webhook, and the pool `ci/linux` with its scale set.
     fn new() -> Self {
         let rig = Rig::with_app();
-        rig.hub.switch(|switches| switches.clock_skew = Some(SignedDuration::ZERO));
+        rig.hub.configure(|settings| settings.clock_skew = Some(SignedDuration::ZERO));
         rig.hub.add_scale_set("acme", "linux", &["linux", "x64"]);
         let installation = rig.hub.install_app(APP, "acme");
         let mut fixture = Self { rig, pools: Vec::new(), installation, hook: 0 };
@@ -57,7 +57,7 @@ impl Fixture {
 
     async fn checks_after(&self, uptime: Duration) -> Vec<Check> {
         // Long enough for the client to forget a refusal.
-        pass(20).await;
+        advance(20).await;
         let Rig { github, credentials, clock, .. } = &self.rig;
         check_credentials(github, credentials, Usage::Serving { pools: &self.pools, uptime }, *clock).await.0
     }
@@ -83,23 +83,23 @@ async fn a_healthy_app_passes_every_check_with_only_reads_and_token_requests() {
 async fn connection_clock_and_key_failures_are_told_apart() {
     let fixture = Fixture::new();
     let hub = &fixture.rig.hub;
-    hub.switch(|switches| switches.outage = true);
+    hub.configure(|settings| settings.outage = true);
     assert_fails(&fixture.checks().await, "connection", &["503", "status page"]);
-    hub.switch(|switches| switches.outage = false);
+    hub.configure(|settings| settings.outage = false);
     fixture.rig.answer(&["rate_limit"], 403, &[], "<h1>Blocked by policy</h1>");
     assert_fails(&fixture.checks().await, "connection", &["something other than GitHub answered 403"]);
     fixture.rig.script(|_| None);
 
     // These values are just outside and just inside the skew that GitHub accepts.
     for (seconds, text) in [(-62, "1m 2s ahead"), (481, "8m 1s behind")] {
-        hub.switch(|switches| switches.clock_skew = Some(SignedDuration::from_secs(seconds)));
+        hub.configure(|settings| settings.clock_skew = Some(SignedDuration::from_secs(seconds)));
         assert_fails(&fixture.checks().await, "clock", &[text, "NTP"]);
     }
     for seconds in [-60, 479] {
-        hub.switch(|switches| switches.clock_skew = Some(SignedDuration::from_secs(seconds)));
+        hub.configure(|settings| settings.clock_skew = Some(SignedDuration::from_secs(seconds)));
         assert_warns(&fixture.checks().await, "clock", &["NTP"]);
     }
-    hub.switch(|switches| switches.clock_skew = Some(SignedDuration::ZERO));
+    hub.configure(|settings| settings.clock_skew = Some(SignedDuration::ZERO));
 
     // Tokens issued for the key are still valid, and must not hide that it was revoked.
     hub.revoke_app_key(APP, AppKey::shared());
@@ -142,7 +142,7 @@ async fn what_the_installation_lacks_is_named_with_where_to_grant_it() {
 #[tokio::test(start_paused = true)]
 async fn an_app_with_no_pool_and_no_webhook_is_checked_by_its_installations() {
     let rig = Rig::with_app();
-    rig.hub.switch(|switches| switches.clock_skew = Some(SignedDuration::ZERO));
+    rig.hub.configure(|settings| settings.clock_skew = Some(SignedDuration::ZERO));
     rig.hub.set_app_events(APP, &[]);
     let fixture = Fixture { rig, pools: Vec::new(), installation: 0, hook: 0 };
     let hub = &fixture.rig.hub;
@@ -212,11 +212,11 @@ async fn a_token_is_tried_where_its_pools_register_and_leaves_the_rate_limit_res
     fixture.pools = pools;
     hub.set_token_scopes(TOKEN, &["admin:org", "repo"]);
 
-    hub.spend_rate_budget(4600);
+    hub.consume_rate_limit(4600);
     let before = fixture.rig.calls(Operation::RegistrationToken);
     assert_warns(&fixture.checks().await, "permissions", &["not checked", "last tenth"]);
     assert_eq!(fixture.rig.calls(Operation::RegistrationToken), before);
-    pass(3600).await;
+    advance(3600).await;
 
     hub.set_token_expiry(TOKEN, "2030-01-05T10:00:00Z".parse().unwrap());
     assert_warns(&fixture.checks().await, "key", &["until 2030-01-05"]);

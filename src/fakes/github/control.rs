@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use super::scope::Scope;
 use super::world::Grant;
 use super::{
-    Fault, GitHub, Group, Hook, Job, JobState, JobStatus, PodBehavior, RecordedRequest, RunnerStatus, ScaleSetStatus,
-    Settings, Stats,
+    Fault, GitHub, Group, Hook, Job, JobState, JobStatus, RecordedRequest, RunnerBehavior, RunnerStatus,
+    ScaleSetStatus, Settings, Stats,
 };
 
 /// Behaviour.
 impl GitHub {
     /// Changes the settings. This takes effect at once, even on long polls that are already open.
-    pub fn switch(&self, change: impl FnOnce(&mut Settings)) {
+    pub fn configure(&self, change: impl FnOnce(&mut Settings)) {
         let mut world = self.world();
         let overcount = world.settings.assigned_overcount;
         change(&mut world.settings);
@@ -34,7 +34,7 @@ impl GitHub {
     }
 
     /// Sets how the next runner processes to start behave. This takes precedence over [`Settings::runner_behaviors`].
-    pub fn next_runners(&self, behaviors: impl IntoIterator<Item = PodBehavior>) {
+    pub fn set_next_runner_behaviors(&self, behaviors: impl IntoIterator<Item = RunnerBehavior>) {
         self.world().next_behaviors.extend(behaviors);
     }
 }
@@ -77,7 +77,7 @@ impl GitHub {
     }
 
     /// Simulates other clients using this many requests of the hourly rate limit, for every token and installation.
-    pub fn spend_rate_budget(&self, requests: u32) {
+    pub fn consume_rate_limit(&self, requests: u32) {
         self.world().consume_rate_limits(requests);
     }
 
@@ -223,13 +223,13 @@ impl GitHub {
 
 /// Observations.
 impl GitHub {
-    pub fn ledger(&self) -> Stats {
+    pub fn stats(&self) -> Stats {
         let world = self.world();
         Stats {
             jobs_unfinished: world.jobs.unfinished.len(),
             registrations_present: world.runners.all.len(),
             open_sessions: world.scale_sets.values().filter(|set| set.session.is_some()).count(),
-            ..world.ledger.clone()
+            ..world.stats.clone()
         }
     }
 
@@ -264,7 +264,7 @@ impl GitHub {
     }
 
     /// Calls `listener` with one log line for each event. It runs under the fake's lock, so it must not call the fake.
-    pub fn narrate(&self, listener: impl Fn(Timestamp, &str) + Send + 'static) {
+    pub fn set_logger(&self, listener: impl Fn(Timestamp, &str) + Send + 'static) {
         self.world().logger = Some(Box::new(listener));
     }
 }

@@ -40,7 +40,7 @@ pub use hooks::Hook;
 pub use job::{Conclusion, Job, JobState, JobStatus};
 pub use keys::AppKey;
 pub use operation::Operation;
-pub use process::PodBehavior;
+pub use process::RunnerBehavior;
 pub use scope::Group;
 pub use server::{Server, Tls};
 pub use settings::{

@@ -14,7 +14,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const CONFLICT_TIMEOUT: Duration = Duration::from_mins(4);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PodBehavior {
+pub enum RunnerBehavior {
     Works,
     /// Keeps running, offline.
     NeverConnects,
@@ -55,15 +55,15 @@ impl GitHub {
         let (behavior, boot_time) = self.world().draw_behavior();
         sleep(boot_time).await;
         match behavior {
-            PodBehavior::NeverConnects => return pending().await,
-            PodBehavior::ExitsWithoutJob => return 0,
-            PodBehavior::Crashes(code) => return code,
-            PodBehavior::Outdated => return 7,
+            RunnerBehavior::NeverConnects => return pending().await,
+            RunnerBehavior::ExitsWithoutJob => return 0,
+            RunnerBehavior::Crashes(code) => return code,
+            RunnerBehavior::Outdated => return 7,
             _ => {}
         }
 
         let (sender, mut instructions) = mpsc::channel(2);
-        let takes_jobs = matches!(behavior, PodBehavior::Works | PodBehavior::DiesBusy);
+        let takes_jobs = matches!(behavior, RunnerBehavior::Works | RunnerBehavior::DiesBusy);
         loop {
             let connection = self.world().connect(runner, Some(sender.clone()), takes_jobs);
             match connection {
@@ -79,7 +79,7 @@ impl GitHub {
         let _process = Process { github: self, runner };
 
         let mut fault = match behavior {
-            PodBehavior::GoesOffline(after) | PodBehavior::RemovedByAdministrator(after) => Some(after),
+            RunnerBehavior::GoesOffline(after) | RunnerBehavior::RemovedByAdministrator(after) => Some(after),
             _ => None,
         };
         loop {
@@ -89,14 +89,14 @@ impl GitHub {
             };
             match (instruction, behavior) {
                 (Some(Instruction::Exit), _) => return 0,
-                (Some(Instruction::Work(length)), PodBehavior::DiesBusy) => {
+                (Some(Instruction::Work(length)), RunnerBehavior::DiesBusy) => {
                     fault = Some(length.map_or(Duration::from_secs(1), |length| length / 2));
                 }
                 (Some(Instruction::Work(_)), _) => {}
-                (None, PodBehavior::RemovedByAdministrator(_)) => self.world().remove_unnoticed(runner),
+                (None, RunnerBehavior::RemovedByAdministrator(_)) => self.world().remove_unnoticed(runner),
                 (None, _) => {
                     self.world().disconnect(runner, DisconnectReason::Died);
-                    if behavior == PodBehavior::DiesBusy {
+                    if behavior == RunnerBehavior::DiesBusy {
                         return 137;
                     }
                 }
@@ -106,14 +106,14 @@ impl GitHub {
 }
 
 impl World {
-    fn draw_behavior(&mut self) -> (PodBehavior, Duration) {
+    fn draw_behavior(&mut self) -> (RunnerBehavior, Duration) {
         let mut chance = self.random.f64();
         let drawn = self.settings.runner_behaviors.iter().find(|(_, probability)| {
             chance -= probability;
             chance < 0.0
         });
         let behavior =
-            self.next_behaviors.pop_front().or(drawn.map(|(behavior, _)| *behavior)).unwrap_or(PodBehavior::Works);
+            self.next_behaviors.pop_front().or(drawn.map(|(behavior, _)| *behavior)).unwrap_or(RunnerBehavior::Works);
         (behavior, self.settings.boot_time.draw(&mut self.random))
     }
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# A fake runner for a container that has only busybox. SANDBOX_URL is the fake GitHub's address. If SANDBOX_JOB is set,
+# A fake runner for a container that has only busybox. FAKE_GITHUB_URL is the fake GitHub's address. If FAKE_JOB is set,
 # that command is the job; the fake GitHub may also end the job itself.
 #
 # Like the real image, it exits 0 whatever happens to the job or the registration, and 143 when it is told to stop. A
@@ -11,7 +11,7 @@ unset ACTIONS_RUNNER_INPUT_JITCONFIG
 
 # Debian's busybox crashes on wget's own timeout option.
 ask() {
-    timeout 10 wget -q -O - --post-data "$configuration" "$SANDBOX_URL/_sandbox/runner/$1"
+    timeout 10 wget -q -O - --post-data "$configuration" "$FAKE_GITHUB_URL/_fake/runner/$1"
 }
 
 trap 'ask stop >/dev/null; exit 143' TERM INT
@@ -28,8 +28,8 @@ while :; do
             step=heartbeat
             ;;
     esac
-    if [ "$answer" = busy ] && [ -n "${SANDBOX_JOB:-}" ] && [ -z "$job" ]; then
-        sh -c "$SANDBOX_JOB" &
+    if [ "$answer" = busy ] && [ -n "${FAKE_JOB:-}" ] && [ -z "$job" ]; then
+        sh -c "$FAKE_JOB" &
         job=$!
     fi
     sleep 1

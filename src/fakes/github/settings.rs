@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-use super::PodBehavior;
+use super::RunnerBehavior;
 
 /// The defaults are a healthy github.com without latency. A field of type `f64` is a probability.
 #[derive(Clone, Debug)]
@@ -39,8 +39,8 @@ pub struct Settings {
     pub deprecations: bool,
     pub installation_token_ttl: Duration,
     pub registration_token_ttl: Duration,
-    pub admin_token_life: Duration,
-    pub queue_token_life: Duration,
+    pub admin_token_ttl: Duration,
+    pub queue_token_ttl: Duration,
 
     /// Which waiting job goes first.
     pub job_order: Order,
@@ -48,7 +48,7 @@ pub struct Settings {
     pub scale_set_order: Order,
     pub plain_runners_win: bool,
     /// How long an assigned job waits for a runner before it is withdrawn and assigned again.
-    pub assignment_life: Duration,
+    pub assignment_timeout: Duration,
     pub after_last_assignment: AfterLastAssignment,
     /// When a scale set is deleted, its waiting jobs stay queued and are never assigned again.
     pub deletion_strands_jobs: bool,
@@ -97,7 +97,7 @@ pub struct Settings {
     /// The time from the start of the runner's process until it connects.
     pub boot_time: Delay,
     /// Each behaviour with its probability. The remaining runners work normally.
-    pub runner_behaviors: Vec<(PodBehavior, f64)>,
+    pub runner_behaviors: Vec<(RunnerBehavior, f64)>,
     /// How long a runner that died in a job stays busy.
     pub dead_runner_hold: Duration,
     pub runner_version: String,
@@ -123,12 +123,12 @@ impl Default for Settings {
             deprecations: true,
             installation_token_ttl: Duration::from_hours(1),
             registration_token_ttl: Duration::from_hours(1),
-            admin_token_life: Duration::from_mins(15),
-            queue_token_life: Duration::from_mins(50),
+            admin_token_ttl: Duration::from_mins(15),
+            queue_token_ttl: Duration::from_mins(50),
             job_order: Order::Oldest,
             scale_set_order: Order::Random,
             plain_runners_win: false,
-            assignment_life: Duration::from_mins(5),
+            assignment_timeout: Duration::from_mins(5),
             after_last_assignment: AfterLastAssignment::AssignedAgain,
             deletion_strands_jobs: false,
             back_end: BackEnd::Direct,

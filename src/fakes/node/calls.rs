@@ -22,7 +22,7 @@ pub async fn retry<T, F: Future<Output = kube::Result<T>>>(call: impl Fn() -> F)
             Ok(Err(kube::Error::Api(status))) if status.code < 500 && status.code != 429 => {
                 // It is normal for an object to be gone, or for another client to have written it first.
                 if !matches!(status.code, 404 | 409) {
-                    tracing::warn!(message = status.message, "the API server refused the stand-in node");
+                    tracing::warn!(message = status.message, "the API server refused the fake node");
                 }
                 return None;
             }

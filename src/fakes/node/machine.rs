@@ -80,7 +80,7 @@ impl Node {
             spec: Some(LeaseSpec { renew_time: Some(MicroTime(self.0.clock.wall())), ..LeaseSpec::default() }),
         };
         let leases = Api::<Lease>::namespaced(self.0.client.clone(), "kube-node-lease");
-        let (params, patch) = (PatchParams::apply("stand-in-node"), Patch::Apply(lease));
+        let (params, patch) = (PatchParams::apply("fake-node"), Patch::Apply(lease));
         retry(|| leases.patch(&name, &params, &patch)).await;
     }
 

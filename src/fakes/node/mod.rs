@@ -34,7 +34,7 @@ use super::cluster::{self, Cluster};
 use crate::clock::Clock;
 
 /// On a real cluster, the node's label that holds the namespace it serves.
-pub const SERVES_LABEL: &str = "sandbox.startline.dev/serves";
+pub const SERVES_LABEL: &str = "fake.startline.dev/serves";
 
 /// A kubelet reports one status at a time, so this models 16 kubelets: enough for a thousand pods.
 const MAX_CONCURRENT_CALLS: usize = 16;
@@ -98,16 +98,16 @@ impl Node {
     /// Sets the behaviour of every pod that the node has not seen yet.
     pub fn set_pod_behavior(&self, pod_behavior: impl Into<PodBehavior>) {
         let pod_behavior = pod_behavior.into();
-        self.choose_fates(move |_| pod_behavior);
+        self.set_pod_behavior_with(move |_| pod_behavior);
     }
 
     /// Asks `choose` once for each pod that the node has not seen yet.
-    pub fn choose_fates(&self, choose: impl Fn(&Pod) -> PodBehavior + Send + Sync + 'static) {
+    pub fn set_pod_behavior_with(&self, choose: impl Fn(&Pod) -> PodBehavior + Send + Sync + 'static) {
         self.0.behaviors.change(|behaviors| *behaviors = Arc::new(choose));
     }
 
     /// While this is false, new pods stay `Unschedulable`. Pods that are already bound are not affected.
-    pub async fn set_room(&self, schedulable: bool) {
+    pub async fn set_schedulable(&self, schedulable: bool) {
         let machine = self.0.machines.change(|machines| {
             machines.schedulable = schedulable;
             machines.machine

@@ -190,13 +190,15 @@ fn the_same_seed_gives_the_same_writes_in_the_same_order() {
             let writes = Arc::new(Mutex::new(Vec::new()));
             let kept = writes.clone();
             fixture.cluster.observe(move |write| kept.lock().unwrap().push(write.after.clone()));
-            fixture.node.choose_fates(|_| Outcome::Interrupted(secs(fastrand::u64(..3)), PodFault::Eviction).into());
-            fixture.node.set_room(false).await;
+            fixture
+                .node
+                .set_pod_behavior_with(|_| Outcome::Interrupted(secs(fastrand::u64(..3)), PodFault::Eviction).into());
+            fixture.node.set_schedulable(false).await;
             fixture.create_secret().await;
             for number in 0..50 {
                 fixture.create_pod(&number.to_string()).await;
             }
-            fixture.node.set_room(true).await;
+            fixture.node.set_schedulable(true).await;
             sleep(secs(10)).await;
             assert_eq!(fixture.cluster.count(Resource::Pods), 0);
             std::mem::take(&mut *writes.lock().unwrap())

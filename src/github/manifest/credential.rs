@@ -25,7 +25,7 @@ pub struct AppCredential {
 
 impl AppCredential {
     /// Requires as few fields as possible, because GitHub sends this response only once.
-    pub fn from_answer(response: &str, account: &GitHubUrl) -> Option<Self> {
+    pub fn from_response(response: &str, account: &GitHubUrl) -> Option<Self> {
         let response = Object::parse(response)?;
         Some(Self {
             id: response.id("id").map(|id| id.to_string()).or_else(|| Some(response.text("client_id")?.to_string()))?,
@@ -36,7 +36,7 @@ impl AppCredential {
     }
 
     /// `None` if the directory contains something other than an App's credential.
-    pub fn from_folder(dir: &Path) -> Result<Option<Self>, Diagnostic> {
+    pub fn from_dir(dir: &Path) -> Result<Option<Self>, Diagnostic> {
         Ok(Self::read(&read_credential_dir(dir)?))
     }
 

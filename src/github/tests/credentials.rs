@@ -3,7 +3,7 @@ use std::{fs, os::unix::fs::symlink, path::Path};
 use secrecy::ExposeSecret;
 use tempfile::{TempDir, tempdir};
 
-use super::pass;
+use super::advance;
 use crate::{
     fakes::github::AppKey,
     github::{Credentials, credential::Identity},
@@ -149,25 +149,25 @@ async fn a_mounted_volume_is_reloaded_through_rotation_damage_and_removal() {
 
     let scenario = async {
         publish("..2", "second");
-        pass(3).await;
+        advance(3).await;
         assert_eq!(
             (token(&credentials, "default").unwrap(), secrets(&credentials)),
             ("second".into(), vec!["..2".into()])
         );
 
         publish("..3", "");
-        pass(30).await;
+        advance(30).await;
         assert_eq!(token(&credentials, "default").unwrap(), "second");
 
         fs::remove_file(dir.path().join("default")).unwrap();
-        pass(2).await;
+        advance(2).await;
         assert!(token(&credentials, "default").is_some(), "it may be in the middle of a swap");
-        pass(10).await;
+        advance(10).await;
         assert_eq!((token(&credentials, "default"), secrets(&credentials)), (None, vec![]));
     };
     tokio::select! {
         biased;
         () = scenario => {}
-        () = credentials.keep_fresh() => panic!("it stopped rereading"),
+        () = credentials.run_reloader() => panic!("it stopped rereading"),
     }
 }

@@ -102,7 +102,7 @@ impl Rig {
     }
 
     pub fn calls(&self, operation: Operation) -> u64 {
-        self.hub.ledger().calls_to(operation)
+        self.hub.stats().calls_to(operation)
     }
 
     pub fn add_scale_set(&self) -> ScaleSetId {
@@ -112,7 +112,7 @@ impl Rig {
     pub async fn start_runner(&mut self, config: &str) {
         let (hub, config) = (self.hub.clone(), config.to_owned());
         self.tasks.spawn(async move { _ = hub.run_runner(&config).await });
-        pass(1).await;
+        advance(1).await;
     }
 }
 
@@ -121,6 +121,6 @@ pub fn name(number: usize) -> RunnerName {
 }
 
 /// Advances the paused clock, running everything that becomes due.
-pub async fn pass(seconds: u64) {
+pub async fn advance(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
 }

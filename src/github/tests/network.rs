@@ -115,7 +115,7 @@ async fn the_proxy_variables_and_a_ca_file_work_on_a_system_that_trusts_no_ca() 
             .await
             .unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
-        assert_eq!(hub.ledger().calls_to(fake::Operation::FindAgents), lists);
+        assert_eq!(hub.stats().calls_to(fake::Operation::FindAgents), lists);
         assert_eq!(*tunnels.lock().unwrap() > 0, is_proxied);
     }
 }

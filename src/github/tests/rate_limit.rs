@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::{Rig, name, pass};
+use super::{Rig, advance, name};
 use crate::{
     fakes::github::{Effect, Fault, Job, Operation},
     github::{Api, Error, rate_limit::Outcome},
@@ -42,10 +42,10 @@ async fn every_form_of_wait_is_honoured_without_sending() {
         assert_eq!(seconds_to_wait(&rig, &check(&rig, job).await.unwrap_err()), seconds);
         rig.script(|_| None);
 
-        pass(seconds - 1).await;
+        advance(seconds - 1).await;
         assert_eq!(seconds_to_wait(&rig, &check(&rig, job).await.unwrap_err()), 1);
-        assert_eq!(rig.hub.ledger().rest_calls(), 0);
-        pass(1).await;
+        assert_eq!(rig.hub.stats().rest_calls(), 0);
+        advance(1).await;
         assert_eq!(rig.client.paused(), None);
         rig.client.list_runners().await.unwrap();
     }
@@ -60,7 +60,7 @@ async fn waits_with_no_time_grow_until_a_call_succeeds() {
         rig.hub.inject(throttle.clone().times(expected.len() as u64));
         for &seconds in expected {
             assert_eq!(seconds_to_wait(&rig, &check(&rig, job).await.unwrap_err()), seconds);
-            pass(seconds).await;
+            advance(seconds).await;
         }
         check(&rig, job).await.unwrap();
     }
@@ -83,19 +83,19 @@ async fn a_rest_wait_stops_registrations_only_when_the_admin_token_expires() {
     let rig = Rig::new();
     let (scale_set, job) = (rig.add_scale_set(), queue(&rig));
     rig.client.register(scale_set, &name(0)).await.unwrap();
-    rig.hub.spend_rate_budget(5000);
+    rig.hub.consume_rate_limit(5000);
     check(&rig, job).await.unwrap_err();
 
-    pass(870).await;
+    advance(870).await;
     assert_eq!(rig.client.paused(), None);
     rig.client.register(scale_set, &name(1)).await.unwrap();
 
-    pass(60).await;
+    advance(60).await;
     let error = rig.client.register(scale_set, &name(2)).await.unwrap_err();
     assert_eq!(rig.client_for("acme").paused().map(|(until, _)| until), error.retry_at());
-    assert_eq!(rig.hub.ledger().rate_limited, 1);
+    assert_eq!(rig.hub.stats().rate_limited, 1);
 
-    pass(seconds_to_wait(&rig, &error) + 1).await;
+    advance(seconds_to_wait(&rig, &error) + 1).await;
     rig.client.register(scale_set, &name(2)).await.unwrap();
 }
 
@@ -121,7 +121,7 @@ async fn background_calls_leave_the_last_tenth_of_the_quota_for_launches() {
     let rig = Rig::new();
     let (scale_set, job) = (rig.add_scale_set(), queue(&rig));
     check(&rig, job).await.unwrap();
-    rig.hub.spend_rate_budget(4490);
+    rig.hub.consume_rate_limit(4490);
     while check(&rig, job).await.is_ok() {}
 
     assert_eq!(rig.github.usage()[0].remaining, Some(500));
@@ -137,7 +137,7 @@ async fn constant_job_checks_use_half_the_hourly_quota_and_do_not_starve_the_res
     for _ in 0..120 {
         while check(&rig, job).await.is_ok() {}
         rig.client.list_runners().await.unwrap();
-        pass(30).await;
+        advance(30).await;
     }
     assert!((2300..2600).contains(&rig.calls(Operation::GetJob)), "{}", rig.calls(Operation::GetJob));
 }
@@ -151,7 +151,7 @@ async fn one_pools_stuck_burst_and_many_long_polls_leave_room_for_another_pool()
     rig.hub.inject(Fault::on(Operation::Poll, Effect::Hang));
     let names: Vec<_> = (0..500).map(name).collect();
     let other_pool = async {
-        pass(1).await;
+        advance(1).await;
         rig.hub.clear_faults();
         let asked = rig.clock.now();
         rig.client_for("acme").register(scale_set, &name(500)).await.unwrap();
@@ -172,7 +172,7 @@ async fn two_stuck_bursts_leave_room_for_other_calls() {
     rig.hub.inject(Fault::on(Operation::GenerateJitConfig, Effect::Hang));
     let (pools, names) = ([rig.client_for("acme"), rig.client_for("acme")], (0..200).map(name).collect::<Vec<_>>());
     let clean_up = async {
-        pass(1).await;
+        advance(1).await;
         let asked = rig.clock.now();
         rig.client.deregister(&name(500), None).await.unwrap();
         assert_eq!(rig.clock.now(), asked);

@@ -2,7 +2,7 @@ use axum::response::IntoResponse;
 use secrecy::ExposeSecret;
 use serde_json::json;
 
-use super::{Rig, name, pass};
+use super::{Rig, advance, name};
 use crate::{
     fakes::github::{Effect, Fault, Job, Operation},
     model::{JobId, JobState, Removal, Repository, RunnerId},
@@ -13,7 +13,7 @@ async fn run_a_job(rig: &mut Rig) -> u64 {
     let config = rig.hub.add_plain_runner("acme", &name(0), &["linux"]).unwrap();
     rig.start_runner(&config).await;
     let job = rig.hub.queue(Job::new("acme/web", &["Linux"]).named("build").held());
-    pass(5).await;
+    advance(5).await;
     job
 }
 
@@ -47,8 +47,8 @@ async fn removal_tells_removed_gone_and_busy_apart() {
     let scale_set = rig.add_scale_set();
     for (number, (plain_text, absent_is_204)) in [(false, false), (true, false), (false, true)].into_iter().enumerate()
     {
-        rig.hub.switch(|switches| (switches.byte_order_mark, switches.plain_text_errors) = (true, plain_text));
-        rig.hub.switch(|switches| switches.deletes_absent_runners = absent_is_204);
+        rig.hub.configure(|settings| (settings.byte_order_mark, settings.plain_text_errors) = (true, plain_text));
+        rig.hub.configure(|settings| settings.deletes_absent_runners = absent_is_204);
         let idle = name(1 + number);
         let id = rig.client.register(scale_set, &idle).await.unwrap().id;
 

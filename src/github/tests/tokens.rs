@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::{Rig, TOKEN, URL, name, pass};
+use super::{Rig, TOKEN, URL, advance, name};
 use crate::{
     fakes::github::{AppKey, Delay, Effect, Fault, Operation},
     model::{Reason, ScaleSetId},
@@ -32,7 +32,7 @@ async fn a_token_and_an_app_in_either_key_form_reach_each_kind_of_scope() {
 async fn a_burst_over_two_scopes_shares_one_installation_token() {
     let rig = Rig::with_app();
     rig.hub.install_app("7", "acme");
-    rig.hub.switch(|switches| switches.latency = Delay::of(Duration::from_millis(200)));
+    rig.hub.configure(|settings| settings.latency = Delay::of(Duration::from_millis(200)));
     let clients: Vec<_> = (0..32).map(|number| rig.client_for(["acme", "acme/web"][number % 2])).collect();
 
     assert!(join_all(clients.iter().map(|client| client.list_runners())).await.iter().all(Result::is_ok));
@@ -50,7 +50,7 @@ async fn one_failed_renewal_is_returned_to_every_waiting_caller() {
 
     assert!(results.into_iter().all(|result| !result.unwrap_err().may_have_happened()));
     assert_eq!(rig.calls(Operation::RegistrationToken), 1);
-    pass(1).await;
+    advance(1).await;
     rig.client.register(scale_set, &name(0)).await.unwrap();
 }
 
@@ -60,7 +60,7 @@ async fn tokens_are_renewed_before_they_expire_and_replaced_when_revoked() {
     rig.hub.install_app("7", "acme");
     for _ in 0..240 {
         rig.client.list_runners().await.unwrap();
-        pass(30).await;
+        advance(30).await;
     }
     assert_eq!(rig.calls(Operation::FindAgents), 240, "no call met an expired token");
     assert_eq!((rig.calls(Operation::FindInstallation), rig.calls(Operation::RegistrationToken)), (1, 9));
@@ -102,7 +102,7 @@ async fn a_rotated_credential_leaves_no_gap_even_while_rest_is_down() {
     rig.client.register(scale_set, &name(1)).await.unwrap();
 
     rig.hub.revoke_token(TOKEN);
-    pass(2).await;
+    advance(2).await;
     rig.hub.take_requests();
     rig.client.register(scale_set, &name(2)).await.unwrap();
     assert_eq!(rig.hub.take_requests()[0].headers["authorization"], "Bearer ghp_second");
@@ -132,14 +132,14 @@ async fn an_app_that_is_not_installed_says_so_and_works_once_it_is_installed_aga
     assert_eq!(error.diagnostic().fix, format!("install the App on {URL}/acme"));
 
     let first = rig.hub.install_app("7", "acme");
-    pass(2).await;
+    advance(2).await;
     rig.client.list_runners().await.unwrap();
 
     rig.hub.uninstall_app(first);
     rig.hub.install_app("7", "acme");
-    pass(7200).await;
+    advance(7200).await;
     rig.client.list_runners().await.unwrap_err();
-    pass(2).await;
+    advance(2).await;
     rig.client.list_runners().await.unwrap();
 }
 
@@ -148,9 +148,9 @@ async fn no_token_goes_to_a_plain_http_url_that_an_https_server_names() {
     let rig = Rig::new();
     rig.answer(&["runner-registration"], 200, &[], r#"{"url":"http://github.test/service","token":"admin"}"#);
     assert!(rig.client.list_runners().await.unwrap_err().to_string().contains("not https"));
-    assert_eq!(rig.hub.ledger().service_calls(), 0);
+    assert_eq!(rig.hub.stats().service_calls(), 0);
 
-    pass(2).await;
+    advance(2).await;
     let session = r#"{"sessionId":"1","messageQueueUrl":"http://github.test/q","messageQueueAccessToken":"t"}"#;
     rig.answer(&["POST", "/sessions"], 200, &[], session);
     assert!(rig.client.open_session(rig.add_scale_set(), "us").await.err().unwrap().to_string().contains("not https"));

@@ -15,7 +15,7 @@ use tokio::{
 use super::{DesiredSession, ScaleSetRef, SessionEnd, SessionOutcome, hold_session};
 use crate::{
     fakes::github::{Job, ScaleSetStatus},
-    github::tests::{Rig, pass},
+    github::tests::{Rig, advance},
     model::{Change, SessionEvent},
 };
 
@@ -44,7 +44,7 @@ impl Pool {
 
     async fn start_with(rig: &Rig, target: ScaleSetRef) -> Self {
         let pool = Self::spawn(rig, target, 100_000);
-        pass(1).await;
+        advance(1).await;
         pool
     }
 

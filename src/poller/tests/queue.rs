@@ -16,7 +16,7 @@ const BACK_ENDS: [BackEnd; 2] = [BackEnd::Direct, BackEnd::Acquire];
 
 fn rig_on(back_end: BackEnd) -> Rig {
     let rig = Rig::new();
-    rig.hub.switch(|switches| switches.back_end = back_end);
+    rig.hub.configure(|settings| settings.back_end = back_end);
     rig
 }
 
@@ -45,13 +45,13 @@ fn shows_a_job(events: &[SessionEvent]) -> bool {
 async fn jobs_arrive_for_hours_on_both_back_ends_as_every_token_expires() {
     for back_end in BACK_ENDS {
         let rig = rig_on(back_end);
-        rig.hub.switch(|switches| (switches.decorated_urls, switches.byte_order_mark) = (true, true));
+        rig.hub.configure(|settings| (settings.decorated_urls, settings.byte_order_mark) = (true, true));
         let mut pool = Pool::start(&rig).await;
         assert_eq!(pool.summary(), ["Opened"]);
         for _ in 0..6 {
-            pass(1800).await;
+            advance(1800).await;
             let job = queue(&rig, "build");
-            pass(1).await;
+            advance(1).await;
             let expected: &[_] = if back_end == BackEnd::Acquire { &["Acquired", "build"] } else { &["build"] };
             assert_eq!(pool.summary(), expected);
             rig.hub.cancel(job);
@@ -64,7 +64,7 @@ async fn jobs_arrive_for_hours_on_both_back_ends_as_every_token_expires() {
 async fn a_change_of_capacity_reaches_github_at_once_but_at_most_every_two_seconds() {
     let rig = Rig::new();
     let pool = Pool::start(&rig).await;
-    pass(10).await;
+    advance(10).await;
     pool.set_capacity(0);
     tokio::time::sleep(Duration::from_millis(1)).await;
     assert_eq!(scale_set(&rig).capacity, Some(0));
@@ -73,7 +73,7 @@ async fn a_change_of_capacity_reaches_github_at_once_but_at_most_every_two_secon
         pool.set_capacity(capacity);
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    pass(2).await;
+    advance(2).await;
     assert_eq!(scale_set(&rig).capacity, Some(200));
     assert!(rig.calls(Operation::Poll) <= 13);
 }
@@ -83,30 +83,30 @@ async fn a_single_failure_is_not_reported_and_an_outage_is_reported_once() {
     let rig = Rig::new();
     rig.hub.inject(Fault::on(Operation::Poll, Effect::Status(502)).times(1));
     let mut pool = Pool::start(&rig).await;
-    pass(5).await;
+    advance(5).await;
     assert_eq!(pool.summary(), ["Opened"]);
 
-    rig.hub.switch(|switches| switches.outage = true);
-    pass(70).await;
+    rig.hub.configure(|settings| settings.outage = true);
+    advance(70).await;
     assert_eq!(pool.summary(), ["GitHubUnreachable"]);
     assert!(rig.calls(Operation::Poll) < 20);
 
-    rig.hub.switch(|switches| switches.outage = false);
-    pass(25).await;
+    rig.hub.configure(|settings| settings.outage = false);
+    advance(25).await;
     assert_eq!(pool.summary().last().unwrap(), "Resumed");
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_session_stays_interrupted_while_polls_keep_timing_out() {
     let rig = Rig::new();
-    rig.hub.switch(|switches| (switches.hanging_polls, switches.orphan_expiry) = (true, Duration::from_secs(3600)));
+    rig.hub.configure(|settings| (settings.hanging_polls, settings.orphan_expiry) = (true, Duration::from_secs(3600)));
     let mut pool = Pool::start(&rig).await;
-    pass(500).await;
+    advance(500).await;
     assert_eq!(pool.summary().last().unwrap(), "GitHubUnreachable");
 
-    rig.hub.switch(|switches| switches.hanging_polls = false);
+    rig.hub.configure(|settings| settings.hanging_polls = false);
     queue(&rig, "build");
-    pass(130).await;
+    advance(130).await;
     assert_eq!(pool.summary(), ["Resumed", "build"]);
 }
 
@@ -116,9 +116,9 @@ async fn a_throttled_poll_is_not_repeated_before_its_time() {
     let throttled = Effect::Throttled { status: 429, retry_after: Some(Duration::from_secs(45)) };
     rig.hub.inject(Fault::on(Operation::Poll, throttled).times(1));
     let mut pool = Pool::start(&rig).await;
-    pass(43).await;
+    advance(43).await;
     assert_eq!(rig.calls(Operation::Poll), 1);
-    pass(4).await;
+    advance(4).await;
     assert_eq!(pool.summary(), ["Opened", "RateLimited", "Resumed"]);
 }
 
@@ -131,11 +131,11 @@ async fn failing_acknowledgements_delay_no_messages_and_are_retried() {
         rig.hub.inject(Fault::on(Operation::Acknowledge, effect));
         for name in ["one", "two", "three"] {
             queue(&rig, name);
-            pass(2).await;
+            advance(2).await;
             assert_eq!(pool.summary(), [name]);
         }
         rig.hub.clear_faults();
-        pass(30).await;
+        advance(30).await;
         pool.end(SessionEnd::CloseSession, 1).await.unwrap();
         assert_eq!(Pool::start(&rig).await.summary(), ["Opened"], "nothing was left in the queue");
     }
@@ -144,12 +144,12 @@ async fn failing_acknowledgements_delay_no_messages_and_are_retried() {
 #[tokio::test(start_paused = true)]
 async fn a_message_that_comes_again_in_a_new_session_is_not_delivered_again() {
     let rig = Rig::new();
-    rig.hub.switch(|switches| switches.replays = 1.0);
+    rig.hub.configure(|settings| settings.replays = 1.0);
     let mut pool = Pool::start(&rig).await;
     queue(&rig, "build");
-    pass(1).await;
+    advance(1).await;
     rig.hub.drop_session("linux");
-    pass(60).await;
+    advance(60).await;
     assert_eq!(pool.summary(), ["Opened", "build", "Opened"]);
     assert_eq!(rig.calls(Operation::Acknowledge), 2);
 }
@@ -165,7 +165,7 @@ async fn a_different_message_that_reuses_an_id_is_delivered() {
         (200, message.to_string())
     });
     let mut pool = Pool::start(&rig).await;
-    pass(10).await;
+    advance(10).await;
     assert_eq!(pool.summary(), ["Opened", "build", "test"]);
 }
 
@@ -176,7 +176,7 @@ async fn offers_are_acquired_before_they_are_acknowledged() {
     rig.hub.inject(Fault::on(Operation::AcquireJobs, Effect::Status(500)).times(1));
     rig.hub.take_requests();
     queue(&rig, "build");
-    pass(3).await;
+    advance(3).await;
     let order = rig.hub.take_requests().into_iter().map(|call| call.operation).filter(|call| *call != Operation::Poll);
     assert_eq!(
         order.take(3).collect::<Vec<_>>(),
@@ -192,7 +192,7 @@ async fn offers_wait_while_there_is_no_capacity_even_across_a_restart() {
         // The poll that is in flight still advertises a capacity of 10.
         pool.set_capacity(0);
         queue(&rig, "build");
-        pass(60).await;
+        advance(60).await;
         assert_eq!((rig.calls(Operation::AcquireJobs), rig.calls(Operation::Acknowledge)), (0, 1));
 
         if restart {
@@ -200,7 +200,7 @@ async fn offers_wait_while_there_is_no_capacity_even_across_a_restart() {
             pool = Pool::start(&rig).await;
         }
         pool.set_capacity(5);
-        pass(3).await;
+        advance(3).await;
         assert_eq!(pool.summary(), ["Opened", "Acquired", "build"]);
     }
 }
@@ -215,19 +215,19 @@ async fn no_immediate_response_makes_the_poller_spin() {
         let (rig, label) = (Rig::new(), format!("{answer:?}"));
         let polls = answer_polls(&rig, move |_| answer.clone());
         let mut pool = Pool::start(&rig).await;
-        pass(100).await;
+        advance(100).await;
         assert!((5..=105).contains(&polls.load(Relaxed)), "{label}: {polls:?}");
 
         rig.script(|_| None);
         queue(&rig, "build");
-        pass(25).await;
+        advance(25).await;
         assert!(pool.summary().contains(&"build".into()), "{label}");
     }
 
     let rig = Rig::new();
     let polls = answer_polls(&rig, move |count| (200, message(count + 1)));
     let _pool = Pool::start(&rig).await;
-    pass(9).await;
+    advance(9).await;
     assert!(polls.load(Relaxed) <= 101);
 }
 
@@ -244,7 +244,7 @@ async fn a_message_that_can_never_be_read_is_deleted_and_a_new_session_brings_th
         });
         let mut pool = Pool::start(&rig).await;
         queue(&rig, "build");
-        pass(30).await;
+        advance(30).await;
         assert_eq!(pool.summary(), ["Opened", "GitHubUnreachable", "Opened", "Resumed", "build"]);
     }
 }
@@ -270,13 +270,13 @@ async fn after_any_fault_on_any_call_the_pool_learns_of_a_queued_job() {
             for effect in statuses.into_iter().chain(damage).chain(silence) {
                 let rig = rig_on(back_end);
                 // GitHub would otherwise make up for our mistakes by assigning the job again.
-                rig.hub.switch(|switches| switches.assignment_life = Duration::from_secs(3600));
+                rig.hub.configure(|settings| settings.assignment_timeout = Duration::from_secs(3600));
                 rig.hub.inject(Fault::on(operation, effect));
                 let mut pool = Pool::start(&rig).await;
                 queue(&rig, "build");
-                pass(40).await;
+                advance(40).await;
                 rig.hub.clear_faults();
-                pass(125).await;
+                advance(125).await;
                 assert!(shows_a_job(&pool.drain_events()), "{back_end:?} {operation:?} {effect:?}");
             }
         }

@@ -29,7 +29,7 @@ async fn pools_share_one_listing_and_each_sees_only_its_own_runners_in_the_lates
 
     let listing = ours.next().await;
     assert_eq!((listing.asked, listing.runners.len(), &listing.runners[0].name), (began, 1, &name(0)));
-    pass(95).await;
+    advance(95).await;
     let listing = empty.next().await;
     assert_eq!((crate::model::elapsed(began, listing.asked).as_secs(), listing.runners), (90, vec![]));
     assert_eq!((empty.next().now_or_never(), rig.calls(Operation::FindAgents)), (None, 4));
@@ -42,12 +42,12 @@ async fn triggered_listings_are_five_seconds_apart_and_unsubscribing_stops_them(
     let subscription = subscribe(&resync, "acme", "bcdfghj");
     for _ in 0..22 {
         subscription.trigger();
-        pass(1).await;
+        advance(1).await;
     }
     assert_eq!(rig.calls(Operation::FindAgents), 5);
 
     drop(subscription);
-    pass(300).await;
+    advance(300).await;
     assert_eq!(rig.calls(Operation::FindAgents), 5);
     timeout(Duration::from_secs(1), subscribe(&resync, "acme", "bcdfghj").next()).await.unwrap();
 }
@@ -58,7 +58,7 @@ async fn a_scope_that_hangs_sends_nothing_and_delays_no_other() {
     rig.hub.inject(Fault::on(Operation::FindAgents, Effect::Hang).times(1));
     let (resync, _task) = start(&rig);
     let mut stuck = subscribe(&resync, "acme", "bcdfghj");
-    pass(1).await;
+    advance(1).await;
 
     timeout(Duration::from_secs(1), subscribe(&resync, "other", "bcdfghj").next()).await.unwrap();
     timeout(Duration::from_secs(28), stuck.next()).await.unwrap_err();
@@ -76,9 +76,9 @@ async fn fifty_idle_pools_make_under_300_rest_calls_an_hour_even_when_rest_lists
         (Pool::spawn(&rig, target, 1000), subscribe(&resync, "acme", &format!("{number:07}")))
     };
     let _pools: Vec<_> = (0..50).map(pool).collect();
-    pass(3600).await;
+    advance(3600).await;
 
-    let ledger = rig.hub.ledger();
-    assert!((120..300).contains(&ledger.rest_calls()), "{:?}", ledger.calls);
-    assert_eq!((ledger.open_sessions, ledger.calls_to(Operation::CreateSession)), (50, 50));
+    let stats = rig.hub.stats();
+    assert!((120..300).contains(&stats.rest_calls()), "{:?}", stats.calls);
+    assert_eq!((stats.open_sessions, stats.calls_to(Operation::CreateSession)), (50, 50));
 }

@@ -63,7 +63,7 @@ async fn an_unknown_runner_group_is_an_invalid_pool_until_it_is_created() {
     assert_eq!(pool.summary(), ["InvalidPool"]);
 
     rig.hub.set_group(Group::named("R&D Linux"));
-    pass(11).await;
+    advance(11).await;
     assert_eq!(pool.summary(), ["Opened", "Resumed"]);
     assert_eq!(scale_set(&rig).group, "R&D Linux");
 }
@@ -74,12 +74,12 @@ async fn a_pool_stands_by_without_writing_while_the_session_is_taken_and_then_ta
     rig.hub.add_scale_set("acme", "linux", &["linux", "theirs"]);
     rig.hub.occupy_session("linux", "them");
     let mut pool = Pool::start(&rig).await;
-    pass(3600).await;
+    advance(3600).await;
     assert_eq!(pool.summary(), ["Standby"]);
     assert_eq!(rig.calls(Operation::UpdateScaleSet) + rig.calls(Operation::DeleteSession), 0);
 
     rig.hub.drop_session("linux");
-    pass(6).await;
+    advance(6).await;
     assert_eq!(pool.summary(), ["Opened"]);
     assert!(scale_set(&rig).labels.iter().any(|label| label.eq_ignore_ascii_case("x64")));
 }
@@ -88,11 +88,11 @@ async fn a_pool_stands_by_without_writing_while_the_session_is_taken_and_then_ta
 async fn a_successor_deletes_its_predecessors_session_or_waits_for_it_to_expire() {
     for (may_delete, wait, summary) in [(true, 0, &["Opened"][..]), (false, 100, &["Standby", "Opened"])] {
         let rig = Rig::new();
-        rig.hub.switch(|switches| switches.successor_may_delete_session = may_delete);
+        rig.hub.configure(|settings| settings.successor_may_delete_session = may_delete);
         let target = crash(&rig).await;
         rig.hub.revoke_derived_tokens();
         let mut pool = Pool::start_with(&rig, target).await;
-        pass(wait).await;
+        advance(wait).await;
         assert_eq!(pool.summary(), summary);
     }
 }
@@ -102,11 +102,11 @@ async fn a_lost_session_or_scale_set_is_replaced_without_reporting_an_interrupti
     for loss in [SessionLoss::Expired, SessionLoss::Dropped, SessionLoss::EmptyAnswer] {
         for (whole_scale_set, plain_text) in [(false, false), (false, true), (true, false)] {
             let rig = Rig::new();
-            rig.hub.switch(|switches| (switches.session_loss, switches.plain_text_errors) = (loss, plain_text));
+            rig.hub.configure(|settings| (settings.session_loss, settings.plain_text_errors) = (loss, plain_text));
             let mut pool = Pool::start(&rig).await;
             assert!(if whole_scale_set { rig.hub.delete_scale_set("linux") } else { rig.hub.drop_session("linux") });
             queue(&rig, "build");
-            pass(55).await;
+            advance(55).await;
             assert_eq!(pool.summary(), ["Opened", "Opened", "build"], "{loss:?} {whole_scale_set}");
         }
     }
@@ -117,7 +117,7 @@ async fn a_session_that_github_calls_gone_but_keeps_is_deleted_before_the_next_i
     let rig = Rig::new();
     rig.hub.inject(Fault::on(Operation::Poll, Effect::Status(404)).times(1));
     let mut pool = Pool::start(&rig).await;
-    pass(2).await;
+    advance(2).await;
     assert_eq!(pool.summary(), ["Opened", "Opened"]);
 }
 
@@ -129,7 +129,7 @@ async fn label_edits_are_written_and_those_that_github_drops_or_refuses_are_repo
         pool.drain_events();
         pool.desired.send_modify(|desired| desired.labels.push(label.into()));
         queue(&rig, "job");
-        pass(5).await;
+        advance(5).await;
         let mut summary = pool.summary();
         summary.sort();
         summary
@@ -137,7 +137,7 @@ async fn label_edits_are_written_and_those_that_github_drops_or_refuses_are_repo
     assert_eq!(add("gpu").await, ["job"]);
     assert_eq!(scale_set(&rig).labels.len(), 3);
 
-    rig.hub.switch(|switches| switches.patch_changes_labels = false);
+    rig.hub.configure(|settings| settings.patch_changes_labels = false);
     assert_eq!(add("a").await, ["Dropped a", "job"]);
     rig.hub.inject(Fault::on(Operation::UpdateScaleSet, Effect::Status(400)).times(1));
     assert_eq!(add("b").await, ["Dropped a", "Dropped b", "job"]);
@@ -145,8 +145,8 @@ async fn label_edits_are_written_and_those_that_github_drops_or_refuses_are_repo
     assert_eq!(add("c").await, ["Dropped a", "Dropped b", "Dropped c", "job"]);
 
     rig.hub.clear_faults();
-    rig.hub.switch(|switches| switches.patch_changes_labels = true);
-    pass(31).await;
+    rig.hub.configure(|settings| settings.patch_changes_labels = true);
+    advance(31).await;
     assert!(pool.drain_events().contains(&SessionEvent::LabelsDropped(vec![])));
 }
 
@@ -154,7 +154,7 @@ async fn label_edits_are_written_and_those_that_github_drops_or_refuses_are_repo
 async fn closing_while_the_session_is_being_opened_leaves_none_behind() {
     let rig = Rig::new();
     let scale_set = rig.add_scale_set();
-    rig.hub.switch(|switches| switches.latency = Delay::of(Duration::from_secs(1)));
+    rig.hub.configure(|settings| settings.latency = Delay::of(Duration::from_secs(1)));
     let mut pool = Pool::spawn(&rig, target(), 100);
     while rig.calls(Operation::CreateSession) == 0 {
         tokio::time::sleep(Duration::from_millis(300)).await;
@@ -169,7 +169,7 @@ async fn closing_waits_neither_for_a_silent_github_nor_for_a_pool_that_has_stopp
     let rig = Rig::new();
     let mut pool = Pool::spawn(&rig, target(), 1);
     queue(&rig, "build");
-    pass(5).await;
+    advance(5).await;
     assert_eq!(rig.calls(Operation::Acknowledge), 0, "the pool has not received the message");
 
     rig.hub.inject(Fault::everywhere(Effect::Hang));
@@ -183,7 +183,7 @@ async fn deleting_the_scale_set_is_retried_through_a_running_job_and_a_lost_resp
     let runner = rig.client.register(ScaleSetId(scale_set(&rig).id), &name(0)).await.unwrap();
     let job = queue(&rig, "build");
     rig.start_runner(runner.config.expose_secret()).await;
-    pass(5).await;
+    advance(5).await;
     assert_eq!(pool.end(SessionEnd::DeleteScaleSet, 300).await, None);
 
     rig.hub.inject(Fault::on(Operation::DeleteScaleSet, Effect::AnswerLost).times(1));
@@ -223,7 +223,7 @@ async fn a_scale_set_whose_session_another_holds_is_not_deleted() {
 #[tokio::test(start_paused = true)]
 async fn a_successor_waits_for_an_orphaned_session_to_expire_to_delete_the_scale_set() {
     let rig = Rig::new();
-    rig.hub.switch(|switches| switches.successor_may_delete_session = false);
+    rig.hub.configure(|settings| settings.successor_may_delete_session = false);
     let target = ScaleSetRef { create: false, ..crash(&rig).await };
     rig.hub.revoke_derived_tokens();
     assert_eq!(
@@ -237,7 +237,7 @@ async fn a_successor_waits_for_an_orphaned_session_to_expire_to_delete_the_scale
 async fn a_pool_that_is_only_cleaning_up_creates_no_scale_set() {
     let rig = Rig::new();
     let mut pool = Pool::start_with(&rig, ScaleSetRef { create: false, ..target() }).await;
-    pass(60).await;
+    advance(60).await;
     assert_eq!(pool.summary(), ["InvalidPool"]);
     assert_eq!(pool.end(SessionEnd::DeleteScaleSet, 1).await, Some(SessionOutcome::ScaleSetDeleted));
     assert_eq!(rig.calls(Operation::CreateScaleSet), 0);

@@ -261,7 +261,7 @@ impl<'a> PvcUser<'a> {
         Self {
             pod: presence,
             pending,
-            mounts: runner.facts().map_or(&[], |pod| &pod.claims),
+            mounts: runner.facts().map_or(&[], |pod| &pod.pvcs),
             ran_a_job: runner.job().is_some() || (runner.started_at.is_some() && runner.fault() == Some(Fault::Exited)),
         }
     }

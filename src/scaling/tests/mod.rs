@@ -245,7 +245,7 @@ fn pod(name: &RunnerName, stage: PodStage) -> PodFacts {
         deletion_deadline: None,
         disrupted: false,
         unreachable: false,
-        claims: Vec::new(),
+        pvcs: Vec::new(),
         usage: Default::default(),
     }
 }

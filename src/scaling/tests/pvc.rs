@@ -49,7 +49,7 @@ impl Pool {
 
     fn pod_mounting(&mut self, runner: &RunnerName, stage: PodStage, pvcs: &[&str]) -> &mut Self {
         self.apply(Event::Pod(PodFacts {
-            claims: pvcs.iter().map(|name| (*name).into()).collect(),
+            pvcs: pvcs.iter().map(|name| (*name).into()).collect(),
             created: NOW,
             ..pod(runner, stage)
         }))

@@ -15,7 +15,7 @@ const MAX_CONCURRENT_POOLS: usize = 8;
 
 /// Fails if a controller is running, or the cluster cannot be read. A problem with GitHub only blocks the items that it
 /// affects.
-pub async fn survey(search: &Search) -> Result<Inventory, Diagnostic> {
+pub async fn find_leftovers(search: &Search) -> Result<Inventory, Diagnostic> {
     let Search { cluster, namespace, served, .. } = search;
     let namespaces: BTreeSet<_> = served.iter().chain([namespace]).collect();
     let mut controllers = BTreeSet::from([namespace.clone()]);
@@ -29,12 +29,12 @@ pub async fn survey(search: &Search) -> Result<Inventory, Diagnostic> {
     let (mut groups, mut readable) = (Vec::new(), Vec::new());
     for namespace in namespaces {
         let checkpoints = list_checkpoints(search, namespace).await?;
-        readable.extend(checkpoints.iter().filter_map(|listed| Some(listed.stored.as_ref().ok()?.record.clone())));
+        readable.extend(checkpoints.iter().filter_map(|listed| Some(listed.stored.as_ref().ok()?.checkpoint.clone())));
         groups.extend(find_in_namespace(search, namespace, checkpoints).await?);
     }
 
     let mut unknown_owner = Vec::new();
-    if let Some(target) = &search.unrecorded {
+    if let Some(target) = &search.manual_target {
         let mut group = Group::new(namespace, format!("at {}", target.scope));
         if let Err(diagnostic) = find_at_manual_target(search, target, &readable, &mut group, &mut unknown_owner).await
         {
@@ -62,14 +62,14 @@ async fn find_in_namespace(
     let cluster = &search.cluster;
     let mut pods = BTreeMap::<PoolId, Vec<PodFacts>>::new();
     for pod in cluster.list_runner_pods(namespace).await.map_err(|error| error.for_user("list runner pods"))? {
-        pods.entry(pod.record).or_default().push(pod.facts);
+        pods.entry(pod.pool_id).or_default().push(pod.facts);
     }
     let hook_resources =
         cluster.list_all_hook_resources(namespace).await.map_err(|error| error.for_user("list job pods"))?;
     let all_readable = checkpoints.iter().all(|listed| listed.stored.is_ok());
 
     let pools = checkpoints.into_iter().map(|listed| {
-        let own = listed.stored.as_ref().ok().and_then(|stored| pods.remove(&stored.record.id));
+        let own = listed.stored.as_ref().ok().and_then(|stored| pods.remove(&stored.checkpoint.id));
         find_for_pool(search, listed, own.unwrap_or_default(), &hook_resources)
     });
     let mut groups: Vec<_> = stream::iter(pools).buffered(MAX_CONCURRENT_POOLS).collect().await;
@@ -91,7 +91,7 @@ async fn find_for_pool(
     pods: Vec<PodFacts>,
     hook_resources: &[HookResource],
 ) -> Group {
-    let StoredCheckpoint { key, uid, record: checkpoint } = match listed.stored {
+    let StoredCheckpoint { key, uid, checkpoint } = match listed.stored {
         Ok(stored) => stored,
         Err(diagnostic) => {
             let mut group = Group::new(&listed.key.namespace, format!("the state ConfigMap {}", listed.key));
@@ -119,7 +119,7 @@ async fn find_for_pool(
             group.add(Item::Unchecked(what), Some(diagnostic.to_string()));
         }
     }
-    for object in hook_resources.iter().filter(|object| object.runner.record().as_ref() == Some(&checkpoint.id)) {
+    for object in hook_resources.iter().filter(|object| object.runner.pool_id().as_ref() == Some(&checkpoint.id)) {
         group.add(Item::HookResource(object.clone()), None);
     }
     group.add(Item::PoolCheckpoint { key, uid, version: listed.version }, None);
@@ -136,7 +136,7 @@ async fn find_at_github(
     let client = github.scope(&checkpoint.credentials, &checkpoint.url);
     let lookup = async {
         let mut runners = client.list_runners().await?;
-        runners.retain(|runner| runner.name.record().as_ref() == Some(&checkpoint.id));
+        runners.retain(|runner| runner.name.pool_id().as_ref() == Some(&checkpoint.id));
         let found = match client.find_runner_group(&checkpoint.runner_group).await? {
             Some(group) => client.find_scale_set(group, &checkpoint.scale_set_name).await?,
             None => None,
@@ -208,7 +208,7 @@ async fn find_at_manual_target(
             Err(error) => unknown_owner.push(format!("other scale sets: {error}")),
         }
         for runner in client.list_runners().await?.iter().filter(|runner| !runner.online) {
-            if runner.name.record().is_some_and(|id| checkpoints.iter().all(|checkpoint| checkpoint.id != id)) {
+            if runner.name.pool_id().is_some_and(|id| checkpoints.iter().all(|checkpoint| checkpoint.id != id)) {
                 unknown_owner.push(format!("offline registration {}", runner.name));
             }
         }

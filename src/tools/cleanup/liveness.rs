@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    cluster::{Cluster, LONGEST_LEASE, Lease},
+    cluster::{Cluster, Lease, MAX_LEASE_DURATION},
     model::{Diagnostic, Reason},
 };
 
@@ -25,8 +25,9 @@ impl Leases {
     ) -> Result<Self, Diagnostic> {
         let watch = async |namespace: &str| {
             let (first, started) = (read(cluster, namespace).await?, Instant::now());
-            let timeout =
-                first.holder().map_or(Duration::ZERO, |_| first.duration().unwrap_or(LONGEST_LEASE) + TAKEOVER_TIME);
+            let timeout = first
+                .holder()
+                .map_or(Duration::ZERO, |_| first.duration().unwrap_or(MAX_LEASE_DURATION) + TAKEOVER_TIME);
             while started.elapsed() < timeout {
                 sleep(POLL_INTERVAL).await;
                 expect_unchanged(cluster, namespace, &first).await?;

@@ -12,7 +12,7 @@ mod remove;
 use std::{collections::BTreeSet, fmt};
 
 use self::liveness::Leases;
-pub use self::{credentials::load_credentials, find::survey};
+pub use self::{credentials::load_credentials, find::find_leftovers};
 use crate::{
     cluster::{CheckpointKey, Cluster},
     github::{Credentials, GitHub, ScopeClient},
@@ -26,7 +26,7 @@ pub struct Search {
     pub served: BTreeSet<String>,
     /// The GitHub client, or the reason why there is none.
     pub github: Result<(GitHub, Credentials), Diagnostic>,
-    pub unrecorded: Option<ManualTarget>,
+    pub manual_target: Option<ManualTarget>,
 }
 
 /// Where to look at GitHub if the state ConfigMaps were deleted with their namespace.

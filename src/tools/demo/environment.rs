@@ -54,7 +54,7 @@ impl Environment {
         let github_server = github.serve(None).await?;
         github.add_token(&token);
         github.add_hook(Hook::url(&format!("http://{}/webhook", webhook.local_addr()), &secret, None)?);
-        github.switch(|switches| switches.boot_time = BOOT_TIME);
+        github.configure(|settings| settings.boot_time = BOOT_TIME);
 
         let cluster = Cluster::new(clock);
         create_pools(&cluster, &github.url()).await?;

@@ -85,11 +85,11 @@ impl FaultInjector {
             _ => return,
         }
         let loss = if active.contains(&Fault::LostWebhooks) { WEBHOOK_LOSS } else { 0.0 };
-        self.github.switch(|switches| switches.webhook_loss = loss);
+        self.github.configure(|settings| settings.webhook_loss = loss);
 
         let schedule_delay = if active.contains(&Fault::SlowNode) { NODE_BOOT_TIME } else { Duration::ZERO };
         let (crashing, pods) = (active.contains(&Fault::CrashingRunners), AtomicU64::new(0));
-        self.node.choose_fates(move |_| {
+        self.node.set_pod_behavior_with(move |_| {
             let crashes = crashing && pods.fetch_add(1, Ordering::Relaxed).is_multiple_of(CRASH_EVERY);
             PodBehavior {
                 schedule_delay,

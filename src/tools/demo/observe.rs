@@ -25,7 +25,7 @@ use crate::fakes::{
 
 pub fn start(env: &Environment, events: &EventSender) {
     let sender = events.clone();
-    env.github.narrate(move |_, _| sender.github_changed());
+    env.github.set_logger(move |_, _| sender.github_changed());
 
     let (sender, github, cluster) = (events.clone(), env.github.clone(), env.cluster.clone());
     env.cluster.observe(move |write| {

@@ -23,20 +23,20 @@ pub struct Summary {
 
 impl Summary {
     pub(super) fn count(env: &Environment, requested_jobs: Option<u64>) -> Self {
-        let ledger = env.github.ledger();
+        let stats = env.github.stats();
         Self {
-            jobs: ledger.jobs_created.max(requested_jobs.unwrap_or_default()),
-            ran: ledger.jobs_completed,
-            killed: ledger.killed_jobs.len(),
-            unfinished: ledger.jobs_unfinished,
+            jobs: stats.jobs_created.max(requested_jobs.unwrap_or_default()),
+            ran: stats.jobs_completed,
+            killed: stats.killed_jobs.len(),
+            unfinished: stats.jobs_unfinished,
             pods_created: env.cluster.writes(CLIENT, Verb::Create, Resource::Pods),
-            names_reused: ledger.names_registered_twice.len() + ledger.configs_used_twice.len(),
-            webhooks_delivered: ledger.deliveries_accepted,
-            webhooks_lost: ledger.deliveries_dropped + ledger.deliveries_failed,
+            names_reused: stats.names_registered_twice.len() + stats.configs_used_twice.len(),
+            webhooks_delivered: stats.deliveries_accepted,
+            webhooks_lost: stats.deliveries_dropped + stats.deliveries_failed,
             pods: env.cluster.count(Resource::Pods),
             secrets: env.cluster.count(Resource::Secrets),
-            registrations: ledger.registrations_present,
-            sessions: ledger.open_sessions,
+            registrations: stats.registrations_present,
+            sessions: stats.open_sessions,
         }
     }
 

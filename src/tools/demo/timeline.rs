@@ -134,7 +134,7 @@ impl Timeline {
     }
 
     fn lost_webhooks(&mut self) -> Option<Line> {
-        let lost = self.github.ledger().deliveries_dropped;
+        let lost = self.github.stats().deliveries_dropped;
         let detail = match lost.saturating_sub(mem::replace(&mut self.webhooks_lost, lost)) {
             0 => return None,
             1 => "a webhook never arrived".into(),

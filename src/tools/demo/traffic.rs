@@ -55,7 +55,7 @@ pub async fn send(github: &GitHub, events: &EventSender, count: Option<u64>) {
         }
         sleep(random(&timing.between_pushes)).await;
         let since = Instant::now();
-        while github.ledger().jobs_unfinished >= MAX_UNFINISHED_JOBS {
+        while github.stats().jobs_unfinished >= MAX_UNFINISHED_JOBS {
             if since.elapsed() > PROGRESS_TIMEOUT {
                 return;
             }

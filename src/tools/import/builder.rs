@@ -8,7 +8,7 @@ use super::{
     tracker::FieldTracker,
     yaml::{Data, Node, Origin},
 };
-use crate::{crd::MOST_RUNNERS, model::Scope};
+use crate::{crd::MAX_RUNNERS, model::Scope};
 
 const MAX_LABELS: usize = 100;
 const MAX_ITEMS: usize = 1000;
@@ -90,9 +90,9 @@ impl PoolBuilder {
     pub fn take_count(&mut self, parent: &mut Node, key: &str) -> Result<Node> {
         let node = parent.take(key);
         match node.as_i64().and_then(|count| usize::try_from(count).ok()) {
-            Some(count) if count > MOST_RUNNERS => {
-                self.tracker.note(&node, Changed, format!("It is lowered to {MOST_RUNNERS}, the maximum for a pool."));
-                Ok(node.with(json!(MOST_RUNNERS)))
+            Some(count) if count > MAX_RUNNERS => {
+                self.tracker.note(&node, Changed, format!("It is lowered to {MAX_RUNNERS}, the maximum for a pool."));
+                Ok(node.with(json!(MAX_RUNNERS)))
             }
             Some(count) => Ok(node.with(json!(count))),
             None if node.is_empty() => Ok(Node::default()),
@@ -103,7 +103,7 @@ impl PoolBuilder {
     pub fn set_limits(&mut self, min: Node, max: Node) {
         if max.is_null() {
             let note =
-                format!("If unset, ARC has no limit and Startline's is 100. It is set to {MOST_RUNNERS}: lower it.");
+                format!("If unset, ARC has no limit and Startline's is 100. It is set to {MAX_RUNNERS}: lower it.");
             self.tracker.note_implicit("maxRunners", Changed, note);
         }
         if max.as_i64() == Some(0) {
@@ -112,7 +112,7 @@ impl PoolBuilder {
             self.tracker.note(&max, Unsupported, note);
         }
         self.spec.put("minRunners", min);
-        self.spec.put("maxRunners", if max.is_null() { json!(MOST_RUNNERS).into() } else { max });
+        self.spec.put("maxRunners", if max.is_null() { json!(MAX_RUNNERS).into() } else { max });
     }
 
     pub fn set_url(&mut self, mut url: Node, options: &Options) -> Result<()> {

@@ -38,7 +38,7 @@ use yaml::{Origin, Reader};
 use crate::model::{GitHubUrl, text::plain};
 
 /// The limit on the total size of all inputs.
-pub const MOST_BYTES: usize = 16 << 20;
+pub const MAX_INPUT_BYTES: usize = 16 << 20;
 
 pub struct Input {
     /// The file's path, which is matched against references such as a release's `valueFiles`.

@@ -8,7 +8,6 @@
 //!
 //! Anyone can post to a smee channel, so nothing from one is signed here until a receiver has accepted it.
 
-mod client;
 mod documents;
 mod message;
 mod recording;
@@ -20,9 +19,8 @@ mod tests;
 
 use std::{fmt, time::Duration};
 
-pub use client::{cause, client_for, shown};
 pub use recording::Recorder;
-pub use saved::{SavedDelivery, as_new_jobs, read_deliveries, read_secret};
+pub use saved::{SavedDelivery, assign_new_job_ids, read_deliveries, read_secret};
 use secrecy::SecretString;
 pub use smee::Channel;
 pub use target::Target;
@@ -37,18 +35,18 @@ const LONG_WAIT: Duration = Duration::from_secs(5);
 
 /// How many deliveries the receiver accepted, and how many failed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct Summary {
     pub accepted: u64,
     pub failed: u64,
 }
 
-impl Tally {
+impl Summary {
     fn add(&mut self, accepted: bool) {
         *(if accepted { &mut self.accepted } else { &mut self.failed }) += 1;
     }
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} accepted, {} failed", self.accepted, self.failed)
     }
@@ -61,8 +59,8 @@ pub async fn send_saved(
     paced: bool,
     target: &Target,
     mut print: impl FnMut(String),
-) -> Result<Tally, Diagnostic> {
-    let (mut summary, mut due) = (Tally::default(), Instant::now());
+) -> Result<Summary, Diagnostic> {
+    let (mut summary, mut due) = (Summary::default(), Instant::now());
     for SavedDelivery { location, delay, trusted, mut message } in deliveries {
         if paced {
             if delay >= LONG_WAIT {
@@ -93,8 +91,8 @@ pub async fn relay(
     mut recorder: Option<Recorder>,
     stop: CancellationToken,
     mut print: impl FnMut(String),
-) -> Result<Tally, Diagnostic> {
-    let mut summary = Tally::default();
+) -> Result<Summary, Diagnostic> {
+    let mut summary = Summary::default();
     while let Some(event) = stop.run_until_cancelled(channel.next()).await {
         match event? {
             ChannelEvent::Connected => print(format!("relaying {channel} to {target}")),

@@ -116,7 +116,7 @@ fn infer_event(fields: &RawObject) -> Option<&'static str> {
 }
 
 /// Gives each job an id that no controller has seen, the same in all of its events.
-pub fn as_new_jobs(deliveries: &mut [SavedDelivery], now: Timestamp) {
+pub fn assign_new_job_ids(deliveries: &mut [SavedDelivery], now: Timestamp) {
     // A timestamp in microseconds is far above GitHub's job ids, and still an exact integer in JavaScript.
     let first = now.as_microsecond().unsigned_abs();
     let mut ids = BTreeMap::new();

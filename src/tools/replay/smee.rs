@@ -20,13 +20,12 @@ use sse_stream::{Sse, SseByteStream};
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use super::{
-    client::{cause, client_for, shown},
-    diagnostic,
-    documents::RawObject,
-    message::Message,
+use super::{diagnostic, documents::RawObject, message::Message};
+use crate::{
+    clock::Clock,
+    model::Diagnostic,
+    webhook::client::{cause, client_for, redact_url},
 };
-use crate::{clock::Clock, model::Diagnostic};
 
 /// smee takes bodies of up to 1 MiB.
 pub(super) const MAX_FRAME_BYTES: usize = 4 << 20;
@@ -118,7 +117,7 @@ impl Channel {
 
 impl fmt::Display for Channel {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&shown(&self.url))
+        f.write_str(&redact_url(&self.url))
     }
 }
 

@@ -6,14 +6,13 @@ use http::{StatusCode, header};
 use reqwest::{Client, redirect::Policy};
 use url::Url;
 
-use super::{
-    client::{cause, client_for, shown},
-    diagnostic,
-    message::Message,
-};
-use crate::model::{
-    Diagnostic,
-    text::{decode, plain},
+use super::{diagnostic, message::Message};
+use crate::{
+    model::{
+        Diagnostic,
+        text::{decode, plain},
+    },
+    webhook::client::{cause, client_for, redact_url},
 };
 
 /// The same as GitHub's own delivery timeout.
@@ -65,7 +64,7 @@ impl Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&shown(&self.url))
+        f.write_str(&redact_url(&self.url))
     }
 }
 

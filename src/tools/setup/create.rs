@@ -89,7 +89,7 @@ impl Flow<'_> {
 
     /// Does not return until the journal or the destination has the key.
     async fn persist_key(&self, response: &SecretString) -> Result<AppCredential, Diagnostic> {
-        let app = AppCredential::from_answer(response.expose_secret(), &self.server.manifest.account);
+        let app = AppCredential::from_response(response.expose_secret(), &self.server.manifest.account);
         if app.is_none() && !has_key(response.expose_secret()) {
             return Err(diagnostic("GitHub's response does not contain the App's key", "check any proxy in between"));
         }

@@ -21,7 +21,7 @@ pub const DEFAULT_CREDENTIAL: &str = "default";
 
 pub enum Destination {
     /// The directory that `serve` takes as `--credentials`.
-    Folder(PathBuf),
+    Directory(PathBuf),
     Secret {
         cluster: Cluster,
         namespace: String,
@@ -44,13 +44,13 @@ impl From<Option<AppCredential>> for Contents {
 impl Destination {
     pub(super) async fn contents(&self) -> Result<Contents, Diagnostic> {
         match self {
-            Self::Folder(dir) => {
+            Self::Directory(dir) => {
                 let credential_dir = dir.join(DEFAULT_CREDENTIAL);
                 let entries =
                     private::ignore_not_found(fs::read_dir(&credential_dir)).map_err(|error| self.io_error(&error))?;
                 match entries.and_then(|mut entries| entries.next()) {
                     None => Ok(Contents::Empty),
-                    Some(_) => AppCredential::from_folder(&credential_dir).map(Contents::from),
+                    Some(_) => AppCredential::from_dir(&credential_dir).map(Contents::from),
                 }
             }
             Self::Secret { cluster, namespace, name } => match cluster.read_secret_files(namespace, name).await {
@@ -65,7 +65,7 @@ impl Destination {
     pub(super) async fn dry_run(&self) -> Result<(), Diagnostic> {
         let files = [("github_app_private_key", SecretString::from(" ".repeat(2048)))];
         match self {
-            Self::Folder(dir) => {
+            Self::Directory(dir) => {
                 let temporary = dir.join(format!(".{DEFAULT_CREDENTIAL}.trial"));
                 let attempt = || {
                     private::create_dir(dir)?;
@@ -77,14 +77,14 @@ impl Destination {
             }
             Self::Secret { cluster, namespace, name } => {
                 let secret = secret(name, &files);
-                let mut result = cluster.try_secret(namespace, &secret).await;
+                let mut result = cluster.dry_run_secret(namespace, &secret).await;
                 if result.as_ref().is_err_and(|error| error.code() == Some(404)) {
                     cluster.create_namespace(namespace).await.map_err(|error| {
                         let message = format!("the namespace {namespace} is missing, and cannot be created: {error}");
                         diagnostic(message, "have it created, or choose another with --namespace")
                     })?;
                     progress(format_args!("Created the namespace {namespace}."));
-                    result = cluster.try_secret(namespace, &secret).await;
+                    result = cluster.dry_run_secret(namespace, &secret).await;
                 }
                 result.map_err(|error| self.api_error(&error))
             }
@@ -93,7 +93,7 @@ impl Destination {
 
     pub(super) async fn store(&self, app: &AppCredential) -> Result<(), Diagnostic> {
         match self {
-            Self::Folder(dir) => {
+            Self::Directory(dir) => {
                 // `serve` skips names that start with a dot.
                 let temporary = dir.join(format!(".{DEFAULT_CREDENTIAL}.{}", hex::encode(&app.id)));
                 let stored = write_dir(&temporary, &app.files())
@@ -112,7 +112,7 @@ impl Destination {
 
     pub(super) fn occupied_error(&self) -> Diagnostic {
         let flags = match self {
-            Self::Folder(_) => "--credentials",
+            Self::Directory(_) => "--credentials",
             Self::Secret { .. } => "--secret or --namespace",
         };
         diagnostic(
@@ -142,9 +142,9 @@ impl Destination {
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Folder(dir) => write!(f, "the directory {}", dir.join(DEFAULT_CREDENTIAL).display()),
+            Self::Directory(dir) => write!(f, "the directory {}", dir.join(DEFAULT_CREDENTIAL).display()),
             Self::Secret { cluster, namespace, name } => {
-                write!(f, "the Secret {namespace}/{name} of the cluster {}", cluster.whereabouts())
+                write!(f, "the Secret {namespace}/{name} of the cluster {}", cluster.describe_address())
             }
         }
     }

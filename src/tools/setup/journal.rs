@@ -83,7 +83,7 @@ impl Journal {
         let path = self.response_path();
         let response = private::ignore_not_found(fs::read(&path)).map_err(|error| journal_error(&self.dir, &error))?;
         let response = decode(response.as_deref().unwrap_or_default());
-        match AppCredential::from_answer(&response, &self.account) {
+        match AppCredential::from_response(&response, &self.account) {
             None if has_key(&response) => Err(diagnostic(
                 format!("{} holds GitHub's response, which has a key but cannot be parsed", path.display()),
                 "take the key from it by hand, or delete the App at GitHub; then remove that file",

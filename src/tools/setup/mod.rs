@@ -35,7 +35,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     destination::Destination,
-    values::{NAMESPACE, SECRET},
+    values::{DEFAULT_NAMESPACE, DEFAULT_SECRET},
 };
 use self::{
     journal::{BrowserSession, Journal},

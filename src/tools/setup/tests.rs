@@ -20,7 +20,7 @@ fn response(id: u64, key: &str) -> String {
 }
 
 fn app(id: u64, key: &str) -> AppCredential {
-    AppCredential::from_answer(&response(id, key), &acme()).unwrap()
+    AppCredential::from_response(&response(id, key), &acme()).unwrap()
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn the_journals_key_is_dropped_only_if_the_destination_has_the_same_key() {
     assert_eq!(first_step(Some(app(1, "a")), Some(app(1, "a"))), "install");
     assert_eq!(first_step(Some(app(1, "a")), Some(app(1, "b"))), "refuse");
     assert_eq!(first_step(Some(app(1, "a")), Some(app(2, "a"))), "refuse");
-    let elsewhere = AppCredential::from_answer(&response(1, "a"), &"https://git.example/acme".parse().unwrap());
+    let elsewhere = AppCredential::from_response(&response(1, "a"), &"https://git.example/acme".parse().unwrap());
     assert_eq!([first_step(None, None), first_step(None, elsewhere)], ["create", "refuse"]);
 }
 
@@ -99,7 +99,7 @@ fn a_truncated_response_with_part_of_a_key_is_an_error() {
 #[tokio::test]
 async fn a_directory_is_written_once_and_the_dry_run_detects_a_symlink() {
     let dir = tempdir().unwrap();
-    let (destination, credential_dir) = (Destination::Folder(dir.path().into()), dir.path().join("default"));
+    let (destination, credential_dir) = (Destination::Directory(dir.path().into()), dir.path().join("default"));
     symlink(dir.path().join("absent"), &credential_dir).unwrap();
     assert!(destination.dry_run().await.is_err());
     fs::remove_file(&credential_dir).unwrap();
@@ -121,7 +121,7 @@ proptest! {
             let setup = Setup {
                 manifest: manifest("https://github.com/acme", None),
                 user: false,
-                destination: Destination::Folder(text.into()),
+                destination: Destination::Directory(text.into()),
                 transport: Transport::in_process(axum::Router::new()),
                 state_home: PathBuf::new(),
                 port: None,

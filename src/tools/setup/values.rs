@@ -9,14 +9,14 @@ use super::{Destination, Setup, destination::DEFAULT_CREDENTIAL};
 use crate::model::text::plain;
 
 /// The chart's own defaults.
-pub const NAMESPACE: &str = "startline";
-pub const SECRET: &str = "startline-github";
+pub const DEFAULT_NAMESPACE: &str = "startline";
+pub const DEFAULT_SECRET: &str = "startline-github";
 const CA_CONFIG_MAP: &str = "startline-ca";
 
 /// `webhook` is where the App sends its deliveries.
 pub fn render(setup: &Setup, webhook: Option<&Url>) -> String {
     let (namespace, secret) = match &setup.destination {
-        Destination::Folder(_) => (NAMESPACE, SECRET),
+        Destination::Directory(_) => (DEFAULT_NAMESPACE, DEFAULT_SECRET),
         Destination::Secret { namespace, name, .. } => (&**namespace, &**name),
     };
     let commands: String = commands(setup, namespace).iter().map(|command| format!("#   {command}\n")).collect();
@@ -47,7 +47,7 @@ pools:
         values +=
             "# If the cluster needs a proxy too, set `proxy` for the controller and `spec.proxy` for each pool.\n";
     }
-    if let Destination::Folder(dir) = &setup.destination {
+    if let Destination::Directory(dir) = &setup.destination {
         values += &format!(
             "# Without the chart, `startline serve --credentials {}` uses the directory as it is.\n",
             shell_path(dir)
@@ -66,10 +66,10 @@ fn commands(setup: &Setup, namespace: &str) -> Vec<String> {
         Some(format!("kubectl create configmap {CA_CONFIG_MAP} {flags} --from-file=ca.crt={file}"))
     };
     let mut commands = Vec::new();
-    if let Destination::Folder(dir) = &setup.destination {
+    if let Destination::Directory(dir) = &setup.destination {
         let files = shell_path(&dir.join(DEFAULT_CREDENTIAL));
         commands.push(format!("kubectl create namespace {namespace}"));
-        commands.push(format!("kubectl create secret generic {SECRET} {flags} --from-file={files}"));
+        commands.push(format!("kubectl create secret generic {DEFAULT_SECRET} {flags} --from-file={files}"));
     }
     commands.extend(create_ca(&flags));
     commands.push(format!(

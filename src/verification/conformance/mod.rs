@@ -51,7 +51,7 @@ impl Fixture {
         github.add_app_key(APP, AppKey::shared());
         let installation = github.install_app(APP, "acme").to_string();
         github.set_group(Group::named("builders"));
-        github.switch(|settings| {
+        github.configure(|settings| {
             settings.back_end = case.back_end;
             settings.decorated_urls = case.back_end == BackEnd::Acquire;
             settings.byte_order_mark = case.back_end == BackEnd::Acquire;
@@ -65,9 +65,9 @@ impl Fixture {
 
     /// Checks that the job ran and everything was cleaned up, and returns the recorded requests.
     fn requests(&self) -> Vec<RecordedRequest> {
-        let ledger = self.github.ledger();
-        let left = (ledger.registrations_present, self.github.scale_sets().len());
-        assert_eq!((ledger.jobs_completed, left), (1, (0, 0)), "{:?}", self.case);
+        let stats = self.github.stats();
+        let left = (stats.registrations_present, self.github.scale_sets().len());
+        assert_eq!((stats.jobs_completed, left), (1, (0, 0)), "{:?}", self.case);
         self.github.take_requests()
     }
 

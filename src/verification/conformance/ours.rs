@@ -56,7 +56,7 @@ impl Fixture {
         assert_eq!(self.runner_step("finish", &registration).await, "exit");
         assert_eq!(receive().await.batch.changes[0].1, Change::Ended(runner));
         assert_eq!(client.deregister(&worker, id).await.unwrap(), Removal::Gone);
-        assert!(matches!(session.poll(last, CAPACITY).await.unwrap(), Polled::Quiet));
+        assert!(matches!(session.poll(last, CAPACITY).await.unwrap(), Polled::NoMessage));
 
         client.delete_session(set, &session.id).await.unwrap();
         client.delete_scale_set(set).await.unwrap();
@@ -80,7 +80,7 @@ impl Fixture {
 
     async fn runner_step(&self, step: &str, registration: &Registration) -> String {
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        let request = client.post(format!("{}/_sandbox/runner/{step}", self.github.url()));
+        let request = client.post(format!("{}/_fake/runner/{step}", self.github.url()));
         request.body(registration.config.expose_secret().to_owned()).send().await.unwrap().text().await.unwrap()
     }
 }

@@ -3,14 +3,14 @@
 use serde_json::{Map, Value, json};
 
 use super::{assert_current, read, row};
-use crate::crd::{definition_yaml, manifest};
+use crate::crd::{manifest, manifest_yaml};
 
 const SCHEMA: &str = "charts/startline/values.schema.json";
 const VALUES: &str = "charts/startline/values.yaml";
 
 #[test]
 fn the_generated_crd_of_the_chart_is_current() {
-    assert_current("charts/startline/crds/runnerpools.yaml", &definition_yaml());
+    assert_current("charts/startline/crds/runnerpools.yaml", &manifest_yaml());
 }
 
 #[test]

@@ -127,8 +127,8 @@ impl InvariantChecker {
         fault_free_since: Option<Timestamp>,
         now: Timestamp,
     ) {
-        let ledger = github.ledger();
-        if let Some(name) = ledger.names_registered_twice.first().or(ledger.configs_used_twice.first()) {
+        let stats = github.stats();
+        if let Some(name) = stats.names_registered_twice.first().or(stats.configs_used_twice.first()) {
             self.report("used once", name, "a runner name or a JIT config was used twice".into());
         }
         let before = std::mem::take(&mut self.0.lock().unwrap().unserved);

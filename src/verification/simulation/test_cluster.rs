@@ -107,7 +107,7 @@ impl TestCluster {
         self.trace.note("test", format!("{} starts", options.identity));
         let cluster = cluster::Cluster::new(client_for(api, "startline"));
         let (peers, own) = (Arc::downgrade(&self.processes), proxy.clone());
-        let courier = LeaderForwarder::in_process(move |address| {
+        let forwarder = LeaderForwarder::in_process(move |address| {
             let peers = peers.upgrade().filter(|_| own.is_reachable())?;
             let peer = peers.lock().unwrap().iter().find(|peer| peer.name == address).cloned()?;
             peer.proxy.is_reachable().then_some(peer.ops)
@@ -116,7 +116,7 @@ impl TestCluster {
         let replica = leader_election::Options {
             pod: name.clone(),
             address: name.clone(),
-            courier,
+            forwarder,
             ..leader_election::Options::alone()
         };
         let controller =

@@ -10,18 +10,9 @@ use jiff::Timestamp;
 use tracing::subscriber::DefaultGuard;
 use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt};
 
-use crate::{clock::Clock, fakes::github::Settings, model::elapsed};
+use crate::{clock::Clock, model::elapsed};
 
 const MAX_LINES: usize = 50_000;
-
-/// Names in [`Settings`], each with the name that traces use for it, so that saved traces stay comparable.
-const SETTINGS_IN_TRACES: [(&str, &str); 5] = [
-    ("Settings", "Switches"),
-    ("_token_ttl", "_token_life"),
-    ("assignment_timeout", "assignment_life"),
-    ("assigned_overcount", "phantom_jobs"),
-    ("runner_behaviors", "runner_fates"),
-];
 
 /// The time, the source and the text.
 type Line = (Timestamp, &'static str, String);
@@ -46,11 +37,6 @@ impl Trace {
         lines.push_back((self.clock.wall(), source, line.into()));
     }
 
-    pub fn note_settings(&self, settings: &Settings) {
-        let line = SETTINGS_IN_TRACES.iter().fold(format!("{settings:?}"), |line, (from, to)| line.replace(from, to));
-        self.note("climate", line);
-    }
-
     /// Captures this thread's `tracing` output until the guard is dropped.
     pub fn capture_log(&self) -> DefaultGuard {
         let trace = self.clone();
@@ -59,7 +45,7 @@ impl Trace {
         tracing::subscriber::set_default(tracing_subscriber::registry().with(lines).with(ours))
     }
 
-    /// The last `most` lines that pass `fits`.
+    /// The last `limit` lines that pass `filter`.
     pub fn tail(&self, limit: usize, filter: impl Fn(&str, &str) -> bool) -> String {
         let lines = self.lines.lock().unwrap();
         let chosen: Vec<_> = lines.iter().rev().filter(|(_, source, line)| filter(source, line)).take(limit).collect();

@@ -54,7 +54,7 @@ impl World {
             (Trace::new(clock), InvariantChecker::default(), GitHub::new(github_url, clock, seed));
         let log = trace.capture_log();
         let (github_trace, running) = (trace.clone(), github.clone());
-        github.narrate(move |_, line| github_trace.note("github", line));
+        github.set_logger(move |_, line| github_trace.note("github", line));
         github.add_token(TOKEN);
         let mut timers = JoinSet::new();
         timers.spawn(async move { running.run().await });

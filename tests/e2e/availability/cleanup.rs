@@ -22,7 +22,7 @@ async fn cleanup(env: &TestEnv, flags: &[&str], answer: &str) -> Result<String, 
 #[tokio::test]
 async fn cleanup_asks_first_and_keeps_busy_runners_and_other_controllers_resources() {
     let Some(env) = new_env().await else { return };
-    env.github.switch(|github| github.orphan_expiry = Duration::from_mins(10));
+    env.github.configure(|github| github.orphan_expiry = Duration::from_mins(10));
     let serve = start_ready(short_lease(&mut replica(&env, "only"))).await;
     env.apply_pool("linux", json!({"minRunners": 2})).await;
     let marked = env.queue(1, job("linux").held());
@@ -33,7 +33,7 @@ async fn cleanup_asks_first_and_keeps_busy_runners_and_other_controllers_resourc
     assert_contains_all(&cleanup(&env, &["--yes"], "").await.unwrap_err(), &["a controller (only) is running"]);
 
     // Neither a webhook nor the scale set reports this job, so only GitHub knows that its runner is busy.
-    env.github.switch(|github| github.hold_messages = true);
+    env.github.configure(|github| github.hold_messages = true);
     let unmarked = env.queue(1, job("linux").held());
     env.until_running(&unmarked).await;
     drop(serve);
@@ -55,7 +55,7 @@ async fn cleanup_asks_first_and_keeps_busy_runners_and_other_controllers_resourc
     assert_eq!(state_config_maps(&env.namespace).await, []);
     assert_eq!(env.namespace.api::<Lease>().get_opt("startline").await.unwrap(), None);
     let scale_sets: Vec<_> = env.github.scale_sets().into_iter().map(|scale_set| scale_set.name).collect();
-    assert_eq!((scale_sets, env.github.runners().len(), env.github.ledger().open_sessions), (vec!["arc".into()], 1, 0));
+    assert_eq!((scale_sets, env.github.runners().len(), env.github.stats().open_sessions), (vec!["arc".into()], 1, 0));
     env.assert_no_harm();
 }
 
@@ -78,9 +78,9 @@ async fn without_github_cleanup_removes_only_exited_pods_and_lists_what_remains(
     assert_contains_all(&without_credential, &["pass --credentials"]);
     env.until_pods(1).await;
 
-    env.github.switch(|github| github.outage = true);
+    env.github.configure(|github| github.outage = true);
     assert_contains_all(&cleanup(&env, &["--yes"], "").await.unwrap_err(), &[remains[1], remains[2], "503"]);
-    env.github.switch(|github| github.outage = false);
+    env.github.configure(|github| github.outage = false);
     assert_eq!(state_config_maps(&env.namespace).await.len(), 1);
 
     // Secrets as the container hooks leave them: labelled with their runner's name, and with no owner.
@@ -140,11 +140,11 @@ async fn nothing_hangs_in_whatever_order_an_installation_is_removed() {
 async fn remove_in(order: [Part; 4], github_is_down: bool) {
     let env = new_env().await.unwrap();
     // Deleting a namespace kills its jobs, and GitHub takes this long to notice.
-    env.github.switch(|github| github.dead_runner_hold = Duration::from_secs(1));
+    env.github.configure(|github| github.dead_runner_hold = Duration::from_secs(1));
     let mut serve = env.serve_linux(json!({"minRunners": 1, "maxRunners": 2})).await;
     let stream = JobStream::start(&env);
     stream.next_started(1).await;
-    env.github.switch(|github| github.outage = github_is_down);
+    env.github.configure(|github| github.outage = github_is_down);
 
     let (credential, moved) = (env.path("credentials/default"), env.path("aside"));
     for part in order {
@@ -159,7 +159,7 @@ async fn remove_in(order: [Part; 4], github_is_down: bool) {
         }
     }
     drop(stream);
-    env.github.switch(|github| github.outage = false);
+    env.github.configure(|github| github.outage = false);
     std::fs::rename(&moved, &credential).unwrap();
 
     let url = format!("{}/acme", env.github.url());

@@ -31,7 +31,7 @@ fn ran_in(env: &TestEnv, jobs: &[u64], scale_set: &str) -> usize {
 async fn when_one_cluster_is_drained_or_stopped_the_other_runs_the_jobs_at_one_pod_each() {
     let Some(env) = new_env().await else { return };
     // Polls last longer than the test, so GitHub sees a new capacity only if the controller cancels its poll.
-    env.github.switch(|github| github.poll_hold = super::seconds(50, 110));
+    env.github.configure(|github| github.poll_hold = super::seconds(50, 110));
     let west = OtherCluster::beside(&env).await;
     let [_east_serve, mut west_serve] = east_and_west(&env, &west).await;
     let capacity = |scale_set| env.github.scale_set(scale_set).unwrap().capacity;
@@ -54,7 +54,7 @@ async fn when_one_cluster_is_drained_or_stopped_the_other_runs_the_jobs_at_one_p
     assert_eq!(ran_in(&env, &stream.next_started(10).await, "linux-east"), 10);
 
     let jobs = stream.finish(&env, "one of two clusters is drained, then the other stopped").await as u64;
-    let runners = env.github.ledger().registrations_made;
+    let runners = env.github.stats().registrations_made;
     assert!(runners * 10 < jobs * 11, "{runners} runners for {jobs} jobs");
 }
 
@@ -64,12 +64,12 @@ async fn when_one_cluster_dies_new_jobs_run_in_the_other() {
     let west = OtherCluster::beside(&env).await;
     let [_east_serve, west_serve] = east_and_west(&env, &west).await;
     // GitHub may assign jobs to the dead controller's open poll. It takes them back after this long.
-    env.github.switch(|github| github.assignment_life = super::seconds(300, 20));
+    env.github.configure(|github| github.assignment_timeout = super::seconds(300, 20));
     drop(west_serve);
     let stream = JobStream::start(&env);
     assert_eq!(ran_in(&env, &stream.next_started(12).await, "linux-east"), 12);
     let jobs = stream.finish(&env, "one of two clusters dies").await as u64;
-    let runners = env.github.ledger().registrations_made;
+    let runners = env.github.stats().registrations_made;
     assert!(runners * 10 < jobs * 11, "{runners} runners for {jobs} jobs");
 }
 

@@ -11,7 +11,7 @@ use crate::test_env::job;
 #[tokio::test]
 async fn a_drain_cancels_the_long_poll_survives_a_restart_and_waits_for_the_last_job() {
     let Some(env) = new_env().await else { return };
-    env.github.switch(|github| github.poll_hold = seconds(88, 110));
+    env.github.configure(|github| github.poll_hold = seconds(88, 110));
     let mut serve = env.serve_linux(json!({"minRunners": 1})).await;
     env.apply_pool("other", json!({})).await;
     let running = env.queue(2, job("linux").named("compile").held());
@@ -72,7 +72,7 @@ async fn a_deleted_pool_disappears_at_once_lets_its_jobs_finish_and_can_be_recre
     env.finish(&running).await;
     env.assert_nothing_left().await;
     until("the state ConfigMap is gone", async || state_config_maps(&env.namespace).await.is_empty()).await;
-    assert_eq!((env.github.scale_sets(), env.github.ledger().open_sessions), (Vec::new(), 0));
+    assert_eq!((env.github.scale_sets(), env.github.stats().open_sessions), (Vec::new(), 0));
 }
 
 #[tokio::test]

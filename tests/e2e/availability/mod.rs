@@ -37,7 +37,7 @@ fn short_lease(command: &mut Command) -> &mut Command {
 
 async fn new_env() -> Option<TestEnv> {
     let env = TestEnv::new().await?;
-    env.github.switch(|github| (github.orphan_expiry, github.poll_hold) = (seconds(90, 5), seconds(50, 3)));
+    env.github.configure(|github| (github.orphan_expiry, github.poll_hold) = (seconds(90, 5), seconds(50, 3)));
     Some(env)
 }
 

@@ -35,7 +35,7 @@ async fn a_leader_that_stops_hands_over_its_lease_its_session_and_every_job_that
     let Some(env) = new_env().await else { return };
     // The session never expires during the test, so the leader must close it. Only webhooks report jobs, so the leader
     // must hand those over too.
-    env.github.switch(|github| {
+    env.github.configure(|github| {
         (github.unannounced_assignments, github.successor_may_delete_session) = (1.0, false);
         github.orphan_expiry = seconds(90, 600);
     });
@@ -80,7 +80,7 @@ async fn jobs_flow_through_a_rolling_restart() {
 
 async fn kill_the_leader(may_delete_session: bool) {
     let Some(env) = new_env().await else { return };
-    env.github.switch(|github| {
+    env.github.configure(|github| {
         github.successor_may_delete_session = may_delete_session;
         github.orphan_expiry = if may_delete_session { seconds(90, 600) } else { seconds(90, 18) };
     });
@@ -164,8 +164,8 @@ async fn assert_survives(env: &TestEnv, mut replicas: [Serve; 2], fault: &str, s
     set_outage(true);
     sleep(seconds(60, 11)).await;
     set_outage(false);
-    let (back, started) = (Instant::now(), env.github.ledger().registrations_made);
-    until("runners are launched again", async || env.github.ledger().registrations_made > started).await;
+    let (back, started) = (Instant::now(), env.github.stats().registrations_made);
+    until("runners are launched again", async || env.github.stats().registrations_made > started).await;
     println!("MEASURED launching again after {:.1?}", back.elapsed());
 
     stream.next_started(3).await;
@@ -199,8 +199,10 @@ async fn replicas_survive_an_api_server_outage_longer_than_the_lease() {
 async fn replicas_survive_a_github_outage() {
     let Some(env) = new_env().await else { return };
     let replicas = start_pair(&env, |_, _| ()).await;
-    assert_survives(&env, replicas, "a GitHub outage", |is_down| env.github.switch(|github| github.outage = is_down))
-        .await;
+    assert_survives(&env, replicas, "a GitHub outage", |is_down| {
+        env.github.configure(|github| github.outage = is_down)
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -62,12 +62,12 @@ impl JobStream {
         let waits = jobs.iter().map(|job| env.github.job(*job).unwrap());
         let mut waits: Vec<_> = waits.map(|job| job.started_at.unwrap().duration_since(job.created_at)).collect();
         waits.sort();
-        let ledger = env.github.ledger();
+        let stats = env.github.stats();
         println!(
             "MEASURED {fault}: {} jobs, {} runners, {} deliveries refused; from queued to running, least {:.1} s and most {:.1} s",
-            ledger.jobs_created,
-            ledger.registrations_made,
-            ledger.deliveries_failed,
+            stats.jobs_created,
+            stats.registrations_made,
+            stats.deliveries_failed,
             waits[0].as_secs_f64(),
             waits[waits.len() - 1].as_secs_f64(),
         );

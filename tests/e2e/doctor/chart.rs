@@ -50,7 +50,7 @@ async fn only_the_root_cause_is_reported_when_the_controller_cannot_run() {
     let exit_error = String::from_utf8(env.command().output().unwrap().stderr).unwrap();
     let crashed = json!({"terminated": {"exitCode": 1, "reason": "Error", "message": exit_error}});
     set_pods(&env, false, waiting("CrashLoopBackOff"), crashed).await;
-    Report::of(run()).await.assert_fails("replicas", &["exits with 1", "holds no token", "Fix: put a token"]);
+    Report::of(run()).await.assert_fails("replicas", &["exits with 1", "contains no token", "Fix: put a token"]);
 
     let mut fewer = controller_rules();
     fewer.as_array_mut().unwrap().retain(|rule| rule["resources"][0] != "leases");
@@ -78,7 +78,7 @@ async fn rbac_is_checked_for_the_controllers_service_account_in_the_watched_name
     env.kubectl(&["set", "env", "deployment/startline", &format!("STARTLINE_NAMESPACE={watched}")], "").await.unwrap();
     runners.apply_pool("linux", json!({"containerMode": {"type": "kubernetes-novolume"}})).await;
     until_crd_is_published(&env).await;
-    let none = format!("fail rights {watched}: the controller's account {home}/startline has none");
+    let none = format!("fail rights {watched}: the controller's ServiceAccount {home}/startline has none");
     Report::of(run()).await.assert_fails("rights secrets", &[&none]);
 
     let mut fewer = controller_rules();
@@ -103,7 +103,7 @@ async fn an_unreachable_cluster_and_a_missing_or_outdated_crd_are_named() {
     assert_eq!(report.0.len(), 1);
 
     let run = || doctor_as(plane.admin(), &[]);
-    Report::of(run()).await.assert_fails("definition deployment", &["definition is not installed", "startline crd"]);
+    Report::of(run()).await.assert_fails("definition deployment", &["CRD is not installed", "startline crd"]);
     let current = String::from_utf8(startline().arg("crd").output().unwrap().stdout).unwrap();
     let mut old: Value = serde_saphyr::from_str(&current).unwrap();
     let fields = old.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties").unwrap();

@@ -34,7 +34,7 @@ async fn a_credentials_directory_is_checked_before_anything_is_installed() {
     let write = |name: &str, content: &str| std::fs::write(path(name), content).unwrap();
     let run = |more: &[&str]| doctor(&[&["--credentials", &path("")], more].concat());
 
-    Report::of(run(&[])).await.assert_fails("credential", &["holds no credential folder"]);
+    Report::of(run(&[])).await.assert_fails("credential", &["contains no credential directory"]);
     std::fs::create_dir(path("default")).unwrap();
     write("default/github_url", &github.url());
     write("default/github_app_id", APP_ID);

@@ -60,8 +60,8 @@ async fn a_healthy_installation_passes_with_no_flag_and_nothing_is_changed_or_re
     assert!(!changes.iter().any(|change| matches!(change, WatchEvent::Added(_))));
     let writes = env.github.take_requests().into_iter().filter(|request| request.method != "GET");
     assert_eq!(writes.map(|request| request.operation).collect::<Vec<Operation>>(), []);
-    let ledger = env.github.ledger();
-    assert_eq!((env.github.scale_sets().len(), ledger.open_sessions, ledger.registrations_made), (1, 1, 0));
+    let stats = env.github.stats();
+    assert_eq!((env.github.scale_sets().len(), stats.open_sessions, stats.registrations_made), (1, 1, 0));
 
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     let ask = || client.get(serve.address("console") + "/api/doctor");
@@ -84,7 +84,7 @@ async fn a_healthy_installation_passes_with_no_flag_and_nothing_is_changed_or_re
     Report::of(moved).await.assert_fails("leader", &["connection refused", "are not checked"]);
     let unprivileged = env.namespace.service_account("unprivileged", json!([])).await;
     let report = Report::of(doctor_as(&unprivileged, &[])).await;
-    report.assert_fails("", &["lack of a right to list the Deployments", "may not read the Lease"]);
+    report.assert_fails("", &["lack of RBAC permission to list the Deployments", "may not read the Lease"]);
     let mut rules = caller_rules();
     rules.as_array_mut().unwrap().retain(|rule| rule["resources"][0] != "pods/portforward");
     let no_port_forward = env.namespace.service_account("no-port-forward", rules).await;

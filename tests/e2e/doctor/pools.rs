@@ -23,7 +23,7 @@ async fn each_broken_pool_is_reported_only_for_its_root_cause() {
     env.apply_pool("d", runner(json!({"name": "runner", "imagePullPolicey": "Always"}))).await;
     env.apply_pool("e", json!({"caBundle": {"configMap": "corporate-ca", "key": "ca.crt"}})).await;
     env.apply_pool("f", json!({"github": {"runnerGroup": "builders"}})).await;
-    env.github.switch(|switches| switches.drop_extra_labels = true);
+    env.github.configure(|settings| settings.drop_extra_labels = true);
     env.apply_pool("g", json!({"labels": ["arm64"]})).await;
     env.until_reason("g", "LabelsDropped").await;
     env.apply_pool("h", json!({"github": {"scaleSetName": "g"}})).await;

@@ -73,7 +73,7 @@ async fn kubectl_get_shows_each_count_and_whether_the_pool_is_ready() {
     let Some(env) = TestEnv::new().await else { return };
     let _serve = env.serve_linux(json!({})).await;
     env.until_running(&env.queue(1, job("linux").held())).await;
-    env.node.set_room(false).await;
+    env.node.set_schedulable(false).await;
     env.queue(2, job("linux"));
     env.apply_pool("linux", json!({"minRunners": 1})).await;
     for (field, count) in [("busy", 1), ("waiting", 2), ("starting", 3)] {

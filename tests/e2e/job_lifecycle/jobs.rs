@@ -15,10 +15,10 @@ use crate::test_env::{Auth, EnvOptions, TestEnv, job};
 
 async fn twenty_jobs_get_one_pod_each(back_end: BackEnd, options: EnvOptions) {
     let Some(env) = TestEnv::with(options).await else { return };
-    env.github.switch(|github| github.back_end = back_end);
+    env.github.configure(|github| github.back_end = back_end);
     let pods = Arc::new(AtomicUsize::new(0));
     let seen = pods.clone();
-    env.node.choose_fates(move |_| {
+    env.node.set_pod_behavior_with(move |_| {
         seen.fetch_add(1, Ordering::Relaxed);
         PodBehavior::default()
     });
@@ -27,10 +27,10 @@ async fn twenty_jobs_get_one_pod_each(back_end: BackEnd, options: EnvOptions) {
     env.until_succeeded(&env.queue(20, job("linux"))).await;
 
     env.assert_nothing_left().await;
-    let ledger = env.github.ledger();
-    assert_eq!((pods.load(Ordering::Relaxed), ledger.registrations_made), (20, 20));
-    assert!(ledger.deliveries_accepted >= 20, "{ledger:?}");
-    assert_eq!(ledger.calls_to(Operation::AcquireJobs) > 0, back_end == BackEnd::Acquire);
+    let stats = env.github.stats();
+    assert_eq!((pods.load(Ordering::Relaxed), stats.registrations_made), (20, 20));
+    assert!(stats.deliveries_accepted >= 20, "{stats:?}");
+    assert_eq!(stats.calls_to(Operation::AcquireJobs) > 0, back_end == BackEnd::Acquire);
 }
 
 #[tokio::test]
@@ -59,7 +59,7 @@ async fn jobs_run_on_the_acquire_back_end_with_a_converted_app_key_for_an_organi
 async fn with_messages_held_back_a_form_encoded_webhook_alone_starts_the_pod() {
     let Some(env) = TestEnv::new().await else { return };
     let _serve = env.serve_linux(json!({})).await;
-    env.github.switch(|github| (github.hold_messages, github.form_encoding) = (true, true));
+    env.github.configure(|github| (github.hold_messages, github.form_encoding) = (true, true));
 
     let jobs = env.queue(1, job("linux"));
 
@@ -78,11 +78,11 @@ async fn with_no_webhook_or_secret_the_poll_alone_runs_jobs_up_to_the_maximum() 
     let jobs = env.queue(4, job("linux").held());
 
     env.until_count("linux", "busy", 2).await;
-    assert_eq!(env.github.ledger().registrations_made, 2);
+    assert_eq!(env.github.stats().registrations_made, 2);
     env.finish(&jobs[..2]).await;
     env.finish(&jobs[2..]).await;
     env.assert_nothing_left().await;
-    assert_eq!(env.github.ledger().registrations_made, 4);
+    assert_eq!(env.github.stats().registrations_made, 4);
 }
 
 #[tokio::test]
@@ -102,7 +102,7 @@ async fn a_warm_runner_takes_a_job_and_is_replaced() {
     env.until_pods(3).await;
     env.finish(&jobs).await;
     env.until_pods(2).await;
-    assert_eq!(env.github.ledger().registrations_made, 3);
+    assert_eq!(env.github.stats().registrations_made, 3);
 }
 
 #[tokio::test]
@@ -115,7 +115,7 @@ async fn a_surplus_runner_keeps_its_pod_until_it_is_deregistered() {
 
     env.apply_pool("linux", json!({"minRunners": 0, "idleTimeout": "1s"})).await;
 
-    until("GitHub was asked twice", async || env.github.ledger().calls_to(Operation::DeleteAgent) >= 2).await;
+    until("GitHub was asked twice", async || env.github.stats().calls_to(Operation::DeleteAgent) >= 2).await;
     assert!(env.github.runners()[0].online);
     assert_eq!(env.pods().await[0].metadata.deletion_timestamp, None);
     env.github.clear_faults();

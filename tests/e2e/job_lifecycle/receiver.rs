@@ -59,7 +59,7 @@ async fn of_the_saved_deliveries_only_a_signed_queued_one_starts_a_pod() {
     .await;
     assert_eq!(post("workflow_job", &on_runner("completed")).await, 202);
     env.until_count("linux", "waiting", 0).await;
-    assert_eq!(env.github.ledger().registrations_made, 1);
+    assert_eq!(env.github.stats().registrations_made, 1);
 
     let elsewhere = serve.address("webhook").replace("/webhook", "/metrics");
     assert_eq!(status(client.get(elsewhere)).await, 404);
@@ -100,8 +100,8 @@ async fn a_delivery_is_answered_while_github_does_not_answer() {
 
     env.queue(5, job("linux"));
 
-    until("every delivery is accepted", async || env.github.ledger().deliveries_accepted == 5).await;
-    assert_eq!(env.github.ledger().registrations_made, 0);
+    until("every delivery is accepted", async || env.github.stats().deliveries_accepted == 5).await;
+    assert_eq!(env.github.stats().registrations_made, 0);
 }
 
 #[tokio::test]

@@ -23,12 +23,12 @@ async fn sigterm_closes_the_session_and_leaves_a_running_job_to_the_next_start()
     assert_eq!(serve.ops("/readyz").await.0, 200);
     let jobs = env.queue(2, job("linux").held());
     env.until_running(&jobs).await;
-    assert_eq!(env.github.ledger().open_sessions, 1);
+    assert_eq!(env.github.stats().open_sessions, 1);
 
     serve.signal(Signal::TERM);
 
     assert!(serve.exit().await.success());
-    assert_eq!(env.github.ledger().open_sessions, 0);
+    assert_eq!(env.github.stats().open_sessions, 0);
     assert!(env.pods().await.iter().all(|pod| pod.metadata.deletion_timestamp.is_none()));
     env.finish(&jobs[..1]).await;
 
@@ -36,7 +36,7 @@ async fn sigterm_closes_the_session_and_leaves_a_running_job_to_the_next_start()
     env.until_pods(1).await;
     env.finish(&jobs[1..]).await;
     env.assert_nothing_left().await;
-    assert_eq!(env.github.ledger().registrations_made, 2);
+    assert_eq!(env.github.stats().registrations_made, 2);
 }
 
 #[tokio::test]

@@ -27,7 +27,7 @@ async fn a_pool_runs_alongside_legacy_runners_replaces_them_and_can_be_rolled_ba
     // It is unknown whether GitHub prefers a plain runner or a scale set, so test both.
     for plain_runners_win in [true, false] {
         let Some(env) = TestEnv::new().await else { return };
-        env.github.switch(|github| github.plain_runners_win = plain_runners_win);
+        env.github.configure(|github| github.plain_runners_win = plain_runners_win);
         let job = || Job::new("acme/shop", &LABELS).lasting(Duration::from_millis(300));
         let on_legacy = |job: &u64| env.github.job(*job).unwrap().runner.unwrap().starts_with("legacy-");
         let legacy = deployment(&env.github);

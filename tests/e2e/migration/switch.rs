@@ -13,7 +13,7 @@ use crate::test_env::job;
 async fn assert_no_job_lost(migration: &Migration, stream: JobStream) {
     let (env, jobs) = (&migration.env, stream.stop());
     env.until_succeeded(&jobs).await;
-    assert_eq!(env.github.ledger().calls_to(Operation::DeleteScaleSet), 0);
+    assert_eq!(env.github.stats().calls_to(Operation::DeleteScaleSet), 0);
     let jobs = jobs.iter().map(|job| env.github.job(*job).unwrap());
     assert!(jobs.clone().all(|job| job.assignments == 1));
     let longest = jobs.clone().map(|job| job.started_at.unwrap().duration_since(job.created_at)).max().unwrap();
@@ -71,7 +71,7 @@ async fn one_pool_moves_and_moves_back_while_arc_serves_another_and_no_job_is_lo
 async fn a_scale_set_whose_name_is_no_dns_label_keeps_its_jobs_even_if_github_ignores_new_labels() {
     let Some(migration) = Migration::new("Linux_X64", 0).await else { return };
     let env = &migration.env;
-    env.github.switch(|github| github.patch_changes_labels = false);
+    env.github.configure(|github| github.patch_changes_labels = false);
     let scale_set = migration.scale_set("Linux_X64").id;
     for step in ["Save and convert", "Apply the pool", "Hold ARC's clean-up", "Uninstall the release"] {
         migration.run_step(step).await;

@@ -1,6 +1,6 @@
 //! Migration steps done in the wrong order, with the consequences that the guide warns of.
 
-use startline::fakes::github::{JobState, Operation, PodBehavior};
+use startline::fakes::github::{JobState, Operation, RunnerBehavior};
 
 use super::{Migration, arc};
 use crate::harness::until;
@@ -10,8 +10,8 @@ use crate::test_env::job;
 async fn uninstalling_first_deletes_the_scale_set_and_can_strand_its_jobs() {
     let Some(migration) = Migration::new("linux", 0).await else { return };
     let env = &migration.env;
-    env.github.switch(|github| github.deletion_strands_jobs = true);
-    env.github.next_runners([PodBehavior::NeverConnects]);
+    env.github.configure(|github| github.deletion_strands_jobs = true);
+    env.github.set_next_runner_behaviors([RunnerBehavior::NeverConnects]);
     let assigned = env.queue(1, job("linux"))[0];
     env.until_pods(1).await;
     migration.run_step("Save and convert").await;
@@ -41,7 +41,7 @@ async fn without_the_hold_arc_deletes_the_scale_set_once_it_is_quiet_and_startli
     env.until_count("linux", "idle", 1).await;
 
     env.finish(&on_arc).await;
-    until("GitHub has refused ARC twice", async || env.github.ledger().calls_to(Operation::DeleteScaleSet) > 2).await;
+    until("GitHub has refused ARC twice", async || env.github.stats().calls_to(Operation::DeleteScaleSet) > 2).await;
     assert_eq!(migration.scale_set("linux").id, adopted, "all looks well while any job runs");
 
     env.finish(&on_startline).await;
@@ -63,5 +63,5 @@ async fn deleting_in_the_foreground_kills_arcs_running_jobs_despite_the_hold() {
 
     migration.run_step("Hold ARC's clean-up").await;
     migration.shell("helm uninstall $RELEASE -n $ARC_NS --cascade foreground").await;
-    until("the job is killed", async || env.github.ledger().killed_jobs.iter().any(|it| it.job == running[0])).await;
+    until("the job is killed", async || env.github.stats().killed_jobs.iter().any(|it| it.job == running[0])).await;
 }

@@ -86,7 +86,7 @@ async fn each_outcome_is_reported_as_a_kubelet_would(cluster: TestCluster<'_>) {
         (interrupted(PodFault::NodePressure), "Failed", json!({&reason: "Evicted", &code: 137})),
     ];
     let outcomes = cases.each_ref().map(|(outcome, ..)| *outcome);
-    cluster.node.choose_fates(move |pod| PodBehavior {
+    cluster.node.set_pod_behavior_with(move |pod| PodBehavior {
         start_delay: Duration::ZERO,
         ..outcomes[pod.name_any().parse::<usize>().unwrap()].into()
     });
@@ -107,7 +107,7 @@ async fn each_outcome_is_reported_as_a_kubelet_would(cluster: TestCluster<'_>) {
 
 async fn a_pod_is_unschedulable_until_a_node_is_available(cluster: TestCluster<'_>) {
     let _node = cluster.start_node();
-    cluster.node.set_room(false).await;
+    cluster.node.set_schedulable(false).await;
     cluster.launch(pod("a"), "wait").await;
     let waiting = eventually("the scheduler gives up", async || {
         Some(cluster.pod("a").await).filter(|pod| condition(pod, "PodScheduled")["reason"] == "Unschedulable")
@@ -116,7 +116,7 @@ async fn a_pod_is_unschedulable_until_a_node_is_available(cluster: TestCluster<'
     assert_eq!(condition(&waiting, "PodScheduled")["status"], "False");
     assert!(waiting["spec"]["nodeName"].is_null() && waiting["status"]["containerStatuses"].is_null());
 
-    cluster.node.set_room(true).await;
+    cluster.node.set_schedulable(true).await;
     assert!(condition(&cluster.pod_in("a", "Running").await, "PodScheduled")["reason"].is_null());
 }
 

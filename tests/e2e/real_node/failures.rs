@@ -1,7 +1,7 @@
 //! Runners that cannot run. The pool's status gives a specific reason for each.
 
 use serde_json::{Value, json};
-use startline::fakes::github::PodBehavior;
+use startline::fakes::github::RunnerBehavior;
 
 use super::on_node;
 use super::runners::{BUSYBOX_IMAGE, DIND_IMAGE, queue, remove_pool, template_running};
@@ -73,7 +73,7 @@ async fn a_docker_daemon_that_keeps_crashing_is_named() {
 #[tokio::test]
 async fn a_runner_whose_version_is_retired_is_reported_as_outdated() {
     let Some(env) = on_node().await else { return };
-    env.github.next_runners([PodBehavior::Outdated; 100]);
+    env.github.set_next_runner_behaviors([RunnerBehavior::Outdated; 100]);
     let _serve = env.serve_linux(json!({"template": template_running(&env, "true")})).await;
 
     queue(&env, "linux");

@@ -173,7 +173,7 @@ async fn the_fake_node_reports_the_same_pod_statuses_as_a_real_kubelet() {
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
     let cluster = Cluster::new(Clock::system());
     let fake_node = Node::in_memory(&cluster, |_| pending().boxed());
-    fake_node.choose_fates(|pod| {
+    fake_node.set_pod_behavior_with(|pod| {
         let case = cases().into_iter().find(|case| case.name == pod.name_any()).unwrap();
         PodBehavior { start_delay: Duration::ZERO, stop_code: 143, ..case.outcome.into() }
     });

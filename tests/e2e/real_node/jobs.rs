@@ -28,7 +28,7 @@ async fn each_job_runs_in_a_container_of_its_own_and_nothing_is_left() {
     env.until_succeeded(&jobs).await;
 
     env.assert_nothing_left().await;
-    assert_eq!(env.github.ledger().registrations_made, 3);
+    assert_eq!(env.github.stats().registrations_made, 3);
     assert!(jobs.iter().all(|job| env.github.job(*job).unwrap().reported_by_webhook.is_some()));
 }
 
@@ -71,11 +71,11 @@ async fn a_late_secret_does_not_wait_for_the_kubelet_back_off() {
 /// Runs one job whose Secret is created late. Returns `None` if the Secret arrived in time after all.
 async fn seconds_from_last_refusal_to_start(env: &TestEnv, serve: &mut Serve) -> Option<i64> {
     // A slow GitHub leaves time to freeze the controller after it creates the pod and before it creates the Secret.
-    env.github.switch(|github| github.latency = Delay::of(Duration::from_secs(2)));
+    env.github.configure(|github| github.latency = Delay::of(Duration::from_secs(2)));
     let job = queue(env, "linux");
     let pod = eventually("there is a pod", async || env.pods().await.pop()).await.name_any();
     serve.signal(Signal::STOP);
-    env.github.switch(|github| github.latency = Delay::NONE);
+    env.github.configure(|github| github.latency = Delay::NONE);
     // The kubelet retries once when the pod's sandbox starts. Wait that out, so it is not credited to the controller.
     until("the kubelet has left the pod alone for a while", async || {
         let is_settled = |refused| Timestamp::now().as_second() - refused >= 4;

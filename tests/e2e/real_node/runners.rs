@@ -31,7 +31,7 @@ pub fn template_running(env: &TestEnv, command: &str) -> Value {
     // The kubelet reads `$$` as `$`, and `$(NAME)` as a variable.
     let command = command.replace('$', "$$");
     let variables =
-        json!([{"name": "SANDBOX_URL", "value": env.github.url()}, {"name": "SANDBOX_JOB", "value": command}]);
+        json!([{"name": "FAKE_GITHUB_URL", "value": env.github.url()}, {"name": "FAKE_JOB", "value": command}]);
     json!({"spec": {"containers": [{"name": "runner", "image": RUNNER_IMAGE, "env": variables}]}})
 }
 

@@ -27,7 +27,7 @@ async fn a_saved_job_sent_over_https_with_a_private_ca_gets_one_runner_and_a_new
     for (flags, registrations) in [(None, 1), (None, 1), (Some("--new-jobs"), 2)] {
         let (code, output) = outcome(send().arg("--ca-file").arg(env.path("ca.crt")).args(flags)).await;
         assert!(code == 0 && output.contains("-> 202 accepted"), "{output}");
-        until("each job has a runner", async || env.github.ledger().registrations_made == registrations).await;
+        until("each job has a runner", async || env.github.stats().registrations_made == registrations).await;
     }
 }
 

@@ -90,7 +90,7 @@ async fn what_is_recorded_while_the_receiver_is_down_can_be_replayed_later() {
 async fn a_url_that_is_no_channel_ends_the_command_and_a_relay_that_is_down_does_not() {
     let (receiver, smee, (_socket, closed)) = (FakeReceiver::open().await, Smee::serve().await.unwrap(), closed_port());
     let (code, output) = outcome(&mut replay(&["--smee", &smee.url(""), "--to", &receiver.url])).await;
-    assert!(code == 1 && output.contains("is no smee channel: it answered 404"), "{output}");
+    assert!(code == 1 && output.contains("is not a smee channel: it answered 404"), "{output}");
 
     let relay = Process::start(&mut replay(&["--smee", &closed, "--to", &receiver.url]));
     until("it has tried twice", async || relay.log().matches("Connection refused").count() >= 2).await;

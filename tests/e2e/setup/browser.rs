@@ -58,7 +58,7 @@ async fn an_organisations_app_created_through_a_proxy_with_a_private_ca_runs_a_j
     env.github.route_app_hook(&app.id, &Hook::url(&serve.address("webhook"), "", Some(&env.ca.pem())).unwrap());
     assert_eq!(apply_pool(&env, &values).await["ingress"]["host"], "ci.example.com");
     env.until_succeeded(&env.queue(1, job("linux"))).await;
-    until("a delivery is accepted", async || env.github.ledger().deliveries_accepted > 0).await;
+    until("a delivery is accepted", async || env.github.stats().deliveries_accepted > 0).await;
 }
 
 #[tokio::test]

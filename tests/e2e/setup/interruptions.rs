@@ -35,7 +35,7 @@ async fn killed_at_each_wait_it_makes_one_app_and_the_first_tab_still_works() {
 
     let values = workstation.finish(start()).await;
     assert_eq!(workstation.values(&mut start()).await, values, "a finished setup only repeats itself");
-    assert_eq!(workstation.github.ledger().calls_to(Operation::ConvertManifest), 1);
+    assert_eq!(workstation.github.stats().calls_to(Operation::ConvertManifest), 1);
     workstation.assert_holds_the_key(&workstation.credential_files()).await;
 }
 

@@ -25,7 +25,7 @@ async fn bad_arguments_and_unusable_directories_are_named_before_the_browser_ste
     assert_refused(&workstation, &mut workstation.command_to_dir("enterprises/acme"), "manage_runners:enterprise")
         .await;
     assert_refused(&workstation, &mut workstation.command_to_dir("someone"), "someone/REPOSITORY").await;
-    assert_refused(&workstation, &mut workstation.command("acme"), "write a folder with --credentials").await;
+    assert_refused(&workstation, &mut workstation.command("acme"), "write a directory with --credentials").await;
     for (url, words) in [("http://localhost:8080", "cannot reach that host"), ("ci.example.com", "such as https://")] {
         assert_refused(&workstation, workstation.command_to_dir("acme").args(["--webhook-url", url]), words).await;
     }
@@ -34,7 +34,7 @@ async fn bad_arguments_and_unusable_directories_are_named_before_the_browser_ste
     assert_refused(
         &workstation,
         workstation.command("acme").args(["--credentials", "file"]),
-        "cannot write the folder",
+        "cannot write the directory",
     )
     .await;
     assert_refused(
@@ -78,7 +78,7 @@ async fn no_key_is_issued_if_the_directory_is_filled_while_the_user_confirms() {
     let _tab = follow_redirect(redirect_url);
 
     assert!(workstation.failure(setup).await.contains("overwrites nothing"));
-    assert_eq!(workstation.github.ledger().calls_to(Operation::ConvertManifest), 0);
+    assert_eq!(workstation.github.stats().calls_to(Operation::ConvertManifest), 0);
 }
 
 #[tokio::test]
@@ -108,7 +108,7 @@ async fn only_requests_with_the_right_state_and_a_loopback_host_are_answered() {
         let (answered, page) = get(&path, host).await;
         assert!(answered == status && !page.contains(state), "{path} at {host}: {answered}");
     }
-    assert_eq!(workstation.github.ledger().calls_to(Operation::ConvertManifest), 0);
+    assert_eq!(workstation.github.stats().calls_to(Operation::ConvertManifest), 0);
     let (_, tunnelled) = get(&format!("/?{state}"), "localhost:9000").await;
     assert!(tunnelled.contains("http://localhost:9000/created"));
 }

@@ -58,10 +58,10 @@ impl TestEnv {
     /// Asserts that no job was killed, and that no runner name or JIT config was used twice.
     #[track_caller]
     pub fn assert_no_harm(&self) {
-        let ledger = self.github.ledger();
-        assert_eq!(ledger.killed_jobs, []);
-        assert_eq!(ledger.names_registered_twice, [""; 0]);
-        assert_eq!(ledger.configs_used_twice, [""; 0]);
+        let stats = self.github.stats();
+        assert_eq!(stats.killed_jobs, []);
+        assert_eq!(stats.names_registered_twice, [""; 0]);
+        assert_eq!(stats.configs_used_twice, [""; 0]);
     }
 
     /// Waits until no pod, Secret or registration is left, then checks [`Self::assert_no_harm`].

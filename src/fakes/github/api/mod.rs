@@ -29,7 +29,7 @@ impl GitHub {
     /// Serves every host of this GitHub: the REST API, the scale-set service, its queues, and the web pages.
     pub fn router(&self) -> Router {
         web::routes()
-            .route("/_sandbox/runner/{step}", axum::routing::post(shell::step))
+            .route("/_fake/runner/{step}", axum::routing::post(shell::step))
             .fallback(respond)
             .with_state(self.clone())
     }
@@ -68,7 +68,7 @@ impl World {
     /// Counts and records a request, and picks the fault, if any, that applies to it.
     fn record_request(&mut self, call: &Call) -> Option<Effect> {
         let operation = call.operation;
-        *self.ledger.calls.entry(operation).or_default() += 1;
+        *self.stats.calls.entry(operation).or_default() += 1;
         if let Some(recording) = &mut self.recording {
             if recording.len() == MAX_RECORDED_REQUESTS {
                 recording.pop_front();

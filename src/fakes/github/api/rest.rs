@@ -78,7 +78,7 @@ impl World {
         let answer = match &call.scope {
             None => self.rate_limit(&account),
             Some(_) if limit.is_some_and(|limit| self.rate_limit_window(&account).used >= limit) => {
-                self.ledger.rate_limited += 1;
+                self.stats.rate_limited += 1;
                 Answer::error(self.settings.rate_limit_status, "API rate limit exceeded")
             }
             Some(scope) => {

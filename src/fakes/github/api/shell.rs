@@ -8,7 +8,7 @@ use axum::extract::{Path, State};
 use http::StatusCode;
 
 use crate::fakes::github::world::{Connection, DisconnectReason, Timer, World};
-use crate::fakes::github::{GitHub, PodBehavior};
+use crate::fakes::github::{GitHub, RunnerBehavior};
 use crate::model::later;
 
 /// A script that is silent for this long counts as killed.
@@ -22,7 +22,7 @@ pub async fn step(
     let world = &mut *github.world();
     let Some((id, _)) = World::read_config(config.trim()) else { return Ok("exit") };
     match step.as_str() {
-        "connect" if world.next_behaviors.front() == Some(&PodBehavior::Outdated) => {
+        "connect" if world.next_behaviors.front() == Some(&RunnerBehavior::Outdated) => {
             world.next_behaviors.pop_front();
             return Ok("outdated");
         }

@@ -102,7 +102,7 @@ async fn deliveries_are_listed_newest_first_with_their_results() {
 async fn a_skewed_clock_shows_in_the_date_and_refuses_a_jwt() {
     let (github, _) = installed();
     for (minutes, date, status) in [(5, "09:05", 200), (9, "09:09", 401), (-2, "08:58", 401)] {
-        github.switch(|settings| settings.clock_skew = Some(SignedDuration::from_mins(minutes)));
+        github.configure(|settings| settings.clock_skew = Some(SignedDuration::from_mins(minutes)));
         let reply = as_app(&github, "GET", "app").await;
         assert_eq!(reply.headers["date"], format!("Mon, 05 Jan 2026 {date}:00 GMT"));
         assert_eq!(reply.status, status);

@@ -192,8 +192,8 @@ impl Listener {
 async fn run_log(seed: u64) -> Vec<String> {
     let github = seeded(seed);
     let (sender, lines) = std::sync::mpsc::channel();
-    github.narrate(move |at, line| _ = sender.send(format!("{at} {line}")));
-    github.switch(|settings| {
+    github.set_logger(move |at, line| _ = sender.send(format!("{at} {line}")));
+    github.configure(|settings| {
         settings.job_order = Order::Random;
         settings.boot_time = Delay::between(secs(1), secs(9));
         settings.message_delay = Delay::between(secs(0), secs(3));
@@ -201,15 +201,15 @@ async fn run_log(seed: u64) -> Vec<String> {
     let mut listener = Listener::new(&github, "linux").await;
     (0..200).for_each(|_| _ = github.queue(job()));
     let mut launched = 0;
-    while github.ledger().jobs_unfinished > 0 {
+    while github.stats().jobs_unfinished > 0 {
         for _ in listener.poll(20).await.kinds().iter().filter(|kind| *kind == "JobAssigned") {
             launched += 1;
             listener.launch(&format!("runner-{launched}")).await;
         }
         listener.acknowledge().await;
     }
-    let ledger = github.ledger();
-    assert_eq!((ledger.jobs_completed, ledger.registrations_made, ledger.registrations_present), (200, 200, 0));
+    let stats = github.stats();
+    assert_eq!((stats.jobs_completed, stats.registrations_made, stats.registrations_present), (200, 200, 0));
     lines.try_iter().collect()
 }
 
@@ -225,5 +225,5 @@ async fn old_finished_jobs_are_forgotten_but_counted() {
     let github = github();
     let ids: Vec<u64> = (0..20_001).map(|_| github.queue(job().skipped())).collect();
     assert!(github.job(ids[0]).is_none() && github.job(ids[1]).is_some());
-    assert_eq!(github.ledger().jobs_created, 20_001);
+    assert_eq!(github.stats().jobs_created, 20_001);
 }

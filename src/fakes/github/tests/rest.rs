@@ -73,7 +73,7 @@ async fn runners_come_in_pages_of_at_most_a_hundred() {
 #[tokio::test(start_paused = true)]
 async fn the_rate_limit_applies_until_its_reset_and_a_304_is_free() {
     let github = github();
-    github.spend_rate_budget(4998);
+    github.consume_rate_limit(4998);
     let first = rest(&github, "GET", RUNNERS, TOKEN).await;
     let headers = [("authorization", TOKEN), ("if-none-match", first.headers["etag"].to_str().unwrap())];
     let again = async || {
@@ -85,7 +85,7 @@ async fn the_rate_limit_applies_until_its_reset_and_a_304_is_free() {
     assert_eq!([again().await, again().await], [(200, 0), (403, 0)]);
     sleep(secs(3600)).await;
     assert_eq!(again().await, (200, 4999));
-    assert_eq!((github.ledger().rest_calls(), github.ledger().service_calls()), (5, 0));
+    assert_eq!((github.stats().rest_calls(), github.stats().service_calls()), (5, 0));
 }
 
 #[tokio::test(start_paused = true)]

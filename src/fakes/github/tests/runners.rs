@@ -24,9 +24,9 @@ async fn a_busy_runner_cannot_be_removed_and_leaves_when_its_job_ends() {
     assert_eq!(reply.kinds(), ["JobStarted", "JobCompleted"]);
     assert_eq!((reply.assigned(), &reply.items()[1]["runnerName"]), (0, &json!("one")));
     assert_eq!(listener.deregister(runner).await.status, 204);
-    github.switch(|settings| settings.deletes_absent_runners = false);
+    github.configure(|settings| settings.deletes_absent_runners = false);
     listener.deregister(runner).await.assert_exception(404, "AgentNotFoundException");
-    assert_eq!(github.ledger().killed_jobs, []);
+    assert_eq!(github.stats().killed_jobs, []);
 }
 
 #[tokio::test(start_paused = true)]
@@ -34,7 +34,7 @@ async fn killing_a_busy_runner_is_counted_and_leaves_it_busy_for_ten_minutes() {
     let (github, listener, id) = with_job().await;
     listener.launch("one").await.abort();
     sleep(secs(599)).await;
-    let killed = github.ledger().killed_jobs;
+    let killed = github.stats().killed_jobs;
     assert_eq!(killed.iter().map(|killed| (killed.job, &*killed.runner)).collect::<Vec<_>>(), [(id, "one")]);
     let runner = github.runner("one").unwrap();
     assert_eq!((runner.online, listener.deregister(runner.id).await.status), (false, 400));
@@ -55,26 +55,22 @@ async fn a_deregistered_idle_runner_exits_and_takes_no_job() {
 #[tokio::test(start_paused = true)]
 async fn each_runner_behavior_shows_in_the_exit_code_and_the_registration() {
     let behaviors = [
-        (PodBehavior::NeverConnects, None, Some(false)),
-        (PodBehavior::TakesNothing, None, Some(true)),
-        (PodBehavior::GoesOffline(secs(5)), None, Some(false)),
-        (PodBehavior::RemovedByAdministrator(secs(5)), None, None),
-        (PodBehavior::ExitsWithoutJob, Some(0), Some(false)),
-        (PodBehavior::Crashes(1), Some(1), Some(false)),
-        (PodBehavior::Outdated, Some(7), Some(false)),
-        (PodBehavior::DiesBusy, Some(137), Some(false)),
+        (RunnerBehavior::NeverConnects, None, Some(false)),
+        (RunnerBehavior::TakesNothing, None, Some(true)),
+        (RunnerBehavior::GoesOffline(secs(5)), None, Some(false)),
+        (RunnerBehavior::RemovedByAdministrator(secs(5)), None, None),
+        (RunnerBehavior::ExitsWithoutJob, Some(0), Some(false)),
+        (RunnerBehavior::Crashes(1), Some(1), Some(false)),
+        (RunnerBehavior::Outdated, Some(7), Some(false)),
+        (RunnerBehavior::DiesBusy, Some(137), Some(false)),
     ];
     for (behavior, code, online) in behaviors {
         let (github, listener, _) = with_job().await;
-        github.next_runners([behavior]);
+        github.set_next_runner_behaviors([behavior]);
         let exit = tokio::time::timeout(secs(60), listener.launch("one").await).await.ok().map(Result::unwrap);
         assert_eq!((exit, github.runner("one").map(|runner| runner.online)), (code, online), "{behavior:?}");
-        let (ledger, worked) = (github.ledger(), u64::from(behavior == PodBehavior::DiesBusy));
-        assert_eq!(
-            (ledger.jobs_started, ledger.jobs_lost, ledger.killed_jobs.len()),
-            (worked, worked, 0),
-            "{behavior:?}"
-        );
+        let (stats, worked) = (github.stats(), u64::from(behavior == RunnerBehavior::DiesBusy));
+        assert_eq!((stats.jobs_started, stats.jobs_lost, stats.killed_jobs.len()), (worked, worked, 0), "{behavior:?}");
     }
 }
 
@@ -88,8 +84,8 @@ async fn a_name_or_jit_config_used_twice_is_recorded() {
     assert_eq!((github.run_runner(&config).await, github.job(id).unwrap().state), (0, JobState::Running));
     github.finish(id);
     assert_eq!(listener.register("one").await.status, 200);
-    let ledger = github.ledger();
-    assert_eq!([ledger.configs_used_twice, ledger.names_registered_twice], [["one"], ["one"]]);
+    let stats = github.stats();
+    assert_eq!([stats.configs_used_twice, stats.names_registered_twice], [["one"], ["one"]]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -104,7 +100,7 @@ async fn a_registration_whose_answer_is_lost_exists_and_a_refused_one_does_not()
 #[tokio::test(start_paused = true)]
 async fn registrations_stop_at_1500_in_five_minutes() {
     let (github, listener, _) = with_job().await;
-    github.switch(|settings| settings.registration_limit = true);
+    github.configure(|settings| settings.registration_limit = true);
     for number in 0..1500 {
         assert_eq!(listener.register(&number.to_string()).await.status, 200);
     }
@@ -117,7 +113,7 @@ async fn registrations_stop_at_1500_in_five_minutes() {
 async fn a_plain_runner_competes_with_the_scale_set() {
     for (wins, state) in [(true, JobState::Running), (false, JobState::Assigned)] {
         let github = github();
-        github.switch(|settings| settings.plain_runners_win = wins);
+        github.configure(|settings| settings.plain_runners_win = wins);
         start_runner(&github, github.add_plain_runner("acme", "plain", &["linux"]).unwrap());
         let _poll = Listener::new(&github, "linux").await.hold_poll(1).await;
         assert_eq!(github.job(github.queue(job())).unwrap().state, state);
@@ -129,7 +125,7 @@ async fn a_shell_runner_that_falls_silent_counts_as_killed() {
     let (github, listener, id) = with_job().await;
     let config = listener.register("one").await.string("encodedJITConfig");
     let step = async |step: &str| {
-        let request = Request::post(format!("/_sandbox/runner/{step}")).body(Body::from(config.clone())).unwrap();
+        let request = Request::post(format!("/_fake/runner/{step}")).body(Body::from(config.clone())).unwrap();
         let answer = TowerToHyperService::new(github.router()).call(request).await.unwrap();
         axum::body::to_bytes(answer.into_body(), 100).await.unwrap()
     };
@@ -139,5 +135,5 @@ async fn a_shell_runner_that_falls_silent_counts_as_killed() {
         assert_eq!(step("heartbeat").await, "busy");
     }
     sleep(secs(16)).await;
-    assert_eq!((github.ledger().killed_jobs[0].job, step("heartbeat").await), (id, "exit".into()));
+    assert_eq!((github.stats().killed_jobs[0].job, step("heartbeat").await), (id, "exit".into()));
 }

@@ -41,7 +41,7 @@ async fn a_job_goes_only_where_scope_group_and_labels_all_fit() {
 async fn an_abandoned_poll_is_assigned_jobs_only_if_polls_linger() {
     for (linger, state) in [(false, JobState::Queued), (true, JobState::Assigned)] {
         let github = github();
-        github.switch(|settings| settings.abandoned_polls_linger = linger);
+        github.configure(|settings| settings.abandoned_polls_linger = linger);
         Listener::new(&github, "linux").await.hold_poll(5).await.abort();
         settle().await;
         assert_eq!(github.job(github.queue(job())).unwrap().state, state);
@@ -53,7 +53,7 @@ async fn an_abandoned_poll_is_assigned_jobs_only_if_polls_linger() {
 #[tokio::test(start_paused = true)]
 async fn of_two_scale_sets_offered_a_job_only_one_acquires_it() {
     let github = github();
-    github.switch(|settings| settings.back_end = BackEnd::Acquire);
+    github.configure(|settings| settings.back_end = BackEnd::Acquire);
     let (east, west) = (Listener::new(&github, "east").await, Listener::new(&github, "west").await);
     let polls = [east.hold_poll(1).await, west.hold_poll(1).await];
     let id = github.queue(job());
@@ -69,7 +69,7 @@ async fn of_two_scale_sets_offered_a_job_only_one_acquires_it() {
 #[tokio::test(start_paused = true)]
 async fn an_unserved_assignment_is_cancelled_and_made_again() {
     let github = github();
-    github.switch(|settings| settings.after_last_assignment = AfterLastAssignment::Stranded);
+    github.configure(|settings| settings.after_last_assignment = AfterLastAssignment::Stranded);
     let mut listener = Listener::new(&github, "linux").await;
     let id = github.queue(job());
     let (began, mut received) = (Instant::now(), Vec::new());
@@ -99,7 +99,7 @@ async fn an_orphaned_session_blocks_for_ninety_seconds_and_its_messages_come_aga
     assert_eq!((second.acknowledge().await, second.acknowledge().await), (204, 404));
 
     first.poll(1).await.assert_exception(400, "RunnerScaleSetSessionExpiredException");
-    github.switch(|settings| settings.session_loss = SessionLoss::Dropped);
+    github.configure(|settings| settings.session_loss = SessionLoss::Dropped);
     assert_eq!(first.poll(1).await.status, 401);
     first.on_session("PATCH").await.assert_exception(404, "RunnerAdminException");
 }
@@ -110,15 +110,15 @@ async fn a_successor_deletes_the_session_only_if_allowed() {
     let mut listener = Listener::new(&github, "linux").await;
     listener.sign_in().await;
     for (allowed, status, open) in [(false, 403, 1), (true, 204, 0)] {
-        github.switch(|settings| settings.successor_may_delete_session = allowed);
-        assert_eq!((listener.on_session("DELETE").await.status, github.ledger().open_sessions), (status, open));
+        github.configure(|settings| settings.successor_may_delete_session = allowed);
+        assert_eq!((listener.on_session("DELETE").await.status, github.stats().open_sessions), (status, open));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn each_token_works_only_on_its_own_endpoints_and_expires() {
     let github = github();
-    github.switch(|settings| (settings.queue_token_life, settings.admin_token_life) = (secs(20), secs(40)));
+    github.configure(|settings| (settings.queue_token_ttl, settings.admin_token_ttl) = (secs(20), secs(40)));
     let mut listener = Listener::new(&github, "linux").await;
     for wrong in [TOKEN, &listener.queue_token()] {
         assert_eq!(listener.service("GET", "runtime/runnerscalesets", wrong, Value::Null).await.status, 401);
@@ -133,12 +133,12 @@ async fn each_token_works_only_on_its_own_endpoints_and_expires() {
 #[tokio::test(start_paused = true)]
 async fn messages_wait_while_held_back_and_come_in_batches_of_fifty() {
     let github = github();
-    github.switch(|settings| settings.hold_messages = true);
+    github.configure(|settings| settings.hold_messages = true);
     let poll = Listener::new(&github, "linux").await.hold_poll(100).await;
     (0..60).for_each(|_| _ = github.queue(job()));
     sleep(secs(10)).await;
     assert!(!poll.is_finished());
-    github.switch(|settings| settings.hold_messages = false);
+    github.configure(|settings| settings.hold_messages = false);
     let reply = poll.await.unwrap();
     assert_eq!((reply.items().len(), reply.assigned()), (50, 60));
 }
@@ -146,7 +146,7 @@ async fn messages_wait_while_held_back_and_come_in_batches_of_fifty() {
 #[tokio::test(start_paused = true)]
 async fn a_late_message_does_not_count_later_jobs() {
     let github = github();
-    github.switch(|settings| settings.message_delay = Delay::of(secs(30)));
+    github.configure(|settings| settings.message_delay = Delay::of(secs(30)));
     let poll = Listener::new(&github, "linux").await.hold_poll(9).await;
     let began = Instant::now();
     github.queue(job());
@@ -159,16 +159,16 @@ async fn a_late_message_does_not_count_later_jobs() {
 async fn the_count_can_be_wrong_in_both_directions() {
     let github = github();
     let mut listener = Listener::new(&github, "linux").await;
-    github.switch(|settings| settings.assigned_overcount = 3);
+    github.configure(|settings| settings.assigned_overcount = 3);
     github.queue(job());
     let reply = listener.poll(3).await;
     assert_eq!((reply.assigned(), reply.string("body")), (3, String::new()), "the overcount fills the capacity");
 
-    github.switch(|settings| settings.zero_beside_assignment = 1.0);
+    github.configure(|settings| settings.zero_beside_assignment = 1.0);
     let reply = listener.poll(4).await;
     assert_eq!((reply.assigned(), reply.items().len()), (0, 1));
 
-    github.switch(|settings| settings.unannounced_assignments = 1.0);
+    github.configure(|settings| settings.unannounced_assignments = 1.0);
     let silent = github.queue(job());
     assert_eq!((listener.poll(5).await.status, github.job(silent).unwrap().state), (202, JobState::Assigned));
     assert_eq!(listener.on_set("GET", "", Value::Null).await.assigned(), 4);
@@ -204,7 +204,7 @@ async fn deleting_a_scale_set_ends_its_poll_and_frees_its_jobs() {
 async fn an_old_server_drops_labels_and_sends_a_byte_order_mark() {
     let github = github();
     let listener = Listener::new(&github, "linux").await;
-    github.switch(|settings| (settings.drop_extra_labels, settings.byte_order_mark) = (true, true));
+    github.configure(|settings| (settings.drop_extra_labels, settings.byte_order_mark) = (true, true));
     let labels = json!([{"type": "System", "name": "linux"}, {"type": "System", "name": "x64"}]);
     let reply = listener.on_set("PATCH", "", json!({"labels": labels})).await;
     assert!(reply.status == 200 && reply.text.starts_with("\u{feff}{"));

@@ -58,7 +58,7 @@ async fn a_refused_delivery_reports_nothing_and_is_not_retried() {
     let inbox = Inbox::answering(&github, StatusCode::SERVICE_UNAVAILABLE);
     let id = github.queue(job());
     sleep(secs(3600)).await;
-    assert_eq!((inbox.take().await.len(), github.ledger().deliveries_failed), (1, 1));
+    assert_eq!((inbox.take().await.len(), github.stats().deliveries_failed), (1, 1));
     assert_eq!(github.job(id).unwrap().reported_at(), None);
 }
 
@@ -66,16 +66,16 @@ async fn a_refused_delivery_reports_nothing_and_is_not_retried() {
 async fn a_duplicate_keeps_its_guid_and_a_form_is_signed_as_sent() {
     let github = github();
     let inbox = Inbox::answering(&github, StatusCode::ACCEPTED);
-    github.switch(|settings| (settings.webhook_duplicates, settings.form_encoding) = (1.0, true));
+    github.configure(|settings| (settings.webhook_duplicates, settings.form_encoding) = (1.0, true));
     github.queue(job());
     let [first, second] = &inbox.take().await[..] else { panic!("there should be two deliveries") };
     assert_eq!(first.headers()["x-github-delivery"], second.headers()["x-github-delivery"]);
     assert!(first.body().starts_with(b"payload=%7B"));
     assert_eq!(first.headers()["x-hub-signature-256"], signature("secret", first.body()).unwrap());
 
-    github.switch(|settings| settings.webhook_loss = 1.0);
+    github.configure(|settings| settings.webhook_loss = 1.0);
     github.queue(job());
-    assert_eq!((inbox.take().await.len(), github.ledger().deliveries_dropped), (0, 1));
+    assert_eq!((inbox.take().await.len(), github.stats().deliveries_dropped), (0, 1));
 }
 
 #[tokio::test(start_paused = true)]

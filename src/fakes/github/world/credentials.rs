@@ -56,8 +56,8 @@ impl World {
         let expires = self.after(match grant {
             Grant::Personal | Grant::Installation(..) => self.settings.installation_token_ttl,
             Grant::Registration(_) => self.settings.registration_token_ttl,
-            Grant::Admin(_) => self.settings.admin_token_life,
-            Grant::Queue { .. } => self.settings.queue_token_life,
+            Grant::Admin(_) => self.settings.admin_token_ttl,
+            Grant::Queue { .. } => self.settings.queue_token_ttl,
         });
         let secret = format!("{:032x}", self.random.u128(..));
         let jwt = |audience: &str| {

@@ -43,7 +43,7 @@ impl World {
         };
         for (hook, installation) in hooks {
             if self.settings.outage || self.chance(self.settings.webhook_loss) {
-                self.ledger.deliveries_dropped += 1;
+                self.stats.deliveries_dropped += 1;
                 self.log(format_args!("the {action} webhook of job {id} is lost"));
                 continue;
             }
@@ -99,12 +99,12 @@ impl World {
 
     pub fn record_delivery(&mut self, delivery: &Delivery, result: DeliveryResult) {
         if result.is_success() {
-            self.ledger.deliveries_accepted += 1;
+            self.stats.deliveries_accepted += 1;
             if let Some(job) = delivery.reports.and_then(|job| self.jobs.all.get_mut(&job)) {
                 job.status.reported_by_webhook.get_or_insert(self.now);
             }
         } else {
-            self.ledger.deliveries_failed += 1;
+            self.stats.deliveries_failed += 1;
             let answer = if let DeliveryResult::Answered(status) = &result { status.as_str() } else { "no answer" };
             self.log(format_args!("a delivery to hook {} failed: {answer}", delivery.hook));
         }

@@ -69,7 +69,7 @@ impl World {
     pub fn create_job(&mut self, spec: Job) -> u64 {
         let (gated, skipped) = (spec.gated, spec.conclusion == Conclusion::Skipped);
         let id = self.insert_job(spec);
-        self.ledger.jobs_created += 1;
+        self.stats.jobs_created += 1;
         if skipped {
             self.end(id, Conclusion::Skipped);
         } else if gated {
@@ -159,7 +159,7 @@ impl World {
         let Some(job) = self.jobs.all.get_mut(&id) else { return };
         job.status.state = JobState::Running;
         job.status.started_at = Some(self.now);
-        self.ledger.jobs_started += 1;
+        self.stats.jobs_started += 1;
         self.timers.cancel(&mut job.expiry);
         self.timers.cancel(&mut job.timer);
         if let Some(duration) = job.spec.duration {
@@ -195,7 +195,7 @@ impl World {
             return false;
         }
         let check_run = self.settings.oddities.extra_check_run.then(|| job.spec.clone().in_run(job.status.run_id));
-        self.ledger.jobs_completed += 1;
+        self.stats.jobs_completed += 1;
         self.end(id, job.spec.conclusion);
         if let Some(spec) = check_run {
             let id = self.insert_job(spec.named("test report"));
@@ -207,7 +207,7 @@ impl World {
     pub fn cancel(&mut self, id: u64) -> bool {
         let unfinished = self.jobs.unfinished.contains(&id);
         if unfinished {
-            self.ledger.jobs_cancelled += 1;
+            self.stats.jobs_cancelled += 1;
             self.end(id, Conclusion::Cancelled);
         }
         unfinished

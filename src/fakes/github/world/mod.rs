@@ -30,7 +30,7 @@ pub(super) use timers::Timer;
 
 use super::hooks::Delivery;
 use super::scope::Scope;
-use super::{Fault, Group, Hook, PodBehavior, RecordedRequest, Settings, Stats};
+use super::{Fault, Group, Hook, RecordedRequest, RunnerBehavior, Settings, Stats};
 use crate::{clock::Clock, model::later};
 
 type Logger = Box<dyn Fn(Timestamp, &str) + Send>;
@@ -46,7 +46,7 @@ pub(super) struct World {
 
     pub settings: Settings,
     pub faults: Vec<Fault>,
-    pub next_behaviors: VecDeque<PodBehavior>,
+    pub next_behaviors: VecDeque<RunnerBehavior>,
 
     pub credentials: credentials::Credentials,
     drafts: manifests::Drafts,
@@ -62,7 +62,7 @@ pub(super) struct World {
     pub runners: runners::Runners,
     pub scale_sets: BTreeMap<u64, ScaleSet>,
 
-    pub ledger: Stats,
+    pub stats: Stats,
     pub recording: Option<VecDeque<RecordedRequest>>,
     pub logger: Option<Logger>,
 }
@@ -91,7 +91,7 @@ impl World {
             jobs: Default::default(),
             runners: Default::default(),
             scale_sets: BTreeMap::new(),
-            ledger: Stats::default(),
+            stats: Stats::default(),
             recording: None,
             logger: None,
         }

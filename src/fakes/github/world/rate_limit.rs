@@ -54,7 +54,7 @@ impl World {
         let expiries = self.rate_limits.registrations.entry(scope.clone()).or_default();
         while expiries.pop_front_if(|expiry| *expiry <= self.now).is_some() {}
         if let Some(next) = expiries.front().filter(|_| expiries.len() >= MAX_REGISTRATIONS) {
-            self.ledger.rate_limited += 1;
+            self.stats.rate_limited += 1;
             return Err(elapsed(self.now, *next));
         }
         expiries.push_back(later(self.now, REGISTRATION_WINDOW));

@@ -120,7 +120,11 @@ impl World {
         job.status.scale_set = Some(scale_set.name.clone());
         job.scale_set = Some(set);
         job.offered_to.retain(|other| *other != set);
-        self.timers.set(&mut job.timer, later(self.now, self.settings.assignment_life), Timer::AssignmentExpires(id));
+        self.timers.set(
+            &mut job.timer,
+            later(self.now, self.settings.assignment_timeout),
+            Timer::AssignmentExpires(id),
+        );
         scale_set.offered.remove(&id);
         scale_set.waiting.insert(id);
         if unannounced {

@@ -124,9 +124,9 @@ impl World {
         let registry = self.runners.by_scope.entry(scope.clone()).or_default();
         registry.ids.insert(id);
         registry.names.insert(name.into(), id);
-        self.ledger.registrations_made += 1;
+        self.stats.registrations_made += 1;
         if self.runners.names_seen.seen_before(fingerprint(name)) {
-            push_bounded(&mut self.ledger.names_registered_twice, name.into());
+            push_bounded(&mut self.stats.names_registered_twice, name.into());
         }
         let mut group = Group::DEFAULT_ID;
         if let Some(set) = scale_set.and_then(|set| self.scale_sets.get_mut(&set)) {
@@ -169,7 +169,7 @@ impl World {
     pub fn use_config(&mut self, config: &str) -> Option<u64> {
         let (id, name) = Self::read_config(config)?;
         if self.runners.configs_seen.seen_before(id) {
-            push_bounded(&mut self.ledger.configs_used_twice, name);
+            push_bounded(&mut self.stats.configs_used_twice, name);
         }
         Some(id)
     }
@@ -205,11 +205,11 @@ impl World {
         match reason {
             DisconnectReason::Died => {
                 self.log(format_args!("runner {name} died in job {id}"));
-                self.ledger.jobs_lost += 1;
+                self.stats.jobs_lost += 1;
             }
             DisconnectReason::Killed => {
                 self.log(format_args!("runner {name} was killed in job {id}"));
-                push_bounded(&mut self.ledger.killed_jobs, KilledJob { job: id, runner: name, at: self.now });
+                push_bounded(&mut self.stats.killed_jobs, KilledJob { job: id, runner: name, at: self.now });
             }
         }
     }

@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::{fixture, printed, read};
-use crate::tools::replay::{as_new_jobs, client::is_local_url, read_deliveries, read_secret};
+use crate::{
+    tools::replay::{assign_new_job_ids, read_deliveries, read_secret},
+    webhook::client::is_local_url,
+};
 
 const QUEUED: &str = "job 41000000001 queued (acme/shop: test (stable))";
 
@@ -96,7 +99,7 @@ fn the_first_secret_signs_however_the_file_was_saved() {
 fn new_jobs_keep_their_events_together_and_change_nothing_else() {
     let text = ["queued", "waiting", "ping", "completed"].map(|name| fixture(&format!("deliveries/{name}.json")));
     let mut deliveries = read(&text.concat()).unwrap();
-    as_new_jobs(&mut deliveries, Timestamp::from_microsecond(7000).unwrap());
+    assign_new_job_ids(&mut deliveries, Timestamp::from_microsecond(7000).unwrap());
 
     let ids: Vec<_> = deliveries.iter().map(|saved| saved.message.parse().unwrap().map(|it| it.job.id.0)).collect();
     assert_eq!(ids, [Some(7000), Some(7001), None, Some(7000)]);

@@ -79,7 +79,7 @@ async fn schedule_until_running(
     is_bad: impl Fn(&str) -> bool + Clone + Send + Sync + 'static,
 ) {
     let refuses = is_bad.clone();
-    world.node.choose_fates(move |pod| {
+    world.node.set_pod_behavior_with(move |pod| {
         let is_stuck = pvc_in(&json!(pod)).is_some_and(|pvc| refuses(&pvc));
         PodBehavior { schedule_delay: if is_stuck { mins(600) } else { secs(0) }, ..PodBehavior::default() }
     });

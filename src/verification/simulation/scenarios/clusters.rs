@@ -14,7 +14,7 @@ async fn east_and_west() -> World {
         world.within(secs(5), "the pool is ready", || test_cluster.reason("linux") == Reason::Ready).await;
     }
     // The worst case: GitHub always prefers the first.
-    world.github.switch(|settings| settings.scale_set_order = Order::Oldest);
+    world.github.configure(|settings| settings.scale_set_order = Order::Oldest);
     world
 }
 
@@ -31,15 +31,15 @@ fn all_ran_in(world: &World, jobs: &[u64], scale_set: &str) -> bool {
 async fn a_cluster_that_cannot_schedule_advertises_no_capacity_within_a_minute_until_it_recovers() {
     for back_end in [BackEnd::Direct, BackEnd::Acquire] {
         let world = east_and_west().await;
-        world.github.switch(|settings| settings.back_end = back_end);
-        world.node.set_room(false).await;
+        world.github.configure(|settings| settings.back_end = back_end);
+        world.node.set_schedulable(false).await;
         let stuck = world.github.queue(world.job());
         world.within(secs(60), "east advertises no capacity", || capacity(&world, "linux-east") == Some(0)).await;
         let jobs = world.queue_jobs(10, || world.job());
         world.within(secs(10), "new jobs run in west", || all_ran_in(&world, &jobs, "linux-west")).await;
         assert_eq!(world.reason("linux"), Reason::Unschedulable);
 
-        world.node.set_room(true).await;
+        world.node.set_schedulable(true).await;
         world.within(secs(30), "east advertises capacity again", || capacity(&world, "linux-east") == Some(100)).await;
         world.settle(&[stuck]).await;
     }
@@ -59,7 +59,7 @@ async fn a_cluster_whose_pods_are_refused_advertises_no_capacity_and_detects_its
 #[tokio::test(start_paused = true)]
 async fn a_drained_cluster_advertises_no_capacity_within_seconds_even_during_a_long_poll() {
     let world = east_and_west().await;
-    world.github.switch(|settings| settings.poll_hold = secs(88));
+    world.github.configure(|settings| settings.poll_hold = secs(88));
     world.advance(secs(55)).await;
     world.edit_pool("linux", json!({ "metadata": { "annotations": { "startline.dev/drain": "true" } } })).await;
     world.within(secs(3), "east advertises no capacity", || capacity(&world, "linux-east") == Some(0)).await;
@@ -72,7 +72,7 @@ async fn a_drained_cluster_advertises_no_capacity_within_seconds_even_during_a_l
 #[ignore = "slow; scripts/test runs it"]
 async fn clusters_that_receive_the_same_webhooks_do_not_both_launch_even_when_pods_are_slow() {
     let world = east_and_west().await;
-    world.github.switch(|settings| settings.scale_set_order = Order::Random);
+    world.github.configure(|settings| settings.scale_set_order = Order::Random);
     let slow = PodBehavior { start_delay: secs(90), ..PodBehavior::default() };
     world.test_clusters.iter().for_each(|test_cluster| test_cluster.node.set_pod_behavior(slow));
     let mut jobs = Vec::new();
@@ -98,7 +98,7 @@ async fn a_label_added_to_a_live_pool_brings_its_jobs() {
 async fn a_label_that_the_server_does_not_keep_is_named_with_the_fix() {
     for drops_extras in [true, false] {
         let world = World::with_pool(json!({})).await;
-        world.github.switch(|settings| {
+        world.github.configure(|settings| {
             (settings.drop_extra_labels, settings.patch_changes_labels) = (drops_extras, drops_extras)
         });
         world.edit_pool("linux", json!({ "spec": { "labels": ["gpu"] } })).await;
@@ -159,13 +159,13 @@ async fn a_pool_deleted_while_no_controller_runs_and_github_is_down_is_cleaned_u
     let running = world.github.queue(world.job().lasting(mins(5)));
     world.advance(secs(10)).await;
     world.kill();
-    world.github.switch(|settings| settings.outage = true);
+    world.github.configure(|settings| settings.outage = true);
     world.delete_pool("linux").await;
     world.start();
     world.advance(mins(2)).await;
     assert_eq!(world.pods("linux").len(), 3);
 
-    world.github.switch(|settings| settings.outage = false);
+    world.github.configure(|settings| settings.outage = false);
     world.settle(&[running]).await;
     world.within(mins(1), "the state ConfigMap is gone", || world.cluster.count(Resource::ConfigMaps) == 0).await;
     assert_eq!(world.github.scale_sets(), []);
@@ -175,7 +175,7 @@ async fn a_pool_deleted_while_no_controller_runs_and_github_is_down_is_cleaned_u
 async fn a_pool_recreated_at_any_moment_of_its_removal_works() {
     for pause in (0..16).map(|step| secs(step) / 4) {
         let world = World::with_pool(json!({ "minRunners": 1 })).await;
-        world.github.switch(|settings| settings.latency = Delay::of(secs(1) / 4));
+        world.github.configure(|settings| settings.latency = Delay::of(secs(1) / 4));
         world.api.lock().unwrap().latency = secs(1) / 4;
         world.advance(secs(5)).await;
         world.delete_pool("linux").await;

@@ -12,11 +12,11 @@ use crate::{
 async fn an_ordinary_job_costs_four_writes_and_one_call_to_github() {
     let world = World::with_pool(json!({})).await;
     world.advance(secs(1)).await;
-    let before = world.github.ledger();
+    let before = world.github.stats();
     let job = world.github.queue(world.job().lasting(secs(5)));
     world.settle(&[job]).await;
 
-    let after = world.github.ledger();
+    let after = world.github.stats();
     let calls = after.calls.iter().map(|(operation, count)| (*operation, count - before.calls_to(*operation)));
     let own: Vec<_> = calls
         .filter(|(operation, count)| *count > 0 && !matches!(operation, Operation::Poll | Operation::Acknowledge))
@@ -30,7 +30,7 @@ async fn an_ordinary_job_costs_four_writes_and_one_call_to_github() {
 #[tokio::test(start_paused = true)]
 async fn a_lost_queued_event_does_not_strand_a_quiet_pool() {
     let world = World::with_pool(json!({ "maxRunners": 200 })).await;
-    world.github.switch(|settings| settings.webhook_loss = 1.0);
+    world.github.configure(|settings| settings.webhook_loss = 1.0);
     let job = world.github.queue(world.job());
     world.within(secs(60), "a runner is requested", || world.pods_created() == 1).await;
     world.within(secs(60), "the repair is counted", || world.repairs("linux", RepairKind::MissedWebhook) == 1).await;
@@ -61,7 +61,7 @@ async fn a_partial_rerun_starts_one_runner_in_whatever_order_its_events_come() {
 async fn approval_events_in_any_order_end_with_one_runner() {
     for order in [["queued", "waiting", "queued"], ["queued", "queued", "waiting"], ["waiting", "queued", "queued"]] {
         let world = World::with_pool(json!({})).await;
-        world.github.switch(|settings| (settings.webhooks, settings.hold_messages) = (false, true));
+        world.github.configure(|settings| (settings.webhooks, settings.hold_messages) = (false, true));
         let job = world.github.queue(world.job());
         for action in order {
             world.deliver(action, json!({ "id": job })).await;
@@ -88,7 +88,7 @@ async fn a_missed_completion_leaves_no_demand_in_a_pool_that_is_always_full() {
     let job = world.github.queue(world.job().lasting(secs(3)));
     world.github.queue(world.job().held());
     world.advance(secs(1) / 10).await;
-    world.github.switch(|settings| settings.webhook_loss = 1.0);
+    world.github.configure(|settings| settings.webhook_loss = 1.0);
 
     world.advance(secs(60)).await;
     assert!(world.succeeded(&[job]));
@@ -102,10 +102,10 @@ async fn a_missed_completion_leaves_no_demand_in_a_pool_that_is_always_full() {
 #[tokio::test(start_paused = true)]
 async fn a_missed_cancellation_is_found_by_asking_github() {
     let world = World::with_pool(json!({})).await;
-    world.node.set_room(false).await;
+    world.node.set_schedulable(false).await;
     let job = world.github.queue(world.job());
     world.advance(secs(2)).await;
-    world.github.switch(|settings| settings.webhook_loss = 1.0);
+    world.github.configure(|settings| settings.webhook_loss = 1.0);
     world.github.cancel(job);
     world.within(secs(60), "the demand goes", || world.repairs("linux", RepairKind::StaleJob) == 1).await;
     world.within(mins(3), "the pending pod goes", || world.leftovers().is_empty()).await;
@@ -116,9 +116,9 @@ async fn a_missed_cancellation_is_found_by_asking_github() {
 async fn a_gated_job_holds_no_pod_and_runs_when_approved_days_later() {
     for first_event_is_lost in [false, true] {
         let world = World::with_pool(json!({})).await;
-        world.github.switch(|settings| settings.webhooks = !first_event_is_lost);
+        world.github.configure(|settings| settings.webhooks = !first_event_is_lost);
         let gated = world.github.queue(world.job().in_run(9).gated());
-        world.github.switch(|settings| settings.webhooks = true);
+        world.github.configure(|settings| settings.webhooks = true);
         let ungated = world.github.queue(world.job().in_run(9));
         world.within(secs(10), "the ungated job runs", || world.succeeded(&[ungated])).await;
 

@@ -20,7 +20,7 @@ mod prelude {
 
     pub use crate::{
         fakes::{
-            github::{Delay, Effect, Fault, Job, JobState, Operation, PodBehavior as RunnerBehavior},
+            github::{Delay, Effect, Fault, Job, JobState, Operation, RunnerBehavior},
             node::{Outcome, PodBehavior, PodFault},
         },
         model::{Reason, RepairKind},

@@ -121,12 +121,12 @@ async fn an_edit_that_is_forbidden_for_what_it_lacks_costs_no_idle_runner_and_ro
 async fn a_job_that_a_runner_resync_finds_first_is_named_on_its_pod_by_one_more_patch() {
     let world = World::with_pool(json!({ "minRunners": 1 })).await;
     until_idle(&world, 1).await;
-    world.github.switch(|settings| (settings.webhooks, settings.hold_messages) = (false, true));
+    world.github.configure(|settings| (settings.webhooks, settings.hold_messages) = (false, true));
     let (_, runner) = start(&world, world.job()).await;
     let repository = || pod(&world, &runner).unwrap()["metadata"]["labels"]["startline.dev/repository"].clone();
     assert!(repository().is_null());
 
-    world.github.switch(|settings| settings.hold_messages = false);
+    world.github.configure(|settings| settings.hold_messages = false);
     world.advance(mins(2)).await;
     assert_eq!((repository(), world.cluster.writes(CONTROLLER, Verb::Patch, Resource::Pods)), (json!("web"), 2));
 }
@@ -302,11 +302,11 @@ async fn a_version_that_nears_deprecation_causes_warnings_from_one_call_for_all_
         "{condition:?}"
     );
     assert_eq!(
-        (world.reason("linux"), world.github.ledger().calls_to(Operation::RunnerDeprecation)),
+        (world.reason("linux"), world.github.stats().calls_to(Operation::RunnerDeprecation)),
         (Reason::Ready, 1)
     );
 
-    world.github.switch(|settings| settings.runner_version = "2.999.0".into());
+    world.github.configure(|settings| settings.runner_version = "2.999.0".into());
     world.edit_pool("linux", json!({ "spec": { "template": image("newer") } })).await;
     world.within(secs(10), "the warning has gone", || warning("linux").is_none()).await;
 }

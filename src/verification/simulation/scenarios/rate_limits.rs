@@ -38,7 +38,7 @@ async fn a_rotated_app_key_takes_over_with_no_gap() {
     };
     use_key(old);
     world.github.install_app("7", "acme");
-    world.github.switch(|settings| (settings.installation_token_ttl, settings.admin_token_life) = (mins(3), mins(2)));
+    world.github.configure(|settings| (settings.installation_token_ttl, settings.admin_token_ttl) = (mins(3), mins(2)));
     world.serve(&[("linux", json!({}))]).await;
     let long = world.github.queue(world.job().held());
 
@@ -53,7 +53,7 @@ async fn a_rotated_app_key_takes_over_with_no_gap() {
 #[ignore = "slow; scripts/test runs it"]
 async fn a_token_that_keeps_changing_causes_no_gap() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|settings| settings.admin_token_life = mins(2));
+    world.github.configure(|settings| settings.admin_token_ttl = mins(2));
     let mut old = TOKEN.to_owned();
     for round in 0..4 {
         let new = format!("ghs_round{round}");
@@ -70,11 +70,11 @@ async fn fifty_idle_pools_make_under_three_hundred_rest_calls_an_hour() {
     // If the scale-set service does not give runners' status, the runner resync has to use REST.
     for resync_uses_rest in [false, true] {
         let world = World::new();
-        world.github.switch(|settings| settings.numeric_runner_status = resync_uses_rest);
+        world.github.configure(|settings| settings.numeric_runner_status = resync_uses_rest);
         world.github.add_plain_runner("acme", "build-01", &["other"]);
         serve_all(&world, &pools(50)).await;
         world.advance(mins(60)).await;
-        let calls = world.github.ledger().rest_calls();
+        let calls = world.github.stats().rest_calls();
         eprintln!("REST calls in an hour: {calls}");
         assert!(calls < 300, "{calls}");
     }
@@ -94,7 +94,7 @@ async fn a_wait_that_github_asks_for_is_honoured_by_every_pool_and_demand_is_kep
         jobs.extend(names.iter().map(|name| world.github.queue(Job::new("acme/web", &[name]))));
 
         world.advance(secs(115)).await;
-        assert_eq!((world.github.ledger().calls_to(Operation::GenerateJitConfig), world.pods_created()), (1, 1));
+        assert_eq!((world.github.stats().calls_to(Operation::GenerateJitConfig), world.pods_created()), (1, 1));
         assert_eq!(world.reason("pool-7"), Reason::RateLimited);
         world.within(secs(40), "all run", || world.succeeded(&jobs)).await;
     }
@@ -104,28 +104,28 @@ async fn a_wait_that_github_asks_for_is_honoured_by_every_pool_and_demand_is_kep
 #[ignore = "slow; scripts/test runs it"]
 async fn with_the_rate_limit_nearly_used_up_the_poller_yields_and_a_crashing_pool_starves_no_other() {
     let world = World::new();
-    world.github.switch(|settings| settings.admin_token_life = mins(3));
+    world.github.configure(|settings| settings.admin_token_ttl = mins(3));
     world.serve(&[("linux", json!({})), ("crashing", json!({}))]).await;
-    world.github.spend_rate_budget(4950);
+    world.github.consume_rate_limit(4950);
     let crashes = |name: Option<&str>| name.is_some_and(|name| name.starts_with("crashing"));
-    world.node.choose_fates(move |pod| {
+    world.node.set_pod_behavior_with(move |pod| {
         if crashes(pod.metadata.name.as_deref()) { Outcome::Exits(1) } else { Outcome::Runs }.into()
     });
     world.queue_jobs(300, || Job::new("acme/web", &["crashing"]));
 
     steady_jobs(&world, 60).await;
-    let ledger = world.github.ledger();
-    assert_eq!(ledger.rate_limited, 0);
-    assert!(ledger.registrations_made <= 60 + 100 + 45, "{}", ledger.registrations_made);
+    let stats = world.github.stats();
+    assert_eq!(stats.rate_limited, 0);
+    assert!(stats.registrations_made <= 60 + 100 + 45, "{}", stats.registrations_made);
 }
 
 #[tokio::test(start_paused = true)]
 #[ignore = "slow; scripts/test runs it"]
 async fn a_burst_ramps_up_while_launches_work_and_an_outage_in_it_costs_one_window() {
     let world = World::with_pool(json!({ "maxRunners": 1000 })).await;
-    world.github.switch(|settings| settings.latency = Delay::of(secs(1)));
+    world.github.configure(|settings| settings.latency = Delay::of(secs(1)));
     let jobs = world.queue_jobs(600, || world.job().held());
-    let registered = || world.github.ledger().registrations_made;
+    let registered = || world.github.stats().registrations_made;
     world.within(secs(30), "a third is launched", || registered() >= 200).await;
 
     world.github.inject(Fault::on(Operation::GenerateJitConfig, Effect::Hang));
@@ -135,7 +135,7 @@ async fn a_burst_ramps_up_while_launches_work_and_an_outage_in_it_costs_one_wind
     assert!(world.pods_created() - registered() <= 96 + 10, "{}", world.pods_created() - registered());
 
     world.github.clear_faults();
-    let all_run = || world.github.ledger().jobs_started == jobs.len() as u64;
+    let all_run = || world.github.stats().jobs_started == jobs.len() as u64;
     world.within(secs(90), "all run", all_run).await;
 }
 

@@ -35,7 +35,7 @@ use crate::{
 async fn pair(world: &World) -> (Process, Process) {
     let (leader, follower) = (world.processes().remove(0), world.start());
     world.advance(secs(3)).await;
-    assert!(leader.controller.leads() && is_ready(&follower.ops).await);
+    assert!(leader.controller.is_leader() && is_ready(&follower.ops).await);
     (leader, follower)
 }
 
@@ -56,12 +56,12 @@ async fn deliver_to(router: Router) -> StatusCode {
 }
 
 /// A controller that the test drives by hand. Its writes are counted under its name.
-fn controller(world: &World, name: &'static str, courier: LeaderForwarder) -> Controller {
+fn controller(world: &World, name: &'static str, forwarder: LeaderForwarder) -> Controller {
     let cluster = Cluster::new(world.cluster.acting_as(name).client("startline"));
     let replica = leader_election::Options {
         pod: name.into(),
         address: name.into(),
-        courier,
+        forwarder,
         ..leader_election::Options::alone()
     };
     let github = Transport::in_process(world.github.router());
@@ -70,7 +70,7 @@ fn controller(world: &World, name: &'static str, courier: LeaderForwarder) -> Co
 }
 
 fn leaders(world: &World) -> usize {
-    world.processes().iter().filter(|process| process.controller.leads()).count()
+    world.processes().iter().filter(|process| process.controller.is_leader()).count()
 }
 
 #[tokio::test(start_paused = true)]
@@ -80,7 +80,7 @@ async fn two_hundred_jobs_split_between_two_receivers_all_run_though_either_is_k
         let world = World::with_pool(json!({ "maxRunners": 20 })).await;
         let (leader, follower) = pair(&world).await;
         let mut jobs = world.queue_jobs(100, || world.job());
-        world.within(secs(5), "they are answered", || world.github.ledger().deliveries_accepted >= 100).await;
+        world.within(secs(5), "they are answered", || world.github.stats().deliveries_accepted >= 100).await;
         if kills_the_leader { leader } else { follower }.proxy.killed.cancel();
         jobs.extend(world.queue_jobs(100, || world.job()));
         world.settle(&jobs).await;
@@ -94,16 +94,16 @@ async fn a_stopping_leader_hands_over_at_once_with_the_job_that_it_accepted_last
     let (leader, follower) = pair(&world).await;
     world
         .github
-        .switch(|settings| (settings.unannounced_assignments, settings.successor_may_delete_session) = (1.0, false));
+        .configure(|settings| (settings.unannounced_assignments, settings.successor_may_delete_session) = (1.0, false));
     let jobs = world.queue_jobs(3, || world.job());
-    while world.github.ledger().deliveries_accepted < 3 {
+    while world.github.stats().deliveries_accepted < 3 {
         tokio::task::yield_now().await;
     }
     leader.stop().await;
     let owner = || world.github.scale_set("linux").unwrap().session_owner;
     world.within(secs(1), "the follower has the session", || owner() == Some(follower.name.clone())).await;
     world.within(secs(20), "the jobs have run", || world.succeeded(&jobs)).await;
-    assert_eq!(world.github.ledger().deliveries_failed, 0);
+    assert_eq!(world.github.stats().deliveries_failed, 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -113,12 +113,12 @@ async fn a_leader_that_is_cut_off_stops_five_seconds_before_another_starts_and_f
     leader.proxy.cut_off(true);
     world.within(secs(10), "the leader has stepped down", || leaders(&world) == 0).await;
     assert!(!is_ready(&leader.ops).await);
-    let gap = world.within(secs(6), "the follower leads", || follower.controller.leads()).await;
+    let gap = world.within(secs(6), "the follower leads", || follower.controller.is_leader()).await;
     assert!(gap >= secs(4), "{gap:?}");
 
     leader.proxy.cut_off(false);
     world.advance(mins(1)).await;
-    assert!(!leader.controller.leads() && is_ready(&leader.ops).await);
+    assert!(!leader.controller.is_leader() && is_ready(&leader.ops).await);
     follower.stop().await;
     world.settle(&world.queue_jobs(3, || world.job())).await;
 }
@@ -134,7 +134,7 @@ async fn a_leader_whose_election_wakes_last_sends_nothing_past_its_lease() {
 
     // The election is not polled from here on. The pool's reconciler and poller are separate tasks, and keep running.
     world.advance(secs(10)).await;
-    let sent = || (world.cluster.writes_by("frozen"), world.github.ledger().calls);
+    let sent = || (world.cluster.writes_by("frozen"), world.github.stats().calls);
     let before = sent();
     let jobs = world.queue_jobs(3, || world.job());
     assert_eq!(deliver_to(frozen.webhook_router()).await, StatusCode::SERVICE_UNAVAILABLE);
@@ -225,13 +225,13 @@ async fn a_delivery_that_reaches_another_follower_is_not_forwarded_again() {
 async fn a_job_accepted_while_the_api_server_was_going_away_runs_when_it_is_back() {
     let world = World::with_pool(json!({})).await;
     let (leader, _) = pair(&world).await;
-    world.github.switch(|settings| settings.unannounced_assignments = 1.0);
+    world.github.configure(|settings| settings.unannounced_assignments = 1.0);
     world.api.lock().unwrap().unavailable = true;
     let job = world.github.queue(world.job());
     world.advance(mins(1)).await;
-    assert_eq!((leaders(&world), world.github.ledger().deliveries_accepted), (0, 1));
+    assert_eq!((leaders(&world), world.github.stats().deliveries_accepted), (0, 1));
 
     world.api.lock().unwrap().unavailable = false;
     world.within(secs(20), "the job has run", || world.succeeded(&[job])).await;
-    assert!(leader.controller.leads());
+    assert!(leader.controller.is_leader());
 }

@@ -25,7 +25,7 @@ async fn a_job_that_only_a_webhook_reported_survives_a_kill_through_the_checkpoi
     let world = World::with_pool(json!({ "maxRunners": 1 })).await;
     let first = world.github.queue(world.job().held());
     world.advance(secs(5)).await;
-    world.github.switch(|settings| settings.unannounced_assignments = 1.0);
+    world.github.configure(|settings| settings.unannounced_assignments = 1.0);
     let (second, cancelled) = (world.github.queue(world.job()), world.github.queue(world.job()));
     world.advance(secs(5)).await;
     world.kill();
@@ -44,7 +44,7 @@ async fn a_job_that_only_a_webhook_reported_survives_a_kill_through_the_checkpoi
 async fn a_restart_replaces_no_warm_runner_and_no_slow_pod() {
     let world = World::with_pool(json!({ "minRunners": 2 })).await;
     world.advance(mins(45)).await;
-    world.node.set_room(false).await;
+    world.node.set_schedulable(false).await;
     world.github.queue(world.job().held());
     world.advance(mins(1)).await;
     let before = world.pods("linux");

@@ -6,7 +6,7 @@ use crate::fakes::github::{Group, Order};
 #[tokio::test(start_paused = true)]
 async fn a_job_needs_all_its_labels_in_any_letter_case() {
     let world = World::with_pool(json!({ "labels": ["self-hosted", "Linux", "gpu"] })).await;
-    world.github.switch(|settings| settings.hold_messages = true);
+    world.github.configure(|settings| settings.hold_messages = true);
     let unmatched = world.github.queue(Job::new("acme/web", &["self-hosted", "arm64"]));
     world.github.queue(Job::new("rival/web", &["gpu"]));
     world.deliver("queued", json!({ "id": 1, "labels": [] })).await;
@@ -66,12 +66,12 @@ async fn of_overlapping_pools_the_narrowest_counts_a_job_and_passes_on_what_it_h
 async fn an_assignment_overrides_the_guess_among_overlapping_pools() {
     for (webhook_delay, message_delay, most_pods) in [(secs(5), secs(0), 10), (secs(0), secs(5), 20)] {
         let world = World::new();
-        world.github.switch(|settings| settings.scale_set_order = Order::Oldest);
+        world.github.configure(|settings| settings.scale_set_order = Order::Oldest);
         world.serve(&[("big", json!({ "labels": ["x64", "gpu"] }))]).await;
         world.create_pool("small", json!({ "labels": ["x64"] })).await;
         world.advance(secs(5)).await;
         world.node.set_pod_behavior(PodBehavior { start_delay: secs(20), ..PodBehavior::default() });
-        world.github.switch(|settings| {
+        world.github.configure(|settings| {
             (settings.webhook_delay, settings.message_delay) = (Delay::of(webhook_delay), Delay::of(message_delay))
         });
 

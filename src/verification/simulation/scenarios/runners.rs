@@ -14,7 +14,7 @@ async fn runners_that_look_healthy_and_take_nothing_are_replaced() {
     ];
     for behavior in behaviors {
         let world = World::new();
-        world.github.next_runners([behavior; 3]);
+        world.github.set_next_runner_behaviors([behavior; 3]);
         world.serve(&[("linux", json!({ "minRunners": 3, "maxRunners": 3 }))]).await;
         world.advance(mins(10)).await;
         let jobs = world.queue_jobs(3, || world.job());
@@ -25,7 +25,7 @@ async fn runners_that_look_healthy_and_take_nothing_are_replaced() {
 #[tokio::test(start_paused = true)]
 async fn an_image_that_takes_five_minutes_to_connect_gets_through_in_the_end() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|settings| settings.boot_time = Delay::of(mins(5)));
+    world.github.configure(|settings| settings.boot_time = Delay::of(mins(5)));
     let job = world.github.queue(world.job());
     world.settle(&[job]).await;
     assert!(world.pods_created() <= 3, "{} pods", world.pods_created());
@@ -63,7 +63,7 @@ async fn a_deprecated_runner_version_is_named_retried_slowly_and_heals_by_itself
     let world = World::with_pool(json!({})).await;
     let before_retirement = world.github.queue(world.job().lasting(mins(1)));
     world.settle(&[before_retirement]).await;
-    world.github.switch(|settings| settings.runner_behaviors = vec![(RunnerBehavior::Outdated, 1.0)]);
+    world.github.configure(|settings| settings.runner_behaviors = vec![(RunnerBehavior::Outdated, 1.0)]);
     let jobs = world.queue_jobs(5, || world.job());
     world.advance(mins(10)).await;
     let (reason, message) = world.readiness("linux");
@@ -71,7 +71,7 @@ async fn a_deprecated_runner_version_is_named_retried_slowly_and_heals_by_itself
     assert!(message.contains("actions-runner") && message.contains("2.336.0"), "{message}");
     assert!(world.pods_created() <= 5 + 25, "{} pods", world.pods_created());
 
-    world.github.switch(|settings| settings.runner_behaviors.clear());
+    world.github.configure(|settings| settings.runner_behaviors.clear());
     world.within(secs(60), "all run", || world.succeeded(&jobs)).await;
     world.within(secs(5), "the pool is ready", || world.reason("linux") == Reason::Ready).await;
 }
@@ -91,7 +91,7 @@ async fn refused_pods_are_quoted_cost_no_registration_and_run_afterwards() {
         world.advance(mins(15)).await;
         let (reason, message) = world.readiness("linux");
         assert!(reason == Reason::PodRefused && message.contains(text), "{reason}: {message}");
-        assert_eq!(world.github.ledger().registrations_made, 0);
+        assert_eq!(world.github.stats().registrations_made, 0);
         assert_eq!(world.github.scale_set("linux").unwrap().capacity, Some(1));
 
         world.cluster.set_pod_quota("ci", None);
@@ -141,16 +141,16 @@ async fn every_kind_of_failed_start_frees_its_slot_says_why_and_heals() {
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_waits_eight_minutes_for_a_node_outlives_empty_polls_and_a_dip() {
     let world = World::with_pool(json!({ "idleTimeout": "10s" })).await;
-    world.github.switch(|settings| (settings.webhooks, settings.assignment_life) = (false, mins(2)));
-    world.node.set_room(false).await;
+    world.github.configure(|settings| (settings.webhooks, settings.assignment_timeout) = (false, mins(2)));
+    world.node.set_schedulable(false).await;
     let job = world.github.queue(world.job());
     world.advance(mins(1)).await;
     // The assignment times out and the next one is not announced, so the count reads zero for minutes.
-    world.github.switch(|settings| settings.unannounced_assignments = 1.0);
+    world.github.configure(|settings| settings.unannounced_assignments = 1.0);
     world.advance(mins(7)).await;
     assert_eq!((world.status("linux").waiting, world.reason("linux")), (0, Reason::Unschedulable));
 
-    world.node.set_room(true).await;
+    world.node.set_schedulable(true).await;
     world.settle(&[job]).await;
     assert_eq!(world.pods_created(), 1);
 }
@@ -158,19 +158,19 @@ async fn a_pod_that_waits_eight_minutes_for_a_node_outlives_empty_polls_and_a_di
 #[tokio::test(start_paused = true)]
 async fn a_pod_past_its_start_timeout_is_replaced_with_a_fresh_credential() {
     let world = World::with_pool(json!({ "startTimeout": "5m" })).await;
-    world.node.set_room(false).await;
+    world.node.set_schedulable(false).await;
     let job = world.github.queue(world.job());
     world.advance(mins(6)).await;
-    assert_eq!((world.pods("linux").len(), world.github.ledger().registrations_made), (1, 2));
+    assert_eq!((world.pods("linux").len(), world.github.stats().registrations_made), (1, 2));
     assert_eq!(world.repairs("linux", RepairKind::StartTimeout), 1);
-    world.node.set_room(true).await;
+    world.node.set_schedulable(true).await;
     world.settle(&[job]).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_runner_that_has_just_come_online_stays_for_the_idle_timeout() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|settings| settings.webhooks = false);
+    world.github.configure(|settings| settings.webhooks = false);
     world.node.set_pod_behavior(PodBehavior { schedule_delay: mins(8), ..PodBehavior::default() });
     let job = world.github.queue(world.job());
     world.advance(mins(1)).await;
@@ -184,12 +184,12 @@ async fn a_runner_that_has_just_come_online_stays_for_the_idle_timeout() {
 async fn a_retirement_that_races_a_job_is_refused_and_the_pod_stays() {
     let world = World::with_pool(json!({ "minRunners": 1, "idleTimeout": "5s" })).await;
     world.advance(secs(40)).await;
-    world.github.switch(|settings| (settings.webhooks, settings.hold_messages) = (false, true));
+    world.github.configure(|settings| (settings.webhooks, settings.hold_messages) = (false, true));
     world.github.inject(Fault::on(Operation::FindAgents, Effect::Status(500)));
     let job = world.github.queue(world.job().held());
     world.edit_pool("linux", json!({ "spec": { "minRunners": 0 } })).await;
     world.advance(secs(30)).await;
-    assert_eq!(world.github.ledger().calls_to(Operation::DeleteAgent), 1);
+    assert_eq!(world.github.stats().calls_to(Operation::DeleteAgent), 1);
     assert_eq!((world.state(job), world.status("linux").busy), (JobState::Running, 1));
 }
 
@@ -222,7 +222,7 @@ async fn an_idle_runner_that_is_evicted_or_deleted_is_replaced_without_back_off(
         world.within(secs(2), "it is replaced", || world.pods("linux").iter().any(|other| *other != pod)).await;
         assert_eq!(world.reason("linux"), Reason::Ready);
     }
-    assert_eq!(world.github.ledger().registrations_present, 1);
+    assert_eq!(world.github.stats().registrations_present, 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -240,7 +240,7 @@ async fn a_pod_is_deleted_when_its_runner_exits_whatever_its_sidecar_does() {
 #[tokio::test(start_paused = true)]
 async fn a_kubelet_that_started_before_the_secret_existed_is_woken() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|settings| settings.latency = Delay::of(secs(2)));
+    world.github.configure(|settings| settings.latency = Delay::of(secs(2)));
     let job = world.github.queue(world.job());
     world.within(secs(9), "the job runs with no kubelet back-off", || world.succeeded(&[job])).await;
 }
@@ -278,9 +278,9 @@ async fn a_canary_that_is_stuck_on_its_node_does_not_hold_up_the_pool() {
 #[ignore = "slow; scripts/test runs it"]
 async fn after_an_hour_of_runners_that_never_connect_jobs_run_within_five_minutes() {
     let world = World::with_pool(json!({ "startTimeout": "2h" })).await;
-    world.github.switch(|settings| settings.runner_behaviors = vec![(RunnerBehavior::NeverConnects, 1.0)]);
+    world.github.configure(|settings| settings.runner_behaviors = vec![(RunnerBehavior::NeverConnects, 1.0)]);
     let jobs = world.queue_jobs(3, || world.job());
     world.advance(mins(60)).await;
-    world.github.switch(|settings| settings.runner_behaviors.clear());
+    world.github.configure(|settings| settings.runner_behaviors.clear());
     world.within(mins(5), "they run", || world.succeeded(&jobs)).await;
 }

@@ -5,7 +5,7 @@ use crate::{
     cluster::Cluster,
     fakes::cluster::Resource,
     github::{GitHub, Transport},
-    tools::cleanup::{Search, survey},
+    tools::cleanup::{Search, find_leftovers},
     verification::simulation::test_cluster::NAMESPACE,
 };
 
@@ -82,7 +82,7 @@ async fn a_deleted_pool_leaves_a_scale_set_that_someone_has_recreated_under_its_
 #[tokio::test(start_paused = true)]
 async fn a_drained_pool_counts_only_assigned_jobs_and_is_not_confirmed_while_it_waits_out_a_session() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|settings| settings.successor_may_delete_session = false);
+    world.github.configure(|settings| settings.successor_may_delete_session = false);
     world.cluster.set_pod_quota(NAMESPACE, Some(0));
     let assigned = world.github.queue(world.job());
     world.advance(secs(5)).await;
@@ -163,10 +163,10 @@ async fn cleanup_leaves_the_state_config_map_and_the_scale_set_to_a_controller_t
         namespace: NAMESPACE.into(),
         served: [].into(),
         github: Ok((github, world.credentials.clone())),
-        unrecorded: None,
+        manual_target: None,
     };
-    let mut found = survey(&search).await.unwrap();
-    world.github.switch(|settings| settings.latency = Delay::of(secs(4)));
+    let mut found = find_leftovers(&search).await.unwrap();
+    world.github.configure(|settings| settings.latency = Delay::of(secs(4)));
     let start = async {
         world.advance(secs(1)).await;
         world.start();

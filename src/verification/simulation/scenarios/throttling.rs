@@ -15,25 +15,25 @@ fn has_diagnostic(world: &World, reason: Reason, text: &str) -> bool {
 #[tokio::test(start_paused = true)]
 async fn at_1500_registrations_in_five_minutes_the_rest_wait_their_turn() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|settings| settings.registration_limit = true);
+    world.github.configure(|settings| settings.registration_limit = true);
     world.github.consume_registrations("acme", 1460);
     let jobs = world.queue_jobs(100, || world.job());
 
     world.advance(secs(10)).await;
     let pods_at_the_limit = world.pods_created();
     world.advance(secs(285)).await;
-    let (ledger, (reason, message)) = (world.github.ledger(), world.readiness("linux"));
-    assert_eq!(ledger.jobs_completed, 40);
+    let (stats, (reason, message)) = (world.github.stats(), world.readiness("linux"));
+    assert_eq!(stats.jobs_completed, 40);
     // No poll is sent either, so the scale set's count is from before the last jobs started.
     assert!(world.status("linux").waiting >= 60);
     assert!(reason == Reason::RateLimited && message.contains("until 09:05:0"), "{reason}: {message}");
-    assert!((1..=MAX_IN_FLIGHT).contains(&ledger.rate_limited), "{}", ledger.rate_limited);
+    assert!((1..=MAX_IN_FLIGHT).contains(&stats.rate_limited), "{}", stats.rate_limited);
     assert_eq!((world.pods_created(), world.pods("linux")), (pods_at_the_limit, vec![]));
 
     world.within(secs(30), "the rest run once the window has passed", || world.succeeded(&jobs)).await;
     world.settle(&jobs).await;
     // That stale count launches a few extra runners.
-    assert!(world.github.ledger().registrations_made <= 100 + MAX_IN_FLIGHT);
+    assert!(world.github.stats().registrations_made <= 100 + MAX_IN_FLIGHT);
     assert_eq!(world.reason("linux"), Reason::Ready);
 }
 
@@ -41,7 +41,7 @@ async fn at_1500_registrations_in_five_minutes_the_rest_wait_their_turn() {
 #[ignore = "slow; scripts/test runs it"]
 async fn a_window_that_frees_little_by_little_is_used_as_it_frees() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|settings| settings.registration_limit = true);
+    world.github.configure(|settings| settings.registration_limit = true);
     for _ in 0..300 {
         world.github.consume_registrations("acme", 5);
         world.advance(secs(1)).await;
@@ -51,16 +51,16 @@ async fn a_window_that_frees_little_by_little_is_used_as_it_frees() {
     // At five registrations a second, 200 take 40 s.
     world.within(secs(55), "all run", || world.succeeded(&jobs)).await;
     world.settle(&jobs).await;
-    let ledger = world.github.ledger();
-    assert_eq!(ledger.registrations_made, 200);
-    assert!((1..=MAX_IN_FLIGHT).contains(&ledger.rate_limited), "{}", ledger.rate_limited);
+    let stats = world.github.stats();
+    assert_eq!(stats.registrations_made, 200);
+    assert!((1..=MAX_IN_FLIGHT).contains(&stats.rate_limited), "{}", stats.rate_limited);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_secondary_limit_without_retry_after_is_retried_with_exponential_backoff() {
     let world = World::with_pool(json!({})).await;
     world.github.inject(Fault::on(Operation::GenerateJitConfig, Effect::Throttled { status: 403, retry_after: None }));
-    let calls = || world.github.ledger().calls_to(Operation::GenerateJitConfig);
+    let calls = || world.github.stats().calls_to(Operation::GenerateJitConfig);
     let jobs = world.queue_jobs(10, || world.job());
     world.advance(secs(1)).await;
 
@@ -86,7 +86,7 @@ async fn an_api_server_that_takes_no_write_is_retried_one_pod_at_a_time_and_cost
     world.advance(mins(2)).await;
     assert!(has_diagnostic(&world, Reason::PodRefused, "Too many requests"));
     assert!((1..=6).contains(&(pods_refused() - at_first)), "{at_first}, then {}", pods_refused());
-    assert_eq!(world.github.ledger().registrations_made, 0);
+    assert_eq!(world.github.stats().registrations_made, 0);
 
     world.api.lock().unwrap().throttle = None;
     world.within(secs(60), "all run", || world.succeeded(&jobs)).await;
@@ -107,6 +107,6 @@ async fn an_api_server_that_takes_few_writes_gets_every_job_through_at_its_pace(
     // At four writes a job and eight writes a second, 100 jobs take 50 s.
     world.within(secs(100), "all run", || world.succeeded(&jobs)).await;
     world.settle(&jobs).await;
-    let registrations = world.github.ledger().registrations_made;
+    let registrations = world.github.stats().registrations_made;
     assert!(registrations <= 110, "{registrations}");
 }

@@ -33,8 +33,8 @@ pub async fn generate(seed: u64, rng: &mut Rng) -> (World, EpisodeConfig) {
     if seed.is_multiple_of(3) {
         settings.after_last_assignment = AfterLastAssignment::Cancelled;
     }
-    world.trace.note_settings(&settings);
-    world.github.switch(|own| *own = settings);
+    world.trace.note("settings", format!("{:?}", settings));
+    world.github.configure(|own| *own = settings);
     world.github.set_group(Group::named("Default").only(&["acme/web", "acme/api"]));
 
     if rng.bool() {
@@ -83,8 +83,8 @@ fn random_settings(rng: &mut Rng, one_label_suffices: bool) -> Settings {
         rate_limit_status: pick(rng, &[403, 429]),
         busy_message: pick(rng, &[BusyMessage::Current, BusyMessage::Of2022]),
         installation_token_ttl: pick(rng, &[mins(5), mins(60)]),
-        admin_token_life: pick(rng, &[mins(3), mins(15)]),
-        queue_token_life: pick(rng, &[mins(2), mins(50)]),
+        admin_token_ttl: pick(rng, &[mins(3), mins(15)]),
+        queue_token_ttl: pick(rng, &[mins(2), mins(50)]),
         job_order: pick(rng, &orders),
         scale_set_order: pick(rng, &orders),
         plain_runners_win: rng.bool(),

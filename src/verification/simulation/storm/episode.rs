@@ -58,10 +58,10 @@ pub async fn run(seed: u64) -> (Totals, Trace) {
     episode.finish_and_check_cleanup().await;
 
     let Episode { world, totals, .. } = episode;
-    let ledger = world.github.ledger();
+    let stats = world.github.stats();
     let totals = Totals {
         episodes: 1,
-        jobs_cut_short: ledger.jobs_cancelled + ledger.jobs_lost + ledger.killed_jobs.len() as u64,
+        jobs_cut_short: stats.jobs_cancelled + stats.jobs_lost + stats.killed_jobs.len() as u64,
         pods: world.test_clusters.iter().map(|test_cluster| test_cluster.pods_created()).sum(),
         virtual_time: elapsed(start, world.clock.wall()),
         longest_wait: world.checker.longest_wait(),
@@ -153,7 +153,7 @@ impl Episode {
                 world.github.approve(job.id)
             };
         }
-        world.within(mins(240), "every job has finished", || world.github.ledger().jobs_unfinished == 0).await;
+        world.within(mins(240), "every job has finished", || world.github.stats().jobs_unfinished == 0).await;
 
         for test_cluster in &world.test_clusters {
             test_cluster.node.remove_lost().await;
@@ -178,7 +178,7 @@ impl Episode {
         let is_clean = || {
             config_maps()
                 + world.github.scale_sets().len()
-                + world.github.ledger().open_sessions
+                + world.github.stats().open_sessions
                 + world.leftovers().len()
                 == 0
         };

@@ -10,7 +10,7 @@ use crate::{
     crd::DRAIN_ANNOTATION,
     fakes::{
         cluster::{Refusal, Resource},
-        github::{Delay, Effect, Fault, Operation, PodBehavior as RunnerBehavior, Settings},
+        github::{Delay, Effect, Fault, Operation, RunnerBehavior, Settings},
         node::{Outcome, PodBehavior, PodFault},
     },
     verification::simulation::{TestCluster, World, mins, proxy::ApiFaults, secs, test_cluster::NAMESPACE},
@@ -40,7 +40,7 @@ pub async fn inject_random(world: &World, config: &EpisodeConfig, rng: &mut Rng)
 /// Clears every fault. Pods and runners that are already broken stay broken.
 pub async fn clear(world: &World, config: &EpisodeConfig, baseline: &Settings) {
     world.trace.note("test", "the faults stop");
-    world.github.switch(|settings| *settings = baseline.clone());
+    world.github.configure(|settings| *settings = baseline.clone());
     world.github.clear_faults();
     for test_cluster in &world.test_clusters {
         *test_cluster.api.lock().unwrap() = ApiFaults::default();
@@ -48,7 +48,7 @@ pub async fn clear(world: &World, config: &EpisodeConfig, baseline: &Settings) {
         test_cluster.cluster.set_pod_quota(NAMESPACE, None);
         test_cluster.cluster.refuse_pods(NAMESPACE, None);
         test_cluster.node.set_pod_behavior(Outcome::Runs);
-        test_cluster.node.set_room(true).await;
+        test_cluster.node.set_schedulable(true).await;
         for process in test_cluster.processes() {
             process.proxy.cancel_kill();
             process.proxy.cut_off(false);
@@ -68,7 +68,7 @@ fn disturb_demand_sources(world: &World, rng: &mut Rng) -> Duration {
     let (chance, delay) = (pick(rng, &[0.1, 0.5, 1.0]), secs(pick(rng, &[2, 30, 90])));
     let mut note = "";
     let mut recovery_time = NONE;
-    world.github.switch(|settings| match rng.u8(..10) {
+    world.github.configure(|settings| match rng.u8(..10) {
         0 | 1 => (note, settings.webhook_loss) = ("webhooks are lost", chance),
         2 => (note, settings.webhook_duplicates) = ("webhooks are repeated", chance),
         3 => (note, settings.webhook_delay) = ("webhooks are late and reordered", Delay::between(NONE, delay)),
@@ -88,7 +88,9 @@ fn fail_github_calls(world: &World, rng: &mut Rng) -> Duration {
     if rng.u8(..8) == 0 {
         let outage = rng.bool();
         world.trace.note("test", if outage { "GitHub is down" } else { "GitHub is slow" });
-        world.github.switch(|settings| (settings.outage, settings.latency) = (outage, Delay::between(NONE, secs(3))));
+        world
+            .github
+            .configure(|settings| (settings.outage, settings.latency) = (outage, Delay::between(NONE, secs(3))));
         return NONE;
     }
     let (effect, recovery_time) = pick(
@@ -149,7 +151,7 @@ async fn break_runners(world: &World, test_cluster: &TestCluster, pool: &str, rn
             ],
         );
         world.trace.note("test", format!("runners: {behavior:?} ({chance})"));
-        world.github.switch(|settings| settings.runner_behaviors = vec![(behavior, chance)]);
+        world.github.configure(|settings| settings.runner_behaviors = vec![(behavior, chance)]);
         return if matches!(behavior, RunnerBehavior::NeverConnects) { mins(10) } else { NONE };
     }
     if rng.u8(..4) == 0 {
@@ -188,7 +190,7 @@ async fn break_runners(world: &World, test_cluster: &TestCluster, pool: &str, rn
     world.trace.note("test", format!("pods: {pod_behavior:?} ({chance})"));
     test_cluster
         .node
-        .choose_fates(move |_| if fastrand::f64() < chance { pod_behavior } else { PodBehavior::default() });
+        .set_pod_behavior_with(move |_| if fastrand::f64() < chance { pod_behavior } else { PodBehavior::default() });
     pod_behavior.schedule_delay
 }
 
@@ -210,7 +212,7 @@ async fn disturb_cluster(world: &World, test_cluster: &TestCluster, rng: &mut Rn
             ("watches are stale", NONE)
         }
         3 => {
-            test_cluster.node.set_room(false).await;
+            test_cluster.node.set_schedulable(false).await;
             ("no node has room", NONE)
         }
         4 => {

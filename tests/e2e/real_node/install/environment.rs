@@ -93,7 +93,7 @@ impl Environment {
 
     /// Writes the guide's values.yaml, merged with this environment's host names, CA and runner image, and `changes`.
     pub fn write_values(&self, changes: &Value) {
-        let runner = json!({"name": "runner", "image": RUNNER_IMAGE, "env": [{"name": "SANDBOX_URL", "value": format!("http://{NODE}")}]});
+        let runner = json!({"name": "runner", "image": RUNNER_IMAGE, "env": [{"name": "FAKE_GITHUB_URL", "value": format!("http://{NODE}")}]});
         let here = json!({
             "hostAliases": [{"ip": NODE, "hostnames": GITHUB_NAMES}, {"ip": INGRESS, "hostnames": ["ci.example.com"]}],
             "caBundle": {"configMap": "roots"},

@@ -179,10 +179,10 @@ async fn rotate(env: &Environment, app: &str) {
     github.revoke_derived_tokens();
     github.set_app_hook(app, hook(env, "second"));
 
-    let refused = github.ledger().deliveries_failed;
+    let refused = github.stats().deliveries_failed;
     let job = run_job(env).await;
     assert!(github.job(job).unwrap().reported_by_webhook.is_some());
-    assert_eq!(github.ledger().deliveries_failed, refused);
+    assert_eq!(github.stats().deliveries_failed, refused);
     assert_eq!(terminal.run(replicas).await, before);
 }
 
@@ -233,7 +233,7 @@ async fn uninstall(env: &Environment) {
         terminal.run(&left).await.lines().all(|it| expected_leftovers.contains(&it))
     })
     .await;
-    let ledger = github.ledger();
-    assert_eq!((github.scale_sets().len(), ledger.registrations_present, ledger.open_sessions), (0, 0, 0));
-    assert_eq!((ledger.killed_jobs, ledger.jobs_completed), (vec![], ledger.jobs_created));
+    let stats = github.stats();
+    assert_eq!((github.scale_sets().len(), stats.registrations_present, stats.open_sessions), (0, 0, 0));
+    assert_eq!((stats.killed_jobs, stats.jobs_completed), (vec![], stats.jobs_created));
 }

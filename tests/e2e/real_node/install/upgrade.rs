@@ -29,7 +29,7 @@ pub async fn under_load(env: &Environment) {
     let running = hold_jobs(env, if is_measured { 50 } else { 3 }).await;
     let (pool, scale_set) = (terminal.json(POOL).await, github.scale_set("linux").unwrap().id);
     let (holders, _watch) = watch_holders().await;
-    let before = github.ledger();
+    let before = github.stats();
     let (arrivals, stream) = stream(env);
 
     let warm = json!([{"from": "2020-01-01T00:00:00Z", "until": "2999-01-01T00:00:00Z", "minRunners": 1}]);
@@ -55,7 +55,7 @@ pub async fn under_load(env: &Environment) {
     let holders = holders.lock().unwrap().clone();
     let handovers = holders.iter().filter(|holder| holder.is_none()).count();
     assert!(handovers >= 2 && holders.windows(2).all(|pair| pair.contains(&None)), "{holders:?}");
-    let sessions = github.ledger().calls_to(Operation::CreateSession) - before.calls_to(Operation::CreateSession);
+    let sessions = github.stats().calls_to(Operation::CreateSession) - before.calls_to(Operation::CreateSession);
     assert!(sessions <= handovers as u64, "{sessions} sessions were asked for in {handovers} hand-overs");
     let waits = arrivals.iter().map(|job| github.job(*job).unwrap());
     let longest = waits.map(|job| job.started_at.unwrap().duration_since(job.created_at)).max().unwrap();
@@ -64,7 +64,7 @@ pub async fn under_load(env: &Environment) {
          longest from queued to running {:.1} s",
         running.len(),
         arrivals.len(),
-        github.ledger().deliveries_failed - before.deliveries_failed,
+        github.stats().deliveries_failed - before.deliveries_failed,
         longest.as_secs_f64(),
     );
     assert!(!is_measured || longest < SignedDuration::from_secs(15));

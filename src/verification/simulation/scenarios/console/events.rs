@@ -33,7 +33,7 @@ async fn jobs_write_no_events_and_a_fault_writes_one_and_its_end_another() {
 #[ignore = "slow; scripts/test runs it"]
 async fn many_repairs_are_summed_in_one_event() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|settings| settings.webhooks = false);
+    world.github.configure(|settings| settings.webhooks = false);
     for _ in 0..100 {
         world.github.queue(world.job().lasting(mins(1)));
         world.advance(secs(2)).await;

@@ -5,7 +5,7 @@ use super::*;
 #[tokio::test(start_paused = true)]
 async fn without_webhooks_github_is_asked_and_the_scale_set_supplies_the_rest() {
     let world = World::with_pool(json!({"maxRunners": 1})).await;
-    world.github.switch(|settings| settings.webhooks = false);
+    world.github.configure(|settings| settings.webhooks = false);
     world.node.set_pod_behavior(PodBehavior { start_delay: secs(20), ..PodBehavior::default() });
     let [first, second] = ["build", "test"].map(|name| world.github.queue(world.job().named(name).in_run(7).held()));
     let unmatched = world.github.queue(Job::new("acme/web", &["arm64"]));
@@ -45,7 +45,7 @@ async fn a_job_whose_completion_was_lost_is_not_reported_as_waiting() {
     let world = World::with_pool(json!({})).await;
     let job = world.github.queue(Job::new("acme/web", &["arm64"]));
     world.advance(mins(1)).await;
-    world.github.switch(|settings| settings.webhooks = false);
+    world.github.configure(|settings| settings.webhooks = false);
     world.github.cancel(job);
     assert_contains(&why(&world, job).await.verdict.message, &["ended (cancelled)"]);
 }
@@ -56,7 +56,7 @@ async fn a_job_whose_approval_was_lost_is_not_reported_as_awaiting_it() {
     world.node.set_pod_behavior(PodBehavior { start_delay: mins(1), ..PodBehavior::default() });
     let job = world.github.queue(world.job().gated());
     world.advance(mins(5)).await;
-    world.github.switch(|settings| settings.webhooks = false);
+    world.github.configure(|settings| settings.webhooks = false);
     world.github.approve(job);
     until_why(&world, job, Reason::RunnerStarting, secs(3)).await;
 }
@@ -69,7 +69,7 @@ async fn how_a_runner_died_is_remembered_with_its_job() {
         (PodFault::NodeLoss, "node stopped reporting", true),
     ] {
         let world = World::with_pool(json!({})).await;
-        world.github.switch(|settings| settings.webhooks = webhooks);
+        world.github.configure(|settings| settings.webhooks = webhooks);
         world.node.set_pod_behavior(Outcome::Interrupted(secs(30), fault));
         let job = world.github.queue(world.job().held());
         assert_contains(&until_why(&world, job, Reason::RunnerLost, mins(8)).await.verdict.message, &[text]);

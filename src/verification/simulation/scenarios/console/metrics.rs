@@ -33,7 +33,7 @@ async fn ten_thousand_job_names_add_no_series_and_the_oldest_shows() {
 async fn queue_to_start_counts_the_wait_before_a_job_is_assigned() {
     for webhooks in [true, false] {
         let world = World::with_pool(json!({"maxRunners": 1})).await;
-        world.github.switch(|settings| settings.webhooks = webhooks);
+        world.github.configure(|settings| settings.webhooks = webhooks);
         let jobs = world.queue_jobs(2, || world.job().lasting(secs(200)));
         world.settle(&jobs).await;
         for (series, value) in [
@@ -52,7 +52,7 @@ async fn queue_to_start_counts_the_wait_before_a_job_is_assigned() {
 #[tokio::test(start_paused = true)]
 async fn a_count_that_is_stuck_high_shows_as_a_disagreement_and_as_no_waiting_job() {
     let world = World::with_pool(json!({})).await;
-    world.github.switch(|settings| settings.assigned_overcount = 15);
+    world.github.configure(|settings| settings.assigned_overcount = 15);
     world.advance(mins(10)).await;
     assert_eq!(metric(&world, r#"jobs_set_aside{pool="linux",view="scale_set"}"#).await, Some(15.0));
     assert!(metric(&world, r#"disagreements_total{pool="linux",reason="count_too_high"}"#).await >= Some(1.0));

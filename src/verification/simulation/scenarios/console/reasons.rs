@@ -15,7 +15,7 @@ async fn with_one_job(inject_fault: impl FnOnce(&World)) -> (World, u64) {
 async fn a_job_is_followed_from_its_runners_start_to_its_end() {
     let (world, job) = with_one_job(|world| {
         world.node.set_pod_behavior(PodBehavior { start_delay: secs(20), ..PodBehavior::default() });
-        world.github.switch(|settings| settings.webhook_delay = Delay::of(secs(3)));
+        world.github.configure(|settings| settings.webhook_delay = Delay::of(secs(3)));
     })
     .await;
     world.advance(secs(5)).await;
@@ -157,7 +157,7 @@ async fn the_newer_of_two_conflicting_pools_names_the_older() {
 #[tokio::test(start_paused = true)]
 async fn a_dropped_label_holds_up_only_the_jobs_that_ask_for_it() {
     let world = World::new();
-    world.github.switch(|settings| settings.drop_extra_labels = true);
+    world.github.configure(|settings| settings.drop_extra_labels = true);
     world.node.set_pod_behavior(PodBehavior { start_delay: mins(1), ..PodBehavior::default() });
     world.create_pool("linux", json!({"labels": ["x64"]})).await;
     world.start();
@@ -237,7 +237,8 @@ async fn crashing_runners_give_their_exit_code() {
 #[tokio::test(start_paused = true)]
 async fn a_deprecated_runner_version_is_distinguished_from_a_crash() {
     let outdated = vec![(RunnerBehavior::Outdated, 1.0)];
-    let (world, job) = with_one_job(|world| world.github.switch(|settings| settings.runner_behaviors = outdated)).await;
+    let (world, job) =
+        with_one_job(|world| world.github.configure(|settings| settings.runner_behaviors = outdated)).await;
     assert_reported_everywhere(&world, job, Reason::RunnerOutdated, secs(30)).await;
 }
 
@@ -256,7 +257,7 @@ async fn a_revoked_token_is_named_with_or_without_webhooks() {
     })
     .await;
     assert_reported_everywhere(&world, job, Reason::CredentialsRejected, mins(2)).await;
-    world.github.switch(|settings| settings.webhooks = false);
+    world.github.configure(|settings| settings.webhooks = false);
     until_why(&world, world.github.queue(world.job()), Reason::CredentialsRejected, mins(2)).await;
 }
 
@@ -270,7 +271,7 @@ async fn an_outage_is_named() {
 async fn what_cannot_be_known_is_unknown() {
     let world = World::with_pool(json!({})).await;
     world.github.set_group(Group::named("other"));
-    world.github.switch(|settings| settings.webhooks = false);
+    world.github.configure(|settings| settings.webhooks = false);
     let unreported = world.github.queue(world.job().in_group("other"));
     world.advance(secs(5)).await;
     for (answer, part) in [

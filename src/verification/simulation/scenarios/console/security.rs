@@ -50,7 +50,7 @@ async fn hostile_names_stay_short_and_plain_on_every_surface() {
     let hostile = format!("<script>\x1b[2J\u{9b}\u{202e}\n{}", "x".repeat(1_000_000));
     let unmatched = world.github.queue(Job::new("acme/web", &[&hostile]).named(&hostile));
     world.advance(secs(1)).await;
-    world.github.switch(|settings| settings.webhooks = false);
+    world.github.configure(|settings| settings.webhooks = false);
     let running = world.github.queue(world.job().named(&hostile).held());
     world.advance(mins(1)).await;
 

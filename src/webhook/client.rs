@@ -1,12 +1,14 @@
-//! The HTTP client for both the smee channel and the receiver.
+//! The HTTP client with which `replay` and `doctor` send deliveries to a receiver, or read them from a smee channel.
 
 use std::{error::Error, path::Path, time::Duration};
 
-use reqwest::{Certificate, Client, redirect::Policy};
+use reqwest::{Client, redirect::Policy};
 use url::{Host, Url};
 
-use super::{diagnostic, documents::read_text};
-use crate::model::{Diagnostic, text::plain};
+use crate::{
+    github::read_certificates,
+    model::{Diagnostic, Reason, text::plain},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -22,7 +24,11 @@ pub fn client_for(url: &Url, ca_file: Option<&Path>, redirects: fn() -> Policy) 
     // Merging fails on a system that has no CA certificates.
     (builder().tls_certs_merge(extra.clone()).build()).or_else(|_| builder().tls_certs_only(extra).build()).map_err(
         |error| {
-            diagnostic(format!("cannot set up HTTPS: {}", cause(&error)), "check --ca-file and the proxy variables")
+            Diagnostic::new(
+                Reason::Unknown,
+                format!("cannot set up HTTPS: {}", cause(&error)),
+                "check --ca-file and the proxy variables",
+            )
         },
     )
 }
@@ -36,16 +42,8 @@ pub fn is_local_url(url: &Url) -> bool {
     }
 }
 
-fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Diagnostic> {
-    let certificates = Certificate::from_pem_bundle(read_text(path)?.as_bytes());
-    certificates.ok().filter(|certificates| !certificates.is_empty()).ok_or_else(|| {
-        let fix = "point --ca-file at a PEM file with the CA that signed the server's certificate";
-        diagnostic(format!("{} holds no PEM certificate", path.display()), fix)
-    })
-}
-
 /// The URL without its credentials and query, which may contain a secret.
-pub fn shown(url: &Url) -> String {
+pub fn redact_url(url: &Url) -> String {
     plain(&format!("{}{}", url.origin().ascii_serialization(), url.path()), 300)
 }
 
