@@ -38,6 +38,8 @@ struct Shared {
 #[derive(Default)]
 struct Feed {
     latest: watch::Sender<Listing>,
+    /// Wakes subscribers in a fixed order, which a seeded simulation needs. The channel wakes them in a random one.
+    published: Notify,
     trigger: Notify,
 }
 
@@ -110,7 +112,10 @@ impl RunnerResync {
             let was_limited = limited;
             limited = result.as_ref().is_err_and(|error| error.diagnostic().reason == Reason::RateLimited);
             match result {
-                Ok(runners) => drop(feed.latest.send_replace(Listing::new(asked, runners))),
+                Ok(runners) => {
+                    feed.latest.send_replace(Listing::new(asked, runners));
+                    feed.published.notify_waiters();
+                }
                 Err(error) if limited && was_limited => debug!(%credential, %scope, "runner resync failed: {error}"),
                 Err(error) => warn!(%credential, %scope, "runner resync failed: {error}"),
             }
@@ -140,8 +145,10 @@ impl Listing {
 impl Subscription {
     /// Waits for a listing that this subscriber has not seen, and returns the newest. Cancel-safe.
     pub async fn next(&mut self) -> RunnerList {
-        // This cannot fail, because `feed` keeps the sender alive.
-        self.latest.changed().await.ok();
+        let published = self.feed.published.notified();
+        if !self.latest.has_changed().unwrap_or(false) {
+            published.await;
+        }
         let listing = self.latest.borrow_and_update();
         RunnerList { asked: listing.asked, runners: listing.runners.get(&self.pool_id).cloned().unwrap_or_default() }
     }

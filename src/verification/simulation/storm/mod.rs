@@ -95,7 +95,8 @@ fn storms_of_faults_strand_kill_and_leak_nothing() {
 #[test]
 #[ignore = "slow; scripts/test runs it"]
 fn a_seed_replays_exactly() {
-    let ((first_totals, first), (second_totals, second)) = (run_episode(1), run_episode(1));
+    // This seed has two pools, so it also covers the order in which their tasks are woken.
+    let ((first_totals, first), (second_totals, second)) = (run_episode(6), run_episode(6));
     let (first, second) = (first.all(), second.all());
     assert_eq!(first.lines().zip(second.lines()).find(|(first, second)| first != second), None);
     assert_eq!(first_totals, second_totals);
