@@ -51,12 +51,9 @@ impl PoolState {
 
     /// Applies what webhooks have reported and the passing of time, then counts the jobs that need a runner.
     pub fn estimate_demand(&mut self, jobs: &mut JobIndex, settings: &Settings, now: Monotonic) -> Demand {
-        self.tick(settings, now);
-        let room = self.observe_runners(settings, Vec::new(), now).room;
-        self.demand.update_index(jobs, &self.id, settings, room, now);
         self.apply(Event::Webhooks(jobs.take_updates(&self.id)), now);
-        let missed = self.find_missed_webhooks(settings, now);
-        let runners = self.observe_runners(settings, missed, now);
+        self.tick(settings, now);
+        let runners = self.observe_runners(settings, now);
         self.demand.estimate(jobs, &self.id, settings, &runners, &mut self.repairs, now)
     }
 }

@@ -25,8 +25,6 @@ pub struct RunnerObservations {
     pub available: usize,
     /// For each job that a runner took lately and no webhook has reported, its workflow run if that is known.
     pub unreported_by_webhook: Vec<Option<RunId>>,
-    /// Jobs whose webhook has just become overdue.
-    pub missed_webhooks: Vec<JobRef>,
     /// Jobs that runners took lately and that the scale set has not reported.
     pub unreported_by_scale_set: usize,
     /// The other live runners with a job that the scale set has not reported ended.
@@ -71,6 +69,8 @@ pub struct DemandEstimator {
     pub scale_set: ScaleSetJobs,
     /// Assignments that have not been used to route webhook jobs yet.
     pub new_assignments: Vec<Assignment>,
+    /// Jobs that a runner took and whose webhook has become overdue since the last estimate.
+    pub missed_webhooks: Vec<JobRef>,
     /// When the last runner started whose idling made jobs unrunnable.
     last_idle_runner: Option<Monotonic>,
     /// Since when GitHub's count has left out a job that is known to wait, and whether that has been reported.
@@ -80,28 +80,7 @@ pub struct DemandEstimator {
 }
 
 impl DemandEstimator {
-    /// Brings the pool's queue up to date, moving jobs to and from other pools that match them.
-    pub fn update_index(
-        &mut self,
-        jobs: &mut JobIndex,
-        pool: &PoolId,
-        settings: &Settings,
-        room: usize,
-        now: Monotonic,
-    ) {
-        jobs.update_pool(pool, &settings.selector, room, now);
-        for assignment in self.new_assignments.drain(..) {
-            jobs.assigned(pool, assignment, now);
-        }
-        let Some(queue) = jobs.queues.get_mut(pool) else { return };
-        for (key, _) in queue.jobs.extract_if(.., |_, job| job.is_stale(now)).collect::<Vec<_>>() {
-            queue.report_repair(
-                RepairKind::StaleJob.because("it cannot be waiting any more; no delivery said so").of_job(key.0),
-            );
-            jobs.pool_of.remove(&key);
-        }
-    }
-
+    /// Also updates the pool's queue: it moves jobs between pools, drops stale ones, and marks unrunnable ones.
     pub fn estimate(
         &mut self,
         jobs: &mut JobIndex,
@@ -111,9 +90,16 @@ impl DemandEstimator {
         repairs: &mut Vec<Repair>,
         now: Monotonic,
     ) -> Demand {
+        jobs.update_pool(pool, &settings.selector, runners.room, now);
+        self.new_assignments.drain(..).for_each(|assignment| jobs.assigned(pool, assignment, now));
         let Some(queue) = jobs.queues.get_mut(pool) else { return Demand::default() };
+        for (key, _) in queue.jobs.extract_if(.., |_, job| job.is_stale(now)) {
+            repairs
+                .push(RepairKind::StaleJob.because("it cannot be waiting any more; no delivery said so").of_job(key.0));
+            jobs.pool_of.remove(&key);
+        }
         let takes_new_jobs = settings.mode == Mode::Serving;
-        runners.missed_webhooks.iter().for_each(|job| queue.mark_may_have_started(job));
+        self.missed_webhooks.drain(..).for_each(|job| queue.mark_may_have_started(&job));
         if let Some(started) = runners.idle_runner_started {
             self.last_idle_runner = self.last_idle_runner.max(Some(started));
             self.scale_set.mark_unrunnable(started, now, repairs);

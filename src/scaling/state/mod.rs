@@ -111,6 +111,7 @@ impl PoolState {
             self.hooks.tick(settings, || self.runners.have_anything_left(), now);
         }
         self.runners.forget_finished(now);
+        self.find_missed_webhooks(settings, now);
 
         if settings.revision.is_some() && settings.revision != self.revision {
             (self.revision, self.runner_version) = (settings.revision.clone(), None);

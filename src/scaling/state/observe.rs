@@ -5,7 +5,7 @@ use super::{
     runner::{Runner, Status},
 };
 use crate::{
-    model::{JobRef, Monotonic, RepairKind, elapsed},
+    model::{Monotonic, RepairKind, elapsed},
     scaling::{
         demand::RunnerObservations,
         settings::{Mode, Settings},
@@ -14,28 +14,21 @@ use crate::{
 };
 
 impl PoolState {
-    /// Returns, once each, the jobs that a runner took a while ago and that no webhook has reported.
-    pub(in crate::scaling) fn find_missed_webhooks(&mut self, settings: &Settings, now: Monotonic) -> Vec<JobRef> {
+    /// Notes, once each, the jobs that a runner took a while ago and that no webhook has reported.
+    pub(super) fn find_missed_webhooks(&mut self, settings: &Settings, now: Monotonic) {
         let overdue = MISSED_WEBHOOK_AFTER.min(settings.repair_interval.saturating_add(RESYNC_JITTER));
-        let mut missed = Vec::new();
         for (name, runner) in self.runners.active_mut().filter(|_| settings.expects_webhooks) {
             let Some(job) = runner.job_mut() else { continue };
             if !job.reported_by_webhook && !job.webhook_missed && elapsed(job.started_at, now) >= overdue {
                 job.webhook_missed = true;
-                missed.push(job.job.clone());
+                self.demand.missed_webhooks.push(job.job.clone());
                 let repair = RepairKind::MissedWebhook.because("no delivery reported the job that it took");
                 self.repairs.push(repair.of_runner(name));
             }
         }
-        missed
     }
 
-    pub(in crate::scaling) fn observe_runners(
-        &self,
-        settings: &Settings,
-        missed_webhooks: Vec<JobRef>,
-        now: Monotonic,
-    ) -> RunnerObservations {
+    pub(in crate::scaling) fn observe_runners(&self, settings: &Settings, now: Monotonic) -> RunnerObservations {
         let counts = self.runners.counts(now);
         let takes_jobs =
             settings.mode == Mode::Serving && !self.is_blocked(settings, now) && self.session != Session::Standby;
@@ -43,7 +36,6 @@ impl PoolState {
             room: if takes_jobs { settings.max_runners.saturating_sub(counts.busy) } else { 0 },
             running: counts.running_for_scale_set,
             expected_in_count: counts.expected_in_count,
-            missed_webhooks,
             ..RunnerObservations::default()
         };
         for (_, runner) in self.runners.active() {
