@@ -102,9 +102,10 @@ impl PoolState {
         let &Phase::Retiring { reason, .. } = runner.phase() else { return };
 
         if removal == Removal::Busy {
-            runner.cancel_retirement();
             runner.github_call.delay(DEREGISTER_REFUSED_DELAY, now);
+            // An orphan has no pod, so whatever GitHub thinks, it is neither running a job here nor able to take one.
             if reason != RetireReason::Broken(Fault::Orphan) {
+                runner.cancel_retirement();
                 self.job_reported(&(name.clone(), None), now, |_| {});
             }
             return;

@@ -36,3 +36,12 @@ fn a_registration_with_no_pod_is_deregistered() {
     let plan = Pool::new().list(&[&"linux-bcdfghj-bbbbbbbbb".into()], false).plan();
     assert_eq!(plan.retirements(), [RetireReason::Broken(Fault::Orphan)]);
 }
+
+#[test]
+fn a_registration_with_no_pod_that_github_calls_busy_does_not_count_as_a_runner() {
+    let (mut pool, orphan) = (Pool::new(), "linux-bcdfghj-bbbbbbbbb".into());
+    pool.list(&[&orphan], false).plan();
+    let plan = pool.done(&orphan, Outcome::Deregistered(Some(Removal::Busy))).queue([1]).plan();
+    assert_eq!((plan.launches.len(), plan.retirements()), (1, vec![]));
+    assert_eq!(pool.after(120).plan().retirements(), [RetireReason::Broken(Fault::Orphan)]);
+}
