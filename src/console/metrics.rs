@@ -110,10 +110,9 @@ fn runners(scrape: &mut Scrape, pool: &Pool) {
     if let Some(config) = pool.config() {
         scrape.gauge("runners_max", "The pool's maxRunners", &[name], config.max_runners as f64);
     }
-    if let Some(held) = snapshot.limits.held_back {
-        let help = "Runners that the pool wants and cannot launch now. Absent while there are none";
-        scrape.gauge("launches_held_back", help, &[name, ("reason", held.reason.into())], held.runners as f64);
-    }
+    let (reason, held) = snapshot.limits.held_back.map_or(("None", 0), |held| (held.reason.into(), held.runners));
+    let help = "Runners that the pool wants and cannot launch now, under the limit that holds them back";
+    scrape.gauge("launches_held_back", help, &[name, ("reason", reason)], held as f64);
     let mut failures = BTreeMap::from(FAILURES.map(|reason| (reason, 0)));
     failures.extend(&snapshot.detail.totals.failures);
     for (reason, count) in failures {

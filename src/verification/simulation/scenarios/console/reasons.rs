@@ -130,6 +130,33 @@ async fn a_full_pool_says_how_many_jobs_are_ahead() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slot_held_by_a_runner_that_cannot_be_deregistered_is_reported() {
+    let world = World::with_pool(json!({"maxRunners": 1})).await;
+    world.node.set_schedulable(false).await;
+    let job = world.github.queue(world.job());
+    world.advance(secs(5)).await;
+    for operation in [Operation::DeleteAgent, Operation::DeleteRunner] {
+        world.github.inject(Fault::on(operation, Effect::Status(500)));
+    }
+    let template = json!({"spec": {"containers": [{"name": "runner", "image": "edited"}]}});
+    world.edit_pool("linux", json!({"spec": {"template": template}})).await;
+    world.advance(secs(60)).await;
+
+    assert_contains(
+        &assert_reported_everywhere(&world, job, Reason::PoolFull, secs(5)).await,
+        &["1 runner is stopping"],
+    );
+    assert_eq!(metric(&world, r#"launches_held_back{pool="linux",reason="StoppingRunners"}"#).await, Some(1.0));
+    let status: Value = get(&world, "/api/status").await;
+    assert_eq!(status["pools"][0]["heldBack"], json!({"runners": 1, "reason": "StoppingRunners"}));
+
+    world.github.clear_faults();
+    world.node.set_schedulable(true).await;
+    world.settle(&[job]).await;
+    assert_eq!(metric(&world, r#"launches_held_back{pool="linux",reason="None"}"#).await, Some(0.0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_drained_pool_says_so() {
     let world = World::with_pool(json!({})).await;
     world.edit_pool("linux", json!({"metadata": {"annotations": {"startline.dev/drain": "true"}}})).await;
