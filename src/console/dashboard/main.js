@@ -26,15 +26,15 @@ const UNREACHABLE = {
   fix: "check that it, or `startline dashboard`, is still running; this page keeps trying",
 };
 
-/** @type {(path: string, query: Record<string, string>, method?: string) => Promise<{body?: any, trouble?: Verdict}>} */
+/** @type {(path: string, query: Record<string, string>, method?: string) => Promise<{body?: any, problem?: Verdict}>} */
 async function call(path, query, method = "GET") {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
   try {
     const response = await fetch(`api/${path}?${given}`, { method, signal: AbortSignal.timeout(20_000) });
     const body = await response.json();
-    return response.ok ? { body } : { trouble: body };
+    return response.ok ? { body } : { problem: body };
   } catch {
-    return { trouble: UNREACHABLE };
+    return { problem: UNREACHABLE };
   }
 }
 
@@ -55,10 +55,10 @@ function latest(load, use) {
 
 const refresh = latest(
   () => call("activity", { pool: state.pool, search: search.value }),
-  ({ body, trouble }) => {
-    document.body.classList.toggle("stale", Boolean(trouble));
-    show("notice", trouble && views.notice(trouble));
-    show("link", html("span", { class: `dot ${trouble ? "bad" : "good"}` }, trouble ? "Not live" : "Live"));
+  ({ body, problem }) => {
+    document.body.classList.toggle("stale", Boolean(problem));
+    show("notice", problem && views.notice(problem));
+    show("link", html("span", { class: `dot ${problem ? "bad" : "good"}` }, problem ? "Not live" : "Live"));
     if (body) showActivity(body);
   },
 );
@@ -107,9 +107,9 @@ const refreshFaults = latest(
 
 const explain = latest(
   () => call("why", { job: question.value }),
-  (/** @type {{body?: Explanation, trouble?: Verdict}} */ { body, trouble }) => {
+  (/** @type {{body?: Explanation, problem?: Verdict}} */ { body, problem }) => {
     byId("answer").removeAttribute("aria-busy");
-    show("answer", views.answer(body ?? trouble ?? UNREACHABLE));
+    show("answer", views.answer(body ?? problem ?? UNREACHABLE));
   },
 );
 
