@@ -6,7 +6,8 @@ use tokio::{sync::Mutex, time::Instant};
 
 use crate::{clock::Clock, doctor::Findings, model::RateLimiter};
 
-/// Someone who fixes one thing after another always gets fresh findings. A loop gets one for each `PACE`.
+/// Someone who fixes one thing after another always gets fresh findings. A script that runs `doctor` in a loop
+/// gets fresh findings once in each `PACE`.
 const BURST: u32 = 30;
 const PACE: Duration = Duration::from_secs(10);
 

@@ -26,7 +26,7 @@ const SHORT_LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
 const VERIFY_AFTER: Duration = Duration::from_secs(30);
 /// Someone who has just changed the runner group will ask again at once, and must see the change.
 const ACCESS_MAX_AGE: Duration = Duration::from_secs(5);
-/// An id names no repository, so these few are tried.
+/// GitHub finds a job only within a repository, so for a bare id this many likely repositories are tried.
 const REPOSITORIES_TRIED: usize = 5;
 const CREDENTIALS_TRIED: usize = 3;
 const SIBLINGS_SHOWN: usize = 50;

@@ -10,8 +10,9 @@ use crate::{
 
 /// The two sources are often a moment apart, so a job that only one of them knows is not stored at once.
 const WRITE_DELAY: Duration = Duration::from_secs(2);
-/// With the delay above, a job is stored within five seconds.
 const MIN_WRITE_INTERVAL: Duration = Duration::from_secs(3);
+const _: () =
+    assert!(WRITE_DELAY.as_secs() + MIN_WRITE_INTERVAL.as_secs() <= 5, "the manual promises a write within 5 s");
 /// A job that has ended costs a new leader only one check, so removing it is not urgent.
 const PRUNE_INTERVAL: Duration = Duration::from_secs(30);
 /// Half of what a ConfigMap holds, which is room for about 25,000 jobs in a few repositories.

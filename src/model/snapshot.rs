@@ -15,6 +15,8 @@ pub struct Snapshot {
     pub limits: LaunchLimits,
     /// Why the pool is not ready, if it is not.
     pub diagnostic: Option<Diagnostic>,
+    /// Why launches are backing off, if they are. A drained pool reports only its drain in `diagnostic`.
+    pub launch_error: Option<Diagnostic>,
     /// Problems that do not stop jobs.
     pub warnings: Vec<Diagnostic>,
     pub last_poll: Option<Monotonic>,
@@ -43,7 +45,7 @@ pub struct Counts {
 pub struct LaunchLimits {
     /// How many waiting jobs can have a runner under `maxRunners`, without any other runner going first.
     pub job_slots: usize,
-    /// Runners without a job that are on their way out, and still count towards `maxRunners`.
+    /// How many more could, once the runners that are stopping have gone.
     pub stopping: usize,
     pub held_back: Option<HeldBack>,
 }
@@ -60,7 +62,7 @@ pub struct HeldBack {
 pub enum HoldReason {
     /// The pool is at `maxRunners`.
     MaxRunners,
-    /// The same, but some of its slots are held by runners that are being deregistered or deleted.
+    /// The same, but only because of runners that are being deregistered or deleted.
     StoppingRunners,
     /// A runner exited, and GitHub has not yet said whether it ran one of the jobs that seem to be waiting.
     UnconfirmedExit,

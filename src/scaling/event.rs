@@ -85,6 +85,12 @@ pub enum HookEvent {
     JobPods(Vec<HookResource>),
     /// The hooks' Secrets and Jobs in the whole namespace, or `None` if the list failed.
     Listed { has_runners: bool, resources: Option<Vec<HookResource>> },
-    /// A call to protect or delete the resource with this uid has ended.
-    Done { uid: Arc<str>, is_delete: bool, succeeded: bool },
+    /// A call about the resource with this uid has ended.
+    Done { uid: Arc<str>, call: HookCall, succeeded: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HookCall {
+    Protect,
+    Delete,
 }

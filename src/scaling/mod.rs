@@ -6,7 +6,7 @@
 //! ```
 //!
 //! Give each [`Event`] to [`PoolState::apply`] and each webhook delivery to [`JobIndex::deliver`]. Then call
-//! [`PoolState::reconcile`] and carry out the [`Plan`].
+//! [`PoolState::estimate_demand`] and [`PoolState::next_plan`], and carry out the [`Plan`].
 
 mod action;
 mod demand;
@@ -23,37 +23,37 @@ mod timeouts;
 pub use self::{
     action::{HookAction, Launch, Plan, PvcAction, PvcAssignment, RetireReason, RunnerAction, SessionAction},
     demand::{CheckError, Demand, IndexFull, JobCheck, JobIndex, PoolSelector},
-    event::{Event, HookEvent, LaunchFailure, LaunchStage, Outcome, PvcEvent},
+    event::{Event, HookCall, HookEvent, LaunchFailure, LaunchStage, Outcome, PvcEvent},
     periodic::{PeriodicCheck, Reply},
     report::{EndedPod, Reporter},
     settings::{CacheSettings, Mode, Settings},
     state::{PodWrite, PoolState},
+    timeouts::JOB_CHECK_TIMEOUT,
 };
 use crate::model::{Monotonic, RunnerName};
 
 impl PoolState {
-    /// Decides what to do about the pool, and notes that it is under way so that the next call does not repeat it.
-    ///
-    /// `rng` gives new runners their names.
-    pub fn reconcile(
-        &mut self,
-        jobs: &mut JobIndex,
-        settings: &Settings,
-        rng: &mut fastrand::Rng,
-        now: Monotonic,
-    ) -> (Demand, Plan) {
-        let demand = self.estimate_demand(jobs, settings, now);
-        let new_name = || RunnerName::fresh(&settings.selector.pool.name, &self.id, rng);
-        let plan = plan::plan(self, jobs, settings, &demand, new_name, now);
-        self.commit(&plan, jobs, settings, now);
-        (demand, plan)
-    }
-
     /// Applies what webhooks have reported and the passing of time, then counts the jobs that need a runner.
+    ///
+    /// This is the only step that needs the index, which all pools share.
     pub fn estimate_demand(&mut self, jobs: &mut JobIndex, settings: &Settings, now: Monotonic) -> Demand {
         self.apply(Event::Webhooks(jobs.take_updates(&self.id)), now);
         self.tick(settings, now);
         let runners = self.observe_runners(settings, now);
         self.demand.estimate(jobs, &self.id, settings, &runners, &mut self.repairs, now)
+    }
+
+    /// Decides what to do, and notes that it is under way so that the next plan does not repeat it.
+    ///
+    /// `rng` gives new runners their names.
+    pub fn next_plan(&mut self, settings: &Settings, demand: &Demand, rng: &mut fastrand::Rng, now: Monotonic) -> Plan {
+        if !settings.awaiting_preflight {
+            self.pvcs.tick(settings, &self.runners, now);
+            self.hooks.tick(settings, &self.runners, now);
+        }
+        let new_name = || RunnerName::fresh(&settings.selector.pool.name, &self.id, rng);
+        let plan = plan::plan(self, settings, demand, new_name, now);
+        self.commit(&plan, settings, now);
+        plan
     }
 }

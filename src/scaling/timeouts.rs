@@ -39,6 +39,9 @@ pub const ASSIGNMENT_TTL: Duration = mins(7);
 pub const EARLY_ASSIGNMENT_TTL: Duration = mins(2);
 /// A job whose state is unclear is left out of demand this long, so that GitHub's answer can save a pod.
 pub const UNVERIFIED_JOB_DELAY: Duration = secs(20);
+/// How long a job check may wait for GitHub's rate limit. Failing at once would launch a pod for every doubtful job.
+pub const JOB_CHECK_TIMEOUT: Duration = secs(15);
+/// The longest intervals between checks on a job that stays as it is.
 pub const QUEUED_RECHECK_MAX: Duration = mins(5);
 pub const GATED_RECHECK_MAX: Duration = mins(60);
 /// GitHub ends a job after a day in the queue.
@@ -142,11 +145,15 @@ const _: () = {
     }
     assert!(shorter(SOURCE_LAG, POD_PROMISE), "a job hidden by a lagging source must still get its pod in time");
     assert!(shorter(STUCK_IDLE_TIMEOUT, POD_PROMISE), "a stuck idle runner must be replaced in time");
-    assert!(shorter(LAUNCH_BACKOFF.max, POD_PROMISE) && shorter(SLOW_CANARY, POD_PROMISE), "so must a canary");
+    assert!(
+        shorter(LAUNCH_BACKOFF.max, POD_PROMISE) && shorter(SLOW_CANARY, POD_PROMISE),
+        "a failing pool must retry in time"
+    );
     assert!(shorter(UNSCHEDULABLE_TIMEOUT, POD_PROMISE), "other clusters must get the jobs in time");
     assert!(shorter(UNVERIFIED_JOB_DELAY, POD_PROMISE) && shorter(CALL_BACKOFF.max, POD_PROMISE));
     assert!(shorter(PVC_SCHEDULING_TIMEOUT, UNSCHEDULABLE_TIMEOUT), "one bad PVC must not make the pool unready");
     assert!(shorter(MISSED_WEBHOOK_AFTER, SOURCE_LAG), "GitHub must be asked before the job counts as waiting again");
+    assert!(shorter(JOB_CHECK_TIMEOUT, UNVERIFIED_JOB_DELAY), "a check must end before its job gets a pod anyway");
     assert!(shorter(COUNT_LAG, SOURCE_LAG), "every settled busy runner is assumed to be in GitHub's count");
     assert!(shorter(JOB_NAME_WAIT, SOURCE_LAG), "a pod's usage must be logged before its runner is forgotten");
     assert!(shorter(DETAIL_INTERVAL, SOURCE_LAG), "a job must be reported before its runner is forgotten");

@@ -68,7 +68,7 @@ fn imports_are_found_in_every_form() {
 }
 
 #[test]
-fn each_module_imports_only_from_the_layers_below_it() {
+fn each_module_imports_only_those_listed_before_it() {
     let layers = LAYERS.iter().enumerate().map(|(index, module)| (*module, &LAYERS[..index]));
     // The fakes share no code with our clients, so that a mistake in a client cannot be repeated in its fake.
     for (module, allowed) in layers.chain([("fakes", &["model", "clock"][..])]) {

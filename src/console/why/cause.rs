@@ -46,7 +46,9 @@ pub(super) fn of<'a>(pool: &'a Pool, job: &QueuedJob) -> Cause<'a> {
         _ if !has_runner && !is_assigned && pool.config().is_some_and(|config| config.multi_cluster) => {
             Cause::NotChosen
         }
-        (_, Some(held)) if !has_runner => Cause::HeldBack(held.reason),
+        (_, Some(held)) if !has_runner => {
+            snapshot.launch_error.as_ref().map_or(Cause::HeldBack(held.reason), Cause::Problem)
+        }
         _ => Cause::Starting,
     }
 }

@@ -4,7 +4,7 @@ use super::Executor;
 use crate::{
     cluster,
     model::HookResource,
-    scaling::{HookAction, HookEvent},
+    scaling::{HookAction, HookCall, HookEvent},
 };
 
 impl Executor {
@@ -28,7 +28,8 @@ impl Executor {
             tracing::warn!(%runner, %kind, %name, %error, "cannot protect or delete what a runner's hooks created; trying again");
             false
         });
-        HookEvent::Done { uid: uid.clone(), is_delete: !matches!(action, HookAction::Protect { .. }), succeeded }
+        let call = if matches!(action, HookAction::Protect { .. }) { HookCall::Protect } else { HookCall::Delete };
+        HookEvent::Done { uid: uid.clone(), call, succeeded }
     }
 
     /// Returns whether it was deleted.

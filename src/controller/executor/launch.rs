@@ -16,7 +16,7 @@ use crate::{
 };
 
 const SECRET_RETRY_DELAY: Duration = Duration::from_secs(1);
-/// How long to wait out a 429 from the API server. A launch must end within the 30 s that a shutdown allows.
+/// How long to wait out a 429 from the API server. It is about as long as a shutdown waits for launches.
 const THROTTLE_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Executor {

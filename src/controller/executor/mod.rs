@@ -17,11 +17,8 @@ use crate::{
     crd::Pool,
     github::{self, ScopeClient},
     model::{JobEvent, JobRef, PoolId, Reason, Removal, RunnerId, RunnerName, ScaleSetId, elapsed, later},
-    scaling::{CheckError, JobCheck, Outcome, PodWrite, RetireReason, RunnerAction},
+    scaling::{CheckError, JOB_CHECK_TIMEOUT, JobCheck, Outcome, PodWrite, RetireReason, RunnerAction},
 };
-
-/// How long a job check may wait for GitHub's rate limit. Failing at once would launch a pod for every doubtful job.
-const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// One pool's limits on calls in flight. They are lower than the limits for all pools together, so that one pool's
 /// burst or clean-up leaves room for the others.
@@ -116,7 +113,7 @@ impl Executor {
 
     async fn get_job(&self, github: &ScopeClient, check: &JobCheck) -> Result<JobEvent, github::Error> {
         let clock = self.context.clock;
-        let deadline = later(clock.now(), CHECK_TIMEOUT);
+        let deadline = later(clock.now(), JOB_CHECK_TIMEOUT);
         loop {
             let answer = github.job(&check.repository, check.id).await;
             match answer.as_ref().err().and_then(github::Error::retry_at) {

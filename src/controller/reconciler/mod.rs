@@ -245,11 +245,8 @@ impl PoolReconciler {
             tracing::warn!("stopping with calls unanswered; the next start repairs what they leave");
         }
         self.log_usage(true);
-        let (settings, now) = (self.settings(false), self.context.clock.now());
-        self.context.jobs.with(|jobs| {
-            let demand = self.state.estimate_demand(jobs, &settings, now);
-            self.checkpoint.set_jobs(jobs, &self.state, &demand);
-        });
+        let now = self.context.clock.now();
+        self.estimate_demand(&self.settings(false), now);
         tokio::time::timeout(LAST_CHECKPOINT_TIMEOUT, self.checkpoint.flush(&self.context.cluster, now)).await.ok();
     }
 }

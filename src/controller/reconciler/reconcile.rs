@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::{Finished, PoolReconciler};
 use crate::{
     controller::executor::Executor,
+    model::Monotonic,
     poller::{DesiredSession, SessionEnd},
-    scaling::{Event, HookEvent, Plan, RunnerAction, SessionAction},
+    scaling::{Demand, Event, HookEvent, Plan, RunnerAction, SessionAction, Settings},
 };
 
 #[derive(Default)]
@@ -29,11 +30,8 @@ impl PoolReconciler {
         self.apply(Event::Hook(HookEvent::JobPods(job_pods)));
 
         let settings = self.settings(awaiting_preflight);
-        let (demand, plan) = self.context.jobs.with(|jobs| {
-            let (demand, plan) = self.state.reconcile(jobs, &settings, &mut self.rng, now);
-            self.checkpoint.set_jobs(jobs, &self.state, &demand);
-            (demand, plan)
-        });
+        let demand = self.estimate_demand(&settings, now);
+        let plan = self.state.next_plan(&settings, &demand, &mut self.rng, now);
         let (snapshot, delete_checkpoint) =
             (self.state.snapshot(&settings, &demand, &plan, now), plan.delete_checkpoint);
         self.update_session(&plan);
@@ -52,6 +50,15 @@ impl PoolReconciler {
             is_at_rest: is_idle && self.preflight.blocker.is_none() && self.checkpoint.is_up_to_date(),
             delete_checkpoint,
         }
+    }
+
+    /// Holds the lock that the webhook receiver and all pools share, so nothing else is done here.
+    pub(super) fn estimate_demand(&mut self, settings: &Settings, now: Monotonic) -> Demand {
+        self.context.jobs.with(|jobs| {
+            let demand = self.state.estimate_demand(jobs, settings, now);
+            self.checkpoint.set_jobs(jobs, &self.state, &demand);
+            demand
+        })
     }
 
     fn update_session(&mut self, plan: &Plan) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{index::JobIndex, queue::PoolQueue, scale_set::ScaleSetJobs, windowed_min::WindowedMin};
+use super::{index::JobIndex, queue::PoolQueue, scale_set::ScaleSetJobs, tracked::JobCheck, windowed_min::WindowedMin};
 use crate::{
     model::{
         Assignment, JobRef, Monotonic, PoolId, Repair, RepairKind, RunId, SourceCounts, Statistics, earlier, elapsed,
@@ -19,7 +19,9 @@ use crate::{
 /// What the pool's runners show, which the sources may not have caught up with.
 #[derive(Clone, Debug, Default)]
 pub struct RunnerObservations {
-    /// Slots without a job. Zero while the pool is drained or blocked.
+    /// Slots without a job. Zero while the pool is drained or does not hold its session.
+    pub free_slots: usize,
+    /// How many jobs the pool should be routed. Zero while it is drained or blocked.
     pub room: usize,
     /// Runners that are starting or idle.
     pub available: usize,
@@ -27,7 +29,7 @@ pub struct RunnerObservations {
     pub unreported_by_webhook: Vec<Option<RunId>>,
     /// Jobs that runners took lately and that the scale set has not reported.
     pub unreported_by_scale_set: usize,
-    /// The other live runners with a job that the scale set has not reported ended.
+    /// Busy runners, apart from those, whose jobs the scale set has not reported ended.
     pub running: usize,
     /// Busy runners whose jobs GitHub has had time to count.
     pub expected_in_count: usize,
@@ -50,6 +52,8 @@ pub struct Demand {
     pub running_without_runner: usize,
     /// How many starting or idle runners have been unneeded for long enough to be retired.
     pub lasting_surplus: usize,
+    /// Jobs to ask GitHub about. Each counts as being checked until [`JobIndex::checked`] is given the answer.
+    pub doubtful_jobs: Vec<JobCheck>,
 }
 
 impl Demand {
@@ -145,11 +149,14 @@ impl DemandEstimator {
         self.running_without_runner.set(self.scale_set.count().running.saturating_sub(runners.expected_in_count), now);
         self.surplus.set(runners.available.saturating_sub(waiting.len() + settings.warm_runners()), now);
         let surplus_timeout = if settings.mode == Mode::Drained { DRAIN_GRACE } else { settings.idle_timeout };
+        let webhooks_exceed_scale_set = sources.webhook + not_counted > sources.scale_set;
+        let has_room = sources.scale_set < runners.free_slots;
         Demand {
             waiting,
             is_canary: canary.is_some(),
             sources,
-            webhooks_exceed_scale_set: sources.webhook + not_counted > sources.scale_set,
+            webhooks_exceed_scale_set,
+            doubtful_jobs: queue.take_due_checks(webhooks_exceed_scale_set, has_room, settings.repair_interval, now),
             oldest,
             running_without_runner: self.running_without_runner.min_since(earlier(now, RUNNING_MISMATCH_MIN_AGE)),
             lasting_surplus: self.surplus.min_since(earlier(now, surplus_timeout)),

@@ -151,15 +151,6 @@ impl JobIndex {
         self.queues.get(pool).into_iter().flat_map(|queue| &queue.jobs).map(|(key, job)| (key, job.as_ref()))
     }
 
-    pub(in crate::scaling) fn checks_started(&mut self, pool: &PoolId, checks: &[JobCheck], now: Monotonic) {
-        let Some(queue) = self.queues.get_mut(pool) else { return };
-        for check in checks {
-            queue.jobs.entry((check.id, check.signers.clone())).and_modify(|job| {
-                (job.check_in_flight, job.last_check, job.checks) = (true, Some(now), job.checks.saturating_add(1));
-            });
-        }
-    }
-
     /// The entry for this job that one of these signers may change.
     fn find(&self, id: JobId, signers: &Signers) -> Option<JobKey> {
         let queued = with_id(&self.pool_of, id).map(|(key, _)| key);

@@ -11,6 +11,7 @@
 mod archive;
 mod estimator;
 mod index;
+mod job_checks;
 mod queue;
 mod routing;
 mod scale_set;
@@ -21,4 +22,4 @@ pub use estimator::{Demand, DemandEstimator, RunnerObservations};
 pub use index::{IndexFull, JobIndex};
 pub use queue::{PoolSelector, QueueUpdates};
 pub use scale_set::ScaleSetJobs;
-pub use tracked::{CheckError, JobCheck, TrackedJob, Unverified};
+pub use tracked::{CheckError, JobCheck};

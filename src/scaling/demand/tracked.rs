@@ -13,8 +13,8 @@ pub type JobKey = (JobId, Signers);
 pub struct JobCheck {
     pub repository: Repository,
     pub id: JobId,
-    pub(in crate::scaling) signers: Signers,
-    pub(in crate::scaling) deliveries: u32,
+    pub(super) signers: Signers,
+    pub(super) deliveries: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use super::Input;
 use crate::{
     model::HookResource,
-    scaling::{action::HookAction, state::PoolState},
+    scaling::{action::HookAction, event::HookCall, state::PoolState},
 };
 
 pub(super) fn actions(&Input { state, now, .. }: &Input) -> Vec<HookAction> {
@@ -15,7 +15,7 @@ pub(super) fn actions(&Input { state, now, .. }: &Input) -> Vec<HookAction> {
 }
 
 fn action(state: &PoolState, resource: &HookResource) -> Option<HookAction> {
-    let may_delete = || state.hooks.may_call(resource, true);
+    let may_delete = || state.hooks.may_call(resource, HookCall::Delete);
     let Some(runner) = state.runners.get(&resource.runner) else {
         return may_delete().then(|| HookAction::DeleteIfRunnerIsGone(resource.clone()));
     };
@@ -24,7 +24,8 @@ fn action(state: &PoolState, resource: &HookResource) -> Option<HookAction> {
     if runner.has_stopped() || is_lost {
         return may_delete().then(|| HookAction::Delete(resource.clone()));
     }
-    let runner_pod = runner.facts().filter(|_| resource.unmarked && state.hooks.may_call(resource, false))?;
+    let runner_pod =
+        runner.facts().filter(|_| resource.unmarked && state.hooks.may_call(resource, HookCall::Protect))?;
     Some(HookAction::Protect {
         pod: resource.clone(),
         runner_uid: runner_pod.uid.clone(),

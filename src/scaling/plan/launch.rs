@@ -32,6 +32,7 @@ pub(super) fn choose(
     };
     let wanted = needed(supply.available);
 
+    // The first limit: a runner that exited unseen may have run one of the jobs that seem to be waiting.
     let mut allowed = Allowed { count: needed(supply.total()), reason: HoldReason::UnconfirmedExit };
     if let Some(backoff) = &state.launches.backoff {
         // A blocked pool among several clusters is assigned no jobs, so it must try unasked to notice a recovery.
@@ -43,8 +44,17 @@ pub(super) fn choose(
     if state.scale_set.is_none() || !matches!(settings.mode, Mode::Serving | Mode::Drained) {
         allowed = Allowed { count: 0, reason: HoldReason::PoolNotReady };
     }
-    let at_maximum = if supply.stopping > 0 { HoldReason::StoppingRunners } else { HoldReason::MaxRunners };
-    allowed.limit(settings.max_runners.saturating_sub(counts.live), at_maximum);
+    let (free, without_job) =
+        (settings.max_runners.saturating_sub(counts.live), settings.max_runners.saturating_sub(counts.busy));
+    let stopping = supply.stopping.min(without_job);
+    allowed.limit(
+        free,
+        if allowed.count <= free.saturating_add(stopping) {
+            HoldReason::StoppingRunners
+        } else {
+            HoldReason::MaxRunners
+        },
+    );
     allowed.limit(state.launches.max_in_flight(now).saturating_sub(counts.launching), HoldReason::SlowStart);
     let pvcs = assign_pvcs(allowed.count);
     allowed.limit(pvcs.len(), HoldReason::WaitingForPvc);
@@ -58,8 +68,8 @@ pub(super) fn choose(
     let launches =
         pvcs.into_iter().enumerate().map(|(index, pvcs)| Launch { name: new_name(), reason: reason(index), pvcs });
     let limits = LaunchLimits {
-        job_slots: settings.max_runners.saturating_sub(counts.busy + supply.stopping),
-        stopping: supply.stopping,
+        job_slots: without_job - stopping,
+        stopping,
         held_back: (wanted > allowed.count)
             .then(|| HeldBack { runners: wanted - allowed.count, reason: allowed.reason }),
     };
@@ -96,7 +106,7 @@ struct Supply {
 impl Supply {
     fn count(&Input { state, now, .. }: &Input, retirements: &Retirements) -> Self {
         let mut supply = Self::default();
-        for (name, runner) in state.runners.active().filter(|(_, runner)| runner.job().is_none()) {
+        for (name, runner) in state.runners.unsettled().filter(|(_, runner)| runner.job().is_none()) {
             let retired = retirements.get(name).copied();
             supply.stopping += usize::from(runner.holds_slot(now) && (retired.is_some() || runner.is_stopping()));
             if runner.is_available() {
@@ -125,9 +135,9 @@ pub(super) fn starved_jobs(&Input { state, demand, now, .. }: &Input) -> usize {
         return 0;
     }
     // A runner that is not idle yet counts as newer than every job.
-    let supply = state.runners.active().map(|(_, runner)| runner).filter(|runner| runner.is_supply(now));
+    let supply = state.runners.unsettled().map(|(_, runner)| runner).filter(|runner| runner.is_supply(now));
     let mut started: Vec<_> =
-        supply.map(|runner| runner.started_at.filter(|_| runner.is_idle()).unwrap_or(Monotonic::MAX)).collect();
+        supply.map(|runner| runner.earliest_online.filter(|_| runner.is_idle()).unwrap_or(Monotonic::MAX)).collect();
     started.sort_unstable();
 
     // Starting with the newest job, pair each with the newest remaining runner if that started after the job arrived.

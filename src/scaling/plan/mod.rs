@@ -2,7 +2,6 @@
 
 mod capacity;
 mod hooks;
-mod job_checks;
 mod launch;
 mod pvc;
 mod retire;
@@ -11,7 +10,7 @@ mod runner;
 use self::pvc::PvcPlanner;
 use super::{
     action::{Plan, RunnerAction, SessionAction},
-    demand::{Demand, JobIndex},
+    demand::Demand,
     settings::{Mode, Settings},
     state::{PoolState, RunnerCounts},
 };
@@ -28,14 +27,13 @@ struct Input<'a> {
 
 pub fn plan(
     state: &PoolState,
-    jobs: &JobIndex,
     settings: &Settings,
     demand: &Demand,
     new_name: impl FnMut() -> RunnerName,
     now: Monotonic,
 ) -> Plan {
     let input = Input { state, settings, demand, counts: state.runners.counts(now), now };
-    let job_checks = job_checks::choose(&input, jobs);
+    let job_checks = demand.doubtful_jobs.clone();
     if settings.awaiting_preflight {
         let mut runner_actions = runner::actions(&input, &retire::Retirements::new());
         runner_actions.retain(|(_, action)| matches!(action, RunnerAction::MarkBusy { .. }));

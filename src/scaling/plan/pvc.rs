@@ -48,7 +48,7 @@ impl<'a> PvcPlanner<'a> {
         let list = (self.settings.lists_pvcs() && self.pool.listing.is_due(self.now))
             .then_some(PvcAction::List { has_caches: !self.settings.caches.is_empty() });
         let stuck = self.users.iter().filter(|(runner, user)| self.should_read_events(runner, user));
-        let writes = self.pool.pvcs.values().filter(|pvc| self.is_untouched(pvc)).filter_map(|pvc| {
+        let writes = self.pool.pvcs.values().filter(|pvc| self.is_writable(pvc)).filter_map(|pvc| {
             match &pvc.facts.assigned_to {
                 Some(runner) => Some(PvcAction::Release(pvc.facts.name.clone(), self.release(pvc, runner)?)),
                 None => self.has_expired(pvc).then(|| PvcAction::Delete(pvc.facts.clone())),
@@ -63,7 +63,7 @@ impl<'a> PvcPlanner<'a> {
     /// `actions` are this plan's own, so that no PVC is both deleted and assigned.
     pub fn assign(&self, launches: usize, actions: &[PvcAction]) -> Vec<Vec<PvcAssignment>> {
         let listing = &self.pool.listing;
-        match listing.answer(&true) {
+        match self.pool.list_result() {
             _ if launches == 0 || self.settings.caches.is_empty() => return vec![Vec::new(); launches],
             Some(Ok(())) => {}
             None if listing.unanswered_for(self.now).is_some_and(|waited| waited < PVC_LIST_WAIT) => return Vec::new(),
@@ -95,11 +95,14 @@ impl<'a> PvcPlanner<'a> {
                 && (new_failed.is_none() || pvc.facts.used_at.is_some())
         });
         let is_written = |pvc: &Pvc| being_written.contains(&pvc.facts.name);
-        let is_free = |pvc: &&Pvc| pvc.facts.assigned_to.is_none() && self.is_untouched(pvc) && !is_written(pvc);
+        let is_free = |pvc: &&Pvc| pvc.facts.assigned_to.is_none() && self.is_writable(pvc) && !is_written(pvc);
         let is_about_to_be_free = |pvc: &&Pvc| {
             let is_being_released =
                 !pvc.call.has_failed() && (is_written(pvc) || elapsed(pvc.touched, self.now) < PVC_RELEASE_WAIT);
-            match pvc.facts.assigned_to.as_ref().and_then(|runner| self.users.get(runner)).map(|user| user.pod) {
+            let user = pvc.facts.assigned_to.as_ref().and_then(|runner| self.users.get(runner));
+            match user.map(|user| user.pod) {
+                // This plan retires that runner because of another of its PVCs.
+                Some(PodPresence::Present) if user.is_some_and(|user| self.pool.blocks(user)) => true,
                 Some(PodPresence::Stopping(since)) => elapsed(since, self.now) < PVC_RELEASE_WAIT,
                 Some(PodPresence::Gone) => is_being_released,
                 _ => pvc.never_mounted && is_being_released,
@@ -117,7 +120,7 @@ impl<'a> PvcPlanner<'a> {
     }
 
     /// Whether no pod mounts the PVC, and a call about it may be made.
-    fn is_untouched(&self, pvc: &Pvc) -> bool {
+    fn is_writable(&self, pvc: &Pvc) -> bool {
         pvc.call.is_free(self.now) && !self.mounted.contains(&pvc.facts.name)
     }
 

@@ -24,7 +24,7 @@ pub(super) fn choose<'a>(
     is_blocked_by_pvc: impl Fn(&RunnerName) -> bool,
 ) -> Retirements<'a> {
     let (mut retirements, mut healthy) = (Retirements::new(), Vec::new());
-    for (name, runner) in input.state.runners.active() {
+    for (name, runner) in input.state.runners.unsettled() {
         // A runner whose launch is in progress, or that GitHub cannot be asked about now, is left to a later plan.
         if runner.secret == Secret::Creating || !runner.github_call.is_free(input.now) {
             continue;
@@ -103,8 +103,8 @@ fn scale_down<'a>(
 ) {
     // Of the idle runners the oldest go first. Of the starting ones, those furthest from being ready go first.
     let (mut idle, mut starting): (Vec<_>, Vec<_>) = healthy.into_iter().partition(|(_, runner)| runner.is_idle());
-    idle.sort_by_key(|(_, runner)| runner.started_at);
-    starting.sort_by_key(|(_, runner)| (runner.started_at.is_some(), Reverse(runner.created_at)));
+    idle.sort_by_key(|(_, runner)| runner.earliest_online);
+    starting.sort_by_key(|(_, runner)| (runner.earliest_online.is_some(), Reverse(runner.created_at)));
     let any = |_: &Runner| true;
     // Returns how many of `count` it could not find.
     let mut retire = |from: &mut Vec<(_, &Runner)>, count: usize, reason, is_eligible: &dyn Fn(&Runner) -> bool| {

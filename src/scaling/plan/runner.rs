@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub(super) fn actions(&Input { state, now, .. }: &Input, retirements: &Retirements) -> Vec<(RunnerName, RunnerAction)> {
-    let launched = state.runners.active().filter(|(_, runner)| runner.secret != Secret::Creating);
+    let launched = state.runners.unsettled().filter(|(_, runner)| runner.secret != Secret::Creating);
     let actions = launched.flat_map(|(name, runner)| {
         let next = [in_kubernetes(runner, now), at_github(runner, retirements.get(name).copied(), now)];
         next.into_iter().flatten().map(|action| (name.clone(), action))

@@ -33,6 +33,7 @@ impl PoolState {
             },
             limits: plan.limits,
             diagnostic: self.why_not_ready(settings, now),
+            launch_error: self.launches.backoff.as_ref().map(|backoff| backoff.diagnostic.clone()),
             unschedulable: self.unschedulable(),
             last_poll: self.last_poll,
             sources: demand.sources,
@@ -51,7 +52,7 @@ impl PoolState {
 
     /// Returns each pod that has gone, once, when nothing more will be learned about its job. `flush` does not wait.
     pub fn take_ended_pods(&mut self, flush: bool, now: Monotonic) -> impl Iterator<Item = EndedPod<'_>> {
-        self.runners.active_mut().filter_map(move |(_, runner)| {
+        self.runners.unsettled_mut().filter_map(move |(_, runner)| {
             let had_no_job = runner.job().is_none() && !runner.is_registered();
             let is_settled = flush || had_no_job || runner.job_ref().is_some_and(|job| job.repository.is_some());
             let Pod::Gone { at, last: Some(_), usage_logged: usage_logged @ false } = &mut runner.pod else {

@@ -43,7 +43,7 @@ impl PoolState {
 
     fn launch_problem(&self, now: Monotonic) -> Option<Diagnostic> {
         let bad_image = || {
-            let mut available = self.runners.active().filter(|(_, runner)| runner.is_available());
+            let mut available = self.runners.unsettled().filter(|(_, runner)| runner.is_available());
             let (name, runner) =
                 available.find(|(_, runner)| matches!(runner.pending_reason(), Some((PendingReason::Image(_), _))))?;
             Some(diagnose_failed_start(name, runner, None))
@@ -76,7 +76,7 @@ impl PoolState {
 
     /// Why jobs may be running without their caches. The pool is still ready.
     pub fn cache_warning(&self, settings: &Settings, now: Monotonic) -> Option<Diagnostic> {
-        if let Some(Err(refused)) = self.pvcs.listing.answer(&true) {
+        if let Some(Err(refused)) = self.pvcs.list_result() {
             return Some(refused.clone());
         }
         let wall = settings.calendar.timestamp(now);

@@ -8,14 +8,13 @@ use crate::{
     model::{Monotonic, PendingReason, RunnerName},
     scaling::{
         action::{Plan, RetireReason, RunnerAction},
-        demand::JobIndex,
         event::LaunchStage,
         settings::Settings,
     },
 };
 
 impl PoolState {
-    pub(in crate::scaling) fn commit(&mut self, plan: &Plan, jobs: &mut JobIndex, settings: &Settings, now: Monotonic) {
+    pub(in crate::scaling) fn commit(&mut self, plan: &Plan, settings: &Settings, now: Monotonic) {
         for launch in &plan.launches {
             let revision = self.revision.clone().unwrap_or_default();
             self.runners.get_or_insert(&launch.name, || Runner::launching(revision, now));
@@ -38,7 +37,6 @@ impl PoolState {
             self.pvcs.commit(plan, self.calendar, now);
             self.hooks.commit(&plan.hook_actions);
         }
-        jobs.checks_started(&self.id, &plan.job_checks, now);
         self.runners.settle(now);
     }
 

@@ -108,7 +108,7 @@ impl PoolState {
             runner.listed = Some(Listed { status, first, last: now });
             match status {
                 Status::Offline if runner.online_at.is_none() => {
-                    runner.started_at = runner.started_at.map(|started| started.max(asked));
+                    runner.earliest_online = runner.earliest_online.map(|started| started.max(asked));
                 }
                 Status::Idle | Status::Busy if runner.is_registered() => connected.push((name.clone(), status)),
                 _ => {}
@@ -138,7 +138,7 @@ impl PoolState {
     fn came_online(&mut self, name: &RunnerName, now: Monotonic) {
         let Some(runner) = self.runners.get_mut(name).filter(|runner| runner.online_at.is_none()) else { return };
         runner.come_online(now);
-        runner.started_at.get_or_insert(now);
+        runner.earliest_online.get_or_insert(now);
         // A runner from before a restart or an edit says nothing about whether launches work now.
         if !runner.inherited && self.revision.as_ref().is_none_or(|revision| *revision == runner.revision) {
             self.launches.came_online(name, elapsed(runner.running_since().unwrap_or(now), now));

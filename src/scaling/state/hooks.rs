@@ -4,11 +4,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use super::runners::Runners;
 use crate::{
     model::{HookResource, Monotonic, PoolId, later},
     scaling::{
         action::HookAction,
-        event::HookEvent,
+        event::{HookCall, HookEvent},
         periodic::{PeriodicCheck, Reply},
         settings::Settings,
         timeouts::{HOOK_LIST_INTERVAL, HOOK_LIST_INTERVAL_WITHOUT_RUNNERS, HOOK_REPEAT_DELAY, HOOK_RETRY_DELAY},
@@ -24,8 +25,8 @@ pub struct HookResources {
     listed: Vec<HookResource>,
     /// Keyed by whether the pool has runners, so that a list follows at once when the last one has gone.
     pub listing: PeriodicCheck<bool, ()>,
-    /// Until when a call is not to be repeated, by the resource's uid and whether the call is a delete.
-    not_before: BTreeMap<(Arc<str>, bool), Monotonic>,
+    /// Until when a call is not to be repeated, by the resource's uid.
+    not_before: BTreeMap<(Arc<str>, HookCall), Monotonic>,
 }
 
 impl HookResources {
@@ -33,8 +34,8 @@ impl HookResources {
         self.job_pods.iter().chain(&self.listed)
     }
 
-    pub fn may_call(&self, resource: &HookResource, is_delete: bool) -> bool {
-        !self.not_before.contains_key(&(resource.uid.clone(), is_delete))
+    pub fn may_call(&self, resource: &HookResource, call: HookCall) -> bool {
+        !self.not_before.contains_key(&(resource.uid.clone(), call))
     }
 
     pub fn apply(&mut self, event: HookEvent, pool: &PoolId, now: Monotonic) {
@@ -46,33 +47,35 @@ impl HookResources {
                 self.listed = resources.unwrap_or_default();
                 self.listed.retain(|resource| resource.runner.pool_id().as_ref() == Some(pool));
             }
-            HookEvent::Done { uid, is_delete, succeeded } => {
+            HookEvent::Done { uid, call, succeeded } => {
                 let delay = if succeeded { HOOK_REPEAT_DELAY } else { HOOK_RETRY_DELAY };
-                self.not_before.insert((uid, is_delete), later(now, delay));
+                self.not_before.insert((uid, call), later(now, delay));
             }
         }
     }
 
-    pub fn tick(&mut self, settings: &Settings, has_runners: impl FnOnce() -> bool, now: Monotonic) {
+    pub fn tick(&mut self, settings: &Settings, runners: &Runners, now: Monotonic) {
         self.in_use |= settings.uses_hooks || !self.job_pods.is_empty();
         if self.in_use {
             self.not_before.retain(|_, until| now < *until);
-            self.listing.set_key(&has_runners(), now);
+            self.listing.set_key(&runners.have_anything_left(), now);
         }
     }
 
     pub fn commit(&mut self, actions: &[HookAction]) {
         self.listed.clear();
         for action in actions {
-            let (resource, is_delete) = match action {
+            let (resource, call) = match action {
                 HookAction::List { .. } => {
                     self.listing.start();
                     continue;
                 }
-                HookAction::Protect { pod, .. } => (pod, false),
-                HookAction::Delete(resource) | HookAction::DeleteIfRunnerIsGone(resource) => (resource, true),
+                HookAction::Protect { pod, .. } => (pod, HookCall::Protect),
+                HookAction::Delete(resource) | HookAction::DeleteIfRunnerIsGone(resource) => {
+                    (resource, HookCall::Delete)
+                }
             };
-            self.not_before.insert((resource.uid.clone(), is_delete), Monotonic::MAX);
+            self.not_before.insert((resource.uid.clone(), call), Monotonic::MAX);
         }
     }
 }

@@ -106,10 +106,6 @@ impl PoolState {
     pub(super) fn tick(&mut self, settings: &Settings, now: Monotonic) {
         self.calendar = settings.calendar;
         self.scale_set_released &= settings.mode == Mode::Deleted;
-        if !settings.awaiting_preflight {
-            self.pvcs.tick(settings, &self.runners, now);
-            self.hooks.tick(settings, || self.runners.have_anything_left(), now);
-        }
         self.runners.forget_finished(now);
         self.find_missed_webhooks(settings, now);
 

@@ -17,7 +17,7 @@ impl PoolState {
     /// Notes, once each, the jobs that a runner took a while ago and that no webhook has reported.
     pub(super) fn find_missed_webhooks(&mut self, settings: &Settings, now: Monotonic) {
         let overdue = MISSED_WEBHOOK_AFTER.min(settings.repair_interval.saturating_add(RESYNC_JITTER));
-        for (name, runner) in self.runners.active_mut().filter(|_| settings.expects_webhooks) {
+        for (name, runner) in self.runners.unsettled_mut().filter(|_| settings.expects_webhooks) {
             let Some(job) = runner.job_mut() else { continue };
             if !job.reported_by_webhook && !job.webhook_missed && elapsed(job.started_at, now) >= overdue {
                 job.webhook_missed = true;
@@ -30,15 +30,16 @@ impl PoolState {
 
     pub(in crate::scaling) fn observe_runners(&self, settings: &Settings, now: Monotonic) -> RunnerObservations {
         let counts = self.runners.counts(now);
-        let takes_jobs =
-            settings.mode == Mode::Serving && !self.is_blocked(settings, now) && self.session != Session::Standby;
+        let slots = if settings.mode == Mode::Serving { settings.max_runners.saturating_sub(counts.busy) } else { 0 };
+        let takes_jobs = !self.is_blocked(settings, now) && self.session != Session::Standby;
         let mut observed = RunnerObservations {
-            room: if takes_jobs { settings.max_runners.saturating_sub(counts.busy) } else { 0 },
+            free_slots: if self.scale_set.is_some() { slots } else { 0 },
+            room: if takes_jobs { slots } else { 0 },
             running: counts.running_for_scale_set,
             expected_in_count: counts.expected_in_count,
             ..RunnerObservations::default()
         };
-        for (_, runner) in self.runners.active() {
+        for (_, runner) in self.runners.unsettled() {
             if runner.is_available() {
                 observed.available += 1;
                 observed.idle_runner_started = observed.idle_runner_started.max(self.proven_idle(runner, now));
@@ -57,6 +58,6 @@ impl PoolState {
         let still_listed_idle =
             elapsed(since, runner.listed_as(Status::Idle)?.last) >= UNRUNNABLE_AFTER - RESYNC_JITTER;
         let poll_answered = self.last_poll? > since;
-        runner.started_at.filter(|_| still_listed_idle && poll_answered && elapsed(since, now) >= UNRUNNABLE_AFTER)
+        runner.earliest_online.filter(|_| still_listed_idle && poll_answered && elapsed(since, now) >= UNRUNNABLE_AFTER)
     }
 }

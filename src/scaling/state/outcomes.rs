@@ -103,8 +103,8 @@ impl PoolState {
 
         if removal == Removal::Busy {
             runner.github_call.delay(DEREGISTER_REFUSED_DELAY, now);
-            // An orphan has no pod, so whatever GitHub thinks, it is neither running a job here nor able to take one.
-            if reason != RetireReason::Broken(Fault::Orphan) {
+            // While an orphan has no pod, it is neither running a job here nor able to take one, whatever GitHub says.
+            if reason != RetireReason::Broken(Fault::Orphan) || runner.live_pod().is_some() {
                 runner.cancel_retirement();
                 self.job_reported(&(name.clone(), None), now, |_| {});
             }
@@ -113,7 +113,7 @@ impl PoolState {
 
         // GitHub drops an ephemeral runner after its job, so a missing registration suggests a job that nobody reported.
         let diagnostic = diagnose_failed_start(name, runner, self.runner_version.as_deref());
-        let has_run = runner.started_at.is_some() && diagnostic.reason != Reason::RunnerOutdated;
+        let has_run = runner.earliest_online.is_some() && diagnostic.reason != Reason::RunnerOutdated;
         if removal == Removal::Gone && has_run && is_first_attempt && may_have_run_a_job(reason) {
             // A runner exits when its job ends. If this one still runs, someone more likely removed it by hand,
             // so it must not be subtracted from the scale set's waiting jobs.

@@ -23,7 +23,7 @@ impl PoolState {
             PodStage::Exited(exit) => exit.code.is_some(),
         };
         if has_run {
-            runner.started_at.get_or_insert(now);
+            runner.earliest_online.get_or_insert(now);
             // The container cannot start without its Secret.
             if runner.secret == Secret::Unknown {
                 runner.secret = Secret::Created(runner.created_at);
@@ -53,7 +53,7 @@ impl PoolState {
         let Some(runner) = self.runners.get_mut(name) else { return };
         runner.record_fault(Fault::Deleted, now);
         // A pod that never started is probably a failed canary, which frees only the quota that it took itself.
-        if runner.started_at.is_some() {
+        if runner.earliest_online.is_some() {
             self.launches.quota_may_be_free(now);
         }
         let usage_logged = matches!(runner.pod, Pod::Gone { usage_logged: true, .. });

@@ -116,6 +116,11 @@ impl PvcPool {
         self.pvcs.values().filter(|pvc| pvc.facts.cache == cache.name && pvc.facts.revision == cache.revision)
     }
 
+    /// How the last list went, for a pool that has caches. `None` until one has been answered.
+    pub fn list_result(&self) -> Option<&Result<(), Diagnostic>> {
+        self.listing.answer(&true)
+    }
+
     /// Whether the runner's pod is pending because one of its PVCs is broken or has been deleted.
     pub fn blocks(&self, user: &PvcUser) -> bool {
         let is_broken = |name| self.pvcs.get(name).is_some_and(|pvc| pvc.pending_quarantine.is_some());
@@ -207,7 +212,7 @@ impl PvcPool {
         self.refusals.retain(|_, (at, _)| elapsed(*at, now) < PVC_QUARANTINE);
         self.vanished.retain(|_, runner| runners.get(runner).is_some());
         self.pod_events.retain(|name, _| runners.get(name).is_some_and(|runner| PvcUser::of(runner).pending.is_some()));
-        for (name, runner) in runners.active().filter(|(_, runner)| runner.is_available()) {
+        for (name, runner) in runners.unsettled().filter(|(_, runner)| runner.is_available()) {
             let PvcUser { pending: Some((since, scheduler)), mounts, .. } = PvcUser::of(runner) else { continue };
             let failures = self.pod_events.get(name).map_or(&[][..], |(_, failures)| failures);
             for mount in mounts {
@@ -234,7 +239,8 @@ impl PvcPool {
         for launch in &plan.launches {
             for name in launch.pvcs.iter().filter_map(|assignment| assignment.reuse.as_ref()) {
                 let Some(pvc) = self.pvcs.get_mut(name) else { continue };
-                (pvc.facts.assigned_to, pvc.facts.assigned_at) = (Some(launch.name.clone()), calendar.timestamp(now));
+                let (assigned_to, assigned_at) = (Some(launch.name.clone()), calendar.timestamp(now));
+                pvc.update(PvcFacts { assigned_to, assigned_at, ..pvc.facts.clone() });
                 called.insert(name);
             }
         }
@@ -262,7 +268,8 @@ impl<'a> PvcUser<'a> {
             pod: presence,
             pending,
             mounts: runner.facts().map_or(&[], |pod| &pod.pvcs),
-            ran_a_job: runner.job().is_some() || (runner.started_at.is_some() && runner.fault() == Some(Fault::Exited)),
+            ran_a_job: runner.job().is_some()
+                || (runner.earliest_online.is_some() && runner.fault() == Some(Fault::Exited)),
         }
     }
 }

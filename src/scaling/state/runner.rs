@@ -23,8 +23,9 @@ pub struct Runner {
     /// An earlier process launched it.
     pub inherited: bool,
     pub created_at: Monotonic,
-    /// The earliest time at which it can have come online. `None` until its container runs.
-    pub started_at: Option<Monotonic>,
+    /// The earliest time at which it can have come online. `None` until its container runs, and it moves forward
+    /// while GitHub lists the runner as offline.
+    pub earliest_online: Option<Monotonic>,
     /// When we learned that it was online.
     pub online_at: Option<Monotonic>,
     pub listed: Option<Listed>,
@@ -125,7 +126,7 @@ pub enum Secret {
     Created(Monotonic),
     /// The pod is inherited, and we have not looked yet.
     Unknown,
-    /// It is missing, but a write that got no answer could still create it.
+    /// We know of none, but cannot rule one out: a write that got no answer could still create it.
     Missing,
     /// No write was ever sent, so the pod cannot be running a job.
     NeverCreated,
@@ -194,7 +195,7 @@ impl Runner {
             revision,
             inherited: false,
             created_at: now,
-            started_at: None,
+            earliest_online: None,
             online_at: None,
             listed: None,
             found_by_name_at: None,
@@ -207,7 +208,7 @@ impl Runner {
         let mut runner = Self {
             inherited: true,
             secret: Secret::Unknown,
-            started_at: (facts.stage == PodStage::Running).then_some(created_at),
+            earliest_online: (facts.stage == PodStage::Running).then_some(created_at),
             ..Self::launching(facts.revision.clone(), created_at)
         };
         if facts.marked_busy {
@@ -220,7 +221,7 @@ impl Runner {
         Self {
             phase: Phase::Broken { fault: Fault::Orphan, since: now },
             pod: Pod::Gone { at: now, last: None, usage_logged: false },
-            secret: Secret::NeverCreated,
+            secret: Secret::Missing,
             id: Some(id),
             inherited: true,
             ..Self::launching("".into(), now)

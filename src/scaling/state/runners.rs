@@ -1,8 +1,8 @@
 //! A pool's runners, stored so that a reconcile costs time only for those that are changing.
 //!
 //! In a large pool most runners are running a job or have just finished one, and need nothing until the next event
-//! about them. Those are *settled*: a reconcile counts them without visiting them. The others are *active*. Any
-//! mutable access makes a runner active again.
+//! about them. Those are *settled*: a reconcile counts them without visiting them. Any mutable access
+//! makes a runner unsettled again.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ type ByName = BTreeMap<RunnerName, Box<Runner>>;
 
 #[derive(Debug, Default)]
 pub struct Runners {
-    active: ByName,
+    unsettled: ByName,
     settled_busy: ByName,
     /// These only wait to be forgotten.
     settled_finished: ByName,
@@ -88,54 +88,54 @@ impl Runners {
 
     pub fn counts(&self, now: Monotonic) -> RunnerCounts {
         let add = |counts: RunnerCounts, (_, runner): (_, &Runner)| counts.add(runner, now);
-        let counts = self.active().fold(RunnerCounts::of_settled_busy(self.settled_busy.len()), add);
+        let counts = self.unsettled().fold(RunnerCounts::of_settled_busy(self.settled_busy.len()), add);
         debug_assert_eq!(counts, self.all().fold(RunnerCounts::default(), add));
         counts
     }
 
     pub fn get(&self, name: &RunnerName) -> Option<&Runner> {
-        let maps = [&self.active, &self.settled_busy, &self.settled_finished];
+        let maps = [&self.unsettled, &self.settled_busy, &self.settled_finished];
         maps.into_iter().find_map(|runners| Some(&**runners.get(name)?))
     }
 
     pub fn get_mut(&mut self, name: &RunnerName) -> Option<&mut Runner> {
-        self.activate(name);
-        self.active.get_mut(name).map(AsMut::as_mut)
+        self.unsettle(name);
+        self.unsettled.get_mut(name).map(AsMut::as_mut)
     }
 
     pub fn get_or_insert(&mut self, name: &RunnerName, new: impl FnOnce() -> Runner) -> &mut Runner {
-        self.activate(name);
-        self.active.entry(name.clone()).or_insert_with(|| Box::new(new()))
+        self.unsettle(name);
+        self.unsettled.entry(name.clone()).or_insert_with(|| Box::new(new()))
     }
 
     /// In no particular order.
     pub fn all(&self) -> impl Iterator<Item = (&RunnerName, &Runner)> {
-        let all = self.active.iter().chain(&self.settled_busy).chain(&self.settled_finished);
+        let all = self.unsettled.iter().chain(&self.settled_busy).chain(&self.settled_finished);
         all.map(|(name, runner)| (name, &**runner))
     }
 
     pub fn all_mut(&mut self) -> impl Iterator<Item = (&RunnerName, &mut Runner)> {
-        self.active.append(&mut self.settled_busy);
-        self.active.append(&mut self.settled_finished);
-        self.active_mut()
+        self.unsettled.append(&mut self.settled_busy);
+        self.unsettled.append(&mut self.settled_finished);
+        self.unsettled_mut()
     }
 
     /// Those that may need an action. They include every runner without a job, but only some of the busy ones.
-    pub fn active(&self) -> impl Iterator<Item = (&RunnerName, &Runner)> {
-        self.active.iter().map(|(name, runner)| (name, &**runner))
+    pub fn unsettled(&self) -> impl Iterator<Item = (&RunnerName, &Runner)> {
+        self.unsettled.iter().map(|(name, runner)| (name, &**runner))
     }
 
-    pub fn active_mut(&mut self) -> impl Iterator<Item = (&RunnerName, &mut Runner)> {
-        self.active.iter_mut().map(|(name, runner)| (name, &mut **runner))
+    pub fn unsettled_mut(&mut self) -> impl Iterator<Item = (&RunnerName, &mut Runner)> {
+        self.unsettled.iter_mut().map(|(name, runner)| (name, &mut **runner))
     }
 
     /// Every runner that is starting or idle.
     pub fn available(&self) -> impl Iterator<Item = &Runner> {
-        self.active.values().map(AsRef::as_ref).filter(|runner| runner.is_available())
+        self.unsettled.values().map(AsRef::as_ref).filter(|runner| runner.is_available())
     }
 
     pub fn forget_finished(&mut self, now: Monotonic) {
-        self.active.retain(|_, runner| !can_be_forgotten(runner, now));
+        self.unsettled.retain(|_, runner| !can_be_forgotten(runner, now));
         if self.last_forgotten.is_none_or(|last| elapsed(last, now) >= FORGET_INTERVAL) {
             self.settled_finished.retain(|_, runner| !can_be_forgotten(runner, now));
             self.last_forgotten = Some(now);
@@ -147,14 +147,14 @@ impl Runners {
         let is_busy = |runner: &Runner| is_healthy_and_busy(runner) && awaits_nothing(runner, now);
         let is_finished =
             |runner: &Runner| matches!(runner.pod, Pod::Gone { usage_logged: true, .. }) && awaits_nothing(runner, now);
-        self.settled_busy.extend(self.active.extract_if(.., |_, runner| is_busy(runner)));
-        self.settled_finished.extend(self.active.extract_if(.., |_, runner| is_finished(runner)));
+        self.settled_busy.extend(self.unsettled.extract_if(.., |_, runner| is_busy(runner)));
+        self.settled_finished.extend(self.unsettled.extract_if(.., |_, runner| is_finished(runner)));
     }
 
-    fn activate(&mut self, name: &RunnerName) {
-        if !self.active.contains_key(name) {
+    fn unsettle(&mut self, name: &RunnerName) {
+        if !self.unsettled.contains_key(name) {
             let settled = self.settled_busy.remove_entry(name).or_else(|| self.settled_finished.remove_entry(name));
-            self.active.extend(settled);
+            self.unsettled.extend(settled);
         }
     }
 }

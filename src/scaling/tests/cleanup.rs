@@ -45,3 +45,20 @@ fn a_registration_with_no_pod_that_github_calls_busy_does_not_count_as_a_runner(
     assert_eq!((plan.launches.len(), plan.retirements()), (1, vec![]));
     assert_eq!(pool.after(120).plan().retirements(), [RetireReason::Broken(Fault::Orphan)]);
 }
+
+#[test]
+fn a_pod_that_appears_for_an_orphan_registration_is_not_deleted_without_githubs_agreement() {
+    let (mut pool, orphan) = (Pool::new(), "linux-bcdfghj-bbbbbbbbb".into());
+    pool.list(&[&orphan], false).plan();
+    assert_eq!(pool.pod(&orphan, PodStage::Running).plan().actions(), []);
+    let plan = pool.done(&orphan, Outcome::Deregistered(Some(Removal::Busy))).plan();
+    assert!(matches!(plan.actions()[..], [RunnerAction::MarkBusy { .. }]));
+}
+
+#[test]
+fn a_job_pod_of_an_unknown_runner_is_deleted_only_after_asking_the_api_server() {
+    let (name, uid, runner) = ("workflow".into(), "job".into(), "linux-bcdfghj-bbbbbbbbb".into());
+    let job_pod = HookResource { kind: HookResourceKind::Pod, name, uid, runner, unmarked: true };
+    let plan = Pool::new().apply(Event::Hook(HookEvent::JobPods(vec![job_pod.clone()]))).plan();
+    assert_eq!(plan.hook_actions[0], HookAction::DeleteIfRunnerIsGone(job_pod));
+}

@@ -125,3 +125,22 @@ fn while_an_edit_is_being_checked_the_plan_only_protects_running_jobs() {
     assert!(matches!(plan.actions()[..], [RunnerAction::MarkBusy { .. }]));
     assert_eq!((plan.launches, plan.session), (vec![], SessionAction::Unchanged));
 }
+
+#[test]
+fn stopping_runners_are_blamed_only_if_the_launches_would_fit_without_them() {
+    let mut pool = Pool::with(|settings| settings.max_runners = 1);
+    pool.queue([1]).launch_idle();
+    pool.settings.revision = Some("2".into());
+    assert_eq!(pool.queue([2]).plan().held_back(), Some((2, HoldReason::MaxRunners)));
+    pool.settings.max_runners = 0;
+    assert_eq!(pool.plan().limits.stopping, 0);
+}
+
+#[test]
+fn runners_are_listed_early_once_a_canarys_container_runs() {
+    let mut pool = Pool::new();
+    let failed = pool.queue([1]).launch(exited());
+    pool.plan();
+    let canary = pool.remove(&failed).after(5).launch(PodStage::Pending(None));
+    assert!(!pool.plan().resync_runners && pool.pod(&canary, PodStage::Running).plan().resync_runners);
+}

@@ -59,7 +59,8 @@ impl Pool {
     }
 
     fn plan(&mut self) -> Plan {
-        self.state.reconcile(&mut self.jobs, &self.settings, &mut self.rng, self.now).1
+        let demand = self.demand();
+        self.state.next_plan(&self.settings, &demand, &mut self.rng, self.now)
     }
 
     fn demand(&mut self) -> Demand {

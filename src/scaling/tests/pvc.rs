@@ -198,3 +198,35 @@ fn a_pod_whose_pvc_is_deleted_while_it_waits_for_a_node_is_replaced() {
     assert_eq!(pool.unschedulable("3 Insufficient cpu", &["a"]).after(600).plan().retirements(), []);
     assert_eq!(pool.list_pvcs(Vec::new()).plan().retirements(), [RetireReason::VolumeUnavailable]);
 }
+
+#[test]
+fn a_scheduled_pod_that_stays_pending_is_replaced_only_if_its_events_blame_its_volume() {
+    for (event, retirements) in
+        [("for volume \"other\"", vec![]), ("for volume \"pv\"", vec![RetireReason::VolumeUnavailable])]
+    {
+        let (mut pool, runner) = (Pool::with_pvcs(vec![pvc("a")]), RunnerName::from("runner"));
+        let plan = pool.pod_mounting(&runner, PodStage::Pending(None), &["a"]).after(120).plan();
+        assert!(plan.pvc_actions.contains(&PvcAction::ReadPodEvents(runner.clone())));
+        pool.done(&runner, Outcome::SecretFound(Some(true)));
+        assert_eq!(
+            pool.apply(Event::Pvc(PvcEvent::VolumeFailures(runner, vec![event.into()]))).plan().retirements(),
+            retirements
+        );
+    }
+}
+
+#[test]
+fn the_replacement_for_a_pod_with_one_broken_pvc_waits_for_that_pods_other_pvc() {
+    let assigned = |name| PvcFacts { assigned_to: Some("runner".into()), ..pvc(name) };
+    let mut pool = Pool::with_pvcs(vec![assigned("broken"), PvcFacts { cache: "tools".into(), ..assigned("warm") }]);
+    pool.settings.caches.push(CacheSettings { name: "tools".into(), ..pool.settings.caches[0].clone() });
+    let plan = pool
+        .queue([1])
+        .unschedulable("persistentvolumeclaim \"broken\" not found", &["broken", "warm"])
+        .after(40)
+        .plan();
+    assert_eq!(
+        (plan.retirements(), plan.held_back()),
+        (vec![RetireReason::VolumeUnavailable], Some((1, HoldReason::WaitingForPvc)))
+    );
+}

@@ -91,7 +91,7 @@ async fn a_refused_access_check_is_not_reported_as_no_access() {
     world.serve(&[("linux", json!({"github": {"runnerGroup": "secure"}}))]).await;
     let job = world.github.queue(world.job());
     world.advance(mins(3)).await;
-    assert_contains(&assert_reported_everywhere(&world, job, Reason::NotAssigned, secs(5)).await, &["fresh runner"]);
+    assert_contains(&assert_reported_everywhere(&world, job, Reason::NotAssigned, secs(5)).await, &["a new runner"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -154,6 +154,18 @@ async fn a_slot_held_by_a_runner_that_cannot_be_deregistered_is_reported() {
     world.node.set_schedulable(true).await;
     world.settle(&[job]).await;
     assert_eq!(metric(&world, r#"launches_held_back{pool="linux",reason="None"}"#).await, Some(0.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drained_pool_whose_launches_fail_gives_the_error_for_a_job_that_it_was_assigned() {
+    let world = World::with_pool(json!({})).await;
+    world.github.inject(Fault::on(Operation::GenerateJitConfig, Effect::Status(500)));
+    let job = world.github.queue(world.job());
+    world.advance(secs(5)).await;
+    world.edit_pool("linux", json!({"metadata": {"annotations": {"startline.dev/drain": "true"}}})).await;
+    world.advance(secs(10)).await;
+    assert_eq!(world.reason("linux"), Reason::PoolDrained);
+    until_why(&world, job, Reason::GitHubUnreachable, secs(30)).await;
 }
 
 #[tokio::test(start_paused = true)]

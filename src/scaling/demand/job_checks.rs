@@ -1,0 +1,55 @@
+//! Which of the jobs that webhooks reported are in enough doubt to ask GitHub about. Each check spends REST quota.
+
+use std::time::Duration;
+
+use super::{
+    queue::PoolQueue,
+    tracked::{JobCheck, TrackedJob, Unverified},
+};
+use crate::{
+    model::{Backoff, Monotonic, elapsed},
+    scaling::timeouts::{GATED_RECHECK_MAX, QUEUED_RECHECK_MAX},
+};
+
+const MAX_IN_FLIGHT: usize = 8;
+
+impl PoolQueue {
+    /// Returns the jobs that are due for a check, and notes that each is being checked.
+    ///
+    /// Without `has_room` most are left alone: a full pool's backlog is long, and an answer would change nothing.
+    pub fn take_due_checks(
+        &mut self,
+        exceeds_count: bool,
+        has_room: bool,
+        interval: Duration,
+        now: Monotonic,
+    ) -> Vec<JobCheck> {
+        let is_urgent = |job: &TrackedJob| match job.unverified {
+            Some(Unverified::Conflict) => true,
+            Some(Unverified::Restored) => has_room,
+            None => job.may_have_started && job.last_check.is_none(),
+        };
+        // These checks become rarer for a job that stays as it is.
+        let is_routine = |job: &TrackedJob| {
+            let max = if job.is_gated() { GATED_RECHECK_MAX } else { QUEUED_RECHECK_MAX };
+            let delay = || Backoff::new(interval, max.max(interval)).delay(job.checks.saturating_sub(1));
+            let may_be_stale = job.is_gated() || job.known.unrunnable || (exceeds_count && has_room);
+            may_be_stale && elapsed(job.last_check.unwrap_or(job.since), now) >= delay()
+        };
+
+        let free = MAX_IN_FLIGHT.saturating_sub(self.jobs().filter(|job| job.check_in_flight).count());
+        let due = self.jobs.iter_mut().filter(|(_, job)| !job.check_in_flight && (is_urgent(job) || is_routine(job)));
+        let mut due: Vec<_> = due.collect();
+        due.sort_by_key(|(_, job)| (!is_urgent(job), job.last_check));
+        let checks = due.into_iter().take(free).map(|(key, job)| {
+            (job.check_in_flight, job.last_check, job.checks) = (true, Some(now), job.checks.saturating_add(1));
+            JobCheck {
+                repository: job.job().repository.clone(),
+                id: key.0,
+                signers: key.1.clone(),
+                deliveries: job.deliveries,
+            }
+        });
+        checks.collect()
+    }
+}
