@@ -45,9 +45,8 @@ impl PoolBuilder {
         self.arc_name = self.take_text(&mut metadata, "name")?;
         self.namespace = self.take_text(&mut metadata, "namespace")?;
         let labels = metadata.take("labels");
-        for field in metadata.children().chain([&object.take("status")]) {
-            self.tracker.note_if_set(field, Unneeded, "It belongs to ARC's object.");
-        }
+        let note = "It belongs to ARC's object.";
+        self.tracker.note_each(metadata.children().chain([&object.take("status")]), Unneeded, note);
         Ok(labels)
     }
 

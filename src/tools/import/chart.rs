@@ -58,12 +58,10 @@ pub fn convert(release: Release, options: &Options) -> Result<PoolBuilder> {
     modes::opt_out_of_fs_group(&mut builder, &mut template);
     builder.spec.put("template", template);
 
-    for key in ["controllerServiceAccount", "nameOverride", "annotations"] {
-        builder.tracker.note_if_set(&values.take(key), Unneeded, ARC_ONLY_NOTE);
-    }
-    for key in ["enabled", "global"] {
-        builder.tracker.note_if_set(&values.take(key), Unneeded, "It belongs to a wrapper chart.");
-    }
+    let unneeded = ["controllerServiceAccount", "nameOverride", "annotations"].map(|key| values.take(key));
+    builder.tracker.note_each(unneeded, Unneeded, ARC_ONLY_NOTE);
+    let unneeded = ["enabled", "global"].map(|key| values.take(key));
+    builder.tracker.note_each(unneeded, Unneeded, "It belongs to a wrapper chart.");
     for (key, field) in values.fields_mut() {
         if let Some(location) = schema::expected_location(key) {
             let note = format!("ARC's chart reads no such value. To give it effect, put it {location}.");
@@ -103,7 +101,7 @@ fn propagate_metadata(builder: &mut PoolBuilder, values: &mut Node, template: &m
                         template's serviceAccountName.";
             builder.tracker.note(metadata, Unsupported, note);
         } else {
-            metadata.children().for_each(|field| builder.tracker.note_if_set(field, Unneeded, ARC_ONLY_NOTE));
+            builder.tracker.note_each(metadata.children(), Unneeded, ARC_ONLY_NOTE);
         }
     }
     Ok(())

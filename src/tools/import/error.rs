@@ -1,5 +1,3 @@
-use std::fmt;
-
 use super::{
     placeholders,
     yaml::{Data, Node, Origin},
@@ -8,7 +6,8 @@ use super::{
 pub type Result<T> = std::result::Result<T, ImportError>;
 
 /// Why the input cannot be imported.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{location}: {message}. Fix: {fix}")]
 pub struct ImportError {
     /// `FILE:LINE`.
     pub location: String,
@@ -48,11 +47,3 @@ impl ImportError {
 pub(super) fn location(origin: &Origin) -> String {
     format!("{}:{}", origin.file.as_deref().unwrap_or("the input"), origin.line.max(1))
 }
-
-impl fmt::Display for ImportError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}. Fix: {}", self.location, self.message, self.fix)
-    }
-}
-
-impl std::error::Error for ImportError {}

@@ -67,17 +67,13 @@ pub fn from_chart(builder: &mut PoolBuilder, template: &mut Node, mut mode: Node
 
 fn dind(builder: &mut PoolBuilder, template: &mut Node, kind: Node) {
     let spec = template.at("spec");
-    for own in spec.at("containers").take_named(DAEMON) {
-        let note = "In dind mode ARC's chart drops this container and runs its own, so none of this applied. To \
-                    give it effect, set image, resources, mtu or extraArgs under the pool's containerMode.";
-        builder.tracker.note(&own, Ignored, note);
-    }
+    let note = "In dind mode ARC's chart drops this container and runs its own, so none of this applied. To \
+                give it effect, set image, resources, mtu or extraArgs under the pool's containerMode.";
+    builder.tracker.note_each(spec.at("containers").take_named(DAEMON), Ignored, note);
     let added = [("initContainers", DAEMON), ("initContainers", COPY_EXTERNALS), ("containers", COPY_EXTERNALS)];
     for (list, name) in added.into_iter().chain([("volumes", SOCKET.volume), ("volumes", EXTERNALS.volume)]) {
-        for duplicate in spec.at(list).take_named(name) {
-            let note = "It is left out: the mode adds one of this name, and a pod cannot have two.";
-            builder.tracker.note(&duplicate, Changed, note);
-        }
+        let note = "It is left out: the mode adds one of this name, and a pod cannot have two.";
+        builder.tracker.note_each(spec.at(list).take_named(name), Changed, note);
     }
     let runner = pod::runner(template);
     let is_taken = |mount: Mount| pod::volume_at(runner, mount.path).is_some_and(|volume| volume != mount.volume);
@@ -158,7 +154,7 @@ pub fn replace_chart_service_account(builder: &mut PoolBuilder, template: &mut N
     builder.tracker.note_field(service_account, "serviceAccountName", outcome, note);
 }
 
-fn uses_hooks(builder: &PoolBuilder) -> bool {
+pub fn uses_hooks(builder: &PoolBuilder) -> bool {
     builder.spec["containerMode"]["type"].text().starts_with("kubernetes")
 }
 

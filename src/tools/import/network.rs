@@ -79,9 +79,7 @@ fn server(builder: &mut PoolBuilder, proxy: &mut Node, scheme: &str) -> Result<N
 /// template has one of that name in either letter case.
 fn override_variable(builder: &mut PoolBuilder, template: &mut Node, name: &str, value: Option<&str>) {
     pod::edit_runner(template, |runner| {
-        for variable in runner.at("env").take_named(name) {
-            builder.tracker.note(&variable, Ignored, "ARC sets this variable from `proxy`.");
-        }
+        builder.tracker.note_each(runner.at("env").take_named(name), Ignored, "ARC sets this variable from `proxy`.");
         match (runner["env"].named(&name.to_uppercase()), value) {
             (Some(_), Some(value)) => pod::add_env(runner, name, value),
             (Some(own), None) => {
@@ -105,10 +103,8 @@ pub fn convert_ca(builder: &mut PoolBuilder, parent: &mut Node, template: &mut N
     let (name, key) = (builder.take_text(&mut reference, "name")?, builder.take_text(&mut reference, "key")?);
     builder.tracker.note_unknown(&tls, "certificateFrom runnerMountPath");
     if name.is_empty() || key.is_empty() {
-        for part in [name, key, directory] {
-            let note = "It needs certificateFrom.configMapKeyRef with a name and a key.";
-            builder.tracker.note_if_set(&part, Ignored, note);
-        }
+        let note = "It needs certificateFrom.configMapKeyRef with a name and a key.";
+        builder.tracker.note_each([name, key, directory], Ignored, note);
         return Ok(());
     }
     let controller =
@@ -123,9 +119,9 @@ pub fn convert_ca(builder: &mut PoolBuilder, parent: &mut Node, template: &mut N
         inline_ca_mount(template, name.text(), key.text(), directory.text());
     } else {
         let bundle = builder.spec.at("caBundle");
-        [("configMap", name), ("key", key), ("directory", directory)]
-            .into_iter()
-            .for_each(|(key, node)| bundle.put(key, node));
+        bundle.put("configMap", name);
+        bundle.put("key", key);
+        bundle.put("directory", directory);
     }
     Ok(())
 }

@@ -70,9 +70,8 @@ pub fn adapt(builder: &mut PoolBuilder, template: &mut Node) {
     edit_runner(template, |runner| {
         drop_restart_policy(builder, runner);
         let is_jit_config = |variable: &Node| variable["name"].text().eq_ignore_ascii_case(JIT_VARIABLE);
-        for variable in runner.at("env").take_items(is_jit_config) {
-            builder.tracker.note(&variable, Unneeded, "Startline sets this variable for each runner.");
-        }
+        let note = "Startline sets this variable for each runner.";
+        builder.tracker.note_each(runner.at("env").take_items(is_jit_config), Unneeded, note);
         keep_entrypoint(builder, runner);
         let directory = &runner["workingDir"];
         if !builder.is_legacy && directory.text().trim_end_matches('/') != WORK.path {

@@ -56,14 +56,10 @@ fn prune_empty(node: &mut Node) {
                                    affinity imagePullSecrets";
     node.items_mut().iter_mut().for_each(prune_empty);
     node.fields_mut().for_each(|(_, field)| prune_empty(field));
-    let is_prunable = |(key, field): &(&str, &Node)| {
-        field.is_null()
-            || (field.is_map() || field.is_list())
-                && field.is_empty()
-                && PRUNED_IF_EMPTY.split(' ').any(|own| own == *key)
-    };
-    let prunable: Vec<_> = node.fields().filter(is_prunable).map(|(key, _)| key.to_owned()).collect();
-    prunable.iter().for_each(|key| drop(node.take(key)));
+    node.take_fields(|key, field| {
+        let is_empty_collection = (field.is_map() || field.is_list()) && field.is_empty();
+        field.is_null() || is_empty_collection && PRUNED_IF_EMPTY.split(' ').any(|own| own == key)
+    });
 }
 
 /// Reports mounts of missing volumes. The API server would reject the pod, but only once a job needs a runner.

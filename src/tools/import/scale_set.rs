@@ -48,11 +48,8 @@ pub fn convert(mut object: Node, options: &Options) -> Result<PoolBuilder> {
     modes::opt_out_of_fs_group(&mut builder, &mut template);
     builder.spec.put("template", template);
 
-    for (key, field) in spec.fields_mut() {
-        if key == "autoscalingListener" || key.ends_with("Metadata") {
-            builder.tracker.note_if_set(&std::mem::take(field), Unneeded, ARC_ONLY_NOTE);
-        }
-    }
+    let arc_only = spec.take_fields(|key, _| key == "autoscalingListener" || key.ends_with("Metadata"));
+    builder.tracker.note_each(arc_only, Unneeded, ARC_ONLY_NOTE);
     builder.tracker.note_unknown(&spec, KEYS);
     builder.tracker.note_unknown(&object, "spec");
     Ok(builder)

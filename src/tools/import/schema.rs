@@ -24,13 +24,8 @@ const NEWER_FIELDS: &[(&str, &str)] = &[
 pub fn take_template(builder: &mut PoolBuilder, parent: &mut Node) -> Result<Node> {
     let mut template = builder.take_map(parent, "template")?;
     let mut metadata = builder.take_map(&mut template, "metadata")?;
-    for (key, field) in metadata.fields_mut() {
-        if !matches!(key, "labels" | "annotations") {
-            let note = "Only labels and annotations reach ARC's pods.";
-            builder.tracker.note_if_set(&std::mem::take(field), Ignored, note);
-        }
-    }
-    metadata.drop_nulls();
+    let others = metadata.take_fields(|key, _| !matches!(key, "labels" | "annotations"));
+    builder.tracker.note_each(others, Ignored, "Only labels and annotations reach ARC's pods.");
     template.put("metadata", metadata);
     coerce(&mut builder.tracker, &mut template, pod_template_schema())?;
     Ok(template)
@@ -94,7 +89,6 @@ fn whole_number(node: &Node) -> Option<i64> {
 
 fn coerce_fields(tracker: &mut FieldTracker, node: &mut Node, schema: &'static Value) -> Result<()> {
     let known = schema["properties"].as_object();
-    let mut removed = Vec::new();
     for (key, field) in node.fields_mut() {
         match known.map(|known| (known, known.get(key))) {
             None => coerce(tracker, field, &schema["additionalProperties"])?,
@@ -112,8 +106,7 @@ fn coerce_fields(tracker: &mut FieldTracker, node: &mut Node, schema: &'static V
                 tracker.note(&std::mem::take(field), Ignored, format!("ARC's pods have no such field here. {hint}"));
             }
         }
-        removed.extend(field.is_null().then(|| key.to_owned()));
     }
-    removed.iter().for_each(|key| drop(node.take(key)));
+    node.take_fields(|_, field| field.is_null());
     Ok(())
 }

@@ -143,10 +143,8 @@ impl Secrets {
                     tracker.note(node, Unsupported, note);
                 }
             }
-            let secret_keys: Vec<_> =
-                node.fields().map(|(key, _)| key.to_owned()).filter(|key| self.is_in(key)).collect();
-            for key in secret_keys {
-                tracker.note(&node.take(&key), Unsupported, "Its key holds a secret, so it is left out.");
+            for field in node.take_fields(|key, _| self.is_in(key)) {
+                tracker.note(&field, Unsupported, "Its key holds a secret, so it is left out.");
             }
         });
     }

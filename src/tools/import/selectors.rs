@@ -33,14 +33,11 @@ const HASH_LABELS: &[&str] = &["pod-template-hash", "runner-template-hash"];
 
 /// Whether some other object, such as a NetworkPolicy, relies on ARC's labels.
 pub fn uses_arc_labels(node: &Node) -> bool {
-    let mut found = false;
-    node.walk("", &mut |key, node| {
-        found = found
-            || NAME_LABELS.iter().any(|name| key == *name || node.text().contains(name))
+    node.any("", &|key, node| {
+        NAME_LABELS.iter().any(|name| key == *name || node.text().contains(name))
             || RUNNER_LABELS.contains(&key)
-            || COMMON_RUNNER_LABELS.contains(&(key, node.text()));
-    });
-    found
+            || COMMON_RUNNER_LABELS.contains(&(key, node.text()))
+    })
 }
 
 pub fn rewrite(builders: &mut [PoolBuilder]) {

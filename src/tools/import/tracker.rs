@@ -3,7 +3,7 @@
 //! The conversion moves nodes from the input into the pool, and notes what it changes or leaves out. At the end the
 //! tracker looks for each node in the pool, so a field that the conversion overlooks is still reported.
 
-use std::collections::BTreeMap;
+use std::{borrow::Borrow, collections::BTreeMap};
 
 use super::{
     ImportError,
@@ -52,6 +52,11 @@ impl FieldTracker {
         if !node.is_empty() {
             self.note(node, outcome, note);
         }
+    }
+
+    /// Gives the same note to each node that is not empty.
+    pub fn note_each(&mut self, nodes: impl IntoIterator<Item: Borrow<Node>>, outcome: Outcome, note: &str) {
+        nodes.into_iter().for_each(|node| self.note_if_set(node.borrow(), outcome, note));
     }
 
     /// Adds a note on something that is not written in the input, such as a default.

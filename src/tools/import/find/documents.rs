@@ -55,13 +55,10 @@ impl Document {
 
     /// Whether the document is related to ARC, even if it produces no pool.
     pub fn mentions_arc(&self) -> bool {
-        let mut found = self.is_values() && ["flags", "authSecret"].iter().any(|key| self.node.has(key));
-        self.node.walk("", &mut |key, node| {
-            let markers =
-                ["gha-runner-scale-set", "gha-rs", "actions-runner", "actions.github.com", "actions.summerwind"];
-            found = found || markers.iter().any(|marker| key.contains(marker) || node.text().contains(marker));
-        });
-        found
+        let markers = ["gha-runner-scale-set", "gha-rs", "actions-runner", "actions.github.com", "actions.summerwind"];
+        let has_marker = |text: &str| markers.iter().any(|marker| text.contains(marker));
+        self.is_values() && ["flags", "authSecret"].iter().any(|key| self.node.has(key))
+            || self.node.any("", &|key, node| has_marker(key) || has_marker(node.text()))
     }
 
     /// The report entry for a document that produces no pool.

@@ -7,7 +7,7 @@ use crate::tools::import::{
     chart::KEYS,
     report::{Entry, Outcome},
     tracker::join,
-    yaml::Node,
+    yaml::{Data, Node},
 };
 
 pub const CHART: &str = "gha-runner-scale-set";
@@ -47,13 +47,13 @@ impl ValuesSearch {
     fn visit(&mut self, node: &Node, path: &str, key: &str, is_disabled: bool) {
         let is_disabled = is_disabled
             || !path.is_empty() && ["enabled", "installed"].iter().any(|key| node[key].as_bool() == Some(false));
-        if looks_like_scale_set(node, key) && !wraps_values(node) {
+        if looks_like_scale_set(key, node) && !wraps_values(node) {
             if is_disabled {
                 self.disabled.push(Entry::new(path, &node.origin, Outcome::Ignored, "It is switched off."));
             } else {
                 self.found.push((path.to_owned(), node.clone()));
             }
-        } else if path.is_empty() || any_nested_map(node, key, &looks_like_scale_set) {
+        } else if path.is_empty() || node.any(key, &looks_like_scale_set) {
             node.fields().for_each(|(key, field)| self.visit(field, &join(path, key), key, is_disabled));
             for (index, item) in node.items().iter().enumerate() {
                 self.visit(item, &format!("{path}[{index}]"), "", is_disabled);
@@ -70,14 +70,14 @@ pub fn is_controller(name: &str) -> bool {
     name.contains("scale-set-controller") || name.ends_with("actions-runner-controller")
 }
 
-fn is_definitely_scale_set(node: &Node, key: &str) -> bool {
+fn is_definitely_scale_set(key: &str, node: &Node) -> bool {
     node.is_map() && (key == CHART || node.has("githubConfigUrl") || node.has("runnerScaleSetName"))
 }
 
-fn looks_like_scale_set(node: &Node, key: &str) -> bool {
+fn looks_like_scale_set(key: &str, node: &Node) -> bool {
     let own =
         ["githubConfigUrl", "githubConfigSecret", "scaleSetLabels", "listenerTemplate", "minRunners", "maxRunners"];
-    is_definitely_scale_set(node, key)
+    is_definitely_scale_set(key, node)
         || own.iter().any(|key| !node[key].is_null())
         || node["containerMode"].has("type")
         || key != "spec" && node["template"]["spec"]["containers"].named("runner").is_some()
@@ -86,18 +86,10 @@ fn looks_like_scale_set(node: &Node, key: &str) -> bool {
 /// A wrapper chart may have settings of its own under ARC's names.
 fn wraps_values(node: &Node) -> bool {
     let is_own_set =
-        |node: &Node, key: &str| is_definitely_scale_set(node, key) && !node.origin.is_anchor && key != "global";
+        |key: &str, node: &Node| is_definitely_scale_set(key, node) && !node.origin.is_anchor && key != "global";
     let is_complete = node.has("githubConfigUrl") && node.has("template");
     !is_complete
-        && node
-            .fields()
-            .any(|(key, field)| !KEYS.split(' ').any(|own| own == key) && any_nested_map(field, key, &is_own_set))
-}
-
-fn any_nested_map(node: &Node, key: &str, is_wanted: &impl Fn(&Node, &str) -> bool) -> bool {
-    let mut found = false;
-    node.walk(key, &mut |key, node| found = found || node.is_map() && is_wanted(node, key));
-    found
+        && node.fields().any(|(key, field)| !KEYS.split(' ').any(|own| own == key) && field.any(key, &is_own_set))
 }
 
 /// Infers a string's type as `helm --set` does.
@@ -110,7 +102,7 @@ pub fn infer_type(value: &Node) -> Node {
         ("true" | "false", _) => value.clone().with(json!(text == "true")),
         (_, Some(items)) if items.len() < 10_000 => {
             let items: Vec<_> = items.split(',').filter(|text| !text.is_empty()).map(item).collect();
-            Node::null_at(&value.origin).with(items)
+            Node::null_at(&value.origin).with(Data::List(items))
         }
         _ => match text.parse::<i64>() {
             Ok(number) if number.to_string() == text => value.clone().with(json!(number)),

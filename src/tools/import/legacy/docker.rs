@@ -34,10 +34,8 @@ pub fn convert(builder: &mut PoolBuilder, settings: &mut Node, template: &mut No
 
     if kind.text() == "kubernetes" {
         let sidecars = template.at("spec").at("containers").take_named(DOCKER_CONTAINER);
-        for unused in [&enabled, &in_runner, &mtu, &mirror].into_iter().chain(sidecars.iter().flat_map(Node::children))
-        {
-            builder.tracker.note_if_set(unused, Ignored, "Kubernetes mode has no Docker.");
-        }
+        let unused = [&enabled, &in_runner, &mtu, &mirror].into_iter().chain(sidecars.iter().flat_map(Node::children));
+        builder.tracker.note_each(unused, Ignored, "Kubernetes mode has no Docker.");
         schema::coerce_as(&mut builder.tracker, &mut pvc, "PersistentVolumeClaimSpec")?;
         builder.tracker.note(&kind, Kept, KUBERNETES_NOTE);
         mode.put("type", kind);
@@ -48,10 +46,8 @@ pub fn convert(builder: &mut PoolBuilder, settings: &mut Node, template: &mut No
     builder.tracker.note_if_set(&kind, Ignored, "Legacy ARC knows only the mode kubernetes.");
     builder.tracker.note_if_set(&pvc, Ignored, "Only Kubernetes mode uses it.");
     if !has_docker {
-        for flag in [&enabled, &in_runner] {
-            builder.tracker.note_if_set(flag, Kept, "The pool has no Docker.");
-        }
-        [&mtu, &mirror].into_iter().for_each(|unused| builder.tracker.note_if_set(unused, Ignored, "Docker is off."));
+        builder.tracker.note_each([&enabled, &in_runner], Kept, "The pool has no Docker.");
+        builder.tracker.note_each([&mtu, &mirror], Ignored, "Docker is off.");
         return Ok(());
     }
     mode.put("type", "dind");
@@ -77,11 +73,9 @@ pub fn convert(builder: &mut PoolBuilder, settings: &mut Node, template: &mut No
         }
     }
     drop_socket(builder, &mut mode);
-    for mount in
-        mode.at("volumeMounts").take_items(|mount| mount["name"].text() == WORK.volume && !mount.has("subPath"))
-    {
-        builder.tracker.note(&mount, Unneeded, "The mode mounts the work directory.");
-    }
+    let is_work = |mount: &Node| mount["name"].text() == WORK.volume && !mount.has("subPath");
+    let note = "The mode mounts the work directory.";
+    builder.tracker.note_each(mode.at("volumeMounts").take_items(is_work), Unneeded, note);
     builder.spec.put("containerMode", mode);
     if template["spec"]["volumes"].named(SOCKET_VOLUME).is_none() {
         rename_volume(builder, template, SOCKET_VOLUME, SOCKET.volume);
@@ -91,9 +85,8 @@ pub fn convert(builder: &mut PoolBuilder, settings: &mut Node, template: &mut No
 
 fn from_sidecar(builder: &mut PoolBuilder, mut sidecar: Node, mode: &mut Node) {
     builder.tracker.note(&sidecar.take("name"), Changed, "The sidecar is now named dind.");
-    for group in sidecar.at("env").take_named("DOCKER_GROUP_GID") {
-        builder.tracker.note(&group, Unneeded, "It was the legacy image's group. The mode uses the stock runner's.");
-    }
+    let note = "It was the legacy image's group. The mode uses the stock runner's.";
+    builder.tracker.note_each(sidecar.at("env").take_named("DOCKER_GROUP_GID"), Unneeded, note);
     for key in ["image", "resources", "env", "volumeMounts"] {
         mode.put(key, sidecar.take(key));
     }
@@ -102,11 +95,9 @@ fn from_sidecar(builder: &mut PoolBuilder, mut sidecar: Node, mode: &mut Node) {
         let note = "The mode's daemon is privileged.";
         builder.tracker.note(&sidecar.at("securityContext").take("privileged"), Unneeded, note);
     }
-    for field in sidecar.children() {
-        let note =
-            "containerMode has no such setting. If you need it, drop the mode and write the sidecar in the template.";
-        builder.tracker.note_if_set(field, Unsupported, note);
-    }
+    let note =
+        "containerMode has no such setting. If you need it, drop the mode and write the sidecar in the template.";
+    builder.tracker.note_each(sidecar.children(), Unsupported, note);
 }
 
 fn move_out_of_runner(builder: &mut PoolBuilder, runner: &mut Node, mode: &mut Node) {
@@ -137,5 +128,5 @@ fn drop_socket(builder: &mut PoolBuilder, container: &mut Node) {
         |mount: &Node| mount["name"].text() == SOCKET_VOLUME || matches!(pod::mount_path(mount), "/run" | "/var/run");
     let mut dropped = container.at("volumeMounts").take_items(is_socket);
     dropped.extend(container.at("env").take_named("DOCKER_HOST"));
-    dropped.iter().for_each(|node| builder.tracker.note(node, Unneeded, "The mode connects the runner to Docker."));
+    builder.tracker.note_each(dropped, Unneeded, "The mode connects the runner to Docker.");
 }

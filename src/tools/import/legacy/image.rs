@@ -35,16 +35,13 @@ pub fn convert(builder: &mut PoolBuilder, settings: &mut Node, template: &mut No
         move_work_dir(builder, template, &directory);
         check_layout(builder, template);
     }
-    for key in ["volumeSizeLimit", "volumeStorageMedium", "dockerVarRunVolumeSizeLimit"] {
-        let note = "It configured a volume that only legacy images need. For the work directory, add a volume `work`.";
-        builder.tracker.note_if_set(&settings.take(key), Unneeded, note);
-    }
-    let mut mounts =
-        pod::containers(template).chain([&builder.spec["containerMode"]]).map(|container| &container["volumeMounts"]);
-    let is_implied =
-        mounts.any(|mounts| mounts.named(HOME_VOLUME).is_some()) && builder.spec["caches"].named(HOME_VOLUME).is_none();
-    drop(mounts);
-    if is_implied {
+    let note = "It configured a volume that only legacy images need. For the work directory, add a volume `work`.";
+    let unneeded =
+        ["volumeSizeLimit", "volumeStorageMedium", "dockerVarRunVolumeSizeLimit"].map(|key| settings.take(key));
+    builder.tracker.note_each(unneeded, Unneeded, note);
+    let mounts_home = |container: &Node| container["volumeMounts"].named(HOME_VOLUME).is_some();
+    let is_mounted = pod::containers(template).chain([&builder.spec["containerMode"]]).any(mounts_home);
+    if is_mounted && builder.spec["caches"].named(HOME_VOLUME).is_none() {
         pod::add_named(template.at("spec").at("volumes"), json!({ "name": HOME_VOLUME, "emptyDir": {} }));
         let note = "A container mounts it, so it stays, but the runner is no longer in it.";
         builder.tracker.note_implicit("volume runner", Changed, note);
@@ -76,10 +73,8 @@ fn convert_runner(builder: &mut PoolBuilder, runner: &mut Node, mut image: Node,
     }
     runner.put("image", image);
     if runner.has("command") || runner.has("args") {
-        for own in [&runner["command"], &runner["args"]] {
-            let note = format!("It must now end by running {STOCK_COMMAND}, with no config.sh.");
-            builder.tracker.note_if_set(own, Unsupported, note);
-        }
+        let note = format!("It must now end by running {STOCK_COMMAND}, with no config.sh.");
+        builder.tracker.note_each([&runner["command"], &runner["args"]], Unsupported, &note);
     } else {
         runner.put("command", json!([if is_windows { "run.cmd" } else { STOCK_COMMAND }]));
     }
@@ -87,9 +82,8 @@ fn convert_runner(builder: &mut PoolBuilder, runner: &mut Node, mut image: Node,
         runner.put("imagePullPolicy", "Always");
     }
     let is_script_variable = |variable: &Node| SCRIPT_VARIABLES.split(' ').any(|name| name == variable["name"].text());
-    for variable in runner.at("env").take_items(is_script_variable) {
-        builder.tracker.note(&variable, Unneeded, "Only the legacy image's start script read it.");
-    }
+    let note = "Only the legacy image's start script read it.";
+    builder.tracker.note_each(runner.at("env").take_items(is_script_variable), Unneeded, note);
 }
 
 fn move_work_dir(builder: &mut PoolBuilder, template: &mut Node, directory: &Node) {
@@ -142,9 +136,8 @@ fn check_layout(builder: &mut PoolBuilder, template: &mut Node) {
             builder.tracker.note(mount, Unsupported, hook);
         }
     }
-    for variable in runner["env"].items().iter().filter(|variable| variable["value"].text().starts_with(HOOKS)) {
-        builder.tracker.note(variable, Unsupported, hook);
-    }
+    let variables = runner["env"].items().iter().filter(|variable| variable["value"].text().starts_with(HOOKS));
+    builder.tracker.note_each(variables, Unsupported, hook);
     if pod::volume_at(runner, TOOL_CACHE).is_some() && runner["env"].named("RUNNER_TOOL_CACHE").is_none() {
         pod::edit_runner(template, |runner| pod::add_env(runner, "RUNNER_TOOL_CACHE", TOOL_CACHE));
         let note = "It is set as in legacy images, so that the volume there is used.";

@@ -9,7 +9,7 @@ mod template;
 use super::{
     ImportError, Options, Result,
     builder::PoolBuilder,
-    placeholders, pod,
+    modes, placeholders, pod,
     report::Outcome::{Changed, Ignored, Kept, Unneeded, Unsupported},
     yaml::Node,
 };
@@ -56,17 +56,14 @@ pub fn convert(mut object: Node, autoscaler: Node, options: &Options) -> Result<
 
     docker::convert(&mut builder, &mut settings, &mut template)?;
     image::convert(&mut builder, &mut settings, &mut template)?;
-    if !builder.spec["containerMode"]["type"].text().starts_with("kubernetes") {
+    if !modes::uses_hooks(&builder) {
         pod::set_default_service_account(&mut builder, &mut template);
     }
     template::check_caches(&mut builder, &mut template);
     builder.spec.put("template", template);
 
-    for (key, field) in spec.fields_mut().chain(settings.fields_mut()) {
-        if template::WORKLOAD_KEYS.split(' ').any(|own| own == key) {
-            builder.tracker.note_if_set(&std::mem::take(field), Unneeded, "Startline creates plain pods.");
-        }
-    }
+    let workload = template::WORKLOAD_KEYS.split(' ').flat_map(|key| [spec.take(key), settings.take(key)]);
+    builder.tracker.note_each(workload, Unneeded, "Startline creates plain pods.");
     builder.tracker.note_unknown(&settings, &format!("{KEYS} {}", template::POD_KEYS));
     builder.tracker.note_unknown(&spec, "replicas template");
     builder.tracker.note_unknown(&object, "spec");

@@ -26,12 +26,10 @@ pub fn convert(builder: &mut PoolBuilder, runners: &mut Node, mut autoscaler: No
     builder.tracker.note_if_set(&runners.take("replicas"), Unneeded, "The autoscaler overrode it.");
     builder.tracker.track_object(PATH, &mut autoscaler);
     let mut spec = builder.take_map(&mut autoscaler, "spec")?;
-    for field in autoscaler.children().chain([&spec.take("scaleTargetRef")]) {
-        builder.tracker.note_if_set(field, Unneeded, "The autoscaler is part of the pool.");
-    }
-    for key in ["metrics", "scaleUpTriggers", "capacityReservations"] {
-        builder.tracker.note_if_set(&spec.take(key), Unneeded, "Startline starts a runner for each waiting job.");
-    }
+    let note = "The autoscaler is part of the pool.";
+    builder.tracker.note_each(autoscaler.children().chain([&spec.take("scaleTargetRef")]), Unneeded, note);
+    let unneeded = ["metrics", "scaleUpTriggers", "capacityReservations"].map(|key| spec.take(key));
+    builder.tracker.note_each(unneeded, Unneeded, "Startline starts a runner for each waiting job.");
     builder.credential = spec.take("githubAPICredentialsFrom").take("secretRef").take("name");
 
     let (min, mut max) =

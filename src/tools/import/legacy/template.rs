@@ -106,9 +106,8 @@ pub fn from_runner_set(builder: &mut PoolBuilder, spec: &mut Node) -> Result<Nod
         let mut pvc_spec = builder.take_map(&mut pvc, "spec")?;
         schema::coerce_as(&mut builder.tracker, &mut pvc_spec, "PersistentVolumeClaimSpec")?;
         cache.put("claim", pvc_spec);
-        for field in metadata.children().chain(pvc.children()) {
-            builder.tracker.note_if_set(field, Unneeded, "A cache takes only the PVC's name and spec.");
-        }
+        let note = "A cache takes only the PVC's name and spec.";
+        builder.tracker.note_each(metadata.children().chain(pvc.children()), Unneeded, note);
         for duplicate in pod.at("volumes").take_named(cache["name"].text()) {
             builder.tracker.note(&duplicate, Ignored, "The volumeClaimTemplate of this name wins.");
         }

@@ -139,6 +139,13 @@ impl Node {
         self.fields_mut().for_each(|(key, field)| field.walk_mut(key, visit));
     }
 
+    /// Whether this node or any descendant matches. Keys are those that [`Self::walk`] gives.
+    pub fn any(&self, key: &str, matches: &impl Fn(&str, &Self) -> bool) -> bool {
+        matches(key, self)
+            || self.items().iter().any(|item| item.any(key, matches))
+            || self.fields().any(|(key, field)| field.any(key, matches))
+    }
+
     /// The item of a list that has this `name`.
     pub fn named(&self, name: &str) -> Option<&Self> {
         self.items().iter().find(|item| item["name"].text() == name)
@@ -152,6 +159,12 @@ impl Node {
     pub fn take_items(&mut self, mut is_wanted: impl FnMut(&Self) -> bool) -> Vec<Self> {
         let Data::List(items) = &mut self.data else { return Vec::new() };
         items.extract_if(.., |item| is_wanted(item)).collect()
+    }
+
+    /// Removes and returns the map fields that match `is_wanted`.
+    pub fn take_fields(&mut self, mut is_wanted: impl FnMut(&str, &Self) -> bool) -> Vec<Self> {
+        let Data::Map(fields) = &mut self.data else { return Vec::new() };
+        fields.extract_if(.., |key, field| is_wanted(key, field)).map(|(_, field)| field).collect()
     }
 
     pub fn take_named(&mut self, name: &str) -> Vec<Self> {
@@ -248,12 +261,6 @@ impl From<&str> for Node {
 impl From<String> for Node {
     fn from(text: String) -> Self {
         Data::Text(text).into()
-    }
-}
-
-impl From<Vec<Self>> for Node {
-    fn from(items: Vec<Self>) -> Self {
-        Data::List(items).into()
     }
 }
 

@@ -181,12 +181,11 @@ impl OpenCollection {
 
 fn measure(node: &Node) -> Size {
     let keys: usize = node.fields().map(|(key, _)| key.len()).sum();
-    node.children().map(measure).fold(Size { nodes: 1, bytes: node.text().len() + keys, levels: 1 }, |sum, child| {
-        Size {
-            nodes: sum.nodes + child.nodes,
-            bytes: sum.bytes + child.bytes,
-            levels: sum.levels.max(child.levels + 1),
-        }
+    let own = Size { nodes: 1, bytes: node.text().len() + keys, levels: 1 };
+    node.children().map(measure).fold(own, |sum, child| Size {
+        nodes: sum.nodes + child.nodes,
+        bytes: sum.bytes + child.bytes,
+        levels: sum.levels.max(child.levels + 1),
     })
 }
 
