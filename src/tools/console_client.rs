@@ -14,6 +14,7 @@ use tokio::{
 };
 use url::{Url, form_urlencoded};
 
+use super::diagnostic;
 use crate::{
     cluster::{Cluster, Tunnel},
     console::{
@@ -21,7 +22,7 @@ use crate::{
         report::{Explanation, Status},
     },
     doctor::{Findings, LEADER_CHECKS_TIMEOUT},
-    model::{Diagnostic, Reason},
+    model::Diagnostic,
 };
 
 /// Longer than the 13 s that the controller may itself wait for GitHub.
@@ -136,21 +137,12 @@ async fn port_forward(cluster: &Cluster, namespace: &str, port: u16) -> Result<C
 async fn send_get(stream: Box<dyn Stream>, host: &str, path: &str) -> anyhow::Result<Response<Bytes>> {
     let request = Request::get(path).header(header::HOST, host).body(Empty::<Bytes>::new())?;
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let response = async move {
-        let (head, body) = sender.send_request(request).await?.into_parts();
-        let body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;
-        Ok(Response::from_parts(head, body.to_bytes()))
-    };
-    // The connection's result is ignored, because its failure or its end also fails the request.
-    let drive = async {
-        connection.await.ok();
-        std::future::pending().await
-    };
-    tokio::select! {
-        biased;
-        response = response => response,
-        never = drive => never,
-    }
+    // The task ends once the request is answered or dropped. Its result is ignored, because its failure or its end
+    // also fails the request.
+    tokio::spawn(connection);
+    let (head, body) = sender.send_request(request).await?.into_parts();
+    let body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;
+    Ok(Response::from_parts(head, body.to_bytes()))
 }
 
 fn unreachable(target: &str, cause: impl std::fmt::Display) -> Diagnostic {
@@ -158,8 +150,4 @@ fn unreachable(target: &str, cause: impl std::fmt::Display) -> Diagnostic {
         format!("cannot reach the controller at {target}: {cause}"),
         "check that it is running, and that this is the address of its --console-listen",
     )
-}
-
-fn diagnostic(message: impl AsRef<str>, fix: impl AsRef<str>) -> Diagnostic {
-    Diagnostic::new(Reason::Unknown, message, fix)
 }

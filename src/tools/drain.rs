@@ -10,6 +10,7 @@ use std::{
 use kube::{ResourceExt, api::DynamicObject};
 use tokio::time::{Instant, sleep};
 
+use super::diagnostic;
 use crate::{
     cluster::{Cluster, Error, ListedPod},
     crd::is_drained,
@@ -63,7 +64,7 @@ pub async fn select_pools(
             format!("name one of: {}", Vec::from_iter(names).join(", ")),
         ),
     };
-    Err(Diagnostic::new(Reason::Unknown, message, fix))
+    Err(diagnostic(message, fix))
 }
 
 pub async fn set_drained(cluster: &Cluster, pool: &PoolKey, drained: bool) -> Result<(), Diagnostic> {
@@ -85,7 +86,7 @@ pub async fn wait(
             Ok((pools, runners)) => {
                 if let Some(pool) = pools.iter().find(|pool| !is_drained(pool)) {
                     let message = format!("someone has undone the drain of {}", pool.name_any());
-                    return Err(Diagnostic::new(Reason::Unknown, message, "drain it again").into());
+                    return Err(diagnostic(message, "drain it again").into());
                 }
                 let confirmed = pools.iter().all(has_confirmed);
                 if !confirmed && !confirmation_timed_out && started.elapsed() >= CONFIRMATION_TIMEOUT {

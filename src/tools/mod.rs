@@ -9,3 +9,10 @@ pub mod drain;
 pub mod import;
 pub mod replay;
 pub mod setup;
+
+use crate::model::{Diagnostic, Reason};
+
+/// A problem of the command itself, which no [`Reason`] of a pool or a job describes.
+fn diagnostic(message: impl AsRef<str>, fix: impl AsRef<str>) -> Diagnostic {
+    Diagnostic::new(Reason::Unknown, message, fix)
+}

@@ -102,21 +102,19 @@ async fn find_for_pool(
     let mut group =
         Group::new(&key.namespace, format!("pool {}/{} at {}", key.namespace, checkpoint.pool, checkpoint.url));
     // A pool that never held its session has created nothing at GitHub.
-    let at_github = match checkpoint.scale_set_id.is_some() || !pods.is_empty() {
-        true => find_at_github(search, &key.namespace, &checkpoint).await.map(Some),
-        false => Ok(None),
-    };
-    match at_github {
-        Ok(None) => {}
-        Ok(Some((client, registrations, scale_set))) => {
-            group.github = Some(client);
-            add_runners(&mut group, pods, registrations);
-            scale_set.into_iter().for_each(|scale_set| group.add(scale_set, None));
-        }
-        Err(diagnostic) => {
-            add_runners(&mut group, pods, Vec::new());
-            let what = format!("scale set {} and registrations named *-{}-*", checkpoint.scale_set_name, checkpoint.id);
-            group.add(Item::Unchecked(what), Some(diagnostic.to_string()));
+    if checkpoint.scale_set_id.is_some() || !pods.is_empty() {
+        match find_at_github(search, &key.namespace, &checkpoint).await {
+            Ok((client, registrations, scale_set)) => {
+                group.github = Some(client);
+                add_runners(&mut group, pods, registrations);
+                scale_set.into_iter().for_each(|scale_set| group.add(scale_set, None));
+            }
+            Err(diagnostic) => {
+                add_runners(&mut group, pods, Vec::new());
+                let (name, id) = (&checkpoint.scale_set_name, &checkpoint.id);
+                let what = format!("scale set {name} and registrations named *-{id}-*");
+                group.add(Item::Unchecked(what), Some(diagnostic.to_string()));
+            }
         }
     }
     for object in hook_resources.iter().filter(|object| object.runner.pool_id().as_ref() == Some(&checkpoint.id)) {
@@ -143,10 +141,8 @@ async fn find_at_github(
         };
         // A scale set that was recreated under the same name has another id, and belongs to someone else.
         let ours = found.filter(|found| Some(found.id) == checkpoint.scale_set_id);
-        Ok((
-            runners,
-            ours.map(|ours| Item::ScaleSet { name: ours.name, id: ours.id, session: checkpoint.session_id.clone() }),
-        ))
+        let session = checkpoint.session_id.clone();
+        Ok((runners, ours.map(|ours| Item::ScaleSet { name: ours.name, id: ours.id, session })))
     };
     let (runners, scale_set) = lookup.await.map_err(|error: github::Error| error.diagnostic())?;
     Ok((client, runners, scale_set))

@@ -7,7 +7,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     cluster::{Cluster, Lease, MAX_LEASE_DURATION},
-    model::{Diagnostic, Reason},
+    model::Diagnostic,
+    tools::diagnostic,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -55,8 +56,7 @@ async fn expect_unchanged(cluster: &Cluster, namespace: &str, before: &Lease) ->
         return Ok(());
     }
     let pod = now.holder().map(|leader| format!(" ({})", leader.pod)).unwrap_or_default();
-    Err(Diagnostic::new(
-        Reason::Unknown,
+    Err(diagnostic(
         format!("a controller{pod} is running in the namespace {namespace}, so cleanup has stopped"),
         "delete the pools and it will clean up after them, or stop it and run this again",
     ))

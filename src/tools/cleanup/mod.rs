@@ -4,19 +4,20 @@
 //! A pool's state ConfigMap is the only proof of what belongs to the pool, so it is deleted last. A run that could not
 //! finish can therefore be repeated.
 
-mod credentials;
 mod find;
 mod liveness;
 mod remove;
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, path::Path};
 
+pub use self::find::find_leftovers;
 use self::liveness::Leases;
-pub use self::{credentials::load_credentials, find::find_leftovers};
 use crate::{
     cluster::{CheckpointKey, Cluster},
     github::{Credentials, GitHub, ScopeClient},
-    model::{Diagnostic, HookResource, PodFacts, RunnerId, RunnerName, ScaleSetId, Scope, SessionId, text::plain},
+    model::{
+        Diagnostic, HookResource, PodFacts, Reason, RunnerId, RunnerName, ScaleSetId, Scope, SessionId, text::plain,
+    },
 };
 
 pub struct Search {
@@ -27,6 +28,31 @@ pub struct Search {
     /// The GitHub client, or the reason why there is none.
     pub github: Result<(GitHub, Credentials), Diagnostic>,
     pub manual_target: Option<ManualTarget>,
+}
+
+/// Reads `secrets`, each given as `SECRET` or `CREDENTIAL=SECRET`, or else `dir`. Secrets win because they come from a
+/// flag, while the directory may come from the environment.
+pub async fn load_credentials(
+    cluster: &Cluster,
+    namespace: &str,
+    secrets: &[String],
+    dir: Option<&Path>,
+) -> Result<Credentials, Diagnostic> {
+    let unusable = |message: &str, fix| Diagnostic::new(Reason::CredentialsRejected, message, fix);
+    if secrets.is_empty() {
+        let missing = || unusable("there is no credential to ask GitHub with", "pass --credentials or --secret");
+        return Credentials::open(dir.ok_or_else(missing)?);
+    }
+    let mut read = Vec::new();
+    for secret in secrets {
+        let (credential, secret) = secret.split_once('=').unwrap_or(("default", secret));
+        let files = cluster.read_secret_files(namespace, secret).await.map_err(|error| {
+            let message = format!("cannot read the Secret {namespace}/{secret}: {error}");
+            unusable(&message, "give the controller's namespace with -n, and a Secret there that you may read")
+        })?;
+        read.push((credential.into(), files));
+    }
+    Ok(Credentials::from_secrets(read))
 }
 
 /// Where to look at GitHub if the state ConfigMaps were deleted with their namespace.

@@ -159,8 +159,8 @@ async fn wait_until_settled(env: &Environment) {
         if summary.is_settled() {
             return;
         }
-        if summary.unfinished < unfinished {
-            (unfinished, since) = (summary.unfinished, Instant::now());
+        if summary.github.jobs_unfinished < unfinished {
+            (unfinished, since) = (summary.github.jobs_unfinished, Instant::now());
         }
         sleep(POLL_INTERVAL).await;
     }

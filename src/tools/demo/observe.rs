@@ -1,6 +1,6 @@
 //! Watches GitHub, the cluster and the controller's log, and sends what is worth showing to the timeline.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde_json::Value;
 use tracing::{
@@ -83,14 +83,12 @@ impl<S: Subscriber> Layer<S> for WarningLayer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut fields = Fields::default();
         event.record(&mut fields);
-        let Fields { message, reason, pool, runner, job } = fields;
+        let [message, reason, pool, runner, job] =
+            ["message", "reason", "pool", "runner", "job"].map(|name| fields.0.remove(name).unwrap_or_default());
         match message.split_once(": ") {
             Some(("repair" | "disagreement", detail)) => {
-                let detail = match runner {
-                    Some(runner) if !detail.contains(&runner) => format!("{runner}: {detail}"),
-                    _ => detail.to_owned(),
-                };
-                self.0.emit_for_job(job, Kind::Repair, "repair", format!("{detail} [{reason}]"));
+                let detail = if detail.contains(&runner) { detail.to_owned() } else { format!("{runner}: {detail}") };
+                self.0.emit_for_job(job.parse().ok(), Kind::Repair, "repair", format!("{detail} [{reason}]"));
             }
             Some(("the pool is not ready", _)) => {
                 let pool = pool.rsplit('/').next().unwrap_or_default();
@@ -102,24 +100,11 @@ impl<S: Subscriber> Layer<S> for WarningLayer {
 }
 
 #[derive(Default)]
-struct Fields {
-    message: String,
-    reason: String,
-    pool: String,
-    runner: Option<String>,
-    job: Option<u64>,
-}
+struct Fields(BTreeMap<&'static str, String>);
 
 impl Visit for Fields {
     fn record_str(&mut self, field: &Field, value: &str) {
-        match field.name() {
-            "message" => self.message = value.into(),
-            "reason" => self.reason = value.into(),
-            "pool" => self.pool = value.into(),
-            "runner" => self.runner = Some(value.into()),
-            "job" => self.job = value.parse().ok(),
-            _ => {}
-        }
+        self.0.insert(field.name(), value.into());
     }
 
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {

@@ -3,46 +3,35 @@
 use std::fmt;
 
 use super::environment::Environment;
-use crate::fakes::cluster::{CLIENT, Resource, Verb};
+use crate::fakes::{
+    cluster::{CLIENT, Resource, Verb},
+    github::Stats,
+};
 
 pub struct Summary {
     /// The jobs that were queued, or the number requested if that is greater.
     jobs: u64,
-    ran: u64,
-    killed: usize,
-    pub unfinished: usize,
+    pub(super) github: Stats,
     pods_created: u64,
-    names_reused: usize,
-    webhooks_delivered: u64,
-    webhooks_lost: u64,
     pods: usize,
     secrets: usize,
-    registrations: usize,
-    sessions: usize,
 }
 
 impl Summary {
     pub(super) fn count(env: &Environment, requested_jobs: Option<u64>) -> Self {
-        let stats = env.github.stats();
+        let github = env.github.stats();
         Self {
-            jobs: stats.jobs_created.max(requested_jobs.unwrap_or_default()),
-            ran: stats.jobs_completed,
-            killed: stats.killed_jobs.len(),
-            unfinished: stats.jobs_unfinished,
+            jobs: github.jobs_created.max(requested_jobs.unwrap_or_default()),
+            github,
             pods_created: env.cluster.writes(CLIENT, Verb::Create, Resource::Pods),
-            names_reused: stats.names_registered_twice.len() + stats.configs_used_twice.len(),
-            webhooks_delivered: stats.deliveries_accepted,
-            webhooks_lost: stats.deliveries_dropped + stats.deliveries_failed,
             pods: env.cluster.count(Resource::Pods),
             secrets: env.cluster.count(Resource::Secrets),
-            registrations: stats.registrations_present,
-            sessions: stats.open_sessions,
         }
     }
 
     /// Whether the controller has nothing more to do, except to close its sessions.
     pub fn is_settled(&self) -> bool {
-        self.unfinished + self.pods + self.secrets + self.registrations == 0
+        self.github.jobs_unfinished + self.pods + self.secrets + self.github.registrations_present == 0
     }
 
     pub fn is_clean(&self) -> bool {
@@ -57,11 +46,13 @@ impl Summary {
     }
 
     fn failures(&self) -> Vec<&'static str> {
+        let Self { jobs, github, pods, secrets, .. } = self;
+        let names_reused = github.names_registered_twice.len() + github.configs_used_twice.len();
         let checks = [
-            (self.ran < self.jobs, "not every job ran"),
-            (self.killed > 0, "a running job was killed"),
-            (self.names_reused > 0, "a runner's name or configuration was used twice"),
-            (self.pods + self.secrets + self.registrations + self.sessions > 0, "something was left behind"),
+            (github.jobs_completed < *jobs, "not every job ran"),
+            (!github.killed_jobs.is_empty(), "a running job was killed"),
+            (names_reused > 0, "a runner's name or configuration was used twice"),
+            (pods + secrets + github.registrations_present + github.open_sessions > 0, "something was left behind"),
         ];
         checks.into_iter().filter_map(|(failed, message)| failed.then_some(message)).collect()
     }
@@ -69,11 +60,13 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { pods, secrets, registrations, sessions, .. } = self;
+        let Self { jobs, github, pods_created, pods, secrets } = self;
+        let (registrations, sessions) = (github.registrations_present, github.open_sessions);
+        let lost = github.deliveries_dropped + github.deliveries_failed;
         writeln!(f, "Counted at GitHub and in the cluster, not from the controller:")?;
-        writeln!(f, "  jobs         {} of {} ran, {} killed", self.ran, self.jobs, self.killed)?;
-        writeln!(f, "  pods         {} created", self.pods_created)?;
-        writeln!(f, "  webhooks     {} delivered, {} lost", self.webhooks_delivered, self.webhooks_lost)?;
+        writeln!(f, "  jobs         {} of {jobs} ran, {} killed", github.jobs_completed, github.killed_jobs.len())?;
+        writeln!(f, "  pods         {pods_created} created")?;
+        writeln!(f, "  webhooks     {} delivered, {lost} lost", github.deliveries_accepted)?;
         writeln!(f, "  left behind  {pods} pods, {secrets} Secrets, {registrations} registrations, {sessions} sessions")
     }
 }

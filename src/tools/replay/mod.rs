@@ -28,7 +28,8 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use self::{recording::Entry, smee::ChannelEvent};
-use crate::model::{Diagnostic, Reason};
+use super::diagnostic;
+use crate::model::Diagnostic;
 
 /// Longer waits are announced, so that they are not mistaken for a hang.
 const LONG_WAIT: Duration = Duration::from_secs(5);
@@ -113,8 +114,4 @@ pub async fn relay(
         }
     }
     Ok(summary)
-}
-
-fn diagnostic(message: impl AsRef<str>, fix: impl AsRef<str>) -> Diagnostic {
-    Diagnostic::new(Reason::Unknown, message, fix)
 }

@@ -42,12 +42,13 @@ use self::{
     plan::FirstStep,
     server::{Stage, WebServer},
 };
+use super::diagnostic;
 use crate::{
     github::{
         Transport,
         manifest::{AppCredential, Client, Manifest},
     },
-    model::{Diagnostic, Reason},
+    model::Diagnostic,
     webhook::Listener,
 };
 
@@ -122,9 +123,7 @@ impl Setup {
     /// Decides where to start, and runs every check that can fail before the user is asked to do anything.
     async fn preflight(&self, journal: &Journal, github: &Client) -> Result<(FirstStep, Manifest), Diagnostic> {
         let step = plan::first_step(journal.issued_key()?, self.destination.contents().await?, &self.manifest.account);
-        if let FirstStep::Refuse = step {
-            return Err(self.destination.occupied_error());
-        }
+        let step = step.ok_or_else(|| self.destination.occupied_error())?;
         let reported = github.is_user(&self.manifest.owner).await?;
         if reported.is_none() && !self.user {
             let owner = &self.manifest.owner;
@@ -181,7 +180,6 @@ impl Flow<'_> {
     async fn ensure_app(&self, step: FirstStep) -> Result<AppCredential, Diagnostic> {
         let destination = &self.setup.destination;
         let app = match step {
-            FirstStep::Refuse => return Err(destination.occupied_error()),
             FirstStep::Create => self.create().await?,
             FirstStep::Store(app) => destination.store(&app).await.map(|()| app)?,
             FirstStep::Install(app) => {
@@ -223,8 +221,4 @@ fn new_state_token() -> Result<String, Diagnostic> {
 /// Ignores write errors, because a closed terminal must not stop the key from being saved.
 fn progress(line: fmt::Arguments) {
     writeln!(io::stderr(), "{line}").ok();
-}
-
-fn diagnostic(message: impl AsRef<str>, fix: impl AsRef<str>) -> Diagnostic {
-    Diagnostic::new(Reason::Unknown, message, fix)
 }

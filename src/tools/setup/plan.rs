@@ -12,18 +12,17 @@ pub enum FirstStep {
     Store(AppCredential),
     /// The destination has the key.
     Install(AppCredential),
-    /// The destination contains something that this setup did not create.
-    Refuse,
 }
 
-/// `issued` is the key in the journal, if any.
-pub fn first_step(issued: Option<AppCredential>, existing: Contents, account: &GitHubUrl) -> FirstStep {
+/// `issued` is the key in the journal, if any. Returns `None` if the destination contains something that this setup
+/// did not create.
+pub fn first_step(issued: Option<AppCredential>, existing: Contents, account: &GitHubUrl) -> Option<FirstStep> {
     match (issued, existing) {
-        (None, Contents::Empty) => FirstStep::Create,
-        (Some(issued), Contents::Empty) => FirstStep::Store(issued),
-        (Some(issued), Contents::App(existing)) if existing.has_key_of(&issued) => FirstStep::Install(issued),
-        (None, Contents::App(existing)) if existing.account == *account => FirstStep::Install(*existing),
-        (_, Contents::App(_) | Contents::Other) => FirstStep::Refuse,
+        (None, Contents::Empty) => Some(FirstStep::Create),
+        (Some(issued), Contents::Empty) => Some(FirstStep::Store(issued)),
+        (Some(issued), Contents::App(existing)) if existing.has_key_of(&issued) => Some(FirstStep::Install(issued)),
+        (None, Contents::App(existing)) if existing.account == *account => Some(FirstStep::Install(*existing)),
+        (_, Contents::App(_) | Contents::Other) => None,
     }
 }
 

@@ -38,10 +38,10 @@ fn each_kind_of_host_and_owner_gets_its_own_form() {
 
 fn first_step(issued_key: Option<AppCredential>, existing: Option<AppCredential>) -> &'static str {
     match plan::first_step(issued_key, existing.map_or(Contents::Empty, |app| Contents::App(app.into())), &acme()) {
-        FirstStep::Create => "create",
-        FirstStep::Store(_) => "store",
-        FirstStep::Install(_) => "install",
-        FirstStep::Refuse => "refuse",
+        Some(FirstStep::Create) => "create",
+        Some(FirstStep::Store(_)) => "store",
+        Some(FirstStep::Install(_)) => "install",
+        None => "refuse",
     }
 }
 
