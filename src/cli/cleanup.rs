@@ -85,7 +85,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         writeln!(out, "Nothing can be removed now. Run this again once the reasons above no longer apply.")?;
         return Ok(ExitCode::FAILURE);
     }
-    if !args.yes && !ensure_unchanged(&format!("Remove {}?", count(removable, "item")))? {
+    if !args.yes && !confirm(&format!("Remove {}?", count(removable, "item")))? {
         writeln!(out, "\nNothing was removed. Answer y, or pass --yes.")?;
         return Ok(ExitCode::FAILURE);
     }
@@ -105,7 +105,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::FAILURE)
 }
 
-fn ensure_unchanged(question: &str) -> io::Result<bool> {
+fn confirm(question: &str) -> io::Result<bool> {
     write!(io::stdout(), "{question} [y/N] ")?;
     io::stdout().flush()?;
     let mut answer = String::new();

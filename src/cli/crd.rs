@@ -1,8 +1,4 @@
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
-
+use super::output;
 use crate::{
     cluster::{Applied, Cluster},
     model::text::plain,
@@ -22,19 +18,15 @@ pub(super) struct Args {
     context: Option<String>,
 }
 
-pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let text = match args.apply {
-        false => crate::crd::manifest_yaml(),
-        true => match Cluster::connect(args.context.as_deref()).await?.apply_crd().await? {
-            Applied::Current => "The RunnerPool CRD is up to date.\n".into(),
-            Applied::KeptNewer(field) => {
-                format!(
-                    "The cluster's RunnerPool CRD is newer, as it has {}. It was left as it is.\n",
-                    plain(&field, 200)
-                )
-            }
-        },
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    if !args.apply {
+        return Ok(output::print_raw(&crate::crd::manifest_yaml())?);
+    }
+    let outcome = match Cluster::connect(args.context.as_deref()).await?.apply_crd().await? {
+        Applied::Current => "The RunnerPool CRD is up to date.\n".into(),
+        Applied::KeptNewer(field) => {
+            format!("The cluster's RunnerPool CRD is newer, as it has {}. It was left as it is.\n", plain(&field, 200))
+        }
     };
-    io::stdout().write_all(text.as_bytes())?;
-    Ok(ExitCode::SUCCESS)
+    Ok(output::print_raw(&outcome)?)
 }

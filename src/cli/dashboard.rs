@@ -1,5 +1,3 @@
-use std::process::ExitCode;
-
 use super::{console::PodArgs, output, signals::Signals};
 use crate::tools::dashboard::PortForward;
 
@@ -15,10 +13,9 @@ pub(super) struct Args {
     pod: PodArgs,
 }
 
-pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let forward = PortForward::bind(args.pod.client().await?, args.port).await?;
     let mut signals = Signals::listen()?;
     output::print(&format!("The dashboard is at http://{}/ until you press Ctrl-C.\n", forward.local_addr()?))?;
-    forward.run(signals.next(), |diagnostic| eprintln!("{diagnostic}")).await?;
-    Ok(ExitCode::SUCCESS)
+    forward.run(signals.next(), |diagnostic| eprintln!("{diagnostic}")).await
 }

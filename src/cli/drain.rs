@@ -1,7 +1,4 @@
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::io::{self, Write};
 
 use super::{kube, output::sanitize};
 use crate::{
@@ -30,7 +27,7 @@ pub(super) struct Args {
     kube: kube::Args,
 }
 
-pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let (cluster, namespace) = args.kube.connect().await?;
     let (namespace, name) = match args.pool.as_deref().and_then(|pool| pool.split_once('/')) {
         Some((namespace, name)) => (kube::namespace(namespace).map_err(anyhow::Error::msg)?, Some(name)),
@@ -47,7 +44,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         drain::wait(&cluster, &namespace, &pools, print_progress).await?;
         writeln!(io::stdout(), "no job is left")?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn print_progress(progress: Progress<'_>) -> io::Result<()> {

@@ -2,7 +2,6 @@ use std::{
     fs::File,
     io::{self, Read, Write},
     path::{Path, PathBuf},
-    process::ExitCode,
 };
 
 use anyhow::{Context, ensure};
@@ -49,7 +48,7 @@ pub(super) struct Args {
     output: Format,
 }
 
-pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args) -> anyhow::Result<()> {
     // Parsed here because clap's error would echo the URL, including any password in it.
     let url = args.url.map(|url| url.parse::<GitHubUrl>()).transpose().context("--url")?;
     let name = args.name.map(|name| name.trim().to_owned()).filter(|name| !name.is_empty());
@@ -62,8 +61,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Text => import.report.to_string(),
         Format::Json => serde_json::to_string_pretty(&import.report)? + "\n",
     };
-    io::stderr().write_all(report.as_bytes())?;
-    Ok(ExitCode::SUCCESS)
+    Ok(io::stderr().write_all(report.as_bytes())?)
 }
 
 fn read(path: &Path, bytes_left: &mut usize) -> anyhow::Result<Input> {

@@ -1,9 +1,10 @@
 use std::io;
 
 use anstream::{AutoStream, ColorChoice};
-use clap::ValueEnum;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+
+use super::output::Format;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -15,12 +16,6 @@ pub(super) struct Args {
     /// Minimum log level: error, warn, info or debug
     #[arg(long, env = "STARTLINE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 pub(super) fn start(args: &Args) {

@@ -94,21 +94,23 @@ pub fn run() -> ExitCode {
     }
 }
 
+/// A command returns an exit code of its own only if it can fail without an error, as `doctor` does.
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         #[cfg(feature = "fakes")]
-        Command::Demo(args) => demo::run(args).await,
-        Command::Setup(args) => setup::run(*args).await,
-        Command::Import(args) => import::run(args),
-        Command::Doctor(args) => doctor::run(*args).await,
-        Command::Serve(args) => serve::run(*args).await,
-        Command::Status(args) => status::run(args).await,
-        Command::Why(args) => why::run(args).await,
-        Command::Dashboard(args) => dashboard::run(args).await,
-        Command::Crd(args) => crd::run(args).await,
-        Command::Replay(args) => replay::run(*args).await,
-        Command::Drain(args) => drain::run(args).await,
-        Command::Cleanup(args) => cleanup::run(*args).await,
-        Command::Completions(args) => completions::run(&args),
+        Command::Demo(args) => return demo::run(args).await,
+        Command::Setup(args) => setup::run(*args).await?,
+        Command::Import(args) => import::run(args)?,
+        Command::Doctor(args) => return doctor::run(*args).await,
+        Command::Serve(args) => serve::run(*args).await?,
+        Command::Status(args) => status::run(args).await?,
+        Command::Why(args) => why::run(args).await?,
+        Command::Dashboard(args) => dashboard::run(args).await?,
+        Command::Crd(args) => crd::run(args).await?,
+        Command::Replay(args) => return replay::run(*args).await,
+        Command::Drain(args) => drain::run(args).await?,
+        Command::Cleanup(args) => return cleanup::run(*args).await,
+        Command::Completions(args) => completions::run(&args)?,
     }
+    Ok(ExitCode::SUCCESS)
 }

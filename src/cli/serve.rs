@@ -1,4 +1,4 @@
-use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
+use std::{net::SocketAddr, ops::RangeBounds, path::PathBuf, time::Duration};
 
 use super::{kube::namespace, logging, signals::Signals};
 use crate::{
@@ -83,28 +83,23 @@ fn advertise(text: &str) -> Result<Advertise, &'static str> {
 }
 
 fn lease_duration(text: &str) -> Result<Duration, String> {
-    let duration = parse_duration(text).map_err(|error| error.to_string())?;
-    (Duration::from_secs(1)..=MAX_LEASE_DURATION)
-        .contains(&duration)
-        .then_some(duration)
-        .ok_or_else(|| "give 1s to 5m".into())
+    duration_in(Duration::from_secs(1)..=MAX_LEASE_DURATION, text, "give 1s to 5m")
 }
 
 fn debounce(text: &str) -> Result<Duration, String> {
-    let window = parse_duration(text).map_err(|error| error.to_string())?;
-    (window <= Duration::from_secs(30))
-        .then_some(window)
-        .ok_or_else(|| "jobs wait this long, so give at most 30s".into())
+    duration_in(..=Duration::from_secs(30), text, "jobs wait this long, so give at most 30s")
 }
 
 fn repair_interval(text: &str) -> Result<Duration, String> {
-    let interval = parse_duration(text).map_err(|error| error.to_string())?;
-    (interval >= Duration::from_millis(100))
-        .then_some(interval)
-        .ok_or_else(|| "each runner resync calls GitHub, so give at least 100ms".into())
+    duration_in(Duration::from_millis(100).., text, "each runner resync calls GitHub, so give at least 100ms")
 }
 
-pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+fn duration_in(range: impl RangeBounds<Duration>, text: &str, advice: &str) -> Result<Duration, String> {
+    let duration = parse_duration(text).map_err(|error| error.to_string())?;
+    if range.contains(&duration) { Ok(duration) } else { Err(advice.into()) }
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     logging::start(&args.logging);
     let server = Server::new(ServerOptions {
         credentials_dir: args.credentials,
@@ -124,5 +119,5 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let server = server.await?;
     let mut signals = Signals::listen()?;
     server.run(async || signals.next().await).await;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

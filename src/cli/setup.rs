@@ -1,19 +1,15 @@
-use std::{
-    env,
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{env, io, path::PathBuf};
 
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::{kube::namespace, signals::Signals};
+use super::{kube::namespace, output, signals::Signals};
 use crate::{
     cluster::Cluster,
     console::is_loopback,
+    crd::is_dns_label,
     github::{Transport, manifest::Manifest},
     model::{Diagnostic, Scope},
     tools::setup::{DEFAULT_NAMESPACE, DEFAULT_SECRET, Destination, Setup},
@@ -71,7 +67,7 @@ pub(super) struct Args {
     no_browser: bool,
 }
 
-pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let manifest = Manifest::new(args.url, args.webhook_url)?;
     let transport = Transport::network(args.ca_file.as_deref())?;
     let destination = match args.credentials {
@@ -97,9 +93,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         stop: stop_on_signal()?,
     };
     let mut printed = Ok(());
-    setup.run(|values| printed = io::stdout().write_all(values.as_bytes())).await?;
-    printed?;
-    Ok(ExitCode::SUCCESS)
+    setup.run(|values| printed = output::print_raw(values)).await?;
+    Ok(printed?)
 }
 
 /// Stops on SIGHUP too, since an ssh connection may drop at any moment.
@@ -141,9 +136,6 @@ fn webhook_url(text: &str) -> Result<Url, &'static str> {
 }
 
 fn secret_name(name: &str) -> Result<String, &'static str> {
-    let is_label = |part: &str| namespace(part).is_ok() && !part.starts_with('-') && !part.ends_with('-');
-    let is_valid = name.len() <= 253 && name.split('.').all(is_label);
-    is_valid
-        .then(|| name.to_owned())
-        .ok_or("a Secret's name is lower-case letters and digits, with hyphens or dots between")
+    let advice = "a Secret's name is lower-case letters and digits, with hyphens or dots between";
+    (name.len() <= 253 && name.split('.').all(is_dns_label)).then(|| name.to_owned()).ok_or(advice)
 }

@@ -1,4 +1,4 @@
-use std::{process::ExitCode, time::Duration};
+use std::time::Duration;
 
 use super::{
     console,
@@ -30,7 +30,7 @@ pub(super) struct Args {
     console: console::Args,
 }
 
-pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let client = args.console.client().await?;
     let status = client.status().await?;
     match args.output {
@@ -38,7 +38,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Json => output::print_json(&status)?,
         Format::Text => output::print(&render(&status.pools))?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// Keeps retrying, so that it survives a restart or a failover of the controller.

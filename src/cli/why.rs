@@ -1,5 +1,3 @@
-use std::process::ExitCode;
-
 use jiff::tz::TimeZone;
 
 use super::{
@@ -33,14 +31,14 @@ pub(super) struct Args {
     console: console::Args,
 }
 
-pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let question: Question = args.job.parse()?;
     let answer = args.console.client().await?.why(&question).await?;
     match args.output {
         Format::Json => output::print_json(&answer)?,
         Format::Text => output::print(&render(&answer, &TimeZone::system()))?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn render(answer: &Explanation, zone: &TimeZone) -> String {
