@@ -3,14 +3,17 @@
 use std::{error::Error as _, time::Duration};
 
 use http::{
-    Response, StatusCode,
-    header::{CONTENT_TYPE, RETRY_AFTER},
+    Method, Request, Response, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER},
 };
 use kube::client::Body;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use super::Cluster;
 use crate::model::text::plain;
 
+pub(super) const JSON: &str = "application/json";
 /// Longer than the 10 s that an admission webhook may take by default.
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_ATTEMPTS: usize = 3;
@@ -87,6 +90,21 @@ where
         }
         attempts += 1;
         tokio::time::sleep(delay).await;
+    }
+}
+
+impl Cluster {
+    /// For the requests that kube's typed API cannot make.
+    pub(super) async fn send_json<T>(&self, method: Method, path: &str, accept: &str, body: &[u8]) -> Result<T, Error>
+    where
+        T: DeserializeOwned,
+    {
+        call(|| async {
+            let request =
+                Request::builder().method(&method).uri(path).header(CONTENT_TYPE, JSON).header(ACCEPT, accept);
+            self.client.request(request.body(body.to_vec()).map_err(kube::Error::HttpError)?).await
+        })
+        .await
     }
 }
 

@@ -153,9 +153,8 @@ impl Cluster {
     /// Kubernetes then deletes any pod that the ConfigMap still owns. With a `version`, this fails if it has changed
     /// since.
     pub async fn delete_checkpoint(&self, key: &CheckpointKey, uid: &str, version: Option<&str>) -> Result<(), Error> {
-        let preconditions = Some(Preconditions { uid: Some(uid.into()), resource_version: version.map(Into::into) });
-        let (api, params) =
-            (self.api::<ConfigMap>(&key.namespace), DeleteParams { preconditions, ..DeleteParams::default() });
+        let unchanged = Preconditions { uid: Some(uid.into()), resource_version: version.map(Into::into) };
+        let (api, params) = (self.api::<ConfigMap>(&key.namespace), DeleteParams::default().preconditions(unchanged));
         optional(call(|| api.delete(&key.name, &params)).await).map(drop)
     }
 }

@@ -12,7 +12,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Resource,
-    api::{DeleteParams, ListParams, ObjectMeta, PropagationPolicy},
+    api::{DeleteParams, ListParams, ObjectMeta},
     core::{NamespaceResourceScope, PartialObjectMeta},
     runtime::watcher,
 };
@@ -21,7 +21,7 @@ use serde_json::json;
 
 use super::{
     Cluster, Watched,
-    call::{Error, call, optional},
+    call::{Error, call},
     pod::{self, Protection},
     runners::delete_if_uid,
     watch::watch,
@@ -75,10 +75,12 @@ impl Cluster {
     }
 
     pub async fn delete_hook_resource(&self, namespace: &str, object: &HookResource) -> Result<(), Error> {
+        // By default, deleting a Job orphans its pods.
+        let (name, uid, params) = (&object.name, Some(&*object.uid), DeleteParams::background());
         match object.kind {
-            HookResourceKind::Pod => self.delete_with_dependents::<Pod>(namespace, object).await,
-            HookResourceKind::Secret => self.delete_with_dependents::<Secret>(namespace, object).await,
-            HookResourceKind::Job => self.delete_with_dependents::<Job>(namespace, object).await,
+            HookResourceKind::Pod => delete_if_uid(self.api::<Pod>(namespace), name, uid, params).await,
+            HookResourceKind::Secret => delete_if_uid(self.api::<Secret>(namespace), name, uid, params).await,
+            HookResourceKind::Job => delete_if_uid(self.api::<Job>(namespace), name, uid, params).await,
         }
     }
 
@@ -95,20 +97,6 @@ impl Cluster {
                 tracing::debug!(%error, "cannot list the objects that container hooks have left behind");
                 Ok(Vec::new())
             }
-        }
-    }
-
-    /// By default, deleting a Job orphans its pods.
-    async fn delete_with_dependents<K>(&self, namespace: &str, object: &HookResource) -> Result<(), Error>
-    where
-        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned,
-    {
-        let api = self.api::<K>(namespace);
-        let propagation_policy = Some(PropagationPolicy::Background);
-        let params = DeleteParams { propagation_policy, ..delete_if_uid(Some(&object.uid)) };
-        match optional(call(|| api.delete(&object.name, &params)).await) {
-            Err(uid_mismatch) if uid_mismatch.code() == Some(409) => Ok(()),
-            result => result.map(drop),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What `doctor` reads. Nothing here changes an object, or reads a Secret's data.
 
+use http::Method;
 use k8s_openapi::api::{
     apps::v1::Deployment,
     authorization::v1::{ResourceAttributes, SubjectAccessReviewStatus},
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::{
     Cluster,
-    call::{Error, call, optional},
+    call::{Error, JSON, call, optional},
 };
 use crate::crd;
 
@@ -56,7 +57,7 @@ impl Cluster {
     /// installed.
     pub async fn served_openapi(&self) -> Result<Option<Value>, Error> {
         let path = format!("/openapi/v3/apis/{}", crd::api_resource().api_version);
-        optional(self.send_json(http::Method::GET, &path, String::new()).await)
+        optional(self.send_json(Method::GET, &path, JSON, &[]).await)
     }
 
     /// Sends a SubjectAccessReview, which the API server does not store.
@@ -85,7 +86,7 @@ impl Cluster {
             }
         };
         let path = format!("/apis/authorization.k8s.io/v1/{path}");
-        Ok(self.send_json::<Review>(http::Method::POST, &path, review.to_string()).await?.status.allowed)
+        Ok(self.send_json::<Review>(Method::POST, &path, JSON, review.to_string().as_bytes()).await?.status.allowed)
     }
 
     pub async fn has(&self, namespace: &str, reference: &Reference) -> Result<bool, Error> {
@@ -151,20 +152,6 @@ impl Cluster {
 
     async fn serves(&self, resource: &ApiResource) -> bool {
         !matches!(optional(call(|| self.client.list_api_group_resources(&resource.api_version)).await), Ok(None))
-    }
-
-    async fn send_json<T: DeserializeOwned>(&self, method: http::Method, path: &str, body: String) -> Result<T, Error> {
-        call(|| async {
-            let request = http::Request::builder()
-                .method(method.clone())
-                .uri(path)
-                .header(http::header::ACCEPT, "application/json")
-                .header(http::header::CONTENT_TYPE, "application/json")
-                .body(body.clone().into_bytes())
-                .map_err(kube::Error::HttpError)?;
-            self.client.request(request).await
-        })
-        .await
     }
 }
 

@@ -5,10 +5,10 @@ use std::{
     fmt::Debug,
 };
 
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod, Secret};
 use kube::{
     Api, ResourceExt,
-    api::{DynamicObject, ListParams, Patch, PatchParams},
+    api::{DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, PostParams},
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -94,6 +94,24 @@ impl Cluster {
         let patch =
             Patch::Merge(json!({ "metadata": { "annotations": { DRAIN_ANNOTATION: drained.then_some("true") } } }));
         call(|| api.patch(&pool.name, &params, &patch)).await.map(drop)
+    }
+
+    /// Completes "the cluster …", so that users can check that it is the one they meant.
+    pub fn describe_address(&self) -> String {
+        self.address.as_ref().map_or_else(|| "in use".into(), |address| format!("at {address}"))
+    }
+
+    /// Has the API server validate and admit a Secret without creating it.
+    pub async fn dry_run_secret(&self, namespace: &str, secret: &Secret) -> Result<(), Error> {
+        let (api, params) = (self.api::<Secret>(namespace), PostParams { dry_run: true, ..PostParams::default() });
+        call(|| api.create(&params, secret)).await.map(drop)
+    }
+
+    pub async fn create_namespace(&self, name: &str) -> Result<(), Error> {
+        let (api, params) = (Api::<Namespace>::all(self.client.clone()), PostParams::default());
+        let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
+        let namespace = Namespace { metadata, ..Namespace::default() };
+        call(|| api.create(&params, &namespace)).await.map(drop)
     }
 }
 

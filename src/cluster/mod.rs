@@ -16,7 +16,6 @@ mod pools;
 mod pvc;
 mod refusal;
 mod runners;
-mod secrets;
 mod service_account;
 mod watch;
 

@@ -1,13 +1,15 @@
 //! Creates, patches and deletes runner pods and their Secrets.
 
-use http::header;
+use std::fmt::Debug;
+
+use http::Method;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::{
-    Resource,
+    Api, Resource,
     api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions},
     core::PartialObjectMeta,
 };
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
@@ -44,15 +46,8 @@ impl Cluster {
 
     /// Asks for only the object's metadata in return, which saves work on both sides.
     async fn create<K>(&self, path: &str, body: &impl Serialize) -> Result<PartialObjectMeta<K>, Error> {
-        call(|| async {
-            let request = http::Request::post(path)
-                .header(header::CONTENT_TYPE, "application/json")
-                .header(header::ACCEPT, METADATA_ONLY)
-                .body(serde_json::to_vec(body).map_err(kube::Error::SerdeError)?)
-                .map_err(kube::Error::HttpError)?;
-            self.client.request(request).await
-        })
-        .await
+        let body = serde_json::to_vec(body).map_err(kube::Error::SerdeError)?;
+        self.send_json(Method::POST, path, METADATA_ONLY, &body).await
     }
 
     pub async fn has_secret(&self, namespace: &str, name: &RunnerName) -> Result<bool, Error> {
@@ -74,15 +69,21 @@ impl Cluster {
     /// Also deletes the Secret that the pod owns. It is never forced, so a pod on a lost node keeps its volumes until
     /// Kubernetes knows that it has stopped.
     pub async fn delete_pod(&self, namespace: &str, name: &RunnerName, uid: Option<&str>) -> Result<(), Error> {
-        let (api, params) = (self.api::<LeanPod>(namespace), delete_if_uid(uid));
-        match optional(call(|| api.delete(name, &params)).await) {
-            Err(uid_mismatch) if uid_mismatch.code() == Some(409) => Ok(()),
-            result => result.map(drop),
-        }
+        delete_if_uid(self.api::<LeanPod>(namespace), name, uid, DeleteParams::default()).await
     }
 }
 
-pub(super) fn delete_if_uid(uid: Option<&str>) -> DeleteParams {
+/// Succeeds if the object is gone, or another has taken its name.
+pub(super) async fn delete_if_uid<K: Clone + Debug + DeserializeOwned>(
+    api: Api<K>,
+    name: &str,
+    uid: Option<&str>,
+    params: DeleteParams,
+) -> Result<(), Error> {
     let preconditions = uid.map(|uid| Preconditions { uid: Some(uid.into()), resource_version: None });
-    DeleteParams { preconditions, ..DeleteParams::default() }
+    let params = DeleteParams { preconditions, ..params };
+    match optional(call(|| api.delete(name, &params)).await) {
+        Err(uid_mismatch) if uid_mismatch.code() == Some(409) => Ok(()),
+        result => result.map(drop),
+    }
 }

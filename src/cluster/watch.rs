@@ -18,12 +18,13 @@ use super::{
 };
 use crate::{
     clock::Clock,
-    model::{Monotonic, PodFacts, PoolId},
+    model::{Backoff, Monotonic, PodFacts, PoolId},
 };
 
 /// kube notices a silent connection five seconds after this timeout.
 const WATCH_TIMEOUT_SECONDS: u32 = 25;
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
+/// The first failure is retried at once and not logged, because a watch often ends for a harmless reason.
+const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
 /// Limits how many full objects are in memory at once.
 const PAGE_SIZE: u32 = 250;
 
@@ -74,7 +75,7 @@ where
 {
     let events = watcher::watcher(api, config.timeout(WATCH_TIMEOUT_SECONDS).page_size(PAGE_SIZE)).boxed();
     stream::unfold(events, move |mut events| async move {
-        let (mut asked, mut items, mut delay) = (clock.now(), Vec::new(), Duration::ZERO);
+        let (mut asked, mut items, mut failures) = (clock.now(), Vec::new(), 0_u32);
         loop {
             let watched = match events.next().await? {
                 Ok(Event::Init) => {
@@ -89,11 +90,12 @@ where
                 Ok(Event::Apply(object)) => keep(object).map(Watched::Changed),
                 Ok(Event::Delete(object)) => keep(object).map(Watched::Deleted),
                 Err(error) => {
+                    let delay = failures.checked_sub(1).map_or(Duration::ZERO, |earlier| RETRY_BACKOFF.delay(earlier));
                     tokio::time::sleep(delay).await;
                     if !delay.is_zero() {
                         tracing::warn!(error = %describe(error), "cannot watch {what}; trying again");
                     }
-                    delay = (delay * 2).clamp(Duration::from_millis(250), MAX_RETRY_DELAY);
+                    failures = failures.saturating_add(1);
                     None
                 }
             };

@@ -1,7 +1,7 @@
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::text::plain;
@@ -35,8 +35,9 @@ pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
 }
 
 /// A duration field of the CRD, written as [`parse_duration`] reads it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schemars(extend("maxLength" = 32, "x-duration" = true))]
 pub struct HumanDuration(pub Duration);
 
 /// These take no arguments, so that `#[serde(default = "...")]` can name them.
@@ -64,16 +65,6 @@ impl From<HumanDuration> for String {
         let mut units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000)].into_iter();
         let (unit, size) = units.find(|(_, size)| millis.is_multiple_of(*size)).unwrap_or(("ms", 1));
         format!("{}{unit}", millis / size)
-    }
-}
-
-impl JsonSchema for HumanDuration {
-    fn schema_name() -> Cow<'static, str> {
-        "HumanDuration".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": "string", "maxLength": 32, "x-duration": true })
     }
 }
 

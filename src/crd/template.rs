@@ -70,18 +70,11 @@ impl Template {
 
     /// Names the field and the fix, if the API server's `message` rejects a pod for an unknown field of this template.
     pub fn explain_refusal(&self, message: &str) -> Option<Diagnostic> {
-        let rejected = message.split("unknown field \"").skip(1).filter_map(|rest| rest.split('"').next());
-        let mut fields = rejected.map(|path| {
-            // We put our environment variables before the user's, so list indices may differ.
-            let path = format!("{PATH}.{}", plain(path, 200));
-            let same = |field: &&UnknownField| without_indices(&field.path) == without_indices(&path);
-            self.unknown.iter().find(same).cloned().unwrap_or(UnknownField {
-                path,
-                nearest: None,
-                kind: Kind::PodTemplate,
-            })
-        });
-        fields.next().map(|field| field.diagnostic())
+        let rejected = message.split("unknown field \"").nth(1)?.split('"').next()?;
+        let path = format!("{PATH}.{}", plain(rejected, 200));
+        // We put our environment variables before the user's, so list indices may differ.
+        let known = self.unknown.iter().find(|field| without_indices(&field.path) == without_indices(&path));
+        Some(known.unwrap_or(&UnknownField { path, nearest: None, kind: Kind::PodTemplate }).diagnostic())
     }
 
     fn check_spec(&self) -> Result<(), Diagnostic> {
@@ -100,7 +93,7 @@ impl Template {
                 "give that name to the one that runs the job, or add `- name: runner` for the stock image",
             ));
         }
-        let runner = index.map_or(&Value::Null, |index| &spec["containers"][index]);
+        let runner = self.runner();
         let path = format!("spec.template.spec.containers[{}]", index.unwrap_or(0));
         if self.is_for_windows() && runner["image"].as_str().is_none_or(str::is_empty) {
             return Err(invalid(

@@ -8,18 +8,18 @@ use super::{
     check::{Check, Id},
     run_concurrently,
 };
-use crate::cluster::{Cluster, Error, Reference};
+use crate::cluster::{Cluster, Reference};
 
 pub(super) fn of_pod(spec: &Value) -> BTreeSet<Reference> {
     let mut references = BTreeSet::new();
-    let mut add = |source: &Value, name: &str, kind: fn(String) -> Reference| {
-        references.extend(source[name].as_str().filter(|_| source["optional"] != true).map(|name| kind(name.into())));
-        if let Some(Reference::ConfigMap(map)) = source[name].as_str().map(|name| kind(name.into()))
-            && source["optional"] != true
-        {
+    let mut add = |source: &Value, field: &str, kind: fn(String) -> Reference| {
+        let Some(name) = source[field].as_str().filter(|_| source["optional"] != true) else { return };
+        let reference = kind(name.into());
+        if matches!(reference, Reference::ConfigMap(_)) {
             let keys = items(&source["items"]).iter().chain([source]).filter_map(|item| item["key"].as_str());
-            references.extend(keys.map(|key| Reference::Key(map.clone(), key.into())));
+            references.extend(keys.map(|key| Reference::Key(name.into(), key.into())));
         }
+        references.insert(reference);
     };
     for volume in items(&spec["volumes"]) {
         add(&volume["secret"], "secretName", Reference::Secret);
@@ -56,15 +56,7 @@ pub(super) async fn check(
 ) -> Vec<Check> {
     let answers =
         run_concurrently(references.iter().map(|reference| cluster.has(namespace, reference)).collect()).await;
-    evaluate(id, namespace, &references.iter().zip(answers).collect::<Vec<_>>(), fix)
-}
-
-fn evaluate(
-    id: Id,
-    namespace: &str,
-    answers: &[(&Reference, Result<bool, Error>)],
-    fix: impl Fn(&Reference) -> String,
-) -> Vec<Check> {
+    let answers: Vec<_> = references.iter().zip(answers).collect();
     let missing = answers.iter().filter(|(_, answer)| *answer == Ok(false));
     let mut checks: Vec<_> = missing
         .map(|(reference, _)| id.fail(format!("{} does not exist in {namespace}", describe(reference)), fix(reference)))

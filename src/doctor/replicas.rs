@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{ContainerStatus, Event, Pod},
+    core::v1::{ContainerStatus, Event, Pod, PodCondition},
 };
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -51,9 +51,9 @@ pub(super) enum PodProblem {
 impl DeploymentFindings {
     pub async fn observe(cluster: &Cluster, namespace: &str, listed: &Result<Vec<Deployment>, Error>) -> Self {
         let only = |check| Self { checks: vec![check], ..Self::default() };
-        let deployment = match listed.as_deref() {
+        let object = match listed.as_deref() {
             Ok([]) => return Self::default(),
-            Ok([deployment]) => ControllerDeployment::new(deployment.clone()),
+            Ok([object]) => object.clone(),
             Ok(several) => {
                 let names = several.iter().map(ResourceExt::name_any).collect::<Vec<_>>().join(", ");
                 let message = format!("several installations share this namespace's Lease, so only one acts: {names}");
@@ -61,6 +61,8 @@ impl DeploymentFindings {
             }
             Err(error) => return only(DEPLOYMENT.api_error(&format!("list the Deployments in {namespace}"), error)),
         };
+        let pod_spec = json!(object.spec.as_ref().map(|spec| &spec.template.spec));
+        let deployment = ControllerDeployment { object, pod_spec };
         let (name, watched) = (deployment.object.name_any(), deployment.namespaces().join(", "));
         let mut checks = vec![DEPLOYMENT.pass(format!("the Deployment {name} watches {watched}"))];
         checks.extend(deployment.check_secrets(cluster).await);
@@ -74,10 +76,6 @@ impl DeploymentFindings {
 }
 
 impl ControllerDeployment {
-    fn new(deployment: Deployment) -> Self {
-        Self { pod_spec: json!(deployment.spec.as_ref().map(|spec| &spec.template.spec)), object: deployment }
-    }
-
     pub fn own_namespace(&self) -> &str {
         self.object.metadata.namespace.as_deref().unwrap_or_default()
     }
@@ -124,6 +122,7 @@ impl ControllerDeployment {
             let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
             pod.metadata.deletion_timestamp.is_none() && !matches!(phase, Some("Failed" | "Succeeded"))
         };
+        let is_ready = |pod: &Pod| condition(pod, "Ready", "True").is_some();
         let mut problems = Vec::new();
         for pod in pods.iter().flatten().filter(is_live).filter(|pod| !is_ready(pod)).take(4) {
             problems.push((self.diagnose(cluster, pod).await, pod.name_any()));
@@ -166,9 +165,8 @@ impl ControllerDeployment {
     }
 }
 
-fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+fn condition<'a>(pod: &'a Pod, kind: &str, status: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|own| own.type_ == kind && own.status == status)
 }
 
 fn container(pod: &Pod) -> Option<&ContainerStatus> {
@@ -180,10 +178,7 @@ fn last_error(log: &str) -> Option<&str> {
 }
 
 pub(super) fn pod_problem(pod: &Pod) -> PodProblem {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    if let Some(condition) =
-        conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False")
-    {
+    if let Some(condition) = condition(pod, "PodScheduled", "False") {
         return PodProblem::Unschedulable(condition.message.clone().unwrap_or_default());
     }
     let Some(status) = container(pod) else { return PodProblem::Starting };

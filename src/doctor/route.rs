@@ -13,7 +13,7 @@ use crate::cluster::{Cluster, Reference};
 /// The default value stands for an installation that has no route.
 #[derive(Default)]
 pub(super) struct PublicRoute {
-    url: Option<Url>,
+    pub url: Option<Url>,
     pub checks: Vec<Check>,
 }
 
@@ -72,11 +72,7 @@ impl PublicRoute {
         Self { url: Some(url), checks: vec![check] }
     }
 
-    pub fn url(&self) -> Option<&Url> {
-        self.url.as_ref()
-    }
-
     pub fn is_broken_at(&self, url: &Url) -> bool {
-        self.url() == Some(url) && self.checks.iter().any(Check::failed)
+        self.url.as_ref() == Some(url) && self.checks.iter().any(Check::failed)
     }
 }

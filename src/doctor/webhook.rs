@@ -85,7 +85,7 @@ impl Pinger {
         let mut checks = evaluate_setup(setups, self.url.as_ref(), route);
         let mut pings = Vec::new();
         for setup in setups {
-            let url = self.url.as_ref().or(setup.app_url()).or(route.url());
+            let url = self.url.as_ref().or(setup.app_url()).or(route.url.as_ref());
             // A route whose own check has failed would only fail again.
             let url = url.filter(|url| !route.is_broken_at(url));
             pings.extend(url.zip(setup.ping.as_ref()).map(|(url, ping)| self.ping(setup, url, ping, route)));
@@ -111,13 +111,13 @@ impl Pinger {
             }
             Err(error) => Err(cause(&error)),
         };
-        evaluate_ping(url, &reply, setup.is_delivering, route.url()).about(&setup.credential)
+        evaluate_ping(url, &reply, setup.is_delivering, route.url.as_ref()).about(&setup.credential)
     }
 }
 
 /// Evaluates everything except an App's own webhook, which the leader has already checked.
 pub(super) fn evaluate_setup(setups: &[WebhookSetup], given: Option<&Url>, route: &PublicRoute) -> Vec<Check> {
-    let public = given.or(route.url());
+    let public = given.or(route.url.as_ref());
     if setups.iter().all(|setup| setup.ping.is_none()) {
         return match public {
             _ if setups.is_empty() => Vec::new(),

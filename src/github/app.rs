@@ -12,6 +12,7 @@ use super::{
     client::rest_call,
     credential::{self, Identity},
     dispatcher::{ApiResponse, Auth},
+    error::optional,
     json::{Object, read_all},
     probe::Probe,
 };
@@ -127,9 +128,8 @@ impl AppProbe<'_> {
             ScopeKind::Repository { owner, name } => format!("repos/{owner}/{name}/installation"),
             ScopeKind::Enterprise(_) => return Ok(None),
         };
-        found(self.get("find the App's installation", &path).await)?
-            .map(|response| response.read(installation))
-            .transpose()
+        let response = optional(self.get("find the App's installation", &path).await)?;
+        response.map(|response| response.read(installation)).transpose()
     }
 
     /// The first hundred installations.
@@ -139,7 +139,7 @@ impl AppProbe<'_> {
 
     /// `None` if the App has no webhook.
     pub async fn hook(&self) -> Result<Option<Hook>, Error> {
-        let Some(response) = found(self.get("read the App's webhook", "app/hook/config").await)? else {
+        let Some(response) = optional(self.get("read the App's webhook", "app/hook/config").await)? else {
             return Ok(None);
         };
         response.read(|body| {
@@ -184,11 +184,4 @@ fn installation(body: &Object) -> Option<Installation> {
 fn read_array<T>(response: &ApiResponse, read: impl Fn(&Object) -> Option<T>) -> Result<Vec<T>, Error> {
     let items = serde_json::from_str::<Vec<&RawValue>>(&response.raw.body).ok();
     items.and_then(|items| read_all(&items, read)).ok_or_else(|| response.unreadable())
-}
-
-pub(super) fn found(result: Result<ApiResponse, Error>) -> Result<Option<ApiResponse>, Error> {
-    match result {
-        Err(error) if error.is_not_found() => Ok(None),
-        other => other.map(Some),
-    }
 }

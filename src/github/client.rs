@@ -100,20 +100,15 @@ impl ScopeState {
     /// Sends the call that `build` makes from the service's URL. An admin token that GitHub refuses is replaced once.
     pub async fn send_admin(&self, build: impl Fn(&Url) -> Call) -> Result<ApiResponse, Error> {
         self.dispatcher.rate_limits.check_wait(Api::ScaleSet)?;
-        let mut replaced = false;
+        let mut is_retry = false;
         loop {
             let service = self.service().await?;
             let result = self.dispatcher.send(&build(&service.url), Auth::Bearer(&service.token)).await;
-            if !result.as_ref().is_err_and(|error| error.refused_with(&[401])) {
+            let is_refused = result.as_ref().is_err_and(|error| error.refused_with(&[401]));
+            if !is_refused || !self.service.discard_once(&service, is_retry) {
                 return result;
             }
-            if replaced {
-                self.service.stop_discarding();
-            }
-            if replaced || !self.service.discard(&service) {
-                return result;
-            }
-            replaced = true;
+            is_retry = true;
         }
     }
 }

@@ -20,7 +20,6 @@ const NAMESPACES: &str = "namespaces";
 pub const FILE_NAMES: [&str; 7] = [TOKEN, APP_ID, APP_KEY, INSTALLATION, URL, WEBHOOK_SECRET, NAMESPACES];
 
 /// The contents of a credential's files, by file name.
-#[derive(Default)]
 pub struct Files(BTreeMap<String, SecretString>);
 
 /// A hash of some of a credential's files, to detect changes.
@@ -28,8 +27,10 @@ pub struct Files(BTreeMap<String, SecretString>);
 pub struct Fingerprint([u8; 32]);
 
 impl Files {
-    pub fn insert(&mut self, name: &str, content: &[u8]) {
-        self.0.insert(name.to_owned(), decode(content).trim().into());
+    pub fn new(contents: impl IntoIterator<Item = (impl Into<String>, impl AsRef<[u8]>)>) -> Self {
+        Self(
+            contents.into_iter().map(|(name, content)| (name.into(), decode(content.as_ref()).trim().into())).collect(),
+        )
     }
 
     fn get(&self, name: &str) -> Option<&str> {

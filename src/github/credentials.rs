@@ -68,13 +68,9 @@ impl Credentials {
 
     /// For a command that has read each credential's files from a Secret. An invalid one fails when it is used.
     pub fn from_secrets(secrets: Vec<(CredentialName, BTreeMap<String, Vec<u8>>)>) -> Self {
-        let read = |(name, contents): (CredentialName, BTreeMap<String, Vec<u8>>)| {
-            let mut files = Files::default();
-            contents.iter().for_each(|(file, content)| files.insert(file, content));
-            (name, Ok(files))
-        };
+        let scan = secrets.into_iter().map(|(name, contents)| (name, Ok(Files::new(contents)))).collect();
         let mut state = State::default();
-        state.apply(Path::new("--secret"), secrets.into_iter().map(read).collect());
+        state.apply(Path::new("--secret"), scan);
         Self { dir: None, state: Arc::new(Mutex::new(state)) }
     }
 
@@ -174,11 +170,7 @@ impl Credentials {
 
     /// Behaves as if the directory now contained exactly these credentials.
     pub fn replace(&self, entries: &[(&str, &[(&str, &str)])]) {
-        let read = |contents: &[(&str, &str)]| {
-            let mut files = Files::default();
-            contents.iter().for_each(|(name, content)| files.insert(name, content.as_bytes()));
-            Ok(files)
-        };
+        let read = |contents: &[(&str, &str)]| Ok(Files::new(contents.iter().copied()));
         let scan: Scan = entries.iter().map(|(name, contents)| ((*name).into(), read(contents))).collect();
         let mut state = lock(&self.state);
         state.entries.retain(|name, _| scan.contains_key(name));
@@ -253,10 +245,10 @@ fn read_dir(dir: &Path) -> Result<Scan, Diagnostic> {
 pub(super) fn read_credential_dir(dir: &Path) -> Result<Files, Diagnostic> {
     // Resolve symlinks once, so that all files come from the same version even if the link is swapped meanwhile.
     let resolved = dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
-    let mut files = Files::default();
+    let mut contents = Vec::new();
     for name in FILE_NAMES {
         match read_file(&resolved.join(name)) {
-            Ok(content) => files.insert(name, &content),
+            Ok(content) => contents.push((name, content)),
             // A file counts as absent only if its directory still exists. Otherwise this version was just removed.
             Err(error) if error.kind() == ErrorKind::NotFound && resolved.is_dir() => {}
             Err(error) => {
@@ -265,7 +257,7 @@ pub(super) fn read_credential_dir(dir: &Path) -> Result<Files, Diagnostic> {
             }
         }
     }
-    Ok(files)
+    Ok(Files::new(contents))
 }
 
 fn read_file(path: &Path) -> io::Result<Vec<u8>> {

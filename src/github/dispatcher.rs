@@ -11,7 +11,7 @@ use url::Url;
 use super::{
     Registry,
     error::{Error, Kind},
-    json::Object,
+    json::{Object, read_all},
     rate_limit::{Api, Outcome, Priority, RateLimits, is_rate_limit},
     token_cache::TokenCache,
     transport::{Failure, Request, Response, Transport},
@@ -217,6 +217,11 @@ impl ApiResponse {
         Object::parse(&self.raw.body).as_ref().and_then(read).ok_or_else(|| self.unreadable())
     }
 
+    /// Reads every item of a complete `{count, value}` list. Fails if any item is unreadable.
+    pub fn read_list<T>(&self, read: impl Fn(&Object) -> Option<T>) -> Result<Vec<T>, Error> {
+        self.read(|body| read_all(&body.list()?, read))
+    }
+
     /// Only a 204 proves that GitHub deleted something, because a proxy may return its own page with a 200.
     pub fn deleted(&self) -> Result<(), Error> {
         if self.raw.status == StatusCode::NO_CONTENT { Ok(()) } else { Err(self.unreadable()) }
@@ -255,7 +260,7 @@ fn transport_error(call: &Call, failure: Failure) -> Error {
     let (kind, cause) = match failure {
         Failure::NotSent(cause) => (Kind::NotSent, cause),
         Failure::Broken(cause, headers) => (Kind::Failed, format!("{cause}{}", request_id(&headers))),
-        Failure::TimedOut => (Kind::TimedOut, format!("gave up after {} s", call.request.timeout.as_secs())),
+        Failure::TimedOut(_) => (Kind::TimedOut, failure.to_string()),
     };
     let fix = if cause.contains("certificate") {
         "pass the CA that signed the server's certificate with --ca-file"

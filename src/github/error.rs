@@ -1,12 +1,11 @@
 //! The error of a GitHub call: a diagnostic for people, and a kind for the code that decides what to do next.
 
-use std::fmt;
-
 use http::StatusCode;
 
 use crate::model::{Diagnostic, Monotonic, Reason};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{diagnostic}")]
 pub struct Error {
     diagnostic: Diagnostic,
     pub(super) kind: Kind,
@@ -103,10 +102,10 @@ impl From<Diagnostic> for Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.diagnostic.fmt(f)
+/// Turns "not found" into `None`.
+pub(super) fn optional<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.is_not_found() => Ok(None),
+        other => other.map(Some),
     }
 }
-
-impl std::error::Error for Error {}

@@ -1,7 +1,5 @@
 //! Checks through the REST API whether a repository may use a runner group.
 
-use http::Method;
-
 use super::{Error, ScopeClient, json::Object, rate_limit::Priority};
 use crate::model::{Repository, ScopeKind};
 
@@ -13,8 +11,7 @@ impl ScopeClient {
         let ScopeKind::Organization(login) = self.scope().kind() else { return Ok(None) };
         let name = &repository.name;
         let path = format!("orgs/{login}/actions/runner-groups?per_page=100&visible_to_repository={name}");
-        let call = self.state.rest_call("list the runner groups", Method::GET, &path)?.priority(ACCESS_CHECK);
-        self.state.send_rest(&call).await?.read(|body| {
+        self.state.get_rest("list the runner groups", &path, ACCESS_CHECK).await?.read(|body| {
             let groups: Vec<Object> = body.get("runner_groups")?;
             let is_complete = body.get::<usize>("total_count").is_some_and(|total| total <= groups.len());
             let admits = groups.iter().any(|listed| is_named(listed, group));

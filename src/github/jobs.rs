@@ -1,7 +1,5 @@
 //! Looks up jobs through the REST API.
 
-use http::Method;
-
 use super::{Error, ScopeClient, json::Object, rate_limit::Priority};
 use crate::model::{Job, JobEvent, JobId, JobState, Repository, RunId, ScopeKind};
 
@@ -15,8 +13,7 @@ impl ScopeClient {
     /// A 404 may only mean that the credential cannot see the repository.
     pub async fn job(&self, repository: &Repository, id: JobId) -> Result<JobEvent, Error> {
         let path = format!("repos/{repository}/actions/jobs/{id}");
-        let call = self.state.rest_call("check a job", Method::GET, &path)?.priority(JOB_CHECK);
-        let response = self.state.send_rest(&call).await?;
+        let response = self.state.get_rest("check a job", &path, JOB_CHECK).await?;
         response.read(|body| self.job_event(repository, body).filter(|event| event.job.id == id))
     }
 
@@ -25,8 +22,7 @@ impl ScopeClient {
         let mut jobs = Vec::new();
         for page in 1..=RUN_PAGES {
             let path = format!("repos/{repository}/actions/runs/{run}/jobs?per_page={PAGE_SIZE}&page={page}");
-            let call = self.state.rest_call("list a run's jobs", Method::GET, &path)?.priority(JOB_CHECK);
-            let listed = self.state.send_rest(&call).await?.read(|body| {
+            let listed = self.state.get_rest("list a run's jobs", &path, JOB_CHECK).await?.read(|body| {
                 let listed: Vec<Object> = body.get("jobs")?;
                 jobs.extend(listed.iter().take(PAGE_SIZE).filter_map(|job| self.job_event(repository, job)));
                 Some(listed.len())

@@ -72,11 +72,6 @@ impl<'a> Object<'a> {
     }
 }
 
-/// Reads every item of a complete `{count, value}` list. `None` if any item is unreadable.
-pub fn read_list<T>(body: &str, read: impl Fn(&Object) -> Option<T>) -> Option<Vec<T>> {
-    read_all(&Object::parse(body)?.list()?, read)
-}
-
 pub fn read_all<T>(items: &[&RawValue], read: impl Fn(&Object) -> Option<T>) -> Option<Vec<T>> {
     items.iter().map(|item| read(&Object::parse(item.get())?)).collect()
 }

@@ -9,13 +9,13 @@ use url::Url;
 
 use super::{
     Error, GitHub, ScopeClient,
-    app::found,
     client::rest_call,
     credential::{Credential, Identity},
     dispatcher::{Auth, Dispatcher},
+    error::optional,
     json::Object,
     rate_limit::{Priority, http_date},
-    transport::{Failure, Request},
+    transport::Request,
 };
 use crate::model::{CredentialName, Diagnostic, GitHubUrl, ScopeKind, text::plain};
 
@@ -84,10 +84,7 @@ impl GitHub {
         let (url, (headers, body)) = (Url::parse(address).map_err(|error| error.to_string())?, Default::default());
         let request =
             Request { method: Method::GET, url, headers, body, timeout: CONNECTION_CHECK_TIMEOUT, body_limit: 1 << 16 };
-        let response = self.0.transport.send(request).await.map_err(|failure| match failure {
-            Failure::NotSent(cause) | Failure::Broken(cause, _) => cause,
-            Failure::TimedOut => format!("gave up after {} s", CONNECTION_CHECK_TIMEOUT.as_secs()),
-        })?;
+        let response = self.0.transport.send(request).await.map_err(|failure| failure.to_string())?;
         Ok(HostResponse {
             status: response.status,
             is_from_github: response.header("x-github-request-id").is_some(),
@@ -110,7 +107,7 @@ impl Probe {
         let Identity::Token(token) = &self.credential.identity else { return Ok(Token::default()) };
         let call = rest_call(self.url(), "sign in with the token", Method::GET, "rate_limit")?;
         // A server with rate limits disabled returns 404, but only to a valid token.
-        let Some(response) = found(self.dispatcher.send(&call, Auth::Quota(token)).await)? else {
+        let Some(response) = optional(self.dispatcher.send(&call, Auth::Quota(token)).await)? else {
             return Ok(Token::default());
         };
         let scopes = |list: &str| list.split(',').take(100).map(|scope| plain(scope, 80)).collect();
@@ -131,10 +128,7 @@ impl ScopeClient {
     /// `None` if GitHub cannot tell us: outside an organisation, or for a group inherited from the enterprise.
     pub async fn group_access(&self, group: &str) -> Result<Option<GroupAccess>, Error> {
         let ScopeKind::Organization(login) = self.scope().kind() else { return Ok(None) };
-        let get = async |path: String| {
-            let call = self.state.rest_call("read the runner group", Method::GET, &path)?.priority(PROBE);
-            self.state.send_rest(&call).await
-        };
+        let get = async |path: String| self.state.get_rest("read the runner group", &path, PROBE).await;
         let groups = format!("orgs/{login}/actions/runner-groups");
         let listed = get(format!("{groups}?per_page=100")).await?.read(|body| {
             let all: Vec<Object> = body.get("runner_groups")?;

@@ -99,10 +99,6 @@ struct Quota {
 }
 
 impl State {
-    fn quota(&self, now: Monotonic) -> Option<Quota> {
-        self.quota.filter(|quota| now < quota.reset)
-    }
-
     /// The time between background calls that uses half of the quota, evenly over the hour.
     fn background_interval(&self) -> Duration {
         HOUR / (self.quota.map_or(DEFAULT_QUOTA, |quota| quota.limit) / 2).max(1)
@@ -145,7 +141,7 @@ impl RateLimits {
             let message = format!("checks with the credential \"{}\" are postponed: {why}", self.credential);
             Err(Error::from(Diagnostic::new(Reason::RateLimited, message, FIX)).with_retry_at(Some(until)))
         };
-        if let Some(quota) = state.quota(now).filter(|quota| quota.remaining <= quota.limit / 10) {
+        if let Some(quota) = state.quota.filter(|quota| now < quota.reset && quota.remaining <= quota.limit / 10) {
             return postpone("the last tenth of its hourly quota is reserved for starting runners", quota.reset);
         }
         let interval = state.background_interval();

@@ -13,7 +13,7 @@ use super::{
     client::service_call,
     dispatcher::acquire_permit,
     error::Kind,
-    json::{Object, read_all, read_list},
+    json::{Object, read_all},
     lock,
     rate_limit::Priority,
     scale_sets::SCALE_SETS,
@@ -98,8 +98,7 @@ impl ScopeClient {
     pub async fn find_runner(&self, name: &RunnerName) -> Result<Option<RunnerId>, Error> {
         let call = |url: &Url| service_call("find a runner", Method::GET, url, AGENTS, &[("agentName", name)]);
         let response = self.state.send_admin(call).await.map_err(Error::into_not_sent)?;
-        let found = read_list(&response.raw.body, |runner| Some((runner.id("id")?, runner.string("name")?)));
-        let found = found.ok_or_else(|| response.unreadable())?;
+        let found = response.read_list(|runner| Some((runner.id("id")?, runner.string("name")?)))?;
         Ok(found.into_iter().find(|(_, own)| own.eq_ignore_ascii_case(name)).map(|(id, _)| RunnerId(id)))
     }
 

@@ -4,11 +4,7 @@ use http::Method;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{
-    Error, ScopeClient,
-    client::service_call,
-    json::{Object, read_list},
-};
+use super::{Error, ScopeClient, client::service_call, json::Object};
 use crate::model::{Diagnostic, Reason, ScaleSetId};
 
 pub(super) const SCALE_SETS: &str = "_apis/runtime/runnerscalesets";
@@ -34,8 +30,7 @@ impl ScopeClient {
         let call =
             |url: &Url| service_call("find the runner group", Method::GET, url, "_apis/runtime/runnergroups/", &query);
         let response = self.state.send_admin(call).await?;
-        let groups = read_list(&response.raw.body, |group| Some((group.id("id")?, group.string("name")?)));
-        let groups = groups.ok_or_else(|| response.unreadable())?;
+        let groups = response.read_list(|group| Some((group.id("id")?, group.string("name")?)))?;
         Ok(groups.into_iter().find(|(_, own)| own.to_lowercase() == name.to_lowercase()).map(|(id, _)| GroupId(id)))
     }
 
@@ -54,8 +49,7 @@ impl ScopeClient {
         let group = group.0.to_string();
         let query = [("runnerGroupId", group.as_str()), ("name", name)];
         let call = |url: &Url| service_call("find the scale set", Method::GET, url, SCALE_SETS, &query);
-        let response = self.state.send_admin(call).await?;
-        let found = read_list(&response.raw.body, scale_set).ok_or_else(|| response.unreadable())?;
+        let found = self.state.send_admin(call).await?.read_list(scale_set)?;
         // If a race ever creates two with the same name, every process picks the same one.
         Ok(found.into_iter().filter(|found| found.name.eq_ignore_ascii_case(name)).min_by_key(|found| found.id))
     }
@@ -65,8 +59,7 @@ impl ScopeClient {
         let group = group.0.to_string();
         let call =
             |url: &Url| service_call("list scale sets", Method::GET, url, SCALE_SETS, &[("runnerGroupId", &group)]);
-        let response = self.state.send_admin(call).await?;
-        read_list(&response.raw.body, scale_set).ok_or_else(|| response.unreadable())
+        self.state.send_admin(call).await?.read_list(scale_set)
     }
 
     pub async fn scale_set(&self, id: ScaleSetId) -> Result<ScaleSet, Error> {

@@ -12,7 +12,7 @@ use super::{
     Api, Error, Message, RequestId, ScopeClient,
     client::{service_call, with_path, with_query},
     dispatcher::{ApiResponse, Auth, Call},
-    error::Kind,
+    error::{Kind, optional},
     json::Object,
     lock,
     message::{salvage_id, statistics},
@@ -86,13 +86,11 @@ impl ScopeClient {
     pub async fn acquirable_jobs(&self, scale_set: ScaleSetId) -> Result<Vec<RequestId>, Error> {
         let path = format!("{SCALE_SETS}/{scale_set}/acquirablejobs");
         let call = |url: &Url| service_call("list the jobs on offer", Method::GET, url, &path, &[]);
-        match self.state.send_admin(call).await {
-            Ok(response) if response.raw.status == StatusCode::NO_CONTENT => Ok(Vec::new()),
-            Ok(response) => response.read(|body| {
+        match optional(self.state.send_admin(call).await)? {
+            Some(response) if response.raw.status != StatusCode::NO_CONTENT => response.read(|body| {
                 Some(body.list()?.iter().filter_map(|job| Object::parse(job.get())?.id("runnerRequestId")).collect())
             }),
-            Err(error) if error.is_not_found() => Ok(Vec::new()),
-            Err(error) => Err(error),
+            _ => Ok(Vec::new()),
         }
     }
 
@@ -142,7 +140,7 @@ impl Session {
             Call::new("acknowledge a message", Api::ScaleSet, Method::DELETE, url)
                 .header("content-type", "application/json")
         };
-        self.send(call).await.map(drop).or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+        optional(self.send(call).await).map(drop)
     }
 
     /// Asks for offered jobs, and returns those that we won. They later arrive as assignments, and cannot be given

@@ -94,9 +94,13 @@ impl<T> TokenCache<T> {
         true
     }
 
-    /// Call this when a fresh token was refused too. Minting another for each call would only waste the quota.
-    pub fn stop_discarding(&self) {
-        lock(&self.state).trusted_until = later(self.clock.now(), FAILURE_BACKOFF.max);
+    /// As [`Self::discard`], but allows one retry only. If `is_retry`, a fresh token was refused too, and minting
+    /// another for each call would only waste the quota.
+    pub fn discard_once(&self, refused: &Arc<T>, is_retry: bool) -> bool {
+        if is_retry {
+            lock(&self.state).trusted_until = later(self.clock.now(), FAILURE_BACKOFF.max);
+        }
+        !is_retry && self.discard(refused)
     }
 
     fn cached(&self, identity: Fingerprint) -> Option<Result<Arc<T>, Error>> {

@@ -37,6 +37,10 @@ impl ScopeState {
         self.service.get(credential.fingerprint, || self.connect()).await.map_err(Error::into_not_sent)
     }
 
+    pub async fn get_rest(&self, purpose: &'static str, path: &str, priority: Priority) -> Result<ApiResponse, Error> {
+        self.send_rest(&self.rest_call(purpose, Method::GET, path)?.priority(priority)).await
+    }
+
     /// Sends a REST call as the credential. An installation token that GitHub refuses is replaced once.
     pub async fn send_rest(&self, call: &Call) -> Result<ApiResponse, Error> {
         let credential = self.credential()?;
@@ -44,21 +48,16 @@ impl ScopeState {
             Identity::Token(token) => return self.dispatcher.send(call, Auth::Quota(token)).await,
             Identity::App(app) => app,
         };
-        let mut replaced = false;
+        let mut is_retry = false;
         loop {
             let (cache, token) = self.installation_token(&credential, app).await.map_err(Error::into_not_sent)?;
             let result = self.dispatcher.send(call, Auth::Quota(&token)).await;
             // A token keeps the permissions it was minted with, so a new token may fix a 403 too.
-            if !result.as_ref().is_err_and(|error| error.refused_with(&[401, 403])) {
+            let is_refused = result.as_ref().is_err_and(|error| error.refused_with(&[401, 403]));
+            if !is_refused || !cache.discard_once(&token, is_retry) {
                 return result;
             }
-            if replaced {
-                cache.stop_discarding();
-            }
-            if replaced || !cache.discard(&token) {
-                return result;
-            }
-            replaced = true;
+            is_retry = true;
         }
     }
 

@@ -54,12 +54,16 @@ pub(super) struct Response {
     pub oversized: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
     /// No connection was made, so nothing happened.
+    #[error("{0}")]
     NotSent(String),
     /// The request may have arrived. Holds the response's headers, if the connection broke after them.
+    #[error("{0}")]
     Broken(String, HeaderMap),
-    TimedOut,
+    #[error("gave up after {} s", .0.as_secs())]
+    TimedOut(Duration),
 }
 
 impl Transport {
@@ -119,7 +123,7 @@ impl Transport {
                 None => self.follow_redirects(request).await,
             }
         };
-        tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(Failure::TimedOut))
+        tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(Failure::TimedOut(timeout)))
     }
 
     /// Keeps the method, as GitHub asks of its clients. A redirect that is not followed is returned as the response.

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use http::Method;
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
@@ -30,14 +29,14 @@ impl ScopeClient {
             return Ok(*date);
         }
         let path = format!("{}/actions/runners/deprecations/{version}", self.state.rest_path());
-        let call = self.state.rest_call("ask about a runner version", Method::GET, &path)?;
         let keys = ["registration_deprecates_at", "runtime_deprecates_at"];
-        let date = match self.state.send_rest(&call.priority(Priority::Background { burst: 1 })).await {
-            Ok(response) => response.read(|body| Some(keys.iter().filter_map(|key| body.time(key)).min()))?,
-            // Enterprise Server has no such endpoint.
-            Err(error) if error.is_not_found() => None,
-            Err(error) => return Err(error),
-        };
+        let date =
+            match self.state.get_rest("ask about a runner version", &path, Priority::Background { burst: 1 }).await {
+                Ok(response) => response.read(|body| Some(keys.iter().filter_map(|key| body.time(key)).min()))?,
+                // Enterprise Server has no such endpoint.
+                Err(error) if error.is_not_found() => None,
+                Err(error) => return Err(error),
+            };
         if cached.len() < MAX_VERSIONS {
             cached.insert(version.to_owned(), (now, date));
         }

@@ -11,7 +11,7 @@ use crate::{
     github::{
         Transport,
         json::Object,
-        transport::{Failure, Request, Response},
+        transport::{Request, Response},
     },
     model::{Diagnostic, GitHubUrl, Reason, text::plain},
 };
@@ -159,10 +159,7 @@ impl Client {
         }
         let timeout = if method == Method::POST { REDEEM_TIMEOUT } else { TIMEOUT };
         let request = Request { method, url, headers, body: Default::default(), timeout, body_limit: BODY_LIMIT };
-        self.transport.send(request).await.map_err(|failure| match failure {
-            Failure::NotSent(cause) | Failure::Broken(cause, _) => transport_error(&cause),
-            Failure::TimedOut => transport_error(&format!("gave up after {} s", timeout.as_secs())),
-        })
+        self.transport.send(request).await.map_err(|failure| transport_error(&failure.to_string()))
     }
 }
 

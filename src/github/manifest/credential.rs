@@ -41,9 +41,7 @@ impl AppCredential {
     }
 
     pub fn from_files(contents: &BTreeMap<String, Vec<u8>>) -> Option<Self> {
-        let mut files = Files::default();
-        contents.iter().for_each(|(name, content)| files.insert(name, content));
-        Self::read(&files)
+        Self::read(&Files::new(contents))
     }
 
     fn read(files: &Files) -> Option<Self> {
