@@ -20,7 +20,6 @@ use crate::{
 /// These Events are also served through `events.k8s.io`, which limits a message to 1,024 bytes.
 const MAX_MESSAGE_BYTES: usize = 1000;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolEvent {
     pub is_warning: bool,
     pub reason: String,

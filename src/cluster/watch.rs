@@ -28,7 +28,6 @@ const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration
 /// Limits how many full objects are in memory at once.
 const PAGE_SIZE: u32 = 250;
 
-#[derive(Debug)]
 pub enum Watched<T> {
     /// All objects, at the start and after a gap in the watch. Any that is missing was deleted during the gap.
     Listed {

@@ -49,10 +49,12 @@ pub(super) async fn check_crd_rbac_and_pools(
     let all_listed = listed.iter().all(|listed| matches!(listed, Ok(Some(_))));
     let is_empty = listed.iter().flatten().flatten().all(Vec::is_empty);
 
-    let namespace_checks =
-        config.namespaces.iter().zip(listed).map(|(name, listed)| check_namespace(cluster, config, name, listed));
+    let mut namespace_checks = Vec::new();
+    for (name, listed) in config.namespaces.iter().zip(listed) {
+        namespace_checks.push(check_namespace(cluster, config, name, listed));
+    }
     let mut valid = Vec::new();
-    for (found, pools) in run_concurrently(namespace_checks.collect()).await {
+    for (found, pools) in run_concurrently(namespace_checks).await {
         checks.extend(found);
         valid.extend(pools);
     }

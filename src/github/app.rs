@@ -18,7 +18,6 @@ use super::{
 };
 use crate::model::{Labels, Reason, Scope, ScopeKind};
 
-#[derive(Clone, Debug)]
 pub struct App {
     pub slug: Arc<str>,
     /// Its public page, from which it is installed.
@@ -27,13 +26,11 @@ pub struct App {
     pub grants: Grants,
 }
 
-#[derive(Clone, Debug)]
 pub struct Grants {
     permissions: BTreeMap<String, String>,
     events: Labels,
 }
 
-#[derive(Clone, Debug)]
 pub struct Installation {
     pub id: u64,
     pub account: Arc<str>,
@@ -45,7 +42,6 @@ pub struct Installation {
     pub grants: Grants,
 }
 
-#[derive(Clone, Debug)]
 pub struct Hook {
     pub url: Url,
     pub has_secret: bool,
@@ -53,7 +49,6 @@ pub struct Hook {
 }
 
 /// One attempt to deliver an event. A redelivery has the same `guid`.
-#[derive(Clone, Debug)]
 pub struct Attempt {
     pub guid: Arc<str>,
     pub at: Timestamp,

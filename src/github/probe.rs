@@ -30,7 +30,6 @@ pub struct Probe {
 }
 
 /// The result of an unauthenticated request to GitHub.
-#[derive(Clone, Debug)]
 pub struct ConnectionCheck {
     /// The proxy that this process's environment chooses for the host, without its password.
     pub proxy: Option<String>,
@@ -39,7 +38,6 @@ pub struct ConnectionCheck {
     pub answer: Result<HostResponse, String>,
 }
 
-#[derive(Clone, Copy, Debug)]
 pub struct HostResponse {
     pub status: StatusCode,
     /// Whether it has GitHub's request id, which a proxy's own page would not.
@@ -55,7 +53,6 @@ pub struct Token {
     pub expires: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug)]
 pub struct GroupAccess {
     /// `None` if all repositories may use the group.
     pub selected_repositories: Option<usize>,

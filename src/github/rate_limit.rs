@@ -50,7 +50,6 @@ impl Outcome {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Usage {
     pub credential: CredentialName,
     /// Calls sent since the process started.

@@ -11,6 +11,7 @@ use crate::model::{Monotonic, elapsed};
 /// Deprecation dates are announced weeks ahead, so they can be cached for long.
 const CACHE_TTL: Duration = Duration::from_hours(6);
 const MAX_VERSIONS: usize = 100;
+const VERSION_CHECK: Priority = Priority::Background { burst: 1 };
 
 /// Each version's lookup time and date. The lock is held during the call, so that a scope's pools share one lookup.
 #[derive(Default)]
@@ -30,13 +31,12 @@ impl ScopeClient {
         }
         let path = format!("{}/actions/runners/deprecations/{version}", self.state.rest_path());
         let keys = ["registration_deprecates_at", "runtime_deprecates_at"];
-        let date =
-            match self.state.get_rest("ask about a runner version", &path, Priority::Background { burst: 1 }).await {
-                Ok(response) => response.read(|body| Some(keys.iter().filter_map(|key| body.time(key)).min()))?,
-                // Enterprise Server has no such endpoint.
-                Err(error) if error.is_not_found() => None,
-                Err(error) => return Err(error),
-            };
+        let date = match self.state.get_rest("ask about a runner version", &path, VERSION_CHECK).await {
+            Ok(response) => response.read(|body| Some(keys.iter().filter_map(|key| body.time(key)).min()))?,
+            // Enterprise Server has no such endpoint.
+            Err(error) if error.is_not_found() => None,
+            Err(error) => return Err(error),
+        };
         if cached.len() < MAX_VERSIONS {
             cached.insert(version.to_owned(), (now, date));
         }

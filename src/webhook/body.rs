@@ -20,7 +20,6 @@ const ALLOWANCE: usize = 3 * BLOCK;
 /// What all bodies together may use beyond their allowances.
 pub const SHARED: usize = 2 * LIMIT;
 
-#[derive(Debug)]
 pub enum BodyError {
     TooLarge,
     Incomplete,

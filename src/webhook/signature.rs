@@ -25,7 +25,6 @@ impl Signature {
 }
 
 /// Hashes a body with every secret as it arrives, so that it can be verified even if it is not kept in memory.
-#[derive(Default)]
 pub struct Verifier(Vec<(CredentialName, Hmac<Sha256>)>);
 
 impl Verifier {

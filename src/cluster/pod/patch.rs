@@ -22,7 +22,6 @@ const RUN_ID: &str = "startline.dev/run-id";
 const JOB_ID: &str = "startline.dev/job-id";
 
 /// The annotations that protect a busy pod from eviction, without those that the user has set.
-#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Protection(pub(super) Vec<(&'static str, &'static str)>);
 
 impl Protection {
