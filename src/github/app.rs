@@ -12,12 +12,12 @@ use super::{
     client::rest_call,
     credential::{self, Identity},
     dispatcher::{ApiResponse, Auth},
+    error::optional,
     json::{Object, read_all},
     probe::Probe,
 };
 use crate::model::{Labels, Reason, Scope, ScopeKind};
 
-#[derive(Clone, Debug)]
 pub struct App {
     pub slug: Arc<str>,
     /// Its public page, from which it is installed.
@@ -26,13 +26,11 @@ pub struct App {
     pub grants: Grants,
 }
 
-#[derive(Clone, Debug)]
 pub struct Grants {
     permissions: BTreeMap<String, String>,
     events: Labels,
 }
 
-#[derive(Clone, Debug)]
 pub struct Installation {
     pub id: u64,
     pub account: Arc<str>,
@@ -44,7 +42,6 @@ pub struct Installation {
     pub grants: Grants,
 }
 
-#[derive(Clone, Debug)]
 pub struct Hook {
     pub url: Url,
     pub has_secret: bool,
@@ -52,7 +49,6 @@ pub struct Hook {
 }
 
 /// One attempt to deliver an event. A redelivery has the same `guid`.
-#[derive(Clone, Debug)]
 pub struct Attempt {
     pub guid: Arc<str>,
     pub at: Timestamp,
@@ -127,9 +123,8 @@ impl AppProbe<'_> {
             ScopeKind::Repository { owner, name } => format!("repos/{owner}/{name}/installation"),
             ScopeKind::Enterprise(_) => return Ok(None),
         };
-        found(self.get("find the App's installation", &path).await)?
-            .map(|response| response.read(installation))
-            .transpose()
+        let response = optional(self.get("find the App's installation", &path).await)?;
+        response.map(|response| response.read(installation)).transpose()
     }
 
     /// The first hundred installations.
@@ -139,7 +134,7 @@ impl AppProbe<'_> {
 
     /// `None` if the App has no webhook.
     pub async fn hook(&self) -> Result<Option<Hook>, Error> {
-        let Some(response) = found(self.get("read the App's webhook", "app/hook/config").await)? else {
+        let Some(response) = optional(self.get("read the App's webhook", "app/hook/config").await)? else {
             return Ok(None);
         };
         response.read(|body| {
@@ -184,11 +179,4 @@ fn installation(body: &Object) -> Option<Installation> {
 fn read_array<T>(response: &ApiResponse, read: impl Fn(&Object) -> Option<T>) -> Result<Vec<T>, Error> {
     let items = serde_json::from_str::<Vec<&RawValue>>(&response.raw.body).ok();
     items.and_then(|items| read_all(&items, read)).ok_or_else(|| response.unreadable())
-}
-
-pub(super) fn found(result: Result<ApiResponse, Error>) -> Result<Option<ApiResponse>, Error> {
-    match result {
-        Err(error) if error.is_not_found() => Ok(None),
-        other => other.map(Some),
-    }
 }

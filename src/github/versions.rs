@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use http::Method;
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
@@ -12,6 +11,7 @@ use crate::model::{Monotonic, elapsed};
 /// Deprecation dates are announced weeks ahead, so they can be cached for long.
 const CACHE_TTL: Duration = Duration::from_hours(6);
 const MAX_VERSIONS: usize = 100;
+const VERSION_CHECK: Priority = Priority::Background { burst: 1 };
 
 /// Each version's lookup time and date. The lock is held during the call, so that a scope's pools share one lookup.
 #[derive(Default)]
@@ -30,9 +30,8 @@ impl ScopeClient {
             return Ok(*date);
         }
         let path = format!("{}/actions/runners/deprecations/{version}", self.state.rest_path());
-        let call = self.state.rest_call("ask about a runner version", Method::GET, &path)?;
         let keys = ["registration_deprecates_at", "runtime_deprecates_at"];
-        let date = match self.state.send_rest(&call.priority(Priority::Background { burst: 1 })).await {
+        let date = match self.state.get_rest("ask about a runner version", &path, VERSION_CHECK).await {
             Ok(response) => response.read(|body| Some(keys.iter().filter_map(|key| body.time(key)).min()))?,
             // Enterprise Server has no such endpoint.
             Err(error) if error.is_not_found() => None,
