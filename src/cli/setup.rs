@@ -9,7 +9,7 @@ use super::{kube::namespace, output, signals::Signals};
 use crate::{
     cluster::Cluster,
     console::is_loopback,
-    crd::is_dns_label,
+    crd::is_object_name,
     github::{Transport, manifest::Manifest},
     model::{Diagnostic, Scope},
     tools::setup::{DEFAULT_NAMESPACE, DEFAULT_SECRET, Destination, Setup},
@@ -137,5 +137,5 @@ fn webhook_url(text: &str) -> Result<Url, &'static str> {
 
 fn secret_name(name: &str) -> Result<String, &'static str> {
     let advice = "a Secret's name is lower-case letters and digits, with hyphens or dots between";
-    (name.len() <= 253 && name.split('.').all(is_dns_label)).then(|| name.to_owned()).ok_or(advice)
+    is_object_name(name).then(|| name.to_owned()).ok_or(advice)
 }

@@ -49,7 +49,7 @@ impl Console {
     pub(super) async fn run_access_checks(&self) {
         loop {
             tokio::time::sleep(INTERVAL).await;
-            if self.sources.snapshots.all().values().all(|pool| pool.sources.webhook_unrunnable == 0) {
+            if self.inputs.snapshots.all().values().all(|pool| pool.sources.webhook_unrunnable == 0) {
                 continue;
             }
             let (overview, mut checks) = (self.overview(), 0);
@@ -67,7 +67,7 @@ impl Console {
 
     /// Whether GitHub was asked. Without an answer, nothing is denied.
     pub(super) async fn check_access(&self, pool: &Pool, repository: &Repository, older_than: Duration) -> bool {
-        let (question, asked) = ((pool.key.clone(), repository.clone()), self.sources.clock.now());
+        let (question, asked) = ((pool.key.clone(), repository.clone()), self.inputs.clock.now());
         let Some((config, github)) = pool.config().zip(self.client(pool)) else { return false };
         if !self.access.is_due(&question, older_than, asked) {
             return false;

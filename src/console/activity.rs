@@ -74,7 +74,7 @@ impl Console {
         let overview = self.overview();
         let is_chosen = |pool: &&Pool| filter.pool.as_ref().is_none_or(|name| *name == pool.name);
         let pools: Vec<_> = overview.pools.values().filter(is_chosen).collect();
-        let unmatched = if filter.pool.is_none() { (self.sources.jobs)(JobFilter::Unmatched) } else { Vec::new() };
+        let unmatched = if filter.pool.is_none() { (self.inputs.jobs)(JobFilter::Unmatched) } else { Vec::new() };
         let search = filter.search.trim().to_lowercase();
         Activity {
             status: status(&overview),

@@ -56,7 +56,7 @@ impl Console {
 }
 
 async fn only_as_leader(State(console): State<Console>, request: Request, next: Next) -> Response {
-    if (console.sources.is_leader)() {
+    if (console.inputs.is_leader)() {
         return next.run(request).await;
     }
     unavailable(Diagnostic::new(
@@ -68,8 +68,8 @@ async fn only_as_leader(State(console): State<Console>, request: Request, next: 
 
 /// A replica that knows of no pools must not say that there are none.
 async fn only_when_synced(State(console): State<Console>, request: Request, next: Next) -> Response {
-    let sources = &console.sources;
-    if (sources.is_synced)() || !sources.snapshots.all().is_empty() {
+    let inputs = &console.inputs;
+    if (inputs.is_synced)() || !inputs.snapshots.all().is_empty() {
         return next.run(request).await;
     }
     let message = "the controller is still listing pools and pods";
@@ -81,8 +81,8 @@ fn unavailable(diagnostic: Diagnostic) -> Response {
 }
 
 async fn doctor(State(console): State<Console>) -> Response {
-    let sources = &console.sources;
-    Json(console.doctor_runs.share(sources.clock, sources.leader_checker.run_checks(|| sources.snapshots.all())).await)
+    let inputs = &console.inputs;
+    Json(console.doctor_runs.share(inputs.clock, inputs.leader_checker.run_checks(|| inputs.snapshots.all())).await)
         .into_response()
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Sources, lock};
+use super::{Inputs, lock};
 use crate::model::{Calendar, Monotonic, Snapshot, elapsed};
 
 const PERIOD: Duration = Duration::from_secs(5);
@@ -31,19 +31,19 @@ pub(super) struct Sample {
 }
 
 impl ChartHistory {
-    pub async fn run(&self, sources: &Sources) {
+    pub async fn run(&self, inputs: &Inputs) {
         loop {
             tokio::time::sleep(PERIOD).await;
-            let (snapshots, now) = (sources.snapshots.all(), sources.clock.now());
+            let (snapshots, now) = (inputs.snapshots.all(), inputs.clock.now());
             let mut pools = lock(&self.0);
             let mut before = std::mem::take(&mut *pools);
             for (key, snapshot) in snapshots {
-                let name = key.label(sources.several_namespaces);
+                let name = key.label(inputs.several_namespaces);
                 let mut samples = before.remove(&name).unwrap_or_default();
                 if samples.len() == SAMPLES_KEPT {
                     samples.pop_front();
                 }
-                samples.push_back(Sample::of(&snapshot, sources.clock.calendar(), now));
+                samples.push_back(Sample::of(&snapshot, inputs.clock.calendar(), now));
                 pools.insert(name, samples);
             }
         }

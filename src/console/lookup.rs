@@ -54,7 +54,7 @@ impl Console {
         let runners: BTreeSet<_> = jobs().filter_map(|known| known.runner.as_ref()).collect();
         let run = jobs().next().map(|known| known.job.run);
         let executions = self
-            .sources
+            .inputs
             .snapshots
             .executions(|execution| (run.is_some() && execution.job.run == run) || runners.contains(&execution.runner));
         let overview = self.overview();
@@ -191,7 +191,7 @@ impl Console {
     }
 
     fn remembered(&self, filter: JobFilter, repository: Option<&Repository>) -> Vec<KnownJob> {
-        let mut jobs = (self.sources.jobs)(filter);
+        let mut jobs = (self.inputs.jobs)(filter);
         jobs.retain(|known| repository.is_none_or(|repository| repository.is(&known.job.repository)));
         jobs
     }
@@ -206,7 +206,7 @@ impl Console {
             let of_run = pool.queue.iter().filter(|queued| queued.job.run == Some(run));
             of_run.map(|queued| Subject::Assigned(pool.key.clone(), queued.clone()))
         });
-        let taken = self.sources.snapshots.executions(|execution| execution.job.run == Some(run));
+        let taken = self.inputs.snapshots.executions(|execution| execution.job.run == Some(run));
         assigned.chain(taken.into_iter().map(Subject::Taken)).collect()
     }
 
@@ -218,7 +218,7 @@ impl Console {
             ScopeKind::Repository { owner, name } => Repository::parse(&format!("{owner}/{name}")),
             _ => None,
         });
-        let executions = self.sources.snapshots.executions(|_| true);
+        let executions = self.inputs.snapshots.executions(|_| true);
         let recent = executions.iter().rev().filter_map(|execution| execution.job.repository.clone());
         let mut seen = BTreeSet::new();
         waiting
@@ -278,7 +278,7 @@ impl Console {
 
     pub(super) fn client(&self, pool: &Pool) -> Option<ScopeClient> {
         let config = pool.config()?;
-        Some(self.sources.github.scope(config.credential.as_ref()?, &config.scope))
+        Some(self.inputs.github.scope(config.credential.as_ref()?, &config.scope))
     }
 }
 

@@ -38,10 +38,10 @@ impl Console {
     }
 
     fn process(&self, scrape: &mut Scrape) {
-        let sources = &self.sources;
+        let inputs = &self.inputs;
         scrape.gauge("build_info", "Always 1", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
-        scrape.gauge("leader", "Whether this replica holds the Lease", &[], (sources.is_leader)().into());
-        for (outcome, count) in sources.receiver.counts() {
+        scrape.gauge("leader", "Whether this replica holds the Lease", &[], (inputs.is_leader)().into());
+        for (outcome, count) in inputs.receiver.counts() {
             scrape.counter(
                 "deliveries",
                 "Webhook deliveries that this replica received",
@@ -49,7 +49,7 @@ impl Console {
                 count,
             );
         }
-        for usage in sources.github.usage() {
+        for usage in inputs.github.usage() {
             let credential = ("credential", &*usage.credential);
             for ((api, outcome), count) in &usage.calls {
                 let labels = [credential, ("api", api.as_str()), ("result", outcome.as_str())];

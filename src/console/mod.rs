@@ -34,7 +34,7 @@ use crate::{
 pub const USUAL_PORT: u16 = 8081;
 
 /// Everything that the console reads.
-pub struct Sources {
+pub struct Inputs {
     pub snapshots: Snapshots,
     pub jobs: Box<dyn Fn(JobFilter) -> Vec<KnownJob> + Send + Sync>,
     /// Whether this replica holds the Lease.
@@ -51,29 +51,24 @@ pub struct Sources {
 
 #[derive(Clone)]
 pub struct Console {
-    sources: Arc<Sources>,
+    inputs: Arc<Inputs>,
     access: Arc<Access>,
     doctor_runs: Arc<DoctorRuns>,
     history: Arc<ChartHistory>,
 }
 
 impl Console {
-    pub fn new(sources: Sources) -> Self {
-        Self {
-            sources: Arc::new(sources),
-            access: Arc::default(),
-            doctor_runs: Arc::default(),
-            history: Arc::default(),
-        }
+    pub fn new(inputs: Inputs) -> Self {
+        Self { inputs: Arc::new(inputs), access: Arc::default(), doctor_runs: Arc::default(), history: Arc::default() }
     }
 
     /// Samples the dashboard's chart, and finds out why jobs are unrunnable. It never ends.
     pub async fn run(&self) {
-        tokio::join!(self.history.run(&self.sources), self.run_access_checks());
+        tokio::join!(self.history.run(&self.inputs), self.run_access_checks());
     }
 
     fn overview(&self) -> Overview {
-        let Sources { snapshots, jobs, clock, several_namespaces, .. } = &*self.sources;
+        let Inputs { snapshots, jobs, clock, several_namespaces, .. } = &*self.inputs;
         let now = clock.now();
         Overview::new(
             snapshots.all(),

@@ -8,7 +8,7 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use super::{Context, joined};
+use super::{Manager, joined};
 use crate::{
     cluster::PoolCheckpoint,
     github::ScopeClient,
@@ -50,14 +50,14 @@ pub(super) enum GitHubEvent {
 
 impl GitHubConnection {
     /// Switches to the checkpoint's credential, or stops using any if the pool is not `permitted` to use it.
-    pub fn set_credential(&mut self, context: &Context, checkpoint: &PoolCheckpoint, permitted: bool) {
+    pub fn set_credential(&mut self, manager: &Manager, checkpoint: &PoolCheckpoint, permitted: bool) {
         let PoolCheckpoint { credentials, url, id, .. } = checkpoint;
         self.access.take_if(|access| !permitted || access.credential != *credentials);
         if permitted && self.access.is_none() {
             self.access = Some(Access {
                 credential: credentials.clone(),
-                client: context.github.scope(credentials, url),
-                resync: context.resync.subscribe(credentials, url, id),
+                client: manager.github.scope(credentials, url),
+                resync: manager.resync.subscribe(credentials, url, id),
             });
         }
     }
@@ -73,13 +73,13 @@ impl GitHubConnection {
     /// Opens or updates the session. A poller that cannot do what is desired is closed, and a later call opens another.
     pub fn hold_session(
         &mut self,
-        context: &Context,
+        manager: &Manager,
         checkpoint: &PoolCheckpoint,
         create: bool,
         desired: DesiredSession,
     ) {
         let Some(session) = &self.session else {
-            self.session = self.open_session(context, checkpoint, create, desired);
+            self.session = self.open_session(manager, checkpoint, create, desired);
             return;
         };
         let is_ending_differently = session.desired.borrow().end.is_some_and(|end| Some(end) != desired.end);
@@ -130,7 +130,7 @@ impl GitHubConnection {
 
     fn open_session(
         &self,
-        context: &Context,
+        manager: &Manager,
         checkpoint: &PoolCheckpoint,
         create: bool,
         desired: DesiredSession,
@@ -139,14 +139,14 @@ impl GitHubConnection {
         let scale_set = ScaleSetRef {
             runner_group: checkpoint.runner_group.clone(),
             scale_set_name: checkpoint.scale_set_name.clone(),
-            owner: context.options.identity.clone(),
+            owner: manager.options.identity.clone(),
             predecessor: checkpoint.scale_set_id.zip(checkpoint.session_id.clone()),
             predecessor_released: self.last_session_released,
             create,
         };
         let ((desired, updates), (report, events)) = (watch::channel(desired), mpsc::channel(SESSION_EVENT_BUFFER));
         let mut poller = JoinSet::new();
-        poller.spawn(poller::hold_session(client, scale_set, updates, report, context.clock).in_current_span());
+        poller.spawn(poller::hold_session(client, scale_set, updates, report, manager.clock).in_current_span());
         Some(Session { credential: checkpoint.credentials.clone(), creates_scale_set: create, desired, events, poller })
     }
 }

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
-use super::Context;
+use super::Manager;
 use crate::{
     cluster::PoolEvent,
     model::{Diagnostic, Monotonic, PoolKey, RateLimiter, Reason, RepairKind, Snapshot, elapsed},
@@ -23,11 +23,11 @@ const REFRESH_INTERVAL: Duration = Duration::from_mins(30);
 const RETRY_DELAY: Duration = Duration::from_secs(30);
 const POOLS_IN_FLIGHT: usize = 4;
 
-pub(super) async fn run(context: &Context) {
+pub(super) async fn run(manager: &Manager) {
     let mut states = BTreeMap::<PoolKey, EventState>::new();
     loop {
         tokio::time::sleep(INTERVAL).await;
-        let snapshots = context.snapshots.all();
+        let snapshots = manager.snapshots.all();
         states.retain(|pool, state| snapshots.get(pool).is_some_and(|snapshot| snapshot.uid == state.uid));
         for (pool, snapshot) in &snapshots {
             states
@@ -35,14 +35,14 @@ pub(super) async fn run(context: &Context) {
                 .or_insert_with(|| EventState { uid: snapshot.uid.clone(), ..EventState::default() });
         }
         let writes: Vec<_> = (snapshots.iter().zip(states.values_mut()))
-            .map(|((pool, snapshot), state)| record(context, pool, snapshot, state))
+            .map(|((pool, snapshot), state)| record(manager, pool, snapshot, state))
             .collect();
         stream::iter(writes).buffer_unordered(POOLS_IN_FLIGHT).count().await;
     }
 }
 
-async fn record(context: &Context, pool: &PoolKey, snapshot: &Snapshot, state: &mut EventState) {
-    let (now, wall) = (context.clock.now(), context.clock.wall());
+async fn record(manager: &Manager, pool: &PoolKey, snapshot: &Snapshot, state: &mut EventState) {
+    let (now, wall) = (manager.clock.now(), manager.clock.wall());
     if state.failed_at.is_some_and(|at| elapsed(at, now) < RETRY_DELAY) {
         return;
     }
@@ -55,7 +55,7 @@ async fn record(context: &Context, pool: &PoolKey, snapshot: &Snapshot, state: &
         };
         let first = state.emitted.get(&topic).map_or(wall, |last| last.first);
         let event = PoolEvent { is_warning, reason, message, count, first };
-        if let Err(error) = context.cluster.write_event(pool, &snapshot.uid, &event, wall).await {
+        if let Err(error) = manager.cluster.write_event(pool, &snapshot.uid, &event, wall).await {
             if state.failed_at.replace(now).is_none() {
                 tracing::warn!(%pool, %error, "cannot write the pool's Events; trying again");
             }

@@ -38,10 +38,8 @@ pub struct Options {
     pub identity: String,
 }
 
-#[derive(Clone)]
-pub struct Manager(Arc<Context>);
-
-pub(super) struct Context {
+/// What all of the leader's tasks share.
+pub(super) struct Manager {
     pub options: Options,
     pub cluster: Cluster,
     pub github: GitHub,
@@ -54,12 +52,13 @@ pub(super) struct Context {
     pub other_kubernetes_calls: Semaphore,
     /// The pools of a namespace share one PodDisruptionBudget, so concurrent writes would only conflict.
     pub pdb_writes: Semaphore,
+    /// Every pool, checkpoint and pod has been listed, and every pool that can have a reconciler has one.
     pub synced: AtomicBool,
 }
 
 impl Manager {
     pub fn new(options: Options, cluster: Cluster, github: GitHub, credentials: Credentials, clock: Clock) -> Self {
-        Self(Arc::new(Context {
+        Self {
             resync: RunnerResync::new(github.clone(), clock, options.repair_interval),
             options,
             cluster,
@@ -72,38 +71,24 @@ impl Manager {
             other_kubernetes_calls: Semaphore::new(OTHER_CALLS_IN_FLIGHT),
             pdb_writes: Semaphore::new(1),
             synced: AtomicBool::new(false),
-        }))
-    }
-
-    /// Where the receiver puts deliveries.
-    pub fn jobs(&self) -> Arc<SharedJobs> {
-        self.0.jobs.clone()
-    }
-
-    pub fn snapshots(&self) -> Snapshots {
-        self.0.snapshots.clone()
-    }
-
-    /// Whether every pool, checkpoint and pod has been listed, and every pool that can have a reconciler has one.
-    pub fn is_synced(&self) -> bool {
-        self.0.synced.load(Ordering::Relaxed)
+        }
     }
 
     /// Runs until `stop`. Then it finishes the launches under way, closes its sessions and leaves the pods.
-    pub async fn run(&self, stop: CancellationToken) {
-        let _reset = ResetGuard(&self.0);
+    pub async fn run(self: &Arc<Self>, stop: CancellationToken) {
+        let _reset = ResetGuard(self);
         tokio::select! {
             biased;
-            () = supervisor::run(&self.0, stop) => {}
-            _ = self.0.resync.run() => {}
-            () = status::run(&self.0) => {}
-            () = events::run(&self.0) => {}
+            () = supervisor::run(self, stop) => {}
+            _ = self.resync.run() => {}
+            () = status::run(self) => {}
+            () = events::run(self) => {}
         }
     }
 }
 
 /// Clears what is in memory however a run ends, so that the next starts from GitHub, the pods and the checkpoints.
-struct ResetGuard<'a>(&'a Context);
+struct ResetGuard<'a>(&'a Manager);
 
 impl Drop for ResetGuard<'_> {
     fn drop(&mut self) {

@@ -21,14 +21,14 @@ mod serve;
 mod status;
 mod supervisor;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use axum::Router;
 use tokio_util::sync::CancellationToken;
 
 use self::{
     leader_election::Replica,
-    manager::{Context, Manager, joined},
+    manager::{Manager, joined},
 };
 pub use self::{
     manager::Options,
@@ -37,14 +37,14 @@ pub use self::{
 use crate::{
     clock::{Clock, Fence},
     cluster::Cluster,
-    console::{Console, Sources},
+    console::{Console, Inputs},
     doctor::LeaderChecker,
     github::{Credentials, GitHub, Transport},
     webhook::{Receiver, Secrets},
 };
 
 pub struct Controller {
-    manager: Manager,
+    manager: Arc<Manager>,
     replica: Replica,
     receiver: Receiver,
     /// For the deliveries that other replicas pass on. It checks their signatures again.
@@ -75,16 +75,17 @@ impl Controller {
             started: clock.now(),
         };
         let manager = Manager::new(options, cluster.behind(fence.clone()), github.clone(), credentials.clone(), clock);
+        let manager = Arc::new(manager);
         let replica = Replica::new(replica, cluster, fence, clock);
         let secrets: Secrets = Arc::new(move || credentials.webhook_secrets());
-        let receiver = Receiver::new(secrets.clone(), replica.webhook_sink(manager.jobs()));
-        let peer_receiver = Receiver::new(secrets, replica.peer_sink(manager.jobs()));
-        let (jobs, leader, lister) = (manager.jobs(), replica.clone(), manager.clone());
-        let console = Console::new(Sources {
-            snapshots: manager.snapshots(),
+        let receiver = Receiver::new(secrets.clone(), replica.webhook_sink(manager.jobs.clone()));
+        let peer_receiver = Receiver::new(secrets, replica.peer_sink(manager.jobs.clone()));
+        let (jobs, leader, shared) = (manager.jobs.clone(), replica.clone(), manager.clone());
+        let console = Console::new(Inputs {
+            snapshots: manager.snapshots.clone(),
             jobs: Box::new(move |filter| jobs.known(filter)),
             is_leader: Box::new(move || leader.is_leader()),
-            is_synced: Box::new(move || lister.is_synced()),
+            is_synced: Box::new(move || shared.synced.load(Ordering::Relaxed)),
             receiver: receiver.clone(),
             leader_checker,
             github,
@@ -115,14 +116,14 @@ impl Controller {
 
     #[cfg(test)]
     pub fn snapshots(&self) -> crate::console::Snapshots {
-        self.manager.snapshots()
+        self.manager.snapshots.clone()
     }
 
     /// Dropping this future is as abrupt as `kill -9`.
     pub async fn run(&self, stop: CancellationToken) {
         tokio::select! {
             biased;
-            () = self.replica.run(stop, |stop| self.manager.run(stop), || self.manager.is_synced()) => {}
+            () = self.replica.run(stop, |stop| self.manager.run(stop), || self.manager.synced.load(Ordering::Relaxed)) => {}
             () = self.console.run() => {}
         }
     }

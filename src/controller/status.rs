@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::Context;
+use super::Manager;
 use crate::{
     crd::Status,
     model::{Counts, Monotonic, PoolKey, Reason, Snapshot, elapsed},
@@ -27,10 +27,10 @@ struct Written {
     failed: bool,
 }
 
-pub(super) async fn run(context: &Context) {
+pub(super) async fn run(manager: &Manager) {
     let mut written = BTreeMap::<PoolKey, Written>::new();
     loop {
-        let (snapshots, now) = (context.snapshots.all(), context.clock.now());
+        let (snapshots, now) = (manager.snapshots.all(), manager.clock.now());
         written.retain(|pool, written| snapshots.get(pool).is_some_and(|snapshot| snapshot.uid == written.uid));
         for (pool, snapshot) in &snapshots {
             let unread = || Written { uid: snapshot.uid.clone(), status: None, at: now, failed: false };
@@ -39,7 +39,7 @@ pub(super) async fn run(context: &Context) {
         let writes: Vec<_> = snapshots
             .iter()
             .zip(written.values_mut())
-            .map(|((pool, snapshot), written)| write(context, pool, snapshot, written))
+            .map(|((pool, snapshot), written)| write(manager, pool, snapshot, written))
             .collect();
         let all_current = stream::iter(writes)
             .buffer_unordered(WRITES_IN_FLIGHT)
@@ -47,14 +47,14 @@ pub(super) async fn run(context: &Context) {
             .await;
         tokio::time::sleep(MIN_INTERVAL).await;
         if all_current {
-            context.snapshots.changed().await;
+            manager.snapshots.changed().await;
         }
     }
 }
 
 /// Whether the status is up to date afterwards.
-async fn write(context: &Context, pool: &PoolKey, snapshot: &Snapshot, written: &mut Written) -> bool {
-    let waited = elapsed(written.at, context.clock.now());
+async fn write(manager: &Manager, pool: &PoolKey, snapshot: &Snapshot, written: &mut Written) -> bool {
+    let waited = elapsed(written.at, manager.clock.now());
     let is_unknown = snapshot.diagnostic.as_ref().is_some_and(|diagnostic| diagnostic.reason == Reason::Unknown);
     if (is_unknown && waited < UNKNOWN_GRACE) || (written.failed && waited < COUNTS_INTERVAL) {
         return false;
@@ -62,16 +62,16 @@ async fn write(context: &Context, pool: &PoolKey, snapshot: &Snapshot, written: 
     let attempt = async {
         let before = match &written.status {
             Some(status) => status,
-            None => written.status.insert(context.cluster.read_status(pool).await?),
+            None => written.status.insert(manager.cluster.read_status(pool).await?),
         };
-        let status = status(snapshot, before, context.clock.wall());
+        let status = status(snapshot, before, manager.clock.wall());
         let reason =
             |status: &Status| (status.observed_generation, status.conditions.first().map(|ready| ready.reason.clone()));
         let reason_changed = reason(&status) != reason(before);
         if status == *before || (!reason_changed && waited < COUNTS_INTERVAL) {
             return Ok(status == *before);
         }
-        context.cluster.write_status(pool, &status).await?;
+        manager.cluster.write_status(pool, &status).await?;
         match &snapshot.diagnostic {
             _ if !reason_changed => {}
             Some(diagnostic) => {
@@ -79,7 +79,7 @@ async fn write(context: &Context, pool: &PoolKey, snapshot: &Snapshot, written: 
             }
             None => tracing::info!(%pool, "the pool is ready"),
         }
-        (written.status, written.at) = (Some(status), context.clock.now());
+        (written.status, written.at) = (Some(status), manager.clock.now());
         Ok(true)
     };
     let result: Result<bool, crate::cluster::Error> = attempt.await;
@@ -87,7 +87,7 @@ async fn write(context: &Context, pool: &PoolKey, snapshot: &Snapshot, written: 
         if !written.failed {
             tracing::warn!(%pool, %error, "cannot write the pool's status; trying again");
         }
-        written.at = context.clock.now();
+        written.at = manager.clock.now();
     }
     written.failed = result.is_err();
     result.unwrap_or(false)

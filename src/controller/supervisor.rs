@@ -18,7 +18,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Context, checkpoint,
+    Manager, checkpoint,
     desired::{self, DesiredPool, PoolObject, ScaleSetKey},
     job_pods::JobPodRouter,
     joined,
@@ -68,7 +68,7 @@ struct Running {
 type PodGroup = (Arc<str>, PoolId);
 
 struct Supervisor<'a> {
-    context: &'a Arc<Context>,
+    manager: &'a Arc<Manager>,
     stop: CancellationToken,
     pools: BTreeMap<PoolKey, Arc<PoolObject>>,
     checkpoints: BTreeSet<CheckpointKey>,
@@ -80,9 +80,9 @@ struct Supervisor<'a> {
     tasks: JoinSet<Done>,
 }
 
-pub(super) async fn run(context: &Arc<Context>, stop: CancellationToken) {
-    let (cluster, clock) = (&context.cluster, context.clock);
-    let mut watches = stream::select_all(context.options.namespaces.iter().flat_map(|namespace| {
+pub(super) async fn run(manager: &Arc<Manager>, stop: CancellationToken) {
+    let (cluster, clock) = (&manager.cluster, manager.clock);
+    let mut watches = stream::select_all(manager.options.namespaces.iter().flat_map(|namespace| {
         let watches: [_; WATCHES] = [
             cluster.watch_pools(namespace, clock).map(|watched| WatchEvent::Pools(Box::new(watched))).boxed(),
             cluster.watch_checkpoints(namespace, clock).map(WatchEvent::Checkpoints).boxed(),
@@ -96,7 +96,7 @@ pub(super) async fn run(context: &Arc<Context>, stop: CancellationToken) {
     let mut refresh = tokio::time::interval(REFRESH_INTERVAL);
     refresh.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut supervisor = Supervisor {
-        context,
+        manager,
         stop: stop.clone(),
         pools: BTreeMap::new(),
         checkpoints: BTreeSet::new(),
@@ -121,10 +121,10 @@ pub(super) async fn run(context: &Arc<Context>, stop: CancellationToken) {
         if changed {
             // One namespace that cannot be listed does not hold up the others.
             let is_synced = |namespace: &str| listed.get(namespace).is_some_and(|kinds| kinds.len() == WATCHES);
-            let all_listed = context.options.namespaces.iter().all(|namespace| is_synced(namespace));
+            let all_listed = manager.options.namespaces.iter().all(|namespace| is_synced(namespace));
             supervisor.refresh(is_synced);
             let all_open = !supervisor.slots.values().any(|slot| matches!(slot, Slot::Opening));
-            context.synced.fetch_or(all_listed && all_open, Ordering::Relaxed);
+            manager.synced.fetch_or(all_listed && all_open, Ordering::Relaxed);
         }
     }
     while let Some(done) = supervisor.tasks.join_next().await {
@@ -150,7 +150,7 @@ impl Supervisor<'_> {
     }
 
     fn pools_changed(&mut self, namespace: &str, watched: Watched<DynamicObject>) -> bool {
-        let own_namespace = self.context.cluster.own_namespace();
+        let own_namespace = self.manager.cluster.own_namespace();
         let read = |object: &DynamicObject| {
             let mut object = PoolObject::read(object);
             object.pool = object.pool.and_then(|pool| pool.check_outside_namespace(own_namespace).map(|()| pool));
@@ -273,9 +273,9 @@ impl Supervisor<'_> {
         let job_pods = self.job_pods.subscribe(&group.0, group.1.clone());
         self.inboxes.insert(group, notify);
         let inbox = Inbox { desired: receiver, notices, job_pods, stop: self.stop.clone() };
-        let context = self.context.clone();
+        let manager = self.manager.clone();
         self.tasks.spawn(async move {
-            reconciler::run(context, stored, pods, inbox).await;
+            reconciler::run(manager, stored, pods, inbox).await;
             Done::Ended(key)
         });
     }
@@ -283,13 +283,13 @@ impl Supervisor<'_> {
     /// Opens the checkpoints that have no reconciler yet, and sends each reconciler its desired state.
     fn refresh(&mut self, is_synced: impl Fn(&str) -> bool) {
         let mut wanted: BTreeMap<_, _> = self.checkpoints.iter().map(|key| (key.clone(), None)).collect();
-        self.context.snapshots.retain(|pool| self.pools.contains_key(pool));
+        self.manager.snapshots.retain(|pool| self.pools.contains_key(pool));
         for pool in self.pools.values() {
             match &pool.target {
                 Ok(target) => drop(wanted.insert(CheckpointKey::of(&pool.key, target), Some(pool.clone()))),
                 Err(_)
                     if self.slots.values().any(|slot| matches!(slot, Slot::Running(own) if own.pool == pool.key)) => {}
-                Err(diagnostic) => self.context.snapshots.publish(&pool.key, pool.blocked_snapshot(diagnostic.clone())),
+                Err(diagnostic) => self.manager.snapshots.publish(&pool.key, pool.blocked_snapshot(diagnostic.clone())),
             }
         }
         self.slots.retain(|key, slot| !matches!(slot, Slot::Failed { .. }) || wanted.contains_key(key));
@@ -300,23 +300,23 @@ impl Supervisor<'_> {
     }
 
     fn open(&mut self, key: &CheckpointKey, pool: Option<&PoolObject>) {
-        let context = self.context;
+        let manager = self.manager;
         let first = match self.slots.get(key) {
             Some(Slot::Opening | Slot::Running(_)) => return,
             Some(Slot::Failed { diagnostic, until }) if Instant::now() < *until => {
                 return pool
                     .into_iter()
-                    .for_each(|pool| context.snapshots.publish(&pool.key, pool.blocked_snapshot(diagnostic.clone())));
+                    .for_each(|pool| manager.snapshots.publish(&pool.key, pool.blocked_snapshot(diagnostic.clone())));
             }
             Some(Slot::Failed { .. }) | None => {
-                pool.map(|pool| pool.initial_checkpoint(context.options.cluster.as_deref()))
+                pool.map(|pool| pool.initial_checkpoint(manager.options.cluster.as_deref()))
             }
         };
         if let (Some(pool), Some(Err(diagnostic)), false) = (pool, &first, self.checkpoints.contains(key)) {
-            return context.snapshots.publish(&pool.key, pool.blocked_snapshot(diagnostic.clone()));
+            return manager.snapshots.publish(&pool.key, pool.blocked_snapshot(diagnostic.clone()));
         }
         self.slots.insert(key.clone(), Slot::Opening);
-        let (cluster, key) = (context.cluster.clone(), key.clone());
+        let (cluster, key) = (manager.cluster.clone(), key.clone());
         self.tasks.spawn(async move {
             let opened = checkpoint::open(&cluster, &key, first.and_then(Result::ok)).await;
             Done::Opened(key, opened.map(|stored| stored.map(Box::new)))
@@ -324,9 +324,9 @@ impl Supervisor<'_> {
     }
 
     fn send_desired(&mut self, wanted: &BTreeMap<CheckpointKey, Option<Arc<PoolObject>>>) {
-        let context = self.context;
+        let manager = self.manager;
         let permit = |key: &CheckpointKey, credentials: &CredentialName, scope: &Scope| {
-            context.credentials.permit(credentials, scope, &key.namespace, context.options.namespaces.len() > 1)
+            manager.credentials.permit(credentials, scope, &key.namespace, manager.options.namespaces.len() > 1)
         };
         // A pool whose checkpoint cannot be opened still keeps other pools off its scale set.
         let without_reconciler =
@@ -334,7 +334,7 @@ impl Supervisor<'_> {
         let without_reconciler: Vec<_> = without_reconciler
             .filter_map(|(key, pool)| {
                 let pool = pool.as_deref()?;
-                let initial = pool.initial_checkpoint(context.options.cluster.as_deref()).ok()?;
+                let initial = pool.initial_checkpoint(manager.options.cluster.as_deref()).ok()?;
                 permit(key, &initial.credentials, &initial.url)
                     .is_ok()
                     .then(|| (desired::scale_set_key(&initial), pool))

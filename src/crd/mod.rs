@@ -37,4 +37,4 @@ pub use pool::{DRAIN_ANNOTATION, Pool, is_drained};
 pub use spec::{CaBundle, Dind, MAX_RUNNERS, ProxyServer};
 pub use status::Status;
 pub use template::{JIT_VARIABLE, RUNNER_CONTAINER, Template};
-pub use validate::{is_dns_label, nearest};
+pub use validate::{is_dns_label, is_object_name, nearest};

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use super::json::Object;
-use crate::model::{Assignment, Batch, Change, Repository, RunId, Statistics};
+use crate::model::{Assignment, Batch, Change, JobRef, Repository, RunId, Statistics};
 
 /// Identifies a job that GitHub offers, on the back end where jobs must be acquired.
 pub type RequestId = u64;
@@ -63,10 +63,13 @@ fn assignment(item: &Object) -> Option<Assignment> {
     let repository = || Repository::parse(&format!("{}/{}", item.string("ownerName")?, item.string("repositoryName")?));
     Some(Assignment {
         key: item.id("runnerRequestId").map(|id| id.to_string().into()).or_else(|| item.text("jobId"))?,
-        run: item.id("workflowRunId").map(RunId),
-        repository: repository(),
-        name: item.text("jobDisplayName").unwrap_or_default(),
-        workflow: item.text("jobWorkflowRef"),
+        job: JobRef {
+            run: item.id("workflowRunId").map(RunId),
+            repository: repository(),
+            name: item.text("jobDisplayName").filter(|name| !name.is_empty()),
+            workflow: item.text("jobWorkflowRef"),
+            id: None,
+        },
         labels: item.labels("requestLabels"),
         queued: item.time("queueTime"),
     })

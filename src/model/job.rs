@@ -3,7 +3,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Assignment, CredentialName, JobId, RunId, RunnerId, RunnerName};
+use super::{CredentialName, JobId, RunId, RunnerId, RunnerName};
 
 #[derive(Clone, Debug, PartialEq, Hash, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Repository {
@@ -76,10 +76,10 @@ pub struct Job {
 }
 
 /// As much of a job's identity as is known. The scale set gives no job id, and a runner list gives nothing at all.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct JobRef {
     pub repository: Option<Repository>,
-    /// Its name from a webhook, or its file from the scale set.
+    /// The workflow's name from a webhook, or its file as `OWNER/REPO/PATH@REF` from the scale set.
     pub workflow: Option<Arc<str>>,
     pub name: Option<Arc<str>>,
     pub run: Option<RunId>,
@@ -94,18 +94,6 @@ impl From<&Job> for JobRef {
             name: Some(job.name.clone()).filter(|name| !name.is_empty()),
             run: Some(job.run),
             id: Some(job.id),
-        }
-    }
-}
-
-impl From<&Assignment> for JobRef {
-    fn from(job: &Assignment) -> Self {
-        Self {
-            repository: job.repository.clone(),
-            workflow: job.workflow.clone(),
-            name: Some(job.name.clone()).filter(|name| !name.is_empty()),
-            run: job.run,
-            id: None,
         }
     }
 }

@@ -99,7 +99,7 @@ impl Default for Position {
 impl QueuedJob {
     pub fn from_assignment(assignment: &Assignment, calendar: Calendar, now: Monotonic) -> Self {
         Self {
-            job: assignment.into(),
+            job: assignment.job.clone(),
             labels: assignment.labels.clone(),
             since: queued_at(now, assignment.queued, calendar),
             assigned_at: Some(now),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Diagnostic, Labels, Monotonic, Repository, RunId, RunnerId, RunnerName, RunnerRef, ScaleSetId, SessionId};
+use super::{Diagnostic, JobRef, Labels, Monotonic, RunnerId, RunnerName, RunnerRef, ScaleSetId, SessionId};
 
 /// GitHub's own count. It has been seen both too high and too low.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,11 +21,8 @@ pub type AssignmentKey = Arc<str>;
 #[derive(Clone, Debug, PartialEq, Hash, Eq)]
 pub struct Assignment {
     pub key: AssignmentKey,
-    pub run: Option<RunId>,
-    pub repository: Option<Repository>,
-    pub name: Arc<str>,
-    /// The workflow's file, as `OWNER/REPO/PATH@REF`.
-    pub workflow: Option<Arc<str>>,
+    /// It never has an id.
+    pub job: JobRef,
     pub labels: Labels,
     pub queued: Option<Timestamp>,
 }

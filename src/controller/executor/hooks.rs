@@ -9,7 +9,7 @@ use crate::{
 
 impl Executor {
     pub async fn hook_action(&self, action: HookAction) -> HookEvent {
-        let (cluster, namespace) = (&self.context.cluster, &*self.namespace);
+        let (cluster, namespace) = (&self.manager.cluster, &*self.namespace);
         let (resource, result) = match &action {
             &HookAction::List { has_runners } => {
                 return HookEvent::Listed {
@@ -34,7 +34,7 @@ impl Executor {
 
     /// Returns whether it was deleted.
     async fn delete(&self, resource: &HookResource, only_if_runner_is_gone: bool) -> Result<bool, cluster::Error> {
-        let (cluster, HookResource { kind, name, runner, .. }) = (&self.context.cluster, resource);
+        let (cluster, HookResource { kind, name, runner, .. }) = (&self.manager.cluster, resource);
         if only_if_runner_is_gone && cluster.pod_metadata(&self.namespace, runner).await?.is_some() {
             return Ok(false);
         }

@@ -46,7 +46,7 @@ impl Executor {
             registration_may_exist: false,
             secret_may_exist: false,
         };
-        let retry_at = |error: &cluster::Error| error.retry_after().map(|wait| later(self.context.clock.now(), wait));
+        let retry_at = |error: &cluster::Error| error.retry_after().map(|wait| later(self.manager.clock.now(), wait));
         let (Some(pool), Some(owner), Some(scale_set), Some(github)) =
             (&self.pool, &self.owner, self.scale_set, &self.github)
         else {
@@ -60,7 +60,7 @@ impl Executor {
 
         let (assigned, updates) = self.assign_pvcs(pool, owner, launch).await;
         let manifest = pod::build(pool, name, owner, &assigned);
-        let created = self.launch_write(self.context.cluster.create_pod(&self.namespace, &manifest)).await;
+        let created = self.launch_write(self.manager.cluster.create_pod(&self.namespace, &manifest)).await;
         drop(manifest);
         let pod_may_exist = created.as_ref().err().is_none_or(cluster::Error::may_have_happened);
         *pvcs = LaunchPvcs { updates, mounted: assigned.into_values().filter(|_| pod_may_exist).collect() };
@@ -94,7 +94,7 @@ impl Executor {
             Err(error) if error.may_have_happened() => tokio::time::sleep(SECRET_RETRY_DELAY).await,
             answered => return answered,
         }
-        if self.context.cluster.has_secret(&self.namespace, name).await? {
+        if self.manager.cluster.has_secret(&self.namespace, name).await? {
             return Ok(());
         }
         self.create_secret(secret).await
@@ -104,7 +104,7 @@ impl Executor {
     async fn create_secret(&self, secret: &Secret) -> Result<(), cluster::Error> {
         let deadline = Instant::now() + THROTTLE_TIMEOUT;
         loop {
-            let result = self.launch_write(self.context.cluster.create_secret(&self.namespace, secret)).await;
+            let result = self.launch_write(self.manager.cluster.create_secret(&self.namespace, secret)).await;
             let throttled = result.as_ref().err().filter(|error| error.code() == Some(429));
             match throttled.map(|error| Instant::now() + error.retry_after().unwrap_or(SECRET_RETRY_DELAY)) {
                 Some(retry_at) if retry_at <= deadline => tokio::time::sleep_until(retry_at).await,
@@ -115,7 +115,7 @@ impl Executor {
 
     pub(super) async fn launch_write<T>(&self, write: impl Future<Output = T>) -> T {
         let _pools_permit = self.permits.launch_writes.acquire().await;
-        let _permit = self.context.launch_writes.acquire().await;
+        let _permit = self.manager.launch_writes.acquire().await;
         write.await
     }
 }

@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio::sync::Semaphore;
 
-use super::Context;
+use super::Manager;
 use crate::{
     cluster::{
         self,
@@ -40,7 +40,7 @@ impl Default for PoolPermits {
 
 /// What the actions of one plan share.
 pub(super) struct Executor {
-    pub context: Arc<Context>,
+    pub manager: Arc<Manager>,
     pub namespace: Arc<str>,
     pub pool_id: PoolId,
     /// `None` if the pool has never had a valid spec.
@@ -56,7 +56,7 @@ pub(super) struct Executor {
 
 impl Executor {
     pub async fn runner_action(&self, name: &RunnerName, action: RunnerAction) -> Outcome {
-        let (cluster, namespace) = (&self.context.cluster, &*self.namespace);
+        let (cluster, namespace) = (&self.manager.cluster, &*self.namespace);
         match action {
             RunnerAction::FindSecret => Outcome::SecretFound(
                 self.attempt(name, "look for its Secret", cluster.has_secret(namespace, name)).await,
@@ -98,11 +98,11 @@ impl Executor {
             }),
             None => Err(CheckError::Failed),
         };
-        self.context.jobs.with(|index| index.checked(&check, answer, self.context.clock.now()));
+        self.manager.jobs.with(|index| index.checked(&check, answer, self.manager.clock.now()));
     }
 
     async fn mark_busy(&self, name: &RunnerName, id: Option<RunnerId>, job: &JobRef) -> Result<(), cluster::Error> {
-        let (cluster, namespace) = (&self.context.cluster, &*self.namespace);
+        let (cluster, namespace) = (&self.manager.cluster, &*self.namespace);
         // A pod keeps the annotations of the template that it was built from, so after an edit they must be read.
         let protection = match self.pool.as_ref().filter(|_| !self.outdated.contains(name)) {
             Some(pool) => Protection::of_template(pool.template.json()),
@@ -112,7 +112,7 @@ impl Executor {
     }
 
     async fn get_job(&self, github: &ScopeClient, check: &JobCheck) -> Result<JobEvent, github::Error> {
-        let clock = self.context.clock;
+        let clock = self.manager.clock;
         let deadline = later(clock.now(), JOB_CHECK_TIMEOUT);
         loop {
             let answer = github.job(&check.repository, check.id).await;
@@ -161,7 +161,7 @@ impl Executor {
     /// Waits for permits to make a call to Kubernetes that is not part of a launch.
     async fn limited<T>(&self, call: impl Future<Output = T>) -> T {
         let _pools_permit = self.permits.other_kubernetes_calls.acquire().await;
-        let _permit = self.context.other_kubernetes_calls.acquire().await;
+        let _permit = self.manager.other_kubernetes_calls.acquire().await;
         call.await
     }
 }

@@ -28,10 +28,10 @@ impl LaunchPvcs {
 
 impl Executor {
     pub async fn pvc_action(&self, action: PvcAction) -> PvcEvent {
-        let (cluster, namespace) = (&self.context.cluster, &*self.namespace);
+        let (cluster, namespace) = (&self.manager.cluster, &*self.namespace);
         match action {
             PvcAction::List { has_caches } => {
-                let asked = self.context.clock.now();
+                let asked = self.manager.clock.now();
                 let pvcs = match cluster.list_pvcs(namespace, &self.pool_id).await {
                     Err(error) if error.is_transient() => None,
                     listed => Some(listed.map_err(|error| list_refused(&error))),
@@ -60,7 +60,7 @@ impl Executor {
 
     /// Writes the runner's name on each PVC that it reuses, and creates the others. Returns the PVCs that it got.
     pub(super) async fn assign_pvcs(&self, pool: &Pool, owner: &Owner, launch: &Launch) -> (CachePvcs, Vec<PvcUpdate>) {
-        let (cluster, clock, runner) = (&self.context.cluster, self.context.clock, &launch.name);
+        let (cluster, clock, runner) = (&self.manager.cluster, self.manager.clock, &launch.name);
         let (mut assigned, mut updates) = (CachePvcs::new(), Vec::new());
         for (cache, assignment) in pool.caches.iter().zip(&launch.pvcs) {
             let mut record = |update: PvcUpdate| {

@@ -18,7 +18,7 @@ use tracing::Instrument;
 
 use self::{preflight::Preflight, warnings::Warnings};
 use super::{
-    Context,
+    Manager,
     checkpoint::{CheckpointWriter, Written},
     connection::{GitHubConnection, GitHubEvent},
     debounce::Debounce,
@@ -68,7 +68,7 @@ enum Finished {
 }
 
 struct PoolReconciler {
-    context: Arc<Context>,
+    manager: Arc<Manager>,
     key: PoolKey,
     desired: DesiredPool,
     /// The last spec that was valid and passed preflight. It stays in force through a bad edit.
@@ -87,15 +87,15 @@ struct PoolReconciler {
 }
 
 /// Ends when the controller stops, or when nothing is left of a deleted pool.
-pub(super) async fn run(context: Arc<Context>, stored: StoredCheckpoint, pods: Vec<PodFacts>, mut inbox: Inbox) {
+pub(super) async fn run(manager: Arc<Manager>, stored: StoredCheckpoint, pods: Vec<PodFacts>, mut inbox: Inbox) {
     let Ok(Some(desired)) = inbox.desired.wait_for(Option::is_some).await.map(|desired| desired.clone()) else {
         return;
     };
     let key = PoolKey::new(&stored.key.namespace, &stored.checkpoint.pool);
     let span = tracing::error_span!("pool", pool = %key);
     let mut reconciler = PoolReconciler {
-        state: PoolState::new(stored.checkpoint.id.clone(), context.clock.calendar()),
-        context,
+        state: PoolState::new(stored.checkpoint.id.clone(), manager.clock.calendar()),
+        manager,
         key,
         desired: DesiredPool::default(),
         spec: None,
@@ -117,16 +117,16 @@ pub(super) async fn run(context: Arc<Context>, stored: StoredCheckpoint, pods: V
 impl PoolReconciler {
     async fn run(&mut self, pods: Vec<PodFacts>, mut inbox: Inbox) {
         let id = self.checkpoint.wanted.id.clone();
-        let jobs_changed = self.context.jobs.subscribe(&id);
+        let jobs_changed = self.manager.jobs.subscribe(&id);
         self.restore(pods);
-        let mut debounce = Debounce::new(self.context.options.debounce, Instant::now());
+        let mut debounce = Debounce::new(self.manager.options.debounce, Instant::now());
         loop {
             if debounce.due() <= Instant::now() {
                 let next = self.reconcile();
                 debounce.reconciled(Instant::now(), if next.is_at_rest { TICK_AT_REST } else { TICK });
                 if next.delete_checkpoint && !self.has_calls_in_flight() && self.delete_checkpoint().await {
                     self.log_usage(true);
-                    return self.context.jobs.remove_pool(&id);
+                    return self.manager.jobs.remove_pool(&id);
                 }
             }
             tokio::select! {
@@ -151,18 +151,18 @@ impl PoolReconciler {
 
     /// Picks up where the last leader left off.
     fn restore(&mut self, pods: Vec<PodFacts>) {
-        let now = self.context.clock.now();
+        let now = self.manager.clock.now();
         self.apply(Event::PodsListed { asked: now, pods });
         self.run_preflight(now);
         self.apply(Event::Session(SessionEvent::Acquired(self.checkpoint.wanted.assignments.clone())));
         let checkpoint = &self.checkpoint.wanted;
         let jobs = checkpoint.jobs.iter().filter_map(|(name, ids)| Some((Repository::parse(name)?, ids)));
         let jobs = jobs.flat_map(|(repository, ids)| ids.iter().map(move |id| (repository.clone(), *id)));
-        self.context.jobs.restore(&checkpoint.id, &self.selector(), jobs);
+        self.manager.jobs.restore(&checkpoint.id, &self.selector(), jobs);
     }
 
     fn apply(&mut self, event: Event) {
-        self.state.apply(event, self.context.clock.now());
+        self.state.apply(event, self.manager.clock.now());
     }
 
     fn apply_desired(&mut self, desired: DesiredPool) {
@@ -184,7 +184,7 @@ impl PoolReconciler {
     }
 
     fn task_finished(&mut self, finished: Option<Finished>) {
-        let now = self.context.clock.now();
+        let now = self.manager.clock.now();
         match finished {
             Some(Finished::Event(event)) => self.apply(event),
             Some(Finished::Launch(name, pvcs, outcome)) => {
@@ -221,7 +221,7 @@ impl PoolReconciler {
     }
 
     async fn delete_checkpoint(&self) -> bool {
-        let deleted = self.checkpoint.delete(&self.context.cluster).await;
+        let deleted = self.checkpoint.delete(&self.manager.cluster).await;
         match &deleted {
             Ok(()) => tracing::info!("nothing is left of the deleted pool"),
             Err(error) => tracing::warn!(%error, "cannot delete the pool's state ConfigMap; trying again"),
@@ -245,8 +245,8 @@ impl PoolReconciler {
             tracing::warn!("stopping with calls unanswered; the next start repairs what they leave");
         }
         self.log_usage(true);
-        let now = self.context.clock.now();
+        let now = self.manager.clock.now();
         self.estimate_demand(&self.settings(false), now);
-        tokio::time::timeout(LAST_CHECKPOINT_TIMEOUT, self.checkpoint.flush(&self.context.cluster, now)).await.ok();
+        tokio::time::timeout(LAST_CHECKPOINT_TIMEOUT, self.checkpoint.flush(&self.manager.cluster, now)).await.ok();
     }
 }

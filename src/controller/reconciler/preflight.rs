@@ -70,7 +70,7 @@ impl PoolReconciler {
         };
         let key = (owner.uid.clone(), hooks.name());
         if self.preflight.service_account.start_if_due(&key, now) {
-            let (cluster, namespace) = (self.context.cluster.clone(), self.key.namespace.clone());
+            let (cluster, namespace) = (self.manager.cluster.clone(), self.key.namespace.clone());
             let (key, owner, hooks) = (key.clone(), owner.clone(), hooks.clone());
             self.spawn(async move {
                 let answer = ensure_service_account(&cluster, &namespace, &owner, &hooks).await;
@@ -94,7 +94,7 @@ impl PoolReconciler {
         }
         if self.preflight.dry_run.start_if_due(&pool.revision, now) {
             let name = RunnerName::fresh(&pool.key.name, &owner.id, &mut self.rng);
-            let (cluster, pool, owner) = (self.context.cluster.clone(), pool.clone(), owner.clone());
+            let (cluster, pool, owner) = (self.manager.cluster.clone(), pool.clone(), owner.clone());
             self.spawn(async move {
                 let answer = dry_run(&cluster, &pool, &name, &owner).await;
                 Finished::Preflight(Done::DryRun(Reply(pool.revision.clone(), answer)))

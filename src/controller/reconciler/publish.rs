@@ -17,9 +17,9 @@ impl PoolReconciler {
         }
         if is_idle || self.reporter.is_due(now) {
             let queued_at =
-                |id| self.context.jobs.known(JobFilter::Id(id)).iter().find_map(|job| job.queued_at(settings.calendar));
+                |id| self.manager.jobs.known(JobFilter::Id(id)).iter().find_map(|job| job.queued_at(settings.calendar));
             for execution in self.reporter.refresh(&self.key, &self.state, queued_at, now) {
-                self.context.snapshots.archive(execution, now);
+                self.manager.snapshots.archive(execution, now);
             }
         }
         let Some(object) = &self.desired.object else { return };
@@ -44,12 +44,12 @@ impl PoolReconciler {
             detail: self.reporter.detail.clone(),
             ..snapshot
         };
-        self.context.snapshots.publish(&self.key, snapshot);
+        self.manager.snapshots.publish(&self.key, snapshot);
     }
 
     /// Logs one line for each pod that has ended, for cost reports. With `flush` it does not wait for a job's name.
     pub(super) fn log_usage(&mut self, flush: bool) {
-        let clock = self.context.clock;
+        let clock = self.manager.clock;
         for EndedPod { pod, job, at } in self.state.take_ended_pods(flush, clock.now()) {
             let usage = &pod.usage;
             let others = usage.requests.iter().filter(|(resource, _)| !matches!(resource.as_str(), "cpu" | "memory"));

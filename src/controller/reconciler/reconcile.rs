@@ -19,7 +19,7 @@ pub(super) struct Next {
 
 impl PoolReconciler {
     pub(super) fn reconcile(&mut self) -> Next {
-        let now = self.context.clock.now();
+        let now = self.manager.clock.now();
         self.run_preflight(now);
         let awaiting_preflight = self.preflight.answer_is_imminent(now);
         if awaiting_preflight && self.spec.is_none() {
@@ -41,7 +41,7 @@ impl PoolReconciler {
         }
 
         self.update_warnings(&settings, now);
-        if let Some(write) = self.checkpoint.next_write(&self.context.cluster, self.desired.object.is_some(), now) {
+        if let Some(write) = self.checkpoint.next_write(&self.manager.cluster, self.desired.object.is_some(), now) {
             self.spawn_to_finish(async { Finished::Checkpoint(Box::new(write.await)) });
         }
         let is_idle = self.state.is_at_rest() && demand.is_empty();
@@ -54,7 +54,7 @@ impl PoolReconciler {
 
     /// Holds the lock that the webhook receiver and all pools share, so nothing else is done here.
     pub(super) fn estimate_demand(&mut self, settings: &Settings, now: Monotonic) -> Demand {
-        self.context.jobs.with(|jobs| {
+        self.manager.jobs.with(|jobs| {
             let demand = self.state.estimate_demand(jobs, settings, now);
             self.checkpoint.set_jobs(jobs, &self.state, &demand);
             demand
@@ -63,7 +63,7 @@ impl PoolReconciler {
 
     fn update_session(&mut self, plan: &Plan) {
         let checkpoint = &self.checkpoint.wanted;
-        self.github.set_credential(&self.context, checkpoint, self.desired.credential_denied.is_none());
+        self.github.set_credential(&self.manager, checkpoint, self.desired.credential_denied.is_none());
         if plan.resync_runners {
             self.github.resync_runners();
         }
@@ -74,7 +74,7 @@ impl PoolReconciler {
             SessionAction::DeleteScaleSet => (0, Some(SessionEnd::DeleteScaleSet)),
         };
         let desired = DesiredSession { capacity, labels: self.labels(), end };
-        self.github.hold_session(&self.context, checkpoint, self.desired.object.is_some(), desired);
+        self.github.hold_session(&self.manager, checkpoint, self.desired.object.is_some(), desired);
     }
 
     fn execute(&mut self, Plan { launches, runner_actions, pvc_actions, hook_actions, job_checks, .. }: Plan) {
@@ -85,7 +85,7 @@ impl PoolReconciler {
         let names = runner_actions.iter().map(|(name, _)| name);
         let executor = Arc::new(Executor {
             outdated: names.filter(|name| !self.state.is_of_revision(name, revision)).cloned().collect(),
-            context: self.context.clone(),
+            manager: self.manager.clone(),
             namespace: self.key.namespace.clone(),
             pool_id: self.checkpoint.wanted.id.clone(),
             pool: self.spec.clone(),

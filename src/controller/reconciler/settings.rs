@@ -8,7 +8,7 @@ use crate::scaling::{CacheSettings, Mode, PoolSelector, Settings};
 impl PoolReconciler {
     /// While an edit is `awaiting_preflight`, the previous spec's settings apply unchanged.
     pub(super) fn settings(&self, awaiting_preflight: bool) -> Settings {
-        let (context, checkpoint, pool) = (&self.context, &self.checkpoint.wanted, self.spec.as_deref());
+        let (manager, checkpoint, pool) = (&self.manager, &self.checkpoint.wanted, self.spec.as_deref());
         let blocker = (self.desired.blocker(&checkpoint.scale_set_name))
             .or_else(|| self.checkpoint.owner().err())
             .or_else(|| self.preflight.blocker.clone().filter(|_| !awaiting_preflight));
@@ -30,7 +30,7 @@ impl PoolReconciler {
             selector: self.selector(),
             has_spec: pool.is_some(),
             awaiting_preflight,
-            min_runners: pool.map_or(0, |pool| pool.min_runners_at(context.clock.wall())),
+            min_runners: pool.map_or(0, |pool| pool.min_runners_at(manager.clock.wall())),
             // A pool with no valid spec launches nothing. These generous limits keep it from retiring its runners.
             max_runners: pool.map_or(usize::MAX, |pool| pool.max_runners),
             idle_timeout: pool.map_or(Duration::from_mins(10), |pool| pool.idle_timeout),
@@ -39,14 +39,14 @@ impl PoolReconciler {
             uses_hooks: pool.is_some_and(|pool| pool.hooks().is_some()),
             may_hold_session: self.desired.credential_denied.is_none() && !has_conflict,
             owns_scale_set: checkpoint.scale_set_id.is_some() && !has_conflict,
-            multi_cluster: context.options.cluster.is_some(),
-            expects_webhooks: context
+            multi_cluster: manager.options.cluster.is_some(),
+            expects_webhooks: manager
                 .credentials
                 .webhook_secrets()
                 .iter()
                 .any(|own| own.credential == checkpoint.credentials),
-            repair_interval: context.options.repair_interval,
-            calendar: context.clock.calendar(),
+            repair_interval: manager.options.repair_interval,
+            calendar: manager.clock.calendar(),
         }
     }
 

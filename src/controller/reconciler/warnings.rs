@@ -64,10 +64,10 @@ impl PoolReconciler {
     fn ensure_pdb(&mut self, now: Monotonic) -> Option<Diagnostic> {
         let owner = self.checkpoint.owner().ok()?;
         if self.warnings.pdb.start_if_due(&owner.uid, now) {
-            let (cluster, namespace, owner) = (self.context.cluster.clone(), self.key.namespace.clone(), owner.clone());
-            let context = self.context.clone();
+            let (cluster, namespace, owner) = (self.manager.cluster.clone(), self.key.namespace.clone(), owner.clone());
+            let manager = self.manager.clone();
             self.spawn(async move {
-                let _permit = context.pdb_writes.acquire().await;
+                let _permit = manager.pdb_writes.acquire().await;
                 let answer = match cluster.ensure_pdb(&namespace, &owner).await {
                     Ok(()) => Some((Ok(()), PDB_INTERVAL)),
                     Err(error) if error.is_transient() || error.code() == Some(404) => None,
@@ -94,7 +94,7 @@ impl PoolReconciler {
             });
         }
         let date = (*self.warnings.version_end.answer(&version)?)?;
-        (date <= later(self.context.clock.wall(), VERSION_WARNING_PERIOD)).then(|| {
+        (date <= later(self.manager.clock.wall(), VERSION_WARNING_PERIOD)).then(|| {
             Diagnostic::new(
                 Reason::RunnerOutdated,
                 format!("GitHub's last day for the runner version {version} is {}", date.strftime("%Y-%m-%d")),

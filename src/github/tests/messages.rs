@@ -30,8 +30,11 @@ fn bad_items_are_skipped_one_by_one_and_keys_match_in_any_case() {
     let started = Change::Started(Some(("r".into(), Some(RunnerId(9)))));
     assert_eq!(changes, [("a", Change::Assigned), ("5", started), ("a", Change::Ended(None))]);
     let job = &message.batch.changes[0].0;
-    assert_eq!((&*job.name, job.queued, job.labels.contains("linux")), ("b\u{fffd}uild", None, true));
-    assert_eq!(job.repository.as_ref().unwrap().to_string(), "acme/web");
+    assert_eq!(
+        (job.job.name.as_deref().unwrap(), job.queued, job.labels.contains("linux")),
+        ("b\u{fffd}uild", None, true)
+    );
+    assert_eq!(job.job.repository.as_ref().unwrap().to_string(), "acme/web");
 }
 
 #[test]
@@ -70,7 +73,7 @@ fn damage_to_one_item_spares_the_next_and_lets_no_control_character_through() {
         let is_json = serde_json::from_str::<serde::de::IgnoredAny>(&damaged).is_ok();
         assert_eq!(message.offers == [4], is_json, "{damaged}");
         for (job, _) in &message.batch.changes {
-            let mut texts = job.labels.iter().chain([&*job.key, &*job.name]);
+            let mut texts = job.labels.iter().chain([&*job.key, job.job.name.as_deref().unwrap_or_default()]);
             assert!(!texts.any(|text| text.contains(char::is_control)), "{damaged}");
         }
         let cut = &envelope[..envelope.floor_char_boundary(rng.usize(..envelope.len()))];

@@ -68,7 +68,7 @@ impl Pool {
             SessionEvent::LabelsDropped(labels) => labels.iter().map(|label| format!("Dropped {label}")).collect(),
             SessionEvent::Polled(batch) => {
                 let assigned = batch.changes.iter().filter(|(_, change)| *change == Change::Assigned);
-                assigned.map(|(job, _)| job.name.to_string()).collect()
+                assigned.map(|(job, _)| job.job.name.as_deref().unwrap().to_owned()).collect()
             }
             SessionEvent::Acquired(_) => vec!["Acquired".to_owned()],
             other => vec![format!("{other:?}")],

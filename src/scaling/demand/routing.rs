@@ -47,7 +47,7 @@ impl JobIndex {
         let likeliest = matching()
             .flat_map(|(holder, queue)| queue.jobs.iter().map(move |(key, job)| (holder, key, job)))
             .filter(|(_, key, job)| !job.pinned && resembles(&assignment, job) && own.selector.matches(key, job))
-            .min_by_key(|(holder, _, job)| (job.job().name != assignment.name, *holder != pool))
+            .min_by_key(|(holder, _, job)| (Some(&job.job().name) != assignment.job.name.as_ref(), *holder != pool))
             .map(|(_, key, _)| key.clone());
         if let Some(mut detached) = likeliest.and_then(|key| self.detach(key, now)) {
             detached.job.pinned = true;
@@ -140,5 +140,5 @@ fn preference(queue: &PoolQueue) -> (usize, &str) {
 
 /// Good enough to choose a pool, where a mistake costs one pod. It is never used to decide that a job has started.
 fn resembles(assignment: &Assignment, job: &TrackedJob) -> bool {
-    assignment.run == Some(job.job().run) && assignment.labels == job.job().labels
+    assignment.job.run == Some(job.job().run) && assignment.labels == job.job().labels
 }

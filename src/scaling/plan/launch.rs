@@ -44,17 +44,11 @@ pub(super) fn choose(
     if state.scale_set.is_none() || !matches!(settings.mode, Mode::Serving | Mode::Drained) {
         allowed = Allowed { count: 0, reason: HoldReason::PoolNotReady };
     }
-    let (free, without_job) =
-        (settings.max_runners.saturating_sub(counts.live), settings.max_runners.saturating_sub(counts.busy));
+    let free = settings.max_runners.saturating_sub(counts.live);
+    let without_job = settings.max_runners.saturating_sub(counts.busy);
     let stopping = supply.stopping.min(without_job);
-    allowed.limit(
-        free,
-        if allowed.count <= free.saturating_add(stopping) {
-            HoldReason::StoppingRunners
-        } else {
-            HoldReason::MaxRunners
-        },
-    );
+    let would_fit = allowed.count <= free.saturating_add(stopping);
+    allowed.limit(free, if would_fit { HoldReason::StoppingRunners } else { HoldReason::MaxRunners });
     allowed.limit(state.launches.max_in_flight(now).saturating_sub(counts.launching), HoldReason::SlowStart);
     let pvcs = assign_pvcs(allowed.count);
     allowed.limit(pvcs.len(), HoldReason::WaitingForPvc);

@@ -8,8 +8,7 @@ use super::{
 };
 use crate::{
     model::{
-        Batch, Change, Diagnostic, JobRef, Monotonic, QueuedJob, RunnerList, RunnerName, RunnerRef, SessionEvent,
-        elapsed,
+        Batch, Change, Diagnostic, Monotonic, QueuedJob, RunnerList, RunnerName, RunnerRef, SessionEvent, elapsed,
     },
     scaling::demand::{QueueUpdates, ScaleSetJobs},
 };
@@ -75,7 +74,7 @@ impl PoolState {
                     job.ended_by_scale_set |= matches!(change, Change::Ended(_));
                     // A webhook describes the job better, since it has the job's id.
                     if !job.reported_by_webhook {
-                        job.job = JobRef::from(&assignment);
+                        job.job = assignment.job.clone();
                     }
                 }),
             }

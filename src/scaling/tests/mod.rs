@@ -109,10 +109,7 @@ impl Pool {
     fn message(&mut self, job: u64, change: Change) -> &mut Self {
         let assignment = Assignment {
             key: job.to_string().into(),
-            run: Some(RunId(job)),
-            repository: None,
-            name: "build".into(),
-            workflow: None,
+            job: JobRef { run: Some(RunId(job)), name: Some("build".into()), ..JobRef::default() },
             labels: Labels::default(),
             queued: None,
         };

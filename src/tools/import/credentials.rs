@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use url::Url;
 
 use super::{builder::PoolBuilder, naming::dns_label, report::Outcome::Changed};
-use crate::crd::is_dns_label;
+use crate::crd::is_object_name;
 
 /// Pools use the credential `default`, unless the input shows that they may have different ones.
 pub fn assign(builders: &mut [PoolBuilder]) {
@@ -36,7 +36,7 @@ fn credential_name(builder: &PoolBuilder, all: &[PoolBuilder]) -> Option<String>
 fn secret_name(builder: &PoolBuilder) -> Option<&str> {
     let name = builder.credential.text();
     let is_old_token = name.len() == 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-    (name.len() <= 253 && name.split('.').all(is_dns_label) && !is_old_token).then_some(name)
+    (is_object_name(name) && !is_old_token).then_some(name)
 }
 
 fn is_inline(builder: &PoolBuilder) -> bool {
