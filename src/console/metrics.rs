@@ -135,7 +135,7 @@ fn repairs(scrape: &mut Scrape, pool: &Pool, calendar: Calendar) {
             metric,
             help,
             &[name, ("reason", kind.name())],
-            snapshot.repairs.get(&kind).copied().unwrap_or_default(),
+            snapshot.repairs.get(kind).copied().unwrap_or_default(),
         );
     }
 }

@@ -172,7 +172,7 @@ async fn missing_permissions_are_reported_by_the_pools_that_need_them_and_stop_n
     env.apply_pool("cached", json!({ "containerMode": { "type": "dind" }, "caches": [{ "name": "docker" }] })).await;
     env.apply_pool("hooks", json!({ "containerMode": { "type": "kubernetes-novolume" } })).await;
 
-    assert!(env.until_reason("hooks", "PodRefused").await.contains("cannot make the service account"));
+    assert!(env.until_reason("hooks", "PodRefused").await.contains("cannot create the ServiceAccount"));
     assert!(until_warning(&env, "cached", "VolumeUnavailable").await.contains("persistentvolumeclaims is forbidden"));
     assert!(until_warning(&env, "plain", "Unprotected").await.contains("poddisruptionbudgets"));
     env.until_succeeded(&[env.github.queue(job("plain")), env.github.queue(job("cached"))]).await;
