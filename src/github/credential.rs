@@ -42,8 +42,9 @@ impl Files {
         self.get(name).filter(|text| !text.is_empty())
     }
 
+    /// A secret is rotated by joining two files, and on Windows each of them may start with a byte order mark.
     fn lines(&self, name: &str) -> Option<impl Iterator<Item = &str>> {
-        Some(self.get(name)?.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()))
+        Some(self.get(name)?.split(['\n', '\r', '\u{feff}']).map(str::trim).filter(|line| !line.is_empty()))
     }
 
     pub fn fingerprint(&self, names: &[&str]) -> Fingerprint {

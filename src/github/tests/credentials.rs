@@ -75,7 +75,7 @@ fn files_work_as_editors_and_shells_save_them() {
         ("default/github_token", &saved("ghp_a")),
         ("default/github_app_id", ""),
         ("default/github_url", &saved("https://GitHub.com/Acme/")),
-        ("default/webhook_secret", &saved("old one\n\n  \nnew")),
+        ("default/webhook_secret", &(saved("old one\n\n  ") + &saved("new"))),
         ("default/namespaces", &saved("ci\nweb")),
         ("one/github_app_id", &saved("7")),
         ("one/github_app_installation_id", &saved("9")),
