@@ -1,6 +1,6 @@
 //! Pools share real ResourceQuotas and `--quota`. What the controller wrote is read from the API server's audit log.
 //!
-//! `--nocapture` shows what was measured. With `FULL_TIMES=1` the jobs under a full quota last 10 s.
+//! `--nocapture` shows what was measured. `JOB_SECONDS` sets the length of the jobs under a full quota.
 
 use std::path::PathBuf;
 use std::pin::pin;
@@ -224,13 +224,13 @@ async fn assert_backlog_within(
     env.namespace.set_quota("room", json!({resource: limit})).await;
     let _serve = serve(env, &[("linux", sized("1"))]).await;
     let (_watch, unready) = watch_readiness(env);
-    let length = Duration::from_millis(if std::env::var_os("FULL_TIMES").is_some() { 10_000 } else { 300 });
+    let length = Duration::from_secs_f64(std::env::var("JOB_SECONDS").map_or(0.3, |seconds| seconds.parse().unwrap()));
     let mut samples = Vec::new();
     for total in (1..=5).map(|backlogs| backlogs * count) {
         let jobs = env.queue(count, job("linux").lasting(length));
         until("a job has started", async || env.github.stats().jobs_started > (total - count) as u64).await;
-        // In two steps, because each wait has its own deadline.
-        for started in [total - count / 2, total] {
+        // In steps, because each wait has its own deadline.
+        for started in (total - count + 5..=total).step_by(5) {
             until(&format!("{started} jobs have started"), async || {
                 samples.push(part_used(env, resource).await);
                 env.github.stats().jobs_started >= started as u64

@@ -36,6 +36,7 @@ struct Limit {
 struct Pool {
     name: String,
     priority: i64,
+    max_runners: usize,
     size: Amount,
     pods: BTreeSet<String>,
     live: i64,
@@ -77,6 +78,7 @@ impl Room {
             Pool {
                 name: name(pool).into(),
                 priority: pool["spec"]["priority"].as_i64().unwrap_or_default(),
+                max_runners: pool["spec"]["maxRunners"].as_u64().unwrap_or(100) as usize,
                 size: [cpu_of(&pool["spec"]["template"]["spec"]), 1000],
                 pods: own.iter().map(|pod| name(pod).into()).collect(),
                 live: live().count() as i64,
@@ -107,7 +109,9 @@ impl Room {
     pub fn judge_launches(&self, before: &Self, waiting: &str) -> Result<u64, (String, String)> {
         let (Some(waiter), Some(waiter_before)) = (self.pool(waiting), before.pool(waiting)) else { return Ok(0) };
         let could_fit = |room: &Self| room.fits(waiter, |pool| pool.live);
-        if self.is_hidden || self.fits(waiter, |_| 0) || !could_fit(self) || !could_fit(before) {
+        // A pool that launched its last runner and lost another between two checks was full for a moment.
+        let may_have_been_full = waiter.pods.union(&waiter_before.pods).count() >= waiter.max_runners;
+        if self.is_hidden || may_have_been_full || self.fits(waiter, |_| 0) || !could_fit(self) || !could_fit(before) {
             return Ok(0);
         }
         let mut contested = 0;
