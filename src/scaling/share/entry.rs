@@ -92,7 +92,8 @@ impl Entry {
             let need = |each| (each > 0).then_some(Need { limit: index, each, used: held.all, was_short });
             needs.extend(need(each));
             trial_needs.extend(need(trial.saturating_add(trial_job_pod)));
-            if each > 0 || trial > 0 || trial_job_pod > 0 || held.all > 0 {
+            let may_hold_some = held.all > 0 || (size.is_none() && usage.runners > 0);
+            if each > 0 || trial > 0 || trial_job_pod > 0 || may_hold_some {
                 self.charges.push(LimitCharge { limit: index, at_launch: runner, trial_at_launch: trial, held });
             }
         }

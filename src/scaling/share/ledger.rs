@@ -116,6 +116,7 @@ impl Ledger {
         let Some(entry) = self.pools.get_mut(id).filter(|entry| entry.claim.as_ref() != Some(&claim)) else { return };
         if entry.claim.as_ref().is_some_and(|earlier| earlier.size.is_some() && earlier.size != claim.size) {
             entry.least_size.clear();
+            self.limits.iter_mut().for_each(|limit| limit.forget_refused_pool(id));
         }
         entry.claim = Some(claim);
         entry.update(id, &self.limits);

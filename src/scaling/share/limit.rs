@@ -101,7 +101,7 @@ impl Limit {
                 }
             }
         }
-        let has_changed = self.scopes.as_deref() != Some(scopes) || !self.refused_pools.is_empty();
+        let has_changed = self.scopes.as_deref() != Some(scopes);
         if has_changed {
             (self.scopes, self.refused_pools) = (Some(scopes.to_vec()), BTreeSet::new());
         }
@@ -117,6 +117,13 @@ impl Limit {
     /// Returns whether it had not refused this pool before.
     pub fn add_refused_pool(&mut self, pool: &PoolId) -> bool {
         self.refused_pools.insert(pool.clone())
+    }
+
+    /// The pool's pod has changed, so a watched quota's scopes decide again.
+    pub fn forget_refused_pool(&mut self, pool: &PoolId) {
+        if self.scopes.is_some() {
+            self.refused_pools.remove(pool);
+        }
     }
 
     /// `figures` are the quota's limit and use. An admission rule gives none, so what we hold is taken to be its limit.
@@ -159,6 +166,7 @@ impl Limit {
         // The API server would admit a probe into the room that is reserved for job pods.
         if let Accounting::Refused { probe_at, .. } = &mut self.accounting
             && held.reserved > 0
+            && matches!(self.id.source, LimitSource::ResourceQuota { .. })
         {
             *probe_at = later(now, LIMIT_PROBE_STEP).max(*probe_at);
         }

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 
 use super::{LostJobs, PoolState, Runner, Secret};
 use crate::{
-    model::{Monotonic, earlier, elapsed, quota::LimitRefusal},
+    model::{Monotonic, PendingReason, earlier, elapsed, quota::LimitRefusal},
     scaling::{
         demand::{Demand, WindowedMin},
         share::{Share, Usage},
         timeouts::{
-            ASSIGNMENT_WAIT_LIMIT, JOB_DOUBT_TIME, JOB_PICKUP_TIME, QUOTA_CHARGE_LAG, QUOTA_RELEASE_LAG, SPARE_TIME,
-            TRIAL_ROOM_TIME,
+            ASSIGNMENT_WAIT_LIMIT, JOB_DOUBT_TIME, JOB_PICKUP_TIME, MAX_UNSCHEDULABLE_TIMEOUT, QUOTA_CHARGE_LAG,
+            QUOTA_RELEASE_LAG, SPARE_TIME, TRIAL_ROOM_TIME,
         },
     },
 };
@@ -68,6 +68,7 @@ impl PoolState {
     }
 
     /// GitHub's count can be wrong for minutes, and runners for jobs that do not exist would keep room from those that do.
+    /// So would pods that no node ever takes.
     fn doubt_jobs(&mut self, demand: &Demand, now: Monotonic) {
         let offered_since =
             demand.waiting.first().copied().zip(self.accepting_since).map(|(job, since)| job.max(since));
@@ -75,12 +76,16 @@ impl PoolState {
             let since = runner.online_at.zip(offered_since).map(|(online, offered)| online.max(offered));
             since.is_some_and(|since| elapsed(since, now) >= JOB_PICKUP_TIME)
         };
+        let gets_no_node = |runner: &Runner| {
+            let pending = runner.pending_reason().filter(|(why, _)| matches!(why, PendingReason::Unschedulable(_)));
+            pending.is_some_and(|(_, since)| elapsed(since, now) >= MAX_UNSCHEDULABLE_TIMEOUT)
+        };
         let has_new_job =
             |runner: &Runner| runner.job().is_some_and(|job| elapsed(job.started_at, now) < JOB_PICKUP_TIME);
         let doubted_at = &mut self.room.jobs_doubted_at;
         if demand.waiting.is_empty() || self.runners.unsettled().any(|(_, runner)| has_new_job(runner)) {
             *doubted_at = None;
-        } else if self.runners.available().any(gets_no_job) {
+        } else if self.runners.available().any(|runner| gets_no_job(runner) || gets_no_node(runner)) {
             *doubted_at = Some(now);
         }
         doubted_at.take_if(|at| elapsed(*at, now) >= JOB_DOUBT_TIME);
@@ -99,6 +104,10 @@ impl PoolState {
             Secret::Created(at) => elapsed(at, now) < QUOTA_CHARGE_LAG,
             other => other == Secret::Creating,
         };
+        // Its room does not come free until GitHub answers, so another runner must make way.
+        let cannot_be_released = |runner: &Runner| {
+            runner.is_stopping() && runner.holds_slot(now) && runner.is_registered() && runner.github_call.has_failed()
+        };
         let with_job_pod = self.room.with_job_pod.min_since(earlier(now, QUOTA_CHARGE_LAG));
         Usage {
             runners: counts.live,
@@ -106,7 +115,7 @@ impl PoolState {
             just_launched: count(&is_new),
             without_job_pod: counts.live.saturating_sub(with_job_pod),
             spare: self.room.spare.min_since(earlier(now, SPARE_TIME)) + count(&|runner| runner.is_slow_trial(now)),
-            stopping: counts.stopping,
+            stopping: counts.stopping - count(&cannot_be_released),
             just_ended: self.room.just_gone.len()
                 + count(&|runner| runner.facts().is_some() && !runner.holds_slot(now)),
         }

@@ -212,3 +212,18 @@ async fn a_pool_whose_nodes_take_two_minutes_learns_to_keep_advertising_meanwhil
     world.github.queue(world.job());
     world.within(mins(3), "it stops when no node comes", || capacity() == Some(0)).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn pods_that_no_node_takes_give_their_room_to_another_pools_job() {
+    let world = World::new();
+    set_quota(&world, json!({ "pods": "4" })).await;
+    world.node.set_pod_behavior_with(|pod| {
+        let is_stuck = pod.metadata.name.as_ref().is_some_and(|name| name.starts_with("matrix"));
+        PodBehavior { schedule_delay: if is_stuck { mins(600) } else { secs(0) }, ..PodBehavior::default() }
+    });
+    world.serve(&[("matrix", json!({})), ("deploy", json!({ "priority": 1 }))]).await;
+    world.queue_jobs(10, || job("matrix"));
+    world.within(secs(10), "the quota is full", || world.pods("matrix").len() == 4).await;
+    let deploy = world.github.queue(job("deploy"));
+    world.within(mins(7), "the deployment has run", || world.succeeded(&[deploy])).await;
+}
