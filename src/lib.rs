@@ -13,6 +13,7 @@ mod doctor;
 #[doc(hidden)]
 pub mod fakes;
 mod github;
+mod history;
 mod model;
 mod poller;
 mod risks;

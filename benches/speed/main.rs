@@ -66,6 +66,8 @@ async fn measure(options: &Options) {
                 Measure::Burst => measures::burst(&testbed, options).await,
                 Measure::Turnover => measures::turnover(&testbed, options).await,
                 Measure::Throughput => measures::throughput(&testbed, options).await,
+                Measure::HistoryAccuracy => measures::history_accuracy(&testbed, options).await,
+                Measure::HistoryBurst => measures::history_burst(&testbed, options).await,
                 _ => measures::fairness(&testbed, options).await,
             }
         }
@@ -76,6 +78,7 @@ async fn measure(options: &Options) {
             Measure::Runners => measures::more_runners(options).await,
             Measure::Pools => measures::more_pools(options, None).await,
             Measure::Sharing => measures::more_pools(options, Some(options.largest / 100)).await,
+            Measure::Reports => measures::reports(options).await,
             _ => measures::stamina(options).await,
         }
     }

@@ -73,6 +73,10 @@ pub enum Measure {
     Throughput,
     /// One job for a quiet pool during another pool's burst
     Fairness,
+    /// History against the API server's record, across two crashes
+    HistoryAccuracy,
+    /// A burst with history in memory, in PostgreSQL and nowhere
+    HistoryBurst,
     /// CPU time per job with ten times the jobs
     Jobs,
     /// CPU time per job, and memory, with ten times the runners
@@ -83,6 +87,8 @@ pub enum Measure {
     Sharing,
     /// Memory and open files over a long run
     Stamina,
+    /// Imports and reports over a hundred times --largest jobs, and a tenth of that
+    Reports,
 }
 
 impl Measure {

@@ -32,7 +32,7 @@ pub struct Side {
 }
 
 enum Implementation {
-    Startline { _process: Process },
+    Startline { process: Process, command: Box<Command> },
     Bare { client: Arc<BareClient>, _tasks: [Background; 2] },
     Guest,
 }
@@ -44,6 +44,10 @@ pub fn job(pool: &str) -> Job {
 impl Side {
     /// `startline serve` with default settings, except that it listens on free ports.
     pub async fn startline(env: Environment, binary: &Path, max_runners: usize) -> Self {
+        Self::startline_with(env, binary, max_runners, &[]).await
+    }
+
+    pub async fn startline_with(env: Environment, binary: &Path, max_runners: usize, flags: &[String]) -> Self {
         let credential = env.dir.path().join("credentials/default");
         std::fs::create_dir_all(&credential).unwrap();
         let url = env.github.url();
@@ -54,7 +58,7 @@ impl Side {
         command.env_clear().env("KUBECONFIG", &env.kubeconfig);
         command.args(["serve", "--ops-listen=127.0.0.1:0", "--console-listen=127.0.0.1:0"]);
         command.arg(format!("--listen={receiver}")).arg("--credentials").arg(credential.parent().unwrap());
-        let mut process = Process::start(&mut command);
+        let mut process = Process::start(command.args(flags));
         process.logs("serving").await;
         env.github.add_hook(hook(receiver));
 
@@ -62,11 +66,20 @@ impl Side {
         let side = Self {
             name: STARTLINE.into(),
             usage,
-            implementation: Implementation::Startline { _process: process },
+            implementation: Implementation::Startline { process, command: Box::new(command) },
             env,
         };
         side.add_pools(&[POOL.into()], max_runners).await;
         side
+    }
+
+    /// `kill -9`, and a new process on the same port. Only for Startline.
+    pub async fn crash_and_restart(&mut self) {
+        let Implementation::Startline { process, command } = &mut self.implementation else { return };
+        process.signal(rustix::process::Signal::KILL);
+        process.exit().await;
+        *process = Process::start(command);
+        self.usage = Usage(vec![process.id()]);
     }
 
     pub async fn bare(env: Environment, at_once: usize) -> Self {

@@ -14,7 +14,7 @@ use crate::side::Side;
 pub struct Testbed {
     /// Startline is the first.
     pub sides: Vec<Side>,
-    _plane: ControlPlane,
+    pub plane: ControlPlane,
     pub audit_log: AuditLog,
 }
 
@@ -37,7 +37,7 @@ impl Testbed {
         for side in &sides {
             side.env.github.configure(|it| it.boot_time = Delay::of(Duration::from_secs(options.boot_time)));
         }
-        Self { sides, _plane: plane, audit_log }
+        Self { sides, plane, audit_log }
     }
 
     pub fn startline(&self) -> &Side {

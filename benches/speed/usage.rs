@@ -35,14 +35,19 @@ impl Usage {
         self.0.iter().map(|id| read_dir(format!("/proc/{id}/fd")).unwrap().count()).sum()
     }
 
-    fn mib(&self, field: &str) -> f64 {
-        let sizes = self.0.iter().map(|id| {
-            let status = read_to_string(format!("/proc/{id}/status")).expect("the controller has ended");
-            let size = status.lines().find_map(|line| line.strip_prefix(field)).expect("the controller has ended");
-            size.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
-        });
-        sizes.sum()
+    pub fn peak_mib_unless_ended(id: u32) -> Option<f64> {
+        mib(id, "VmHWM:")
     }
+
+    fn mib(&self, field: &str) -> f64 {
+        self.0.iter().map(|id| mib(*id, field).expect("the controller has ended")).sum()
+    }
+}
+
+fn mib(id: u32, field: &str) -> Option<f64> {
+    let status = read_to_string(format!("/proc/{id}/status")).ok()?;
+    let size = status.lines().find_map(|line| line.strip_prefix(field))?;
+    Some(size.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0)
 }
 
 /// Waits, for a few seconds at most, until the CPUs are idle after the previous run.

@@ -132,6 +132,50 @@ httpRoute:
   # Annotations for the HTTPRoute.
   annotations: {}
 
+## History
+
+history:
+  # A Secret in the release's namespace with the URL of a PostgreSQL database for the [history](history.md). With neither
+  # this nor `history.postgresql.enabled`, history is kept in the leader's memory, and each new leader begins it anew.
+  secretName: ""
+  # The key in that Secret that holds the URL.
+  key: url
+  # How the database's TLS certificate is checked, unless the URL has an `sslmode`: `verify-full`, `verify-ca`, `require`
+  # or `disable`.
+  sslMode: verify-full
+  # A Secret with the CA certificates for the database, under the key `ca.crt`. Public CAs need none.
+  caSecretName: ""
+  # How long a job is kept.
+  retention: 400d
+  postgresql:
+    # Whether the chart runs a PostgreSQL of its own: one pod, with a PVC that an uninstall keeps.
+    enabled: false
+    # Its image. A new major version cannot read the old one's files, so dump and restore to change that.
+    image: docker.io/library/postgres:18
+    # The size of its PVC. A million jobs take about 1Gi.
+    size: 5Gi
+    # The StorageClass of its PVC. Defaults to the cluster's default class.
+    storageClassName: ""
+    # A Secret with its password under the key `password`. By default the chart makes one up and keeps it across upgrades.
+    # Argo CD and `helm template` cannot keep it, so set this with those.
+    passwordSecretName: ""
+    # More NetworkPolicy peers that may connect to it, such as Grafana. Defaults to the controller alone.
+    allowFrom: []
+    # Its container's resource requests and limits.
+    resources:
+      requests: {cpu: 50m, memory: 256Mi}
+      limits: {memory: 1Gi}
+    # Its pod's `securityContext`. The image's user `postgres` has the id 999.
+    podSecurityContext:
+      runAsNonRoot: true
+      runAsUser: 999
+      runAsGroup: 999
+      fsGroup: 999
+      fsGroupChangePolicy: OnRootMismatch
+      seccompProfile: {type: RuntimeDefault}
+# What an hour of a core, a GiB or a unit costs, for reports, such as `{cpu: 0.04, memory: 0.005}`.
+prices: {}
+
 ## RBAC, CRD upgrades and NetworkPolicy
 
 rbac:
@@ -170,8 +214,8 @@ networkPolicy:
   metricsFrom: []
   # The NetworkPolicy peers that may reach every port of runners and job pods. Defaults to none.
   runnersFrom: []
-  # NetworkPolicy egress rules for the controller. They must allow DNS, the API server and GitHub. By default, egress is
-  # not restricted.
+  # NetworkPolicy egress rules for the controller. They must allow DNS, the API server, GitHub and any database of your
+  # own. By default, egress is not restricted.
   egress: []
   # Whether to keep runners and job pods from the clouds' metadata services. The policy allows all other egress, so leave
   # it off if a NetworkPolicy of yours restricts the runners' egress, or if they use Workload Identity on GKE Dataplane V2.

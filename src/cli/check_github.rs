@@ -1,25 +1,21 @@
 use std::{
-    fs::File,
-    io::{self, Read, Write},
-    path::{Path, PathBuf},
+    io::{self, Write},
+    path::PathBuf,
     process::ExitCode,
 };
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use clap::builder::PossibleValuesParser;
-use secrecy::SecretString;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::{output, signals::Signals};
+use super::{output, signals::Signals, token::read_token};
 use crate::{
     clock::Clock,
     github::Transport,
-    model::{Scope, text::decode},
+    model::Scope,
     tools::check_github::{self, Suite},
 };
-
-const MAX_TOKEN_BYTES: u64 = 4096;
 
 #[derive(clap::Args)]
 #[command(
@@ -91,19 +87,6 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     printed?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// The messages never quote the path, in case the token itself was given in its place.
-fn read_token(path: &Path) -> anyhow::Result<SecretString> {
-    let mut content = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_TOKEN_BYTES + 1).read_to_end(&mut content));
-    let length = read.context("cannot read the file that --token-file names")?;
-    let text = decode(&content);
-    let token = text.trim();
-    if token.is_empty() || length as u64 > MAX_TOKEN_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        bail!("the file that --token-file names does not hold a token. Fix: put the token alone in it");
-    }
-    Ok(token.into())
 }
 
 /// Ignores write errors, which must not cut the clean-up short.

@@ -117,6 +117,8 @@ fn print_introduction(console: SocketAddr, is_interactive: bool) -> io::Result<(
     writeln!(out, "Nothing leaves this machine. The pools are {pools}.")?;
     writeln!(out, "The dashboard is at {BOLD}http://{console}/{BOLD:#}\n")?;
     if is_interactive {
+        writeln!(out, "Its history starts with two weeks of generated traffic. In another terminal, try:")?;
+        writeln!(out, "  startline report cost --console {console}    (or waits, or sizes)\n")?;
         writeln!(out, "Break something: type a letter and Enter. The same letter fixes it.")?;
         for fault in Fault::VARIANTS {
             writeln!(out, "  {BOLD}{}{BOLD:#}  {}", key(fault), fault.effect())?;

@@ -12,18 +12,24 @@ mod demo;
 mod doctor;
 mod drain;
 mod failed_start;
+mod history;
+mod history_query;
 mod import;
+mod jobs;
 mod kube;
 mod limits;
 mod log_queue;
 mod logging;
 mod output;
+mod progress;
 mod replay;
+mod report;
 mod revisions;
 mod serve;
 mod setup;
 mod signals;
 mod status;
+mod token;
 mod validate;
 mod why;
 
@@ -65,6 +71,13 @@ enum Command {
     Status(status::Args),
     /// Explain why a job is waiting, and how to fix it
     Why(why::Args),
+    /// List finished jobs, with what each waited, cost and used
+    Jobs(Box<jobs::Args>),
+    /// Report cost, queue times, or requests against use
+    Report(Box<report::Args>),
+    /// Import past jobs, to report on them
+    #[command(subcommand)]
+    History(history::Command),
     /// Port-forward the dashboard to this machine, and print its URL
     Dashboard(dashboard::Args),
     /// Print the RunnerPool CRD for `kubectl apply -f -`, install it, or print a JSON Schema for editors
@@ -117,6 +130,9 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Serve(args) => serve::run(*args).await?,
         Command::Status(args) => status::run(args).await?,
         Command::Why(args) => why::run(args).await?,
+        Command::Jobs(args) => jobs::run(*args).await?,
+        Command::Report(args) => report::run(*args).await?,
+        Command::History(command) => return history::run(command).await,
         Command::Dashboard(args) => dashboard::run(args).await?,
         Command::Crd(args) => crd::run(args).await?,
         Command::Replay(args) => return replay::run(*args).await,

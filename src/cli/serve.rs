@@ -4,8 +4,9 @@ use super::{kube::namespace, logging, signals::Signals};
 use crate::{
     cluster::MAX_LEASE_DURATION,
     controller::{Advertise, Server, ServerOptions},
-    crd::parse_duration,
-    model::quota::InstallationQuota,
+    crd::{parse_duration, parse_long_duration},
+    history::Location,
+    model::{prices::Prices, quota::InstallationQuota},
     webhook::Tls,
 };
 
@@ -60,6 +61,20 @@ pub(super) struct Args {
     #[arg(long, env = "STARTLINE_QUOTA", value_name = "RESOURCE=AMOUNT,...")]
     quota: Option<InstallationQuota>,
 
+    /// Where history is kept: sqlite:PATH, or postgres://USER@HOST/DATABASE with the password in PGPASSWORD or in the URL
+    /// [default: in memory, until the process ends]
+    // It is parsed later, because clap's errors would quote the password.
+    #[arg(long, env = "STARTLINE_HISTORY", hide_env_values = true, value_name = "URL")]
+    history: Option<String>,
+
+    /// How long history keeps a job
+    #[arg(long, env = "STARTLINE_HISTORY_RETENTION", value_name = "DURATION", default_value = "400d", value_parser = retention)]
+    history_retention: Duration,
+
+    /// What an hour of a core, a GiB or a unit costs, for reports, such as cpu=0.04,memory=0.005,nvidia.com/gpu=1.2
+    #[arg(long, env = "STARTLINE_PRICES", value_name = "RESOURCE=PRICE,...")]
+    prices: Option<Prices>,
+
     /// PEM file with extra CA certificates to trust for GitHub
     #[arg(long, env = "STARTLINE_CA_FILE", value_name = "FILE")]
     ca_file: Option<PathBuf>,
@@ -99,6 +114,16 @@ fn repair_interval(text: &str) -> Result<Duration, String> {
     duration_in(Duration::from_millis(100).., text, "each runner resync calls GitHub, so give at least 100ms")
 }
 
+fn retention(text: &str) -> Result<Duration, String> {
+    let retention = parse_long_duration(text).map_err(|error| error.to_string())?;
+    // `6m` is more likely meant as months than as minutes, and would delete nearly everything.
+    if retention >= Duration::from_hours(1) {
+        Ok(retention)
+    } else {
+        Err("give at least 1h; six months are 180d".into())
+    }
+}
+
 fn duration_in(range: impl RangeBounds<Duration>, text: &str, advice: &str) -> Result<Duration, String> {
     let duration = parse_duration(text).map_err(|error| error.to_string())?;
     if range.contains(&duration) { Ok(duration) } else { Err(advice.into()) }
@@ -121,6 +146,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         lease_duration: args.lease_duration,
         debounce: args.debounce,
         repair_interval: args.repair_interval,
+        history: args.history.as_deref().map_or(Ok(Location::Memory), str::parse)?,
+        history_retention: args.history_retention,
+        prices: args.prices.unwrap_or_default(),
     });
     let server = server.await?;
     let mut signals = Signals::listen()?;

@@ -41,7 +41,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     match args.output {
         format if args.watch => watch(&client, status, format).await?,
         Format::Json => output::print_json(&status)?,
-        Format::Text => output::print(&(render(&status.pools) + &limits::render(&status.limits)))?,
+        Format::Text => output::print(&render_all(&status))?,
     }
     Ok(())
 }
@@ -53,8 +53,10 @@ async fn watch(client: &ConsoleClient, first: Status, format: Format) -> anyhow:
     let (mut latest, mut shown) = (Ok::<_, Diagnostic>(first), None);
     loop {
         let text = match (&latest, format) {
-            (Ok(Status { pools, limits, .. }), Format::Json) => serde_json::to_string(&(pools, limits))?,
-            (Ok(Status { pools, limits, .. }), Format::Text) => render(pools) + &limits::render(limits),
+            (Ok(Status { pools, limits, history, .. }), Format::Json) => {
+                serde_json::to_string(&(pools, limits, &history.problem))?
+            }
+            (Ok(status), Format::Text) => render_all(status),
             (Err(diagnostic), _) => format!("trying again: {diagnostic}"),
         };
         if shown.as_ref() != Some(&text) {
@@ -72,6 +74,14 @@ async fn watch(client: &ConsoleClient, first: Status, format: Format) -> anyhow:
         tokio::time::sleep(WATCH_INTERVAL).await;
         latest = client.status().await;
     }
+}
+
+fn render_all(status: &Status) -> String {
+    let history =
+        status.history.problem.as_ref().map(|Diagnostic { message, fix, .. }| {
+            format!("\nHistory: {}\n  Fix: {}\n", sanitize(message), sanitize(fix))
+        });
+    render(&status.pools) + &limits::render(&status.limits) + &history.unwrap_or_default()
 }
 
 fn render(pools: &[PoolStatus]) -> String {

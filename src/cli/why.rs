@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use jiff::tz::TimeZone;
 
 use super::{
@@ -9,6 +11,7 @@ use crate::{
         Question,
         report::{Explanation, JobCard, Source},
     },
+    history::FinishedJob,
     model::{
         elapsed,
         text::{plain, span},
@@ -60,7 +63,8 @@ fn render(answer: &Explanation, zone: &TimeZone) -> String {
         ("Ahead", answer.ahead.filter(|ahead| *ahead > 0).map(|ahead| ahead.to_string())),
         ("Reported", first.map(|view| format!("first by {view}"))),
     ];
-    let facts = facts.into_iter().filter_map(|(name, value)| Some((name, sanitize(&value?))));
+    let facts = facts.into_iter().chain(answer.finished.iter().flat_map(finished_facts));
+    let facts = facts.filter_map(|(name, value)| Some((name, sanitize(&value?))));
 
     let start = answer.timeline.first().map(|moment| moment.time).unwrap_or_default();
     let timeline = answer.timeline.iter().map(|moment| {
@@ -88,6 +92,25 @@ fn render(answer: &Explanation, zone: &TimeZone) -> String {
         others.unwrap_or_default(),
     ];
     paragraphs.into_iter().filter(|paragraph| !paragraph.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+fn finished_facts(job: &FinishedJob) -> [(&'static str, Option<String>); 4] {
+    let waited = job.wait_seconds.map(|seconds| span(Duration::from_secs(seconds.unsigned_abs())));
+    let cause = job.waited_for.as_ref().filter(|cause| *cause != "Ready").map(|cause| format!(", mostly {cause}"));
+    let request = |resource| job.requests.as_ref().and_then(|requests| requests.get(resource)).unwrap_or(0.0);
+    let used = job.mean_cpu.zip(job.peak_memory_gib).map(|(cpu, memory)| {
+        format!(
+            "{cpu:.2} of {:.2} cores on average, and at most {memory:.2} of {:.2} GiB",
+            request("cpu"),
+            request("memory")
+        )
+    });
+    [
+        ("Node", job.node.clone()),
+        ("Waited", waited.map(|waited| waited + &cause.unwrap_or_default())),
+        ("Used", used.or_else(|| Some(format!("unknown ({})", job.no_usage.as_ref()?)))),
+        ("Cost", job.cost.map(|cost| format!("{cost:.4}"))),
+    ]
 }
 
 fn title(job: &JobCard) -> String {

@@ -13,7 +13,7 @@ use k8s_openapi::api::{
 use kube::{
     Resource,
     api::{DeleteParams, ListParams, ObjectMeta},
-    core::{NamespaceResourceScope, PartialObjectMeta},
+    core::NamespaceResourceScope,
     runtime::watcher,
 };
 use serde::de::DeserializeOwned;
@@ -22,7 +22,7 @@ use serde_json::json;
 use super::{
     Cluster, Watched,
     call::{Error, call},
-    pod::{self, Protection},
+    pod::{self, LeanPod, Protection},
     runners::delete_if_uid,
     watch::watch,
 };
@@ -31,16 +31,18 @@ use crate::{
     model::{Diagnostic, HookResource, HookResourceKind, JobRef},
 };
 
-const RUNNER_LABEL: &str = "runner-pod";
+pub(super) const RUNNER_LABEL: &str = "runner-pod";
 /// Set on a job pod by [`Cluster::mark_job_pod`].
 const RUNNER_ANNOTATION: &str = "startline.dev/runner";
 
 impl Cluster {
     /// Includes the job pods of other controllers' runners.
     pub fn watch_job_pods(&self, namespace: &str, clock: Clock) -> impl Stream<Item = Watched<HookResource>> + use<> {
-        let (api, config) = (self.api::<PartialObjectMeta<Pod>>(namespace), watcher::Config::default());
-        watch(api, config.labels(RUNNER_LABEL), clock, "job pods", |pod| {
-            hook_resource(HookResourceKind::Pod, &pod.metadata)
+        let (api, config) = (self.api::<LeanPod>(namespace), watcher::Config::default());
+        watch(api, config.labels(RUNNER_LABEL), clock, "job pods", |lean| {
+            let pod = Pod::from(lean);
+            let resource = hook_resource(HookResourceKind::Pod, &pod.metadata)?;
+            Some(HookResource { usage: pod::job_pod_usage(&pod).map(Into::into), ..resource })
         })
     }
 
@@ -112,5 +114,6 @@ fn hook_resource(kind: HookResourceKind, metadata: &ObjectMeta) -> Option<HookRe
         uid: metadata.uid.as_deref()?.into(),
         runner: metadata.labels.as_ref()?.get(RUNNER_LABEL)?.as_str().into(),
         unmarked: kind == HookResourceKind::Pod && !is_marked,
+        usage: None,
     })
 }

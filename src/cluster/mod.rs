@@ -19,6 +19,7 @@ mod output;
 mod owners;
 mod pdb;
 pub mod pod;
+mod pod_metrics;
 mod pools;
 mod protect;
 mod pvc;
@@ -28,6 +29,7 @@ mod refusal;
 mod runners;
 mod service_account;
 mod size;
+mod storage;
 mod transport;
 #[cfg(test)]
 #[cfg(feature = "fakes")]
@@ -43,6 +45,7 @@ pub use inspect::{Permission, Principal, Reference};
 pub use inventory::ListedPod;
 pub use lease::{Leader, Lease, MAX_LEASE_DURATION};
 pub use pdb::Pdb;
+pub use pod_metrics::PodSample;
 pub use watch::Watched;
 
 #[derive(Clone)]

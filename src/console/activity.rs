@@ -1,6 +1,6 @@
 //! The dashboard's lists. Each is cut to a page, so that its size does not grow with the installation.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -10,9 +10,7 @@ use super::{
     report::{JobCard, Status},
     why::{Overview, Pool, Subject},
 };
-use crate::model::{
-    Diagnostic, JobExecution, JobFilter, JobId, JobRef, KnownJob, Labels, RunnerName, RunnerState, elapsed,
-};
+use crate::model::{Diagnostic, JobFilter, JobId, JobRef, KnownJob, Labels, RunnerName, RunnerState, elapsed};
 
 const PAGE: usize = 100;
 /// Jobs for GitHub's own runners match no pool either, and leave the queue within seconds.
@@ -80,24 +78,24 @@ impl Console {
         let pools: Vec<_> = overview.pools.values().filter(is_chosen).collect();
         let unmatched = if filter.pool.is_none() { (self.inputs.jobs)(JobFilter::Unmatched) } else { Vec::new() };
         let search = filter.search.trim().to_lowercase();
-        let refusals = self.inputs.snapshots.executions(|execution| execution.refusal.is_some());
         Activity {
-            status: status(&overview),
+            status: self.status(&overview),
             jobs: jobs(&overview, &pools, unmatched, &search),
-            refused: refused(&overview, &pools, &refusals, &search),
+            refused: refused(&overview, &pools, &search),
             runners: runners(&overview, &pools, &search),
             repairs: repairs(&overview, &pools),
         }
     }
-}
 
-pub(super) fn status(overview: &Overview) -> Status {
-    let pools = overview.pools.values().map(|pool| pool.status(overview.calendar, overview.now)).collect();
-    Status {
-        version: env!("CARGO_PKG_VERSION").into(),
-        time: overview.calendar.timestamp(overview.now),
-        pools,
-        limits: overview.limits(),
+    pub(super) fn status(&self, overview: &Overview) -> Status {
+        let pools = overview.pools.values().map(|pool| pool.status(overview.calendar, overview.now)).collect();
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            time: overview.calendar.timestamp(overview.now),
+            pools,
+            limits: overview.limits(),
+            history: self.inputs.history.health(),
+        }
     }
 }
 
@@ -127,11 +125,11 @@ fn jobs(overview: &Overview, pools: &[&Pool], unmatched: Vec<KnownJob>, search: 
     Page { total: jobs.total + unmatched.total, items: page(jobs.items, |job| job.since).items }
 }
 
-fn refused(overview: &Overview, pools: &[&Pool], refusals: &[Arc<JobExecution>], search: &str) -> Page<ListedJob> {
-    let pools: BTreeMap<_, _> = pools.iter().map(|pool| (&pool.key, *pool)).collect();
-    let found = refusals.iter().filter(|execution| mentions(&execution.job, search));
-    let found =
-        found.filter_map(|execution| Some((*pools.get(&execution.pool)?, execution, execution.refusal.as_ref()?)));
+fn refused(overview: &Overview, pools: &[&Pool], search: &str) -> Page<ListedJob> {
+    let all =
+        pools.iter().flat_map(|pool| pool.snapshot.detail.refused.iter().map(move |execution| (*pool, execution)));
+    let found = all.filter(|(_, execution)| mentions(&execution.job, search));
+    let found = found.filter_map(|(pool, execution)| Some((pool, execution, execution.refusal.as_ref()?)));
     page(found.collect(), |(_, execution, _)| Reverse(execution.started_at)).map(|(pool, execution, refusal)| {
         ListedJob {
             job: overview.card(Some(pool), &execution.job, &Labels::default()),

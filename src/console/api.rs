@@ -10,11 +10,7 @@ use axum::{
 use http::{StatusCode, header};
 use serde::Deserialize;
 
-use super::{
-    Console, Question,
-    activity::{self, Filter},
-    guard::guard,
-};
+use super::{Console, Question, activity::Filter, guard::guard, history_api};
 use crate::model::{Diagnostic, Reason};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -38,13 +34,14 @@ impl Console {
     /// `faults` serves `/api/faults`, which lists the dashboard's buttons. Only the demo has any.
     pub fn router(&self, faults: Option<Router>) -> Router {
         let api = Router::new()
-            .route("/api/status", get(async |State(console): State<Self>| Json(activity::status(&console.overview()))))
+            .route("/api/status", get(async |State(console): State<Self>| Json(console.status(&console.overview()))))
             .route("/api/why", get(why))
             .route("/api/activity", get(activity))
-            .route("/api/history", get(history))
+            .route("/api/history", get(chart))
             .route_layer(middleware::from_fn_with_state(self.clone(), only_when_synced))
             // A leader that cannot list its pools is exactly when doctor is needed, so this works before the sync.
             .route("/api/doctor", get(doctor))
+            .merge(history_api::routes())
             .route_layer(middleware::from_fn_with_state(self.clone(), only_as_leader))
             .with_state(self.clone());
         let faults = faults.unwrap_or_else(|| Router::new().route("/api/faults", get(async || Json([(); 0]))));
@@ -76,7 +73,7 @@ async fn only_when_synced(State(console): State<Console>, request: Request, next
     unavailable(Diagnostic::new(Reason::Unknown, message, "wait a few seconds, or read its log"))
 }
 
-fn unavailable(diagnostic: Diagnostic) -> Response {
+pub(super) fn unavailable(diagnostic: Diagnostic) -> Response {
     (StatusCode::SERVICE_UNAVAILABLE, Json(diagnostic)).into_response()
 }
 
@@ -97,6 +94,6 @@ async fn activity(State(console): State<Console>, Query(filter): Query<Filter>) 
     Json(console.activity(&filter)).into_response()
 }
 
-async fn history(State(console): State<Console>, Query(filter): Query<Filter>) -> Response {
-    Json(console.history.samples(filter.pool.as_deref(), console.inputs.clock.calendar())).into_response()
+async fn chart(State(console): State<Console>, Query(filter): Query<Filter>) -> Response {
+    Json(console.chart.samples(filter.pool.as_deref(), console.inputs.clock.calendar())).into_response()
 }

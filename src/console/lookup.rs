@@ -1,4 +1,4 @@
-//! Finds the job that `why` is asked about: in memory if possible, and otherwise at GitHub.
+//! Finds the job that `why` is asked about: in memory or in history if possible, and otherwise at GitHub.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -7,6 +7,7 @@ use tokio::time::timeout;
 use super::{
     Console, Question,
     question::JobLocation,
+    remembered::Stored,
     report::{Explanation, Sibling},
     why::{Overview, Pool, Subject},
 };
@@ -31,30 +32,27 @@ const SIBLINGS_SHOWN: usize = 50;
 
 impl Console {
     pub(super) async fn why(&self, question: &Question) -> Explanation {
+        let (Question::Job(_, JobId(id)) | Question::Run(_, RunId(id)) | Question::Id(id)) = question;
+        let mut stored = self.stored(*id).await;
         let overview = self.overview();
         let found = match question {
-            Question::Job(location, id) => self.find_job(&overview, location, *id).await.map(|job| vec![job]),
-            Question::Run(location, run) => self.find_run(&overview, location, *run).await,
-            Question::Id(id) => self.find_id(&overview, *id).await,
+            Question::Job(location, id) => self.find_job(&overview, &stored, location, *id).await.map(|job| vec![job]),
+            Question::Run(location, run) => self.find_run(&overview, &stored, location, *run).await,
+            Question::Id(id) => self.find_id(&overview, &stored, *id).await,
         };
         let subjects = match found {
             Ok(subjects) => subjects,
             Err(diagnostic) => return diagnostic.into(),
         };
-        let answer = self.answer(&subjects);
-        if self.recheck_access(&overview, &answer).await { self.answer(&subjects) } else { answer }
+        self.add_runners(&mut stored, jobs(&subjects).filter_map(|known| known.runner.as_ref())).await;
+        let answer = self.answer(&subjects, &stored);
+        if self.recheck_access(&overview, &answer).await { self.answer(&subjects, &stored) } else { answer }
     }
 
     /// Of a run's jobs, the one that most needs explaining comes first.
-    fn answer(&self, subjects: &[Subject]) -> Explanation {
-        let jobs =
-            || subjects.iter().filter_map(|subject| if let Subject::Job(known) = subject { Some(known) } else { None });
-        let runners: BTreeSet<_> = jobs().filter_map(|known| known.runner.as_ref()).collect();
-        let run = jobs().find_map(|known| known.job.known_run());
-        let executions = self
-            .inputs
-            .snapshots
-            .executions(|execution| (run.is_some() && execution.job.run == run) || runners.contains(&execution.runner));
+    fn answer(&self, subjects: &[Subject], stored: &Stored) -> Explanation {
+        let runners: Vec<_> = jobs(subjects).filter_map(|known| known.runner.as_ref()).collect();
+        let executions = self.executions(stored, jobs(subjects).find_map(|known| known.job.known_run()), &runners);
         let overview = self.overview();
         let mut answers: Vec<_> = subjects.iter().map(|subject| overview.why(subject, &executions)).collect();
         answers.sort_by_key(|answer| match answer.verdict.reason {
@@ -70,7 +68,7 @@ impl Console {
             return Diagnostic::new(Reason::Unknown, "GitHub lists no job in this run", fix).into();
         };
         let sibling = |answer: Explanation| Some(Sibling { job: answer.job?, reason: answer.verdict.reason });
-        Explanation { others: answers.filter_map(sibling).take(SIBLINGS_SHOWN).collect(), ..first }
+        Explanation { others: answers.filter_map(sibling).take(SIBLINGS_SHOWN).collect(), ..stored.add_record(first) }
     }
 
     /// Asks GitHub whether the runner group admits the job's repository, if that could change the answer.
@@ -94,8 +92,14 @@ impl Console {
             && timeout(SHORT_LOOKUP_TIMEOUT, self.check_access(pool, &repository, true)).await == Ok(true)
     }
 
-    async fn find_job(&self, overview: &Overview, location: &JobLocation, id: JobId) -> Result<Subject, Diagnostic> {
-        let remembered = self.remembered(JobFilter::Id(id), Some(&location.repository)).pop();
+    async fn find_job(
+        &self,
+        overview: &Overview,
+        stored: &Stored,
+        location: &JobLocation,
+        id: JobId,
+    ) -> Result<Subject, Diagnostic> {
+        let remembered = self.known_jobs(stored, JobFilter::Id(id), Some(&location.repository)).pop();
         let known = match remembered {
             Some(known) => self.confirm(overview, location, known).await,
             None => self
@@ -134,10 +138,11 @@ impl Console {
     async fn find_run(
         &self,
         overview: &Overview,
+        stored: &Stored,
         location: &JobLocation,
         run: RunId,
     ) -> Result<Vec<Subject>, Diagnostic> {
-        let mut remembered = self.remembered(JobFilter::Run(run), Some(&location.repository));
+        let mut remembered = self.known_jobs(stored, JobFilter::Run(run), Some(&location.repository));
         let deadline = if remembered.is_empty() { LOOKUP_TIMEOUT } else { SHORT_LOOKUP_TIMEOUT };
         match self
             .ask(overview, location, "run", deadline, |github| async move {
@@ -154,25 +159,25 @@ impl Console {
                 });
                 Ok(merged.map(|known| Subject::Job(Box::new(known))).collect())
             }
-            Err(diagnostic) => Some(self.run_from_memory(overview, run, Some(&location.repository)))
+            Err(diagnostic) => Some(self.run_from_memory(overview, stored, run, Some(&location.repository)))
                 .filter(|jobs| !jobs.is_empty())
                 .ok_or(diagnostic),
         }
     }
 
-    async fn find_id(&self, overview: &Overview, id: u64) -> Result<Vec<Subject>, Diagnostic> {
+    async fn find_id(&self, overview: &Overview, stored: &Stored, id: u64) -> Result<Vec<Subject>, Diagnostic> {
         let location = |repository: &Repository| JobLocation { host: String::new(), repository: repository.clone() };
-        if let Some(known) = self.remembered(JobFilter::Id(JobId(id)), None).pop() {
+        if let Some(known) = self.known_jobs(stored, JobFilter::Id(JobId(id)), None).pop() {
             let known = self.confirm(overview, &location(&known.job.repository), known).await;
             return Ok(vec![Subject::Job(Box::new(known))]);
         }
-        let of_run = self.run_from_memory(overview, RunId(id), None);
+        let of_run = self.run_from_memory(overview, stored, RunId(id), None);
         if !of_run.is_empty() {
             return Ok(of_run);
         }
         let search = async {
-            for repository in self.likely_repositories(overview) {
-                if let Ok(job) = self.find_job(overview, &location(&repository), JobId(id)).await {
+            for repository in likely_repositories(overview, self.recent_repositories().await) {
+                if let Ok(job) = self.find_job(overview, stored, &location(&repository), JobId(id)).await {
                     return Some(vec![job]);
                 }
             }
@@ -189,15 +194,15 @@ impl Console {
         })
     }
 
-    fn remembered(&self, filter: JobFilter, repository: Option<&Repository>) -> Vec<KnownJob> {
-        let mut jobs = (self.inputs.jobs)(filter);
-        jobs.retain(|known| repository.is_none_or(|repository| repository.is(&known.job.repository)));
-        jobs
-    }
-
     /// From webhooks, or if they know nothing of the run, from the scale set.
-    fn run_from_memory(&self, overview: &Overview, run: RunId, repository: Option<&Repository>) -> Vec<Subject> {
-        let reported = self.remembered(JobFilter::Run(run), repository);
+    fn run_from_memory(
+        &self,
+        overview: &Overview,
+        stored: &Stored,
+        run: RunId,
+        repository: Option<&Repository>,
+    ) -> Vec<Subject> {
+        let reported = self.known_jobs(stored, JobFilter::Run(run), repository);
         if !reported.is_empty() {
             return reported.into_iter().map(|known| Subject::Job(Box::new(known))).collect();
         }
@@ -205,27 +210,8 @@ impl Console {
             let of_run = pool.queue.iter().filter(|queued| queued.job.run == Some(run));
             of_run.map(|queued| Subject::Assigned(pool.key.clone(), queued.clone()))
         });
-        let taken = self.inputs.snapshots.executions(|execution| execution.job.run == Some(run));
+        let taken = self.executions(stored, Some(run), &[]);
         assigned.chain(taken.into_iter().map(Subject::Taken)).collect()
-    }
-
-    /// Repositories with waiting jobs, then those with a pool of their own, then those whose jobs ran most recently.
-    fn likely_repositories(&self, overview: &Overview) -> Vec<Repository> {
-        let waiting =
-            overview.pools.values().flat_map(|pool| &pool.queue).filter_map(|queued| queued.job.repository.clone());
-        let served = overview.pools.values().filter_map(|pool| match pool.config()?.scope.kind() {
-            ScopeKind::Repository { owner, name } => Repository::parse(&format!("{owner}/{name}")),
-            _ => None,
-        });
-        let executions = self.inputs.snapshots.executions(|_| true);
-        let recent = executions.iter().rev().filter_map(|execution| execution.job.repository.clone());
-        let mut seen = BTreeSet::new();
-        waiting
-            .chain(served)
-            .chain(recent)
-            .filter(|repository| seen.insert(repository.clone()))
-            .take(REPOSITORIES_TRIED)
-            .collect()
     }
 
     /// Asks with the credentials of the pools that serve the repository, each of which goes only to its own host.
@@ -279,6 +265,23 @@ impl Console {
         let config = pool.config()?;
         Some(self.inputs.github.scope(config.credential.as_ref()?, &config.scope))
     }
+}
+
+fn jobs(subjects: &[Subject]) -> impl Iterator<Item = &KnownJob> {
+    subjects.iter().filter_map(|subject| if let Subject::Job(known) = subject { Some(&**known) } else { None })
+}
+
+/// Repositories with waiting jobs, then those with a pool of their own, then the `recent` ones.
+fn likely_repositories(overview: &Overview, recent: Vec<Repository>) -> Vec<Repository> {
+    let waiting =
+        overview.pools.values().flat_map(|pool| &pool.queue).filter_map(|queued| queued.job.repository.clone());
+    let served = overview.pools.values().filter_map(|pool| match pool.config()?.scope.kind() {
+        ScopeKind::Repository { owner, name } => Repository::parse(&format!("{owner}/{name}")),
+        _ => None,
+    });
+    let mut seen = BTreeSet::new();
+    let distinct = waiting.chain(served).chain(recent).filter(|repository| seen.insert(repository.clone()));
+    distinct.take(REPOSITORIES_TRIED).collect()
 }
 
 /// The pools that may serve the repository: on its host, if any pool is.

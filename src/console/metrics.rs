@@ -8,19 +8,20 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use prometheus_client::{
-    encoding::{EncodeMetric, MetricEncoder, NoLabelSet, prometheus_text},
-    metrics::MetricType,
-    registry::Registry,
-};
 use strum::VariantArray;
 
 use super::{
     Console,
     report::{LimitReport, RevisionReport},
+    scrape::{Scrape, Value},
     why::Pool,
 };
-use crate::model::{Calendar, Monotonic, Reason, RepairKind, RolloutProgress, WaitHistogram, elapsed};
+use crate::{
+    history::Health,
+    model::{
+        Calendar, Histogram, Monotonic, Reason, RepairKind, RolloutProgress, RunnerState, elapsed, prices::Resources,
+    },
+};
 
 /// These start at zero, or a rate would miss their first event.
 const FAILURES: [Reason; 7] = [
@@ -43,9 +44,11 @@ impl Console {
     pub(super) fn metrics(&self) -> Result<String, fmt::Error> {
         let (mut scrape, overview) = (Scrape::default(), self.overview());
         self.process(&mut scrape);
+        history(&mut scrape, &self.inputs.history.health());
         for pool in overview.pools.values() {
             jobs(&mut scrape, pool, overview.now);
             runners(&mut scrape, pool);
+            requests(&mut scrape, pool, overview.now);
             revisions(&mut scrape, pool);
             warnings_and_risks(&mut scrape, pool);
             repairs(&mut scrape, pool, overview.calendar, overview.now);
@@ -116,7 +119,9 @@ fn jobs(scrape: &mut Scrape, pool: &Pool, now: Monotonic) {
     scrape.counter("jobs_lost", "Jobs whose runner died during the job", &[name], totals.jobs_lost);
     scrape.counter("jobs_refused", "Jobs that the job guard refused", &[name], totals.jobs_refused);
     let help = "Time from a job's queueing to its start";
-    scrape.add("queue_to_start_seconds", help, &[name], Value::Histogram(totals.waits.clone()));
+    scrape.add("queue_to_start_seconds", help, &[name], Value::Histogram(Histogram::WAITS, totals.waits.clone()));
+    let help = "Time from a job's start until its runner stopped";
+    scrape.add("job_duration_seconds", help, &[name], Value::Histogram(Histogram::DURATIONS, totals.durations.clone()));
 }
 
 fn runners(scrape: &mut Scrape, pool: &Pool) {
@@ -149,6 +154,40 @@ fn runners(scrape: &mut Scrape, pool: &Pool) {
     for (reason, count) in failures {
         let help = "Runners that could not be launched, or stopped before taking a job";
         scrape.counter("runner_failures", help, &[name, ("reason", &reason.to_string())], count);
+    }
+}
+
+fn requests(scrape: &mut Scrape, pool: &Pool, now: Monotonic) {
+    let mut totals = pool.snapshot.detail.totals.requested.until(now);
+    // These start at zero, or a rate would miss the first runner.
+    for state in [RunnerState::Starting, RunnerState::Idle, RunnerState::Busy] {
+        totals.entry(state).or_default().add(&Resources::read("cpu=0,memory=0"), 1.0);
+    }
+    for (state, Resources(seconds)) in totals {
+        for (resource, seconds) in seconds {
+            let help = "Cores, GiB or units that the pool's pods requested, times seconds, by their runner's state";
+            let labels = [("pool", &*pool.name), ("resource", &label_value(&resource)), ("state", state.into())];
+            scrape.add("requested_resource_seconds", help, &labels, Value::FloatCounter(seconds));
+        }
+    }
+}
+
+fn history(scrape: &mut Scrape, health: &Health) {
+    scrape.gauge(
+        "history_up",
+        "0 while this replica's writes to the history fail",
+        &[],
+        health.problem.is_none().into(),
+    );
+    scrape.gauge(
+        "history_buffered_rows",
+        "Rows that wait to be written to the history",
+        &[],
+        health.buffered_rows as f64,
+    );
+    for (result, count) in [("written", health.written_rows), ("lost", health.lost_rows)] {
+        let help = "Rows written to the history, or lost because the buffer was full";
+        scrape.counter("history_rows", help, &[("result", result)], count);
     }
 }
 
@@ -241,82 +280,6 @@ fn repairs(scrape: &mut Scrape, pool: &Pool, calendar: Calendar, now: Monotonic)
             &[name, ("reason", kind.name())],
             snapshot.repairs.get(kind).copied().unwrap_or_default(),
         );
-    }
-}
-
-/// One scrape's values. The library's own families are meant for long-lived values, and are unordered.
-#[derive(Default)]
-struct Scrape(BTreeMap<(&'static str, &'static str), Family>);
-
-#[derive(Debug, Default)]
-struct Family(Vec<(Vec<(&'static str, String)>, Value)>);
-
-#[derive(Debug)]
-enum Value {
-    Gauge(f64),
-    Counter(u64),
-    Histogram(WaitHistogram),
-}
-
-type Labels<'a> = &'a [(&'static str, &'a str)];
-
-impl Scrape {
-    fn gauge(&mut self, name: &'static str, help: &'static str, labels: Labels, value: f64) {
-        self.add(name, help, labels, Value::Gauge(value));
-    }
-
-    fn counter(&mut self, name: &'static str, help: &'static str, labels: Labels, value: u64) {
-        self.add(name, help, labels, Value::Counter(value));
-    }
-
-    fn add(&mut self, name: &'static str, help: &'static str, labels: Labels, value: Value) {
-        let labels = labels.iter().map(|(key, value)| (*key, (*value).to_owned())).collect();
-        self.0.entry((name, help)).or_default().0.push((labels, value));
-    }
-
-    fn encode(self) -> Result<String, fmt::Error> {
-        let mut registry = Registry::with_prefix("startline");
-        for ((name, help), family) in self.0 {
-            registry.register(name, help, family);
-        }
-        let mut text = String::new();
-        prometheus_text::encode(&mut text, &registry).map(|()| text)
-    }
-}
-
-impl EncodeMetric for Family {
-    fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
-        self.0.iter().try_for_each(|(labels, value)| match labels.is_empty() {
-            true => value.encode(&mut encoder),
-            false => value.encode(&mut encoder.encode_family(labels)?),
-        })
-    }
-
-    fn metric_type(&self) -> MetricType {
-        match self.0.first() {
-            Some((_, Value::Counter(_))) => MetricType::Counter,
-            Some((_, Value::Histogram(_))) => MetricType::Histogram,
-            Some((_, Value::Gauge(_))) | None => MetricType::Gauge,
-        }
-    }
-}
-
-impl Value {
-    fn encode(&self, encoder: &mut MetricEncoder) -> fmt::Result {
-        match self {
-            Self::Gauge(value) => encoder.encode_gauge(value),
-            Self::Counter(value) => encoder.encode_counter::<NoLabelSet, _, f64>(value, None),
-            Self::Histogram(waits) => {
-                // The library adds the last bucket from the count.
-                let buckets: Vec<_> = WaitHistogram::BOUNDS.into_iter().map(f64::from).zip(waits.buckets).collect();
-                encoder.encode_histogram::<NoLabelSet>(
-                    waits.sum.as_secs_f64(),
-                    waits.buckets.iter().sum(),
-                    &buckets,
-                    None,
-                )
-            }
-        }
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! snapshots, the job index ─▶ Overview ─▶ why ─┬─▶ /api ─▶ dashboard, `startline why`, `startline status`
-//! GitHub ─▶ lookup, access ──────┘     (pure)  └─▶ /metrics
+//! history, GitHub ─▶ lookup ─────┘     (pure)  └─▶ /metrics
 //! ```
 
 mod access;
@@ -11,11 +11,14 @@ mod api;
 mod chart;
 mod doctor_runs;
 mod guard;
+mod history_api;
 mod lookup;
 mod metrics;
 mod ops;
 mod question;
+mod remembered;
 pub mod report;
+mod scrape;
 mod snapshots;
 mod why;
 
@@ -27,6 +30,7 @@ use crate::{
     clock::Clock,
     doctor::LeaderChecker,
     github::GitHub,
+    history::Recorder,
     model::{JobFilter, KnownJob, PoolKey, Snapshot},
     webhook::Receiver,
 };
@@ -42,6 +46,7 @@ pub struct Inputs {
     /// Whether every pool has been listed.
     pub is_synced: Box<dyn Fn() -> bool + Send + Sync>,
     pub receiver: Receiver,
+    pub history: Recorder,
     pub leader_checker: LeaderChecker,
     pub github: GitHub,
     pub clock: Clock,
@@ -61,17 +66,17 @@ pub struct Console {
     inputs: Arc<Inputs>,
     access: Arc<Access>,
     doctor_runs: Arc<DoctorRuns>,
-    history: Arc<ChartHistory>,
+    chart: Arc<ChartHistory>,
 }
 
 impl Console {
     pub fn new(inputs: Inputs) -> Self {
-        Self { inputs: Arc::new(inputs), access: Arc::default(), doctor_runs: Arc::default(), history: Arc::default() }
+        Self { inputs: Arc::new(inputs), access: Arc::default(), doctor_runs: Arc::default(), chart: Arc::default() }
     }
 
     /// Samples the dashboard's chart, and finds out why jobs are unrunnable. It never ends.
     pub async fn run(&self) {
-        tokio::join!(self.history.run(&self.inputs), self.run_access_checks());
+        tokio::join!(self.chart.run(&self.inputs), self.run_access_checks());
     }
 
     fn overview(&self) -> Overview {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::history::{FinishedJob, Health};
 use crate::model::{
-    Calendar, ContainerOutput, Counts, Diagnostic, FailedStart, HeldBack, JobId, Labels, Reason, RevisionStatus,
-    RiskFinding, RolloutStatus, RunId, RunnerName, SourceCounts,
+    Calendar, ContainerOutput, Counts, Diagnostic, FailedStart, HeldBack, JobId, Labels, LossCause, Reason,
+    RevisionStatus, RiskFinding, RolloutStatus, RunId, RunnerName, SourceCounts,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +18,8 @@ pub struct Status {
     pub pools: Vec<PoolStatus>,
     #[serde(default)]
     pub limits: Vec<LimitReport>,
+    #[serde(default)]
+    pub history: Health,
 }
 
 /// One resource of a quota that some pool counts towards. Amounts are in the resource's unit: cores, bytes or a count.
@@ -208,6 +211,12 @@ pub struct Explanation {
     /// While the job waits: the last failed start in its pool, if that was within an hour.
     #[serde(default)]
     pub failed_start: Option<FailedStartReport>,
+    /// How its runner died, if it did.
+    #[serde(default)]
+    pub lost: Option<LossCause>,
+    /// What history has about it, once it has ended.
+    #[serde(default)]
+    pub finished: Option<FinishedJob>,
     pub timeline: Vec<TimelineEntry>,
     /// When a run was asked about: its other jobs.
     pub others: Vec<Sibling>,
@@ -235,7 +244,20 @@ pub struct Sibling {
 impl From<Diagnostic> for Explanation {
     fn from(verdict: Diagnostic) -> Self {
         let (job, pool, runner, ahead, first_reported_by) = Default::default();
-        let (several_pools, failed_start, timeline, others) = Default::default();
-        Self { verdict, job, pool, runner, ahead, first_reported_by, several_pools, failed_start, timeline, others }
+        let (several_pools, failed_start, lost, finished, timeline, others) = Default::default();
+        Self {
+            verdict,
+            job,
+            pool,
+            runner,
+            ahead,
+            first_reported_by,
+            several_pools,
+            failed_start,
+            lost,
+            finished,
+            timeline,
+            others,
+        }
     }
 }

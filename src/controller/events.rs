@@ -145,7 +145,7 @@ impl EventState {
 
     fn refused_jobs(&self, snapshot: &Snapshot, now: Monotonic) -> Option<Due> {
         let (topic, count) = (Topic::RefusedJobs, snapshot.detail.totals.jobs_refused);
-        let latest = snapshot.detail.last_refused.as_ref().filter(|_| self.is_count_due(topic, count, now))?;
+        let latest = snapshot.detail.refused.last().filter(|_| self.is_count_due(topic, count, now))?;
         let job = match (&latest.job.repository, latest.job.run) {
             (Some(repository), Some(run)) => format!("a job of the run {run} in {repository}"),
             _ => format!("the job of the runner {}", latest.runner),

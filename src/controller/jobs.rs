@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 
 use crate::{
     clock::Clock,
+    history::{Recorder, Row},
     model::{Delivery, JobFilter, JobId, KnownJob, PoolId, Repository},
     scaling::{IndexFull, JobIndex, PoolSelector},
     webhook::{Signed, Sink, Unavailable},
@@ -19,6 +20,8 @@ pub(super) const INDEX_FULL: Unavailable = Unavailable("too many jobs are waitin
 
 pub struct SharedJobs {
     clock: Clock,
+    history: Recorder,
+    several_namespaces: bool,
     shared: Mutex<Shared>,
 }
 
@@ -32,8 +35,8 @@ struct Shared {
 }
 
 impl SharedJobs {
-    pub(super) fn new(clock: Clock) -> Self {
-        Self { clock, shared: Mutex::default() }
+    pub(super) fn new(clock: Clock, history: Recorder, several_namespaces: bool) -> Self {
+        Self { clock, history, several_namespaces, shared: Mutex::default() }
     }
 
     /// Changes the index, and wakes the pools whose queues have changed. The lock is never held across a call.
@@ -45,6 +48,10 @@ impl SharedJobs {
                 subscriber.notify_one();
             }
         }
+        let finished = shared.index.take_finished();
+        drop(shared);
+        let row = |known| Row::of_reported_job(known, self.several_namespaces, self.clock.calendar());
+        finished.iter().filter_map(row).for_each(|row| self.history.record_job(row));
         result
     }
 

@@ -1,4 +1,5 @@
-//! What the leader runs: the supervisor with its reconcilers, the runner resync, and the status and Event writers.
+//! What the leader runs: the supervisor with its reconcilers, the runner resync, the status and Event writers,
+//! and the sampling of what jobs use.
 //!
 //! Every task belongs to [`Manager::run`]. Dropping that future stops them all at once, as a crash would.
 
@@ -17,14 +18,22 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{events, jobs::SharedJobs, room::SharedRoom, shared_read::SharedRead, status, supervisor};
+use super::{
+    events,
+    jobs::SharedJobs,
+    room::SharedRoom,
+    shared_read::SharedRead,
+    status, supervisor,
+    usage::{self, UsageSampler},
+};
 use crate::{
     clock::Clock,
     cluster::{self, Cluster, Pdb},
     console::Snapshots,
     crd::DefaultRequests,
     github::{Credentials, GitHub},
-    model::{Monotonic, quota::InstallationQuota},
+    history::{Recorder, Store},
+    model::{Monotonic, prices::Prices, quota::InstallationQuota},
     poller::RunnerResync,
 };
 
@@ -43,6 +52,16 @@ pub struct Options {
     pub repair_interval: Duration,
     /// The owner name that this process gives its scale-set sessions.
     pub identity: String,
+    pub history: Store,
+    pub history_retention: Duration,
+    pub prices: Prices,
+}
+
+impl Options {
+    /// Pools are then called `NAMESPACE/NAME`.
+    pub fn has_several_namespaces(&self) -> bool {
+        self.namespaces.len() > 1
+    }
 }
 
 /// What all of the leader's tasks share.
@@ -56,6 +75,8 @@ pub(super) struct Manager {
     pub jobs: Arc<SharedJobs>,
     pub room: SharedRoom,
     pub snapshots: Snapshots,
+    pub history: Recorder,
+    pub usage: UsageSampler,
     pub launch_writes: Semaphore,
     pub other_kubernetes_calls: Semaphore,
     /// The pools of a namespace share one PodDisruptionBudget, so they share each read of it, and write in turn.
@@ -68,7 +89,13 @@ pub(super) struct Manager {
 
 impl Manager {
     pub fn new(options: Options, cluster: Cluster, github: GitHub, credentials: Credentials, clock: Clock) -> Self {
+        let installation =
+            Vec::from_iter(options.cluster.as_deref().into_iter().chain([cluster.own_namespace()])).join("/");
+        let history = Recorder::new(options.history.clone(), options.history_retention, installation, clock);
         Self {
+            jobs: Arc::new(SharedJobs::new(clock, history.clone(), options.has_several_namespaces())),
+            history,
+            usage: UsageSampler::default(),
             resync: RunnerResync::new(github.clone(), clock, options.repair_interval),
             default_requests: SharedRead::new(options.namespaces.iter().map(String::as_str)),
             controller_nodes: SharedRead::new([cluster.own_namespace()]),
@@ -77,7 +104,6 @@ impl Manager {
             github,
             credentials,
             clock,
-            jobs: Arc::new(SharedJobs::new(clock)),
             room: SharedRoom::default(),
             snapshots: Snapshots::default(),
             launch_writes: Semaphore::new(LAUNCH_WRITES_IN_FLIGHT),
@@ -92,12 +118,15 @@ impl Manager {
         // A task on another thread stops only at its next await, so it may have written after the last term's reset.
         self.reset();
         let _reset = ResetGuard(self);
+        self.history.begin_term(&self.options.identity);
+        self.history.set_prices("", self.options.prices.clone());
         tokio::select! {
             biased;
             () = supervisor::run(self, stop) => {}
             _ = self.resync.run() => {}
             () = status::run(self) => {}
             () = events::run(self) => {}
+            () = usage::run(self) => {}
         }
     }
 
@@ -105,6 +134,8 @@ impl Manager {
         self.synced.store(false, Ordering::Relaxed);
         self.snapshots.retain(|_| false);
         self.jobs.end_term();
+        self.history.end_term();
+        self.usage.reset(self.clock.wall());
         self.room.reset(&self.options.quota);
     }
 }

@@ -23,8 +23,12 @@ mod serve;
 mod shared_read;
 mod status;
 mod supervisor;
+mod usage;
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use axum::Router;
 use tokio_util::sync::CancellationToken;
@@ -46,6 +50,9 @@ use crate::{
     webhook::{Receiver, Secrets},
 };
 
+/// The Lease is already released by then, so the next leader does not wait for it.
+const LAST_HISTORY_WRITE_TIMEOUT: Duration = Duration::from_secs(3);
+
 pub struct Controller {
     manager: Arc<Manager>,
     replica: Replica,
@@ -65,20 +72,21 @@ impl Controller {
         credentials: Credentials,
         clock: Clock,
     ) -> Self {
-        let several_namespaces = options.namespaces.len() > 1;
+        let several_namespaces = options.has_several_namespaces();
         let fence = Fence::new(clock);
         let github = GitHub::new(transport.behind(fence.clone()), credentials.clone(), clock);
+        let manager = Manager::new(options, cluster.behind(fence.clone()), github.clone(), credentials.clone(), clock);
+        let manager = Arc::new(manager);
         let leader_checker = LeaderChecker {
             cluster: cluster.clone(),
-            namespaces: options.namespaces.clone(),
-            cluster_name: options.cluster.clone(),
+            namespaces: manager.options.namespaces.clone(),
+            cluster_name: manager.options.cluster.clone(),
             github: github.clone(),
             credentials: credentials.clone(),
+            history: manager.history.clone(),
             clock,
             started: clock.now(),
         };
-        let manager = Manager::new(options, cluster.behind(fence.clone()), github.clone(), credentials.clone(), clock);
-        let manager = Arc::new(manager);
         let replica = Replica::new(replica, cluster, fence, clock);
         let secrets: Secrets = Arc::new(move || credentials.webhook_secrets());
         let receiver = Receiver::new(secrets.clone(), replica.webhook_sink(manager.jobs.clone()));
@@ -90,6 +98,7 @@ impl Controller {
             is_leader: Box::new(move || leader.is_leader()),
             is_synced: Box::new(move || shared.synced.load(Ordering::Relaxed)),
             receiver: receiver.clone(),
+            history: manager.history.clone(),
             leader_checker,
             github,
             clock,
@@ -124,10 +133,22 @@ impl Controller {
 
     /// Dropping this future is as abrupt as `kill -9`.
     pub async fn run(&self, stop: CancellationToken) {
+        // It outlives a term as leader, so that a replica that steps down still writes what it has buffered.
+        let mut history_writer = tokio::task::JoinSet::new();
+        history_writer.spawn(self.manager.history.clone().run());
         tokio::select! {
             biased;
             () = self.replica.run(stop, |stop| self.manager.run(stop), || self.manager.synced.load(Ordering::Relaxed)) => {}
             () = self.console.run() => {}
+            Some(ended) = history_writer.join_next() => drop(joined(ended)),
+        }
+        history_writer.shutdown().await;
+        tokio::time::timeout(LAST_HISTORY_WRITE_TIMEOUT, self.manager.history.flush()).await.ok();
+        if let rows @ 1.. = self.manager.history.health().buffered_rows {
+            tracing::warn!(
+                rows,
+                "stopping with rows that the history's database has not taken; reports will show a gap"
+            );
         }
     }
 }

@@ -18,8 +18,8 @@ use crate::{
     cluster::Cluster,
     crd::check_cluster_name,
     github::{Credentials, Transport},
-    model::quota::InstallationQuota,
-    model::{Diagnostic, Reason},
+    history::{Location, Store},
+    model::{Diagnostic, Reason, prices::Prices, quota::InstallationQuota},
     webhook::{Listener, Tls},
 };
 
@@ -43,6 +43,9 @@ pub struct ServerOptions {
     pub lease_duration: Duration,
     pub debounce: Duration,
     pub repair_interval: Duration,
+    pub history: Location,
+    pub history_retention: Duration,
+    pub prices: Prices,
 }
 
 /// The address at which other replicas reach this one's ops port.
@@ -101,6 +104,9 @@ impl Server {
             debounce: options.debounce,
             repair_interval: options.repair_interval,
             identity: pod,
+            history: Store::new(options.history),
+            history_retention: options.history_retention,
+            prices: options.prices,
         };
         let controller = Controller::new(options, election, cluster, transport, credentials.clone(), Clock::system());
         Ok(Self { controller, credentials, namespaces, webhook_scheme, webhook, ops, console })
@@ -115,6 +121,7 @@ impl Server {
             webhook = format!("{webhook_scheme}://{}/webhook", webhook.local_addr()),
             ops = format!("http://{}", ops.local_addr()),
             console = format!("http://{}", console.local_addr()),
+            history = %controller.manager.history.store().location(),
             "serving"
         );
         if credentials.webhook_secrets().is_empty() {

@@ -19,19 +19,20 @@ pub enum DurationError {
 
 /// Reads `50ms`, `90s`, `2m`, `1h30m` or `7d`. A day has 24 hours.
 pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
+    let duration = parse_long_duration(text)?;
+    if duration > MAX_DURATION { Err(DurationError::TooLong(plain(text, 40))) } else { Ok(duration) }
+}
+
+/// The same with no limit, for a time that is only ever subtracted from the present.
+pub fn parse_long_duration(text: &str) -> Result<Duration, DurationError> {
     let text = text.trim();
     if text == "0" {
         return Ok(Duration::ZERO);
     }
-    let duration = text
-        .parse::<Span>()
+    text.parse::<Span>()
         .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
         .and_then(Duration::try_from)
-        .map_err(|_| DurationError::Unreadable(plain(text, 40)))?;
-    if duration > MAX_DURATION {
-        return Err(DurationError::TooLong(plain(text, 40)));
-    }
-    Ok(duration)
+        .map_err(|_| DurationError::Unreadable(plain(text, 40)))
 }
 
 /// A duration field of the CRD, written as [`parse_duration`] reads it.

@@ -39,7 +39,7 @@ mod validate;
 pub use allow::Allow;
 pub use cache::Cache;
 pub use core_schema::pod_template_schema;
-pub use duration::parse_duration;
+pub use duration::{parse_duration, parse_long_duration};
 pub use github::{GitHubTarget, SCALE_SET_CONFLICT_FIX, ScaleSetKey, check_cluster_name, scale_set_key};
 pub use inspect::{Inspection, inspect, is_meant_as_pool};
 pub use json_schema::json_schema;

@@ -1,6 +1,6 @@
 //! A RunnerPool that has passed validation.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
@@ -14,7 +14,10 @@ use super::{
     spec::{Label, MAX_LABEL_LEN, RunnerPoolSpec},
     validate::{SPEC_SCHEMA, deserialize, invalid, is_dns_label, is_github_name, quoted},
 };
-use crate::model::{Diagnostic, PoolKey};
+use crate::model::{
+    Diagnostic, PoolKey,
+    prices::{MAX_PRICES, Prices, can_be_priced},
+};
 
 /// While this is `true`, the pool takes no new jobs.
 pub const DRAIN_ANNOTATION: &str = "startline.dev/drain";
@@ -85,6 +88,7 @@ impl Pool {
         spec.ca_bundle.iter().for_each(|bundle| bundle.check(problems));
         spec.allow.iter().for_each(|allow| allow.check(problems));
         let labels = labels(&spec.labels, problems);
+        spec.prices.iter().for_each(|prices| check_prices(prices, problems));
         let container_mode = spec.container_mode.as_ref().and_then(|mode| ContainerMode::new(mode, problems));
         let schedules = Schedule::read_all(&spec.schedules, max_runners, problems);
         conflicts::check(&spec, &template, container_mode.as_ref(), problems);
@@ -153,6 +157,25 @@ fn labels(labels: &[Label], problems: &mut Problems) -> Vec<String> {
         }
     }
     labels.iter().map(|Label(label)| label.clone()).collect()
+}
+
+fn check_prices(prices: &BTreeMap<String, f64>, problems: &mut Problems) {
+    if prices.len() > MAX_PRICES {
+        return problems.add(format!("spec.prices has {} items", prices.len()), format!("keep at most {MAX_PRICES}"));
+    }
+    for (resource, price) in prices {
+        if !can_be_priced(resource) {
+            problems.add(
+                format!("spec.prices: {} is not a resource", quoted(resource)),
+                "name it as in a container's requests: cpu, memory, ephemeral-storage or DOMAIN/NAME",
+            );
+        } else if !Prices::is_valid(*price) {
+            problems.add(
+                format!("spec.prices: the price of {resource} is {price}"),
+                "give what an hour of a core, a GiB or a unit costs, such as 0.04",
+            );
+        }
+    }
 }
 
 /// A new revision replaces idle runners, so upgrading Startline must not change it. That is why it hashes the JSON as

@@ -5,6 +5,8 @@
 //! comment is what `kubectl explain` shows. The optional `x-fix` is the advice for a field that is missing or under
 //! its minimum. A field that changes the pod must also be part of [`super::Pool::revision`].
 
+use std::collections::BTreeMap;
+
 use kube::{CustomResource, KubeSchema, core::Rule};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -120,6 +122,9 @@ pub struct RunnerPoolSpec {
     pub accept_risks: Option<Vec<Risk>>,
     /// The jobs that the pool may run. Any other job that GitHub gives it fails before its first step.
     pub allow: Option<Allow>,
+    /// What an hour of a core, a GiB or a unit costs in this pool, such as `{cpu: 0.012}`. Reports use these in place of
+    /// the controller's `--prices` for the same resources.
+    pub prices: Option<BTreeMap<String, f64>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]

@@ -47,7 +47,7 @@ macro_rules! ids {
 ids! {
     Cluster: KUBERNETES = "kubernetes", CRD = "definition", RBAC = "rights";
     Controller: DEPLOYMENT = "deployment", SECRETS = "secrets", REPLICAS = "replicas", LEADER = "leader",
-        VERSION = "version";
+        VERSION = "version", HISTORY = "history", USAGE = "usage";
     GitHub: CREDENTIAL = "credential", CONNECTION = "connection", CA = "ca", CLOCK = "clock", KEY = "key",
         INSTALLATION = "installation", PERMISSIONS = "permissions", EVENTS = "events",
         RUNNER_SERVICE = "runner-service";

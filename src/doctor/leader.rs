@@ -13,6 +13,7 @@ use super::{
     check::{self, Check, KUBERNETES, LABELS, LEADER, POOL, RUNNER_GROUP},
     cluster::{self, ControllerConfig},
     github::{self, Usage},
+    history,
     pools::{self, ValidPool},
     risks,
     webhook::WebhookSetup,
@@ -21,6 +22,7 @@ use crate::{
     clock::Clock,
     cluster::{Cluster, Principal},
     github::{Credentials, GitHub},
+    history::Recorder,
     model::{Monotonic, PoolKey, Reason, Snapshot, elapsed, text::span},
 };
 
@@ -33,6 +35,7 @@ pub struct LeaderChecker {
     pub cluster_name: Option<String>,
     pub github: GitHub,
     pub credentials: Credentials,
+    pub history: Recorder,
     pub clock: Clock,
     pub started: Monotonic,
 }
@@ -81,6 +84,7 @@ impl LeaderChecker {
             let message = format!("the API server did not answer the controller within {}", span(CLUSTER_TIMEOUT));
             (vec![KUBERNETES.fail(message, "check the health of the API server and its admission webhooks")], None)
         });
+        checks.push(history::evaluate(self.history.store().location(), &self.history.health()));
         let mut permitted = Vec::new();
         for valid in valid_pools.into_iter().flatten() {
             let (key, github) = (&valid.pool.key, &valid.pool.github);
@@ -128,11 +132,13 @@ impl LeaderChecker {
             namespaces: &self.namespaces,
             cluster_name: self.cluster_name.as_deref(),
         };
-        let (version, (checks, valid)) = tokio::join!(
+        let namespace = self.namespaces.first().map_or(config.own_namespace, String::as_str);
+        let (samples, version, (checks, valid)) = tokio::join!(
+            self.cluster.sample_busy_pods(namespace),
             cluster::check_version(&self.cluster),
             cluster::check_crd_rbac_and_pools(&self.cluster, &config)
         );
-        ([version].into_iter().chain(checks).collect(), valid)
+        ([version].into_iter().chain(checks).chain([history::evaluate_usage(samples.map(drop))]).collect(), valid)
     }
 }
 

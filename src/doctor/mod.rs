@@ -17,6 +17,7 @@ mod caller;
 mod check;
 mod cluster;
 mod github;
+mod history;
 mod leader;
 mod no_leader;
 mod pools;

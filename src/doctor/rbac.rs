@@ -11,6 +11,8 @@ use crate::{
     crd::Pool,
 };
 
+const METRICS_GROUP: &str = "metrics.k8s.io";
+
 /// What a permission is needed for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Feature {
@@ -19,6 +21,8 @@ pub(super) enum Feature {
     FailedStarts,
     /// Sharing the room under ResourceQuotas without being refused first. Jobs run without it.
     Quotas,
+    /// Sampling what jobs use, for history. Jobs run without it.
+    Usage,
     Caches,
     /// Deleting what the container hooks of a killed runner left behind.
     HookCleanup,
@@ -41,6 +45,7 @@ pub(super) const RULES: &[(Feature, &str, &str, &[&str])] = &[
     (Feature::Pools, "", "events", &["create", "patch"]),
     (Feature::FailedStarts, "", "pods/log", &["get"]),
     (Feature::Quotas, "", "resourcequotas", &["list", "watch"]),
+    (Feature::Usage, METRICS_GROUP, "pods", &["list"]),
     (Feature::Caches, "", "persistentvolumeclaims", &["get", "list", "create", "patch", "delete"]),
     (Feature::Caches, "", "events", &["list"]),
     (Feature::HookCleanup, "", "secrets", &["list", "delete"]),
@@ -60,7 +65,7 @@ pub(super) fn needed(pools: Option<&[Pool]>, holds_lease: bool) -> Vec<(Feature,
     let any = |test: fn(&Pool) -> bool| pools.into_iter().flatten().any(test);
     let grants_hooks = any(|pool| pool.hooks().is_some() && !pool.template.names_service_account());
     let rules = RULES.iter().filter(|(feature, ..)| match feature {
-        Feature::Pools | Feature::Quotas => pools.is_some(),
+        Feature::Pools | Feature::Quotas | Feature::Usage => pools.is_some(),
         Feature::Caches => any(|pool| !pool.caches.is_empty()),
         Feature::HookCleanup => any(|pool| pool.hooks().is_some()),
         Feature::HookServiceAccount => grants_hooks,
@@ -109,7 +114,9 @@ fn evaluate(who: &Principal, answers: &[((Feature, Permission), bool)]) -> Check
         return RBAC.fail(format!("{subject} has none of the RBAC permissions that it needs here"), fix);
     }
     let mut verbs = BTreeMap::<_, Vec<_>>::new();
-    denied.iter().for_each(|(_, permission)| verbs.entry(permission.resource).or_default().push(permission.verb));
+    for (_, Permission { group, resource, verb }) in &denied {
+        verbs.entry(if *group == METRICS_GROUP { "pods.metrics.k8s.io" } else { resource }).or_default().push(*verb);
+    }
     let missing: Vec<_> = verbs.iter().map(|(resource, verbs)| format!("{} {resource}", verbs.join(", "))).collect();
     let missing = missing.join("; ");
     if denied.iter().all(|(feature, _)| matches!(feature, Feature::HookCleanup | Feature::HookServiceAccount)) {
@@ -120,6 +127,7 @@ fn evaluate(who: &Principal, answers: &[((Feature, Permission), bool)]) -> Check
     let loss = |(feature, _): &(Feature, _)| match feature {
         Feature::FailedStarts => Some("cannot show why a runner failed to start"),
         Feature::Quotas => Some("finds a ResourceQuota only by being refused"),
+        Feature::Usage => Some("cannot record what jobs use"),
         _ => None,
     };
     match denied.iter().map(loss).collect::<Option<BTreeSet<_>>>() {

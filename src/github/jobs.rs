@@ -1,7 +1,7 @@
 //! Looks up jobs through the REST API.
 
 use super::{Error, ScopeClient, json::Object, rate_limit::Priority};
-use crate::model::{Job, JobEvent, JobId, JobState, Repository, RunId, ScopeKind};
+use crate::model::{Job, JobEvent, JobId, JobState, JobTimes, Repository, RunId, ScopeKind};
 
 const JOB_CHECK: Priority = Priority::Background { burst: 60 };
 const PAGE_SIZE: usize = 100;
@@ -44,7 +44,7 @@ impl ScopeClient {
         Ok(jobs)
     }
 
-    fn job_event(&self, repository: &Repository, body: &Object) -> Option<JobEvent> {
+    pub(super) fn job_event(&self, repository: &Repository, body: &Object) -> Option<JobEvent> {
         let state = state(body)?;
         let has_started = !matches!(state, JobState::Queued | JobState::Gated);
         let job = Job {
@@ -58,7 +58,12 @@ impl ScopeClient {
             name: body.text("name").unwrap_or_default(),
             workflow: body.text("workflow_name"),
             labels: body.labels("labels"),
-            created: body.time("created_at"),
+            attempt: body.get("run_attempt"),
+            times: JobTimes {
+                created: body.time("created_at"),
+                started: body.time("started_at"),
+                completed: body.time("completed_at"),
+            },
         };
         Some(JobEvent { job, state, runner: body.runner("runner_name", "runner_id").filter(|_| has_started) })
     }

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use super::json::Object;
-use crate::model::{Assignment, Batch, Change, JobRef, JobResult, Repository, RunId, Statistics};
+use crate::model::{Assignment, Batch, Change, JobRef, JobResult, JobTimes, Repository, RunId, Statistics};
 
 /// Identifies a job that GitHub offers, on the back end where jobs must be acquired.
 pub type RequestId = u64;
@@ -71,7 +71,11 @@ fn assignment(item: &Object) -> Option<Assignment> {
             id: None,
         },
         labels: item.labels("requestLabels"),
-        queued: item.time("queueTime"),
+        times: JobTimes {
+            created: item.time("queueTime"),
+            started: item.time("runnerAssignTime"),
+            completed: item.time("finishTime"),
+        },
         result: item.string("result").and_then(|result| match result.to_ascii_lowercase().as_str() {
             "succeeded" | "succeededwithissues" => Some(JobResult::Succeeded),
             "failed" | "abandoned" => Some(JobResult::Failed),

@@ -20,6 +20,7 @@ mod jobs;
 mod json;
 pub mod manifest;
 mod message;
+mod past_jobs;
 pub mod probe;
 mod proxy;
 mod rate_limit;
@@ -48,11 +49,13 @@ use dispatcher::Dispatcher;
 pub use error::Error;
 pub use experiments::ScaleSetEdit;
 pub use message::{Message, RequestId};
+pub use past_jobs::{Page, PastRun};
 pub use proxy::Proxies;
 pub use rate_limit::{Api, Usage};
 #[cfg(test)]
 pub use runners::Registration;
 pub use scale_sets::ScaleSet;
+use secrecy::{ExposeSecret, SecretString};
 pub use session::{Polled, Session};
 pub use transport::{Transport, error_chain, read_certificates};
 pub use workflows::WorkflowRun;
@@ -87,6 +90,14 @@ impl GitHub {
         let Shared { credentials, scopes, .. } = &*self.0;
         let (dispatcher, key) = (self.dispatcher(credential), (credential.clone(), scope.clone()));
         ScopeClient::new(scopes.get_or(key, || ScopeState::new(dispatcher, credentials.clone(), scope.clone())))
+    }
+
+    /// For a command that is given one token.
+    pub fn with_token(transport: Transport, token: &SecretString, scope: &Scope, clock: Clock) -> ScopeClient {
+        let files = [("github_url", scope.to_string()), ("github_token", token.expose_secret().to_owned())];
+        let files = files.map(|(name, content)| (name.to_owned(), content.into_bytes()));
+        let credentials = Credentials::from_secrets(vec![("token".into(), files.into())]);
+        Self::new(transport, credentials, clock).scope(&"token".into(), scope)
     }
 
     fn dispatcher(&self, credential: &CredentialName) -> Arc<Dispatcher> {

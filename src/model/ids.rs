@@ -94,6 +94,12 @@ impl RunnerName {
         let (random, id, _pool) = (parts.next()?, parts.next()?, parts.next()?);
         (random.len() == RANDOM_LENGTH && id.len() == POOL_ID_LENGTH).then(|| id.into())
     }
+
+    /// Whether some installation of Startline chose this name. Such a runner takes only one job.
+    pub fn is_generated(&self) -> bool {
+        let is_random = |part: &str| part.bytes().all(|byte| ALPHABET.contains(&byte));
+        self.pool_id().is_some() && self.0.rsplit('-').take(2).all(is_random)
+    }
 }
 
 impl PvcName {
@@ -143,7 +149,7 @@ mod tests {
             let pool: String = "ab-".chars().cycle().take(length).collect();
             let name = RunnerName::fresh(&pool, &id, &mut rng);
             assert!(name.len() <= 45 && !name.contains("--"), "{name}");
-            assert_eq!(name.pool_id().as_ref(), Some(&id));
+            assert_eq!((name.pool_id().as_ref(), name.is_generated()), (Some(&id), true));
         }
     }
 
@@ -152,5 +158,6 @@ mod tests {
         for name in ["linux-8x7fq-runner-abcde", "build-01", ""] {
             assert_eq!(RunnerName::from(name).pool_id(), None);
         }
+        assert!(!RunnerName::from("gpu-machine-123456789").is_generated());
     }
 }

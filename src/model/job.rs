@@ -73,7 +73,23 @@ pub struct Job {
     pub name: Arc<str>,
     pub workflow: Option<Arc<str>>,
     pub labels: Labels,
+    pub attempt: Option<u32>,
+    pub times: JobTimes,
+}
+
+/// By GitHub's clock. It gives a start time even for a job that has not started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct JobTimes {
     pub created: Option<Timestamp>,
+    pub started: Option<Timestamp>,
+    pub completed: Option<Timestamp>,
+}
+
+impl JobTimes {
+    /// A re-run reports a copy of each job that it does not repeat, with the start time of the original.
+    pub fn are_of_a_copy(self) -> bool {
+        self.started.zip(self.created).is_some_and(|(started, created)| started < created)
+    }
 }
 
 impl Job {
@@ -85,10 +101,13 @@ impl Job {
 
     /// Takes a later report's description, unless that says less.
     pub fn update(&mut self, reported: Self) {
+        // A `queued` delivery can come after the one that reported the end.
+        let times = if self.times.completed.is_some() { self.times } else { reported.times };
         // Some deliveries carry no labels, and the REST API never names the enterprise.
         if reported.labels.iter().len() > 0 || self.known_run().is_none() {
             *self = Self { enterprise: reported.enterprise.or(self.enterprise.take()), ..reported };
         }
+        self.times = times;
     }
 }
 
@@ -101,6 +120,14 @@ pub struct JobRef {
     pub name: Option<Arc<str>>,
     pub run: Option<RunId>,
     pub id: Option<JobId>,
+}
+
+impl JobRef {
+    /// `OWNER/REPO/FILE`, if the scale set named the workflow.
+    pub fn workflow_file(&self) -> Option<String> {
+        let (repository, file) = self.workflow.as_ref()?.split_once("/.github/workflows/")?;
+        Some(format!("{repository}/{}", file.split('@').next()?))
+    }
 }
 
 impl From<&Job> for JobRef {

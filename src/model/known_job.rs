@@ -1,11 +1,11 @@
 //! Jobs as they are shown to people: what webhooks have said of one, its place in a queue, and its run on a runner.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::{
-    Assignment, Calendar, Job, JobEvent, JobId, JobRef, JobState, Labels, Monotonic, PoolKey, Refusal, RunId,
+    Assignment, Calendar, Job, JobEvent, JobId, JobRef, JobState, Labels, Loss, Monotonic, PoolKey, Refusal, RunId,
     RunnerName, elapsed,
 };
 
@@ -61,8 +61,8 @@ impl KnownJob {
 
     /// When it began to wait for a runner. A wait for approval does not count, but a late webhook's delay does.
     pub fn queued_at(&self, calendar: Calendar) -> Option<Monotonic> {
-        let delivered = self.first_delivery_at.map(|at| queued_at(at, self.job.created, calendar));
-        self.approved_at.or(delivered).or(self.job.created.map(|created| calendar.monotonic(created)))
+        let delivered = self.first_delivery_at.map(|at| queued_at(at, self.job.times.created, calendar));
+        self.approved_at.or(delivered).or(self.job.times.created.map(|created| calendar.monotonic(created)))
     }
 }
 
@@ -104,7 +104,7 @@ impl QueuedJob {
         Self {
             job: assignment.job.clone(),
             labels: assignment.labels.clone(),
-            since: queued_at(now, assignment.queued, calendar),
+            since: queued_at(now, assignment.times.created, calendar),
             assigned_at: Some(now),
             position: Position::default(),
         }
@@ -145,7 +145,7 @@ pub struct JobExecution {
     pub inherited: bool,
     pub ended_at: Option<Monotonic>,
     /// How the runner died during the job, if it did.
-    pub lost: Option<Arc<str>>,
+    pub lost: Option<Loss>,
     /// The job guard refused the job. It is then not lost, however its runner ended.
     pub refusal: Option<Refusal>,
 }

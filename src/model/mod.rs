@@ -6,10 +6,13 @@ mod ids;
 mod job;
 mod known_job;
 mod limit;
+mod loss;
 mod pod;
+pub mod prices;
 mod pvc;
 pub mod quota;
 mod reason;
+mod record;
 mod refusal;
 mod repair;
 mod risk;
@@ -22,17 +25,19 @@ pub mod text;
 mod throttle;
 mod time;
 
-pub use detail::{Detail, RunnerState, RunnerSummary, WaitHistogram};
+pub use detail::{Detail, Histogram, RunnerState, RunnerSummary};
 pub use failed_start::{ContainerOutput, FailedStart};
 pub use ids::{
     CredentialName, GroupId, JobId, PoolId, PoolKey, PvcName, RunId, RunnerId, RunnerName, ScaleSetId, SessionId,
 };
-pub use job::{Delivery, Job, JobEvent, JobRef, JobState, Labels, Repository, RunnerRef, Signers};
+pub use job::{Delivery, Job, JobEvent, JobRef, JobState, JobTimes, Labels, Repository, RunnerRef, Signers};
 pub use known_job::{JobExecution, JobFilter, KnownJob, Position, QueuedJob};
 pub use limit::{CapacityWait, LimitId, LimitSource, LimitStatus};
-pub use pod::{Exit, HookResource, HookResourceKind, PendingReason, PodFacts, PodStage, PodUsage};
+pub use loss::{Loss, LossCause};
+pub use pod::{Exit, HookResource, HookResourceKind, JobPodUsage, PendingReason, PodFacts, PodStage, PodUsage};
 pub use pvc::{PvcFacts, PvcRelease, PvcUpdate, Quarantine};
 pub use reason::{Diagnostic, Reason};
+pub use record::{JobRecord, JobUsage, NoUsage, RunnerRecord};
 pub use refusal::Refusal;
 pub use repair::{Repair, RepairKind};
 pub use risk::{Risk, RiskFinding};

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{JobRef, PvcName, Refusal, RunnerId, RunnerName, ScaleSetId, quota::Amounts};
+use super::{JobRef, LossCause, PvcName, Refusal, RunnerId, RunnerName, ScaleSetId, quota::Amounts};
 
 /// All that scaling needs to know about a runner's pod. The pod itself is not kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +31,8 @@ pub struct PodFacts {
     pub deletion_deadline: Option<Timestamp>,
     /// It was evicted or preempted, or its node rejected it, which is not the pool's fault.
     pub disrupted: bool,
+    /// What its status would blame, if its job turns out to be lost.
+    pub loss_cause: Option<LossCause>,
     /// It was ended by its `activeDeadlineSeconds`.
     pub deadline_exceeded: bool,
     /// Its node has stopped reporting.
@@ -76,7 +78,7 @@ pub struct Exit {
     pub refusal: Option<Refusal>,
 }
 
-/// What a pod cost, for the log.
+/// What a pod reserves, and where and when.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodUsage {
     /// From the annotations that were added when the pod was marked busy.
@@ -98,6 +100,17 @@ pub struct HookResource {
     pub runner: RunnerName,
     /// It is a job pod that lacks its protection from eviction.
     pub unmarked: bool,
+    /// Only for a job pod that the watch has shown.
+    pub usage: Option<Arc<JobPodUsage>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct JobPodUsage {
+    pub requests: Amounts,
+    pub created: Timestamp,
+    pub ended: Option<Timestamp>,
+    /// One of its containers was killed for memory.
+    pub out_of_memory: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]

@@ -134,7 +134,7 @@ impl FromStr for InstallationQuota {
     }
 }
 
-fn can_be_requested(name: &str) -> bool {
+pub(super) fn can_be_requested(name: &str) -> bool {
     let is_name =
         |part: &str| !part.is_empty() && part.chars().all(|own| own.is_ascii_alphanumeric() || "-_.".contains(own));
     match name.split_once('/') {
@@ -155,7 +155,7 @@ pub fn charged_as(resource: &str) -> String {
     }
 }
 
-fn is_bytes(resource: &str) -> bool {
+pub(super) fn is_bytes(resource: &str) -> bool {
     resource.ends_with("memory") || resource.ends_with("storage") || resource.contains("hugepages-")
 }
 

@@ -7,7 +7,19 @@ use serde::{Deserialize, Serialize};
 ///
 /// Each variant's two paragraphs, its meaning and its fix, make the table in `docs/troubleshooting.md`.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema, strum::Display,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
 )]
 pub enum Reason {
     /// The pool is taking jobs.

@@ -21,6 +21,15 @@ impl Refusal {
         Some(Self(plain(line.strip_prefix(PREFIX)?, MAX_CHARS).into()))
     }
 
+    /// From what [`Self::reason`] gave.
+    pub fn with_reason(reason: &str) -> Self {
+        Self(plain(reason, MAX_CHARS).into())
+    }
+
+    pub fn reason(&self) -> &str {
+        &self.0
+    }
+
     /// `job` names the job in the message, as in `the job`.
     pub fn explain(&self, job: &str) -> Diagnostic {
         let fix = if &*self.0 == FORK {

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Diagnostic, GroupId, JobRef, Labels, Monotonic, RunnerId, RunnerName, RunnerRef, ScaleSetId, SessionId};
+use super::{
+    Diagnostic, GroupId, JobRef, JobTimes, Labels, Monotonic, RunnerId, RunnerName, RunnerRef, ScaleSetId, SessionId,
+};
 
 /// GitHub's own count. It has been seen both too high and too low.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,7 +26,7 @@ pub struct Assignment {
     /// It never has an id.
     pub job: JobRef,
     pub labels: Labels,
-    pub queued: Option<Timestamp>,
+    pub times: JobTimes,
     /// Only the message about its end has one.
     pub result: Option<JobResult>,
 }
@@ -35,6 +36,17 @@ pub enum JobResult {
     Succeeded,
     Failed,
     Cancelled,
+}
+
+impl JobResult {
+    /// As webhooks and the REST API spell it.
+    pub fn conclusion(self) -> &'static str {
+        match self {
+            Self::Succeeded => "success",
+            Self::Failed => "failure",
+            Self::Cancelled => "cancelled",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Hash, Eq)]

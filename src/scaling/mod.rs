@@ -27,7 +27,7 @@ pub use self::{
     demand::{CheckError, Demand, IndexFull, JobCheck, JobIndex, PoolSelector},
     event::{Event, HookCall, HookEvent, LaunchFailure, LaunchStage, Outcome, PvcEvent},
     periodic::{PeriodicCheck, Reply},
-    report::{EndedPod, Reporter},
+    report::{EndedPod, Reporter, WaitCauses},
     settings::{CacheSettings, Mode, RolloutSettings, Settings},
     share::{Claim, Ledger, Share},
     state::{PodWrite, PoolState},

@@ -22,12 +22,15 @@ use crate::{
         report::{Explanation, Status},
     },
     doctor::{Findings, LEADER_CHECKS_TIMEOUT},
+    history::Query,
     model::Diagnostic,
 };
 
-/// Longer than the 13 s that the controller may itself wait for GitHub.
+/// Longer than the 17 s that the controller may itself wait for history and GitHub.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(20);
 const DOCTOR_TIMEOUT: Duration = LEADER_CHECKS_TIMEOUT.saturating_add(Duration::from_secs(5));
+/// Longer than the controller waits for a statement, so that its own message arrives.
+const HISTORY_TIMEOUT: Duration = Duration::from_secs(90);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_BODY_BYTES: usize = 16 << 20;
 
@@ -68,6 +71,12 @@ impl ConsoleClient {
 
     pub async fn doctor(&self) -> Result<Findings, Diagnostic> {
         self.get(DOCTOR_TIMEOUT, "/api/doctor").await
+    }
+
+    pub(super) async fn history<T: DeserializeOwned>(&self, path: &str, query: &Query) -> Result<T, Diagnostic> {
+        let query =
+            serde_urlencoded::to_string(query).map_err(|error| diagnostic(error.to_string(), "change the filters"))?;
+        self.get(HISTORY_TIMEOUT, &format!("/api/{path}?{query}")).await
     }
 
     async fn get<T: DeserializeOwned>(&self, limit: Duration, path: &str) -> Result<T, Diagnostic> {

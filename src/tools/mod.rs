@@ -3,11 +3,14 @@
 pub mod check_github;
 pub mod cleanup;
 pub mod console_client;
+pub mod csv_file;
 pub mod dashboard;
 #[cfg(feature = "fakes")]
 pub mod demo;
 pub mod drain;
+pub mod history;
 pub mod import;
+pub mod page;
 pub mod replay;
 pub mod setup;
 pub mod validate;

@@ -15,6 +15,7 @@ const LAYERS: &[&str] = &[
     "cluster",
     "webhook",
     "poller",
+    "history",
     "doctor",
     "console",
     "controller",

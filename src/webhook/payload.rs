@@ -9,7 +9,7 @@ use serde::{
 use serde_json::value::RawValue;
 
 use crate::model::{
-    Job, JobEvent, JobId, JobState, Labels, Repository, RunId, RunnerId,
+    Job, JobEvent, JobId, JobState, JobTimes, Labels, Repository, RunId, RunnerId,
     text::{decode, plain},
 };
 
@@ -58,7 +58,10 @@ struct WorkflowJob<'a> {
     name: Raw<'a>,
     workflow_name: Raw<'a>,
     labels: Raw<'a>,
+    run_attempt: Raw<'a>,
     created_at: Raw<'a>,
+    started_at: Raw<'a>,
+    completed_at: Raw<'a>,
     runner_id: Raw<'a>,
     runner_name: Raw<'a>,
 }
@@ -107,7 +110,12 @@ fn job_event(action: &str, envelope: &Envelope) -> Result<JobEvent, Unreadable> 
         name: text(fields.name).unwrap_or_default(),
         workflow: text(fields.workflow_name),
         labels: fields.labels.map(labels).transpose()?.unwrap_or_default(),
-        created: value(fields.created_at),
+        attempt: value(fields.run_attempt),
+        times: JobTimes {
+            created: value(fields.created_at),
+            started: value(fields.started_at),
+            completed: value(fields.completed_at),
+        },
     };
 
     // The action and the status may disagree. The more advanced state wins, and waiting for approval beats `queued`.

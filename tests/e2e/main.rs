@@ -12,6 +12,7 @@ mod console;
 mod demo;
 mod doctor;
 mod harness;
+mod history;
 mod import;
 mod job_lifecycle;
 mod memory;

@@ -1,10 +1,14 @@
 //! The measures. Speed is measured on a real control plane, and size on the fake cluster.
 
+mod history;
+mod reports;
 mod size;
 mod speed;
 
 use std::time::Duration;
 
+pub use history::{history_accuracy, history_burst};
+pub use reports::reports;
 pub use size::{more_jobs, more_pools, more_runners, stamina};
 pub use speed::{burst, fairness, idle, quiet, throughput, turnover};
 

@@ -8,6 +8,7 @@ credentials:
     url: https://github.com/acme
     namespaces: [startline-runners, payments]
 caBundle: {secretName: company-ca}
+history: {secretName: history-database, caSecretName: company-ca, retention: 90d}
 extraNamespaces:
   - {name: payments, labels: {example.com/team: payments}}
 webhook: {tlsSecretName: startline-tls}

@@ -14,3 +14,6 @@ pools:
     spec:
       github: {url: "https://github.com/acme-data", credentials: data}
       containerMode: {type: kubernetes-novolume}
+history:
+  postgresql: {enabled: true, passwordSecretName: history-password}
+prices: {cpu: 0.04, memory: 0.005}

@@ -328,6 +328,12 @@ spec:
                 maximum: 100000
                 minimum: 0
                 type: integer
+              prices:
+                additionalProperties:
+                  format: double
+                  type: number
+                description: "What an hour of a core, a GiB or a unit costs in this pool, such as `{cpu: 0.012}`. Reports use these in place of the controller's `--prices` for the same resources."
+                type: object
               priority:
                 description: >-
                   Where a quota is short, pools with a higher priority get room first. The

@@ -153,3 +153,27 @@ groups:
         annotations:
           summary: "The credential {{ $labels.credential }} has {{ $value }} calls left in this hour's GitHub REST rate limit"
           runbook: docs/monitoring.md#startlinegithubbudgetlow
+
+      - alert: StartlineHistoryDown
+        expr: min without (instance, pod) (startline_history_up) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Startline cannot write its history. Jobs still run, and their rows wait in a buffer
+          runbook: docs/monitoring.md#startlinehistorydown
+
+      - alert: StartlineHistoryRowsLost
+        expr: sum without (instance, pod, result) (increase(startline_history_rows_total{result="lost"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The history's buffer is full and rows are being lost, so reports will show a gap
+          runbook: docs/monitoring.md#startlinehistoryrowslost
+
+      # Waiting for room is routine. Half an hour of it says that the quota is too small for the traffic.
+      - alert: StartlineQuotaFull
+        expr: max without (instance, pod) (avg_over_time(startline_quota_pools_waiting[5m])) > 0.5
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Pools have waited for {{ $labels.resource }} under the quota {{ $labels.quota }} for 30 minutes"
+          runbook: docs/monitoring.md#startlinequotafull

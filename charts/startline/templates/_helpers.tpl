@@ -92,10 +92,10 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- .path | default "/webhook" -}}
 {{- end -}}
 
-{{/* The value of `--quota`. JSON keeps a large number from being printed with an exponent. */}}
-{{- define "startline.quota" -}}
+{{/* Takes `quota` or `prices`, and returns its flag's value. JSON keeps a large number from being printed with an exponent. */}}
+{{- define "startline.amounts" -}}
 {{- $items := list }}
-{{- range $resource, $amount := .Values.quota }}
+{{- range $resource, $amount := . }}
 {{- if not (kindIs "invalid" $amount) }}{{ $items = append $items (printf "%s=%s" $resource (toJson $amount | trimAll "\"")) }}{{ end }}
 {{- end }}
 {{- join "," $items }}

@@ -19,7 +19,7 @@ spec:
   template:
     metadata:
       labels: {{- include "startline.labels" (list . "controller" .Values.podLabels) | nindent 8 }}
-      {{- include "startline.fields" (dict "annotations" .Values.podAnnotations) | nindent 6 }}
+      {{- include "startline.fields" (dict "annotations" (merge (include "startline.postgresPasswordAnnotation" . | fromYaml) (.Values.podAnnotations | default dict))) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "startline.serviceAccount" . | quote }}
       # This covers the preStop sleep and the 30 s that a graceful shutdown may take.
@@ -66,7 +66,9 @@ spec:
               "STARTLINE_TLS_KEY" (and $hasTls "/etc/startline/tls/tls.key")
               "STARTLINE_CA_FILE" (and $hasCa "/etc/startline/ca/ca.crt")
               "STARTLINE_CLUSTER" .Values.cluster
-              "STARTLINE_QUOTA" (include "startline.quota" .)
+              "STARTLINE_QUOTA" (include "startline.amounts" .Values.quota)
+              "STARTLINE_PRICES" (include "startline.amounts" .Values.prices)
+              "STARTLINE_HISTORY_RETENTION" (.Values.history).retention
               "STARTLINE_LOG_LEVEL" .Values.log.level
               "STARTLINE_LOG_FORMAT" .Values.log.format
               "HTTPS_PROXY" .Values.proxy.https
@@ -77,6 +79,13 @@ spec:
             {{- range $name, $value := $settings }}
             {{- if $value }}
             - {name: {{ $name }}, value: {{ quote $value }}}
+            {{- end }}
+            {{- end }}
+            {{- $overridden := dict }}
+            {{- range .Values.extraEnv }}{{ $_ := set $overridden .name true }}{{ end }}
+            {{- range include "startline.historyEnv" . | fromYamlArray }}
+            {{- if not (hasKey $overridden .name) }}
+            - {{ toJson . }}
             {{- end }}
             {{- end }}
             {{- with .Values.extraEnv }}
@@ -119,6 +128,9 @@ spec:
             {{- if $hasCa }}
             - {name: ca, mountPath: /etc/startline/ca, readOnly: true}
             {{- end }}
+            {{- if (.Values.history).caSecretName }}
+            - {name: history-ca, mountPath: /etc/startline/history-ca, readOnly: true}
+            {{- end }}
         {{- with .Values.extraContainers }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -138,4 +150,10 @@ spec:
             name: {{ quote $ca.configMap }}
           {{- end }}
             items: [{key: {{ quote $ca.key }}, path: ca.crt}]
+        {{- end }}
+        {{- with (.Values.history).caSecretName }}
+        - name: history-ca
+          secret:
+            secretName: {{ quote . }}
+            items: [{key: ca.crt, path: ca.crt}]
         {{- end }}

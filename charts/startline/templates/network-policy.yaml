@@ -46,6 +46,12 @@ spec:
   egress:
     - ports: [{port: 9090, protocol: TCP}]
       to: {{- toYaml $replicas | nindent 8 }}
+    {{- if include "startline.hasPostgres" $ }}
+    - ports: [{port: 5432, protocol: TCP}]
+      to:
+        - podSelector:
+            matchLabels: {{- include "startline.selector" (list $ "history") | nindent 14 }}
+    {{- end }}
     {{- toYaml . | nindent 4 }}
   {{- end }}
 

@@ -39,6 +39,7 @@ subjects:
 - {apiGroups: [""], resources: [events], verbs: [list, create, patch]}
 - {apiGroups: [""], resources: [limitranges], verbs: [list]}
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+- {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, create, patch, delete]}
 {{- end }}
 

@@ -55,6 +55,14 @@
 {{- if and $values.caBundle.configMap $values.caBundle.secretName }}
   {{- fail "caBundle has both a configMap and a secretName. Put all the certificates in one of them, and remove the other" }}
 {{- end }}
+{{- if include "startline.hasPostgres" . }}
+  {{- if $values.history.secretName }}
+    {{- fail "history has both a secretName and postgresql.enabled. Keep one; docs/history.md says how to move the rows from one database to the other" }}
+  {{- end }}
+  {{- if not (and $values.history.postgresql.image $values.history.postgresql.size) }}
+    {{- fail "history.postgresql lacks the chart's defaults. Upgrade with --reset-then-reuse-values in place of --reuse-values" }}
+  {{- end }}
+{{- end }}
 {{- if and (eq ($values.dnsPolicy | default "") "None") (not ($values.dnsConfig).nameservers) }}
   {{- fail "dnsPolicy is None, so the controller would have no DNS server. Set dnsConfig.nameservers" }}
 {{- end }}

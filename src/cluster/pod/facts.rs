@@ -8,11 +8,14 @@ use kube::ResourceExt;
 
 use super::{
     BUSY_LABEL, POOL_ID_LABEL, Protection, REVISION_ANNOTATION, RUNNER_ID_ANNOTATION, SCALE_SET_ANNOTATION,
-    usage::usage,
+    usage::{ran_out_of_memory, usage},
 };
 use crate::{
     crd::{RUNNER_CONTAINER, names::GUARD},
-    model::{Exit, PendingReason, PodFacts, PodStage, PoolId, Refusal, RunnerId, RunnerName, ScaleSetId, text::plain},
+    model::{
+        Exit, LossCause, PendingReason, PodFacts, PodStage, PoolId, Refusal, RunnerId, RunnerName, ScaleSetId,
+        text::plain,
+    },
 };
 
 const IMAGE_REASONS: &[&str] = &[
@@ -56,6 +59,7 @@ pub fn facts(pod: &Pod) -> Option<(PoolId, PodFacts)> {
         runner_id: annotation(RUNNER_ID_ANNOTATION).and_then(|id| id.parse().ok()).map(RunnerId),
         deletion_deadline: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
         disrupted: view.disrupted(),
+        loss_cause: view.loss_cause(),
         deadline_exceeded: view.status.reason.as_deref() == Some("DeadlineExceeded"),
         unreachable: view.unreachable(),
         pvcs: volumes
@@ -174,6 +178,18 @@ impl PodView<'_> {
             reason => reason.starts_with("OutOf") || NODE_REASONS.contains(&reason),
         };
         by_node || self.disruption().is_some()
+    }
+
+    /// What took the pod away comes first, because it may kill containers in any way.
+    fn loss_cause(&self) -> Option<LossCause> {
+        let target = self.disruption().and_then(|target| target.reason.as_deref());
+        match (self.status.reason.as_deref(), target) {
+            (Some("Preempting"), _) | (_, Some("PreemptionByScheduler")) => Some(LossCause::Preempted),
+            (Some("NodeLost" | "NodeShutdown" | "Shutdown" | "Terminated"), _) => Some(LossCause::NodeLost),
+            _ if self.unreachable() => Some(LossCause::NodeLost),
+            _ if self.disrupted() => Some(LossCause::Evicted),
+            _ => ran_out_of_memory(self.status).then_some(LossCause::OutOfMemory),
+        }
     }
 
     fn unreachable(&self) -> bool {

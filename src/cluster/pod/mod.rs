@@ -24,7 +24,7 @@ pub use hooks::service_account_name;
 pub(super) use lean::LeanPod;
 pub use owner::Owner;
 pub use patch::{Protection, busy_patch, busy_patch_parts, wake_patch};
-pub(super) use usage::{amounts, merged};
+pub(super) use usage::{amounts, job_pod_usage, merged};
 
 /// The pool's name.
 pub const POOL_LABEL: &str = "startline.dev/pool";

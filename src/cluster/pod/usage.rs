@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    api::core::v1::{Pod, PodSpec, ResourceRequirements},
+    api::core::v1::{Pod, PodSpec, PodStatus, ResourceRequirements},
     apimachinery::pkg::api::resource::Quantity,
 };
 use kube::ResourceExt;
@@ -12,7 +12,7 @@ use super::patch::job_from_annotations;
 use crate::{
     crd::RUNNER_CONTAINER,
     model::{
-        PodUsage,
+        JobPodUsage, PodUsage,
         quota::{Amounts, thousandths},
     },
 };
@@ -30,6 +30,26 @@ pub fn usage(pod: &Pod) -> PodUsage {
         started: started.and_then(Option::as_ref).map(|time| time.0),
         finished: ended.and_then(|ended| ended.finished_at.as_ref()).map(|time| time.0),
     }
+}
+
+pub fn job_pod_usage(pod: &Pod) -> Option<JobPodUsage> {
+    let status = pod.status.as_ref();
+    let has_ended = status.is_some_and(|status| matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")));
+    let containers = status.into_iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let ends = containers.filter_map(|own| Some(own.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref()?.0));
+    Some(JobPodUsage {
+        requests: requests(pod.spec.as_ref()?),
+        created: pod.metadata.creation_timestamp.as_ref()?.0,
+        ended: ends.max().filter(|_| has_ended),
+        out_of_memory: status.is_some_and(ran_out_of_memory),
+    })
+}
+
+/// A sidecar is restarted after it is killed, and then only its last state shows that.
+pub(super) fn ran_out_of_memory(status: &PodStatus) -> bool {
+    let containers = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+    let mut states = containers.flat_map(|container| container.state.iter().chain(&container.last_state));
+    states.any(|state| state.terminated.as_ref().is_some_and(|end| end.reason.as_deref() == Some("OOMKilled")))
 }
 
 /// Follows the scheduler: the peak sum over containers that run at the same time, or the pod-level requests if it has

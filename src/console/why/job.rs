@@ -6,8 +6,8 @@ use super::{NOTHING_TO_DO, Overview, Pool, cause, queue::is_execution_of};
 use crate::{
     console::report::{Explanation, Source, TimelineEntry},
     model::{
-        Calendar, Diagnostic, JobExecution, JobRef, JobState, KnownJob, Labels, Monotonic, PoolKey, Position,
-        QueuedJob, Reason, RunnerName, elapsed,
+        Calendar, Diagnostic, JobExecution, JobRef, JobState, KnownJob, Labels, Loss, LossCause, Monotonic, PoolKey,
+        Position, QueuedJob, Reason, RunnerName, elapsed,
         text::{plain, span},
     },
 };
@@ -59,6 +59,8 @@ impl Overview {
             first_reported_by: by_webhook.into_iter().chain(by_scale_set).min().map(|(_, view)| view),
             several_pools: findings.pool.and_then(|pool| self.several_pools(pool, is_chosen, known_job, &labels)),
             failed_start: waits_in.and_then(|pool| pool.failed_start(self.calendar)),
+            lost: findings.execution.and_then(|execution| Some(execution.lost.as_ref()?.cause)),
+            finished: None,
             timeline: findings.timeline(self.calendar),
             others: Vec::new(),
         }
@@ -134,8 +136,8 @@ impl Overview {
             }
             return verdict;
         }
-        if let Some(lost) = findings.execution.and_then(|execution| execution.lost.as_deref()) {
-            let fix = match lost.contains("OOMKilled") {
+        if let Some(Loss { cause, detail: lost }) = findings.execution.and_then(|execution| execution.lost.as_ref()) {
+            let fix = match *cause == LossCause::OutOfMemory {
                 true => "raise the memory limit in the pool's template, and run the job again",
                 false => "run the job again; if it recurs, see the pod's and the node's events",
             };
@@ -214,7 +216,7 @@ impl Findings<'_> {
         let stopped = execution(|execution| execution.ended_at);
         let entries = [
             (
-                self.known.and_then(|known| known.job.created).map(|created| calendar.monotonic(created)),
+                self.known.and_then(|known| known.job.times.created).map(|created| calendar.monotonic(created)),
                 "GitHub created the job",
             ),
             (

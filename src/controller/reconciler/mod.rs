@@ -1,6 +1,7 @@
 //! The loop that reconciles one pool. It never waits on a call: calls run as tasks, and their results come back here.
 
 mod audience;
+mod history;
 mod last_good;
 mod preflight;
 mod publish;
@@ -37,7 +38,7 @@ use crate::{
     cluster::{ListedCheckpoint, StoredCheckpoint, pod::Owner},
     crd::Pool,
     model::{PodFacts, PoolKey, Repository, RunnerName, SessionEvent},
-    scaling::{Event, Outcome, PoolState, PvcEvent, Reporter, Share},
+    scaling::{Event, Outcome, PoolState, PvcEvent, Reporter, Share, WaitCauses},
 };
 
 /// Timeouts need a reconcile even when no event comes.
@@ -91,6 +92,7 @@ struct PoolReconciler {
     checkpoint: CheckpointWriter,
     github: GitHubConnection,
     reporter: Reporter,
+    wait_causes: WaitCauses,
     job_pods: watch::Receiver<JobPods>,
     tasks: JoinSet<Finished>,
     permits: Arc<PoolPermits>,
@@ -118,6 +120,7 @@ pub(super) async fn run(manager: Arc<Manager>, stored: StoredCheckpoint, pods: V
         checkpoint: CheckpointWriter::new(stored),
         github: GitHubConnection::default(),
         reporter: Reporter::default(),
+        wait_causes: WaitCauses::default(),
         job_pods: inbox.job_pods.clone(),
         tasks: JoinSet::new(),
         permits: Arc::default(),

@@ -18,9 +18,7 @@ impl PoolReconciler {
         if is_idle || self.reporter.is_due(now) {
             let queued_at =
                 |id| self.manager.jobs.known(JobFilter::Id(id)).iter().find_map(|job| job.queued_at(settings.calendar));
-            for execution in self.reporter.refresh(&self.key, &self.state, queued_at, now) {
-                self.manager.snapshots.archive(execution, now);
-            }
+            self.reporter.refresh(&self.key, &self.state, queued_at, now);
         }
         if self.desired.name_is_reused {
             return;
@@ -52,6 +50,8 @@ impl PoolReconciler {
             detail: self.reporter.detail.clone(),
             ..snapshot
         };
+        self.wait_causes.note(&snapshot, now);
+        self.record_prices();
         self.manager.snapshots.publish(&self.key, snapshot);
     }
 
@@ -62,7 +62,7 @@ impl PoolReconciler {
         Some(Diagnostic::new(*reason, format!("the pool was deleted, and cannot be cleaned up: {message}"), fix))
     }
 
-    /// Logs one line for each pod that has ended, for cost reports, and one for each refused job. With `flush` it does
+    /// Logs one line for each pod that has ended, and one for each refused job. With `flush` it does
     /// not wait for a job's name.
     pub(super) fn log_usage(&mut self, flush: bool) {
         let clock = self.manager.clock;

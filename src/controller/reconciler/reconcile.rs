@@ -56,13 +56,15 @@ impl PoolReconciler {
         }
     }
 
-    /// Holds the lock that the webhook receiver and all pools share, so nothing else is done here.
     pub(super) fn estimate_demand(&mut self, settings: &Settings, now: Monotonic) -> Demand {
-        self.manager.jobs.with(|jobs| {
+        // This holds the lock that the webhook receiver and all pools share, so nothing else is done in it.
+        let demand = self.manager.jobs.with(|jobs| {
             let demand = self.state.estimate_demand(jobs, settings, now);
             self.checkpoint.set_jobs(jobs, &self.state, &demand);
             demand
-        })
+        });
+        self.record_runners(now);
+        demand
     }
 
     fn execute(&mut self, Plan { launches, runner_actions, pvc_actions, hook_actions, job_checks, .. }: Plan) {

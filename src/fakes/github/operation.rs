@@ -23,6 +23,8 @@ pub enum Operation {
     ListGroupRepositories,
     GetJob,
     ListRunJobs,
+    ListRepositories,
+    ListRuns,
     GetRepository,
     GetFile,
     PutFile,

@@ -31,7 +31,7 @@ fn bad_items_are_skipped_one_by_one_and_keys_match_in_any_case() {
     assert_eq!(changes, [("a", Change::Assigned), ("5", started), ("a", Change::Ended(None))]);
     let job = &message.batch.changes[0].0;
     assert_eq!(
-        (job.job.name.as_deref().unwrap(), job.queued, job.labels.contains("linux")),
+        (job.job.name.as_deref().unwrap(), job.times.created, job.labels.contains("linux")),
         ("b\u{fffd}uild", None, true)
     );
     assert_eq!(job.job.repository.as_ref().unwrap().to_string(), "acme/web");

@@ -191,7 +191,7 @@ async fn a_job_check_follows_the_job_through_its_states() {
 
     let event = check(running).await.unwrap();
     assert_eq!((event.state, event.runner.unwrap().0, &*event.job.name), (JobState::Running, name(0), "build"));
-    assert!(event.job.labels.contains("linux") && event.job.created.is_some());
+    assert!(event.job.labels.contains("linux") && event.job.times.created.is_some());
     rig.hub.finish(running);
     assert_eq!(check(running).await.unwrap().state, JobState::Completed { conclusion: Some("success".into()) });
 

@@ -1,24 +1,33 @@
-//! The jobs that are in no pool's queue: running, finished, or meant for runners that are not ours.
+//! The jobs that are in no pool's queue: running, just finished, or meant for runners that are not ours.
+//!
+//! History keeps finished jobs. Of those, this keeps only what is needed to recognise a late or repeated delivery.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::tracked::{JobKey, TrackedJob};
-use crate::model::JobId;
+use crate::model::{JobId, JobState, Signers};
 
-/// About 20,000 ordinary jobs. One that is evicted early costs at most one job check if it is delivered again.
-const OUR_BYTES: usize = 12 << 20;
+/// By [`class`]. A job that is evicted early costs at most one job check if it is delivered again.
+///
 /// An organisation's webhook also reports every job on GitHub's hosted runners. Those must not evict our own jobs.
-const OTHER_BYTES: usize = 4 << 20;
+const BYTES: [usize; 3] = [12 << 20, 4 << 20, 1 << 20];
+const OURS: usize = 0;
+const OTHERS: usize = 1;
+const FINISHED: usize = 2;
 /// The size of a job with its keys and its share of the maps, without its text.
-const ENTRY_BYTES: usize = 560;
+const ENTRY_BYTES: usize = 600;
+/// About 2 MiB.
+const FINISHED_KEYS: usize = 25_000;
 
 /// Evicts the job that was updated least recently.
 #[derive(Debug, Default)]
 pub(super) struct Archive {
     jobs: BTreeMap<JobKey, (u64, Box<TrackedJob>)>,
-    ours: Lru,
-    others: Lru,
+    classes: [Lru; 3],
     next: u64,
+    /// The keys of finished jobs that were evicted.
+    finished: BTreeSet<JobKey>,
+    finished_by_age: VecDeque<JobKey>,
 }
 
 #[derive(Debug, Default)]
@@ -31,24 +40,43 @@ impl Archive {
     pub fn insert(&mut self, key: JobKey, job: Box<TrackedJob>) {
         self.remove(&key);
         self.next += 1;
-        let (lru, limit) =
-            if job.known.pool.is_some() { (&mut self.ours, OUR_BYTES) } else { (&mut self.others, OTHER_BYTES) };
-        lru.bytes += bytes(&job);
-        lru.by_age.insert(self.next, key.clone());
+        let class = class(&job);
+        self.classes[class].bytes += bytes(&job);
+        self.classes[class].by_age.insert(self.next, key.clone());
         self.jobs.insert(key, (self.next, job));
-        while lru.bytes > limit
-            && let Some((_, oldest)) = lru.by_age.pop_first()
+        while self.classes[class].bytes > BYTES[class]
+            && let Some((_, oldest)) = self.classes[class].by_age.pop_first()
         {
-            lru.bytes -= self.jobs.remove(&oldest).map_or(0, |(_, job)| bytes(&job));
+            self.remove(&oldest);
+            if class == FINISHED {
+                self.remember_finished(oldest);
+            }
+        }
+    }
+
+    fn remember_finished(&mut self, key: JobKey) {
+        if self.finished.insert(key.clone()) {
+            self.finished_by_age.push_back(key);
+        }
+        if self.finished.len() > FINISHED_KEYS
+            && let Some(oldest) = self.finished_by_age.pop_front()
+        {
+            self.finished.remove(&oldest);
         }
     }
 
     pub fn remove(&mut self, key: &JobKey) -> Option<Box<TrackedJob>> {
         let (age, job) = self.jobs.remove(key)?;
-        let lru = if job.known.pool.is_some() { &mut self.ours } else { &mut self.others };
+        let lru = &mut self.classes[class(&job)];
         lru.by_age.remove(&age);
         lru.bytes -= bytes(&job);
         Some(job)
+    }
+
+    /// Whether one of these signers reported the job's end a while ago.
+    pub fn has_long_finished(&self, id: JobId, signers: &Signers) -> bool {
+        let mut keys = self.finished.range((id, Signers::default())..).take_while(|key| key.0 == id);
+        keys.any(|(_, known)| known.iter().any(|signer| signers.contains(signer)))
     }
 
     pub fn with_id(&self, id: JobId) -> impl Iterator<Item = (&JobKey, &TrackedJob)> {
@@ -57,6 +85,14 @@ impl Archive {
 
     pub fn iter(&self) -> impl Iterator<Item = (&JobKey, &TrackedJob)> {
         self.jobs.iter().map(|(key, (_, job))| (key, job.as_ref()))
+    }
+}
+
+fn class(job: &TrackedJob) -> usize {
+    match job.known.state {
+        JobState::Completed { .. } => FINISHED,
+        _ if job.known.pool.is_some() => OURS,
+        _ => OTHERS,
     }
 }
 

@@ -27,6 +27,8 @@ pub struct JobIndex {
     /// Assignments that arrived before their job's webhook, kept only where several pools match the job.
     pub(super) early_assignments: VecDeque<(Monotonic, PoolId, Assignment)>,
     dirty: BTreeSet<PoolId>,
+    /// Not yet given to history.
+    finished: Vec<KnownJob>,
 }
 
 /// A job that has been taken out of the index to be changed. It must be attached again.
@@ -47,6 +49,9 @@ impl Detached {
 impl JobIndex {
     pub fn deliver(&mut self, Delivery { event, signers }: Delivery, now: Monotonic) -> Result<(), IndexFull> {
         let (key, is_pending) = (self.find(event.job.id, &signers), event.state.is_pending());
+        if key.is_none() && self.archive.has_long_finished(event.job.id, &signers) {
+            return Ok(());
+        }
         if key.is_none() && is_pending && self.pool_of.len() >= MAX_PENDING_JOBS {
             return Err(IndexFull);
         }
@@ -145,6 +150,11 @@ impl JobIndex {
         std::mem::take(&mut self.dirty)
     }
 
+    /// The jobs whose end has been reported since the last call. A driver must call this, or they pile up.
+    pub fn take_finished(&mut self) -> Vec<KnownJob> {
+        std::mem::take(&mut self.finished)
+    }
+
     pub(in crate::scaling) fn take_updates(&mut self, pool: &PoolId) -> QueueUpdates {
         self.queues.get_mut(pool).map(|queue| std::mem::take(&mut queue.updates)).unwrap_or_default()
     }
@@ -167,6 +177,11 @@ impl JobIndex {
     }
 
     fn apply(&mut self, mut detached: Detached, event: JobEvent, runners_pool: Option<PoolId>, now: Monotonic) {
+        // One credential's webhook secret must not change what history says about another credential's runner.
+        let names_our_runner =
+            (event.runner.iter().filter_map(|(name, _)| name.pool_id())).any(|pool| self.queues.contains_key(&pool));
+        let is_for_history =
+            matches!(event.state, JobState::Completed { .. }) && names_our_runner == runners_pool.is_some();
         detached.job.advance(event.state, now);
         let known = &mut detached.job.known;
         known.job.update(event.job);
@@ -184,6 +199,7 @@ impl JobIndex {
                 self.dirty.insert(pool);
             }
         }
+        self.finished.extend(is_for_history.then(|| known.clone()));
         detached.was_demand &= !ran_in_its_pool;
         self.reattach(detached, now);
     }

@@ -86,7 +86,8 @@ impl TrackedJob {
             name: "".into(),
             workflow: None,
             labels: Labels::default(),
-            created: None,
+            attempt: None,
+            times: Default::default(),
         };
         let mut tracked = Self::new(job, JobState::Queued, now);
         (tracked.unverified, tracked.pinned, tracked.known.restored) = (Some(Unverified::Restored), true, true);

@@ -7,16 +7,18 @@ use std::{
 
 use crate::{
     model::{
-        Detail, JobExecution, JobId, JobRef, Monotonic, PodStage, PoolKey, Repair, RepairKind, RunnerName, RunnerState,
-        RunnerSummary, elapsed,
+        Detail, Histogram, JobExecution, JobId, JobRef, Monotonic, PoolKey, Repair, RepairKind, RunnerName,
+        RunnerState, RunnerSummary, elapsed,
+        prices::{Resources, in_priced_unit},
     },
     scaling::{
-        state::{PodWrite, PoolState, Runner, RunnerJob},
+        state::{PoolState, Runner, RunnerJob},
         timeouts::{DETAIL_INTERVAL, MISSED_WEBHOOK_AFTER},
     },
 };
 
 const REPAIRS_KEPT: usize = 50;
+const REFUSALS_KEPT: usize = 100;
 
 #[derive(Default)]
 pub struct Reporter {
@@ -42,7 +44,7 @@ impl Reporter {
         self.refreshed_at.is_none_or(|last| elapsed(last, now) >= DETAIL_INTERVAL)
     }
 
-    /// Rebuilds the detail, and returns the executions whose runners the pool has forgotten since the last time.
+    /// Rebuilds the detail.
     ///
     /// `queued_at` says when a job that webhooks know of began to wait.
     pub fn refresh(
@@ -51,25 +53,30 @@ impl Reporter {
         state: &PoolState,
         queued_at: impl Fn(JobId) -> Option<Monotonic>,
         now: Monotonic,
-    ) -> Vec<Arc<JobExecution>> {
+    ) {
         let mut totals = self.detail.totals.clone();
         totals.failures.clone_from(&state.launches.failures);
-        let (mut executions, mut last_refused) = (BTreeMap::new(), self.detail.last_refused.clone());
+        let (mut executions, mut refused) = (BTreeMap::new(), self.detail.refused.clone());
         for (name, runner) in state.runners.all() {
             let Some(job) = runner.job() else { continue };
             let before = self.detail.executions.get(name);
-            let execution = execution((pool, name), runner, job, before, &queued_at, now);
+            let execution = execution((pool, name), runner, job, before, &queued_at);
             totals.jobs_started += u64::from(before.is_none() && !execution.inherited);
             totals.jobs_lost += u64::from(execution.lost.is_some() && before.is_none_or(|old| old.lost.is_none()));
             let is_new_refusal = execution.refusal.is_some() && before.is_none_or(|old| old.refusal.is_none());
             totals.jobs_refused += u64::from(is_new_refusal);
             // A source may name the job only after its refusal.
-            if is_new_refusal || last_refused.as_ref().is_some_and(|last| last.runner == *name) {
-                last_refused = Some(execution.clone());
+            match execution.refusal.as_ref().and_then(|_| refused.iter_mut().find(|old| old.runner == *name)) {
+                Some(old) => *old = execution.clone(),
+                None => refused.extend(is_new_refusal.then(|| execution.clone())),
+            }
+            let is_new_end = !execution.inherited && before.is_none_or(|old| old.ended_at.is_none());
+            if let Some(ended_at) = execution.ended_at.filter(|_| is_new_end) {
+                totals.durations.observe(Histogram::DURATIONS, elapsed(execution.started_at, ended_at));
             }
             let is_new_wait = !execution.inherited && before.is_none_or(|old| old.queued_at.is_none());
             if let Some(queued_at) = execution.queued_at.filter(|_| is_new_wait) {
-                totals.waits.observe(elapsed(queued_at, execution.started_at));
+                totals.waits.observe(Histogram::WAITS, elapsed(queued_at, execution.started_at));
             }
             // The scale set gives no job id, so a job that has one was reported by a webhook.
             if execution.job.id.is_some() {
@@ -79,8 +86,8 @@ impl Reporter {
             }
             executions.insert(name.clone(), execution);
         }
-        let forgotten = self.detail.executions.values().filter(|old| !executions.contains_key(&old.runner));
-        let forgotten = forgotten.cloned().collect();
+        refused.drain(..refused.len().saturating_sub(REFUSALS_KEPT));
+        totals.requested.set_requests(requests_by_state(state, now), now);
 
         let live = state.runners.all().filter(|(_, runner)| runner.holds_slot(now));
         let mut runners: Vec<_> = live.map(|(name, runner)| summary(name, runner)).collect();
@@ -91,24 +98,42 @@ impl Reporter {
             executions,
             assigned: state.demand.scale_set.announced().cloned().collect(),
             repairs: self.repairs.iter().cloned().collect(),
-            last_refused,
+            refused,
             revisions: state.revisions(now),
             current_revision: state.revision.clone(),
             new_revision: state.rollout.settings.as_ref().map(|rollout| rollout.revision.clone()),
             totals,
             webhooks_silent: self.last_unreported_start > self.last_reported_start,
         });
-        forgotten
     }
 }
 
-fn summary(name: &RunnerName, runner: &Runner) -> RunnerSummary {
-    let (state, since) = match (runner.job(), runner.stopping_since(), runner.online_at) {
+fn requests_by_state(state: &PoolState, now: Monotonic) -> BTreeMap<RunnerState, Resources> {
+    let mut totals = BTreeMap::<RunnerState, Resources>::new();
+    for (_, runner) in state.runners.all().filter(|(_, runner)| runner.holds_slot(now)) {
+        let job_pods = runner.job_pods.values().filter(|pod| pod.ended.is_none()).map(|pod| &pod.requests);
+        let Resources(total) = totals.entry(state_since(runner).0).or_default();
+        for (resource, amount) in runner.facts().map(|pod| &pod.usage.requests).into_iter().chain(job_pods).flatten() {
+            match total.get_mut(resource) {
+                Some(total) => *total += in_priced_unit(resource, *amount),
+                None => drop(total.insert(resource.clone(), in_priced_unit(resource, *amount))),
+            }
+        }
+    }
+    totals
+}
+
+fn state_since(runner: &Runner) -> (RunnerState, Monotonic) {
+    match (runner.job(), runner.stopping_since(), runner.online_at) {
         (Some(job), ..) => (RunnerState::Busy, job.started_at),
         (None, Some(since), _) => (RunnerState::Stopping, since),
         (None, None, Some(since)) => (RunnerState::Idle, since),
         (None, None, None) => (RunnerState::Starting, runner.created_at),
-    };
+    }
+}
+
+fn summary(name: &RunnerName, runner: &Runner) -> RunnerSummary {
+    let (state, since) = state_since(runner);
     let pending_message = runner.pending_reason().map(|(reason, _)| reason.message().clone());
     RunnerSummary { name: name.clone(), state, since, pending_message }
 }
@@ -120,15 +145,12 @@ fn execution(
     job: &RunnerJob,
     before: Option<&Arc<JobExecution>>,
     queued_at: impl Fn(JobId) -> Option<Monotonic>,
-    now: Monotonic,
 ) -> Arc<JobExecution> {
-    let has_ended = !runner.holds_slot(now);
-    let lost = before.and_then(|old| old.lost.clone()).or_else(|| has_ended.then(|| how_lost(runner, job)).flatten());
     let refusal = runner.refusal().or(before.and_then(|old| old.refusal.as_ref())).cloned();
-    let lost = lost.filter(|_| refusal.is_none());
+    let (ended_at, lost) = (job.stopped_at, job.lost.clone());
     let (queued_by_scale_set, assigned_at) = job.queued_and_assigned_at.unzip();
     let is_current = |old: &&Arc<JobExecution>| {
-        (&old.job, old.assigned_at, old.ended_at.is_some(), &old.lost) == (&job.job, assigned_at, has_ended, &lost)
+        (&old.job, old.assigned_at, old.ended_at, &old.lost) == (&job.job, assigned_at, ended_at, &lost)
             && old.refusal == refusal
     };
     if let Some(old) = before.filter(is_current) {
@@ -144,21 +166,8 @@ fn execution(
         launched_at: runner.created_at,
         started_at: job.started_at,
         inherited: before.map_or(runner.inherited && job.job == JobRef::default(), |old| old.inherited),
-        ended_at: has_ended.then(|| before.and_then(|old| old.ended_at).unwrap_or(now)),
+        ended_at,
         lost,
         refusal,
     })
-}
-
-/// How a runner that is no longer live died during its job, if it did. A runner exits with 0 even if the job fails.
-fn how_lost(runner: &Runner, job: &RunnerJob) -> Option<Arc<str>> {
-    let facts = runner.last_facts()?;
-    let ended_by_us = runner.pod_write == PodWrite::Deleted || !runner.is_registered();
-    match &facts.stage {
-        PodStage::Exited(exit) if facts.disrupted && !job.ended_by_scale_set => Some(exit.detail.clone()),
-        PodStage::Exited(exit) => (exit.code != Some(0) && runner.is_registered()).then(|| exit.detail.clone()),
-        _ if job.ended_by_scale_set => None,
-        _ if facts.unreachable => Some("its node stopped reporting".into()),
-        _ => (!ended_by_us).then(|| "its pod was deleted or evicted".into()),
-    }
 }

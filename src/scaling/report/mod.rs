@@ -3,8 +3,10 @@
 mod detail;
 mod nodes;
 mod readiness;
+mod records;
+mod wait_causes;
 
-pub use self::detail::Reporter;
+pub use self::{detail::Reporter, records::Recorded, wait_causes::WaitCauses};
 use super::{
     action::Plan,
     demand::Demand,

@@ -104,7 +104,7 @@ impl PoolState {
             }
             self.job_reported(runner, now, |job| {
                 job.queued_and_assigned_at.get_or_insert((queued.since, assigned_at));
-                job.reported_by_scale_set = true;
+                (job.reported_by_scale_set, job.assignment) = (true, Some(Box::new(assignment.clone())));
                 job.ended_by_scale_set |= has_ended;
                 // GitHub can take a job back from a runner and give it another, so a start overrides an earlier end.
                 if has_ended {

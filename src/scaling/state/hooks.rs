@@ -37,6 +37,10 @@ impl HookResources {
         self.job_pods.iter().chain(&self.listed)
     }
 
+    pub fn job_pods(&self) -> &[HookResource] {
+        &self.job_pods
+    }
+
     pub fn runners_with_a_job_pod(&self, runners: &Runners, now: Monotonic) -> usize {
         let is_live = |name: &&_| runners.get(name).is_some_and(|runner| runner.holds_slot(now));
         BTreeSet::from_iter(self.job_pods.iter().map(|pod| &pod.runner).filter(is_live)).len()

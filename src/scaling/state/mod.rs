@@ -7,6 +7,7 @@ mod failed_start;
 mod failure;
 mod github;
 mod hooks;
+mod job_end;
 mod launch_health;
 mod lost_jobs;
 mod node_times;
@@ -151,6 +152,9 @@ impl PoolState {
                 if let HookEvent::Done { call: HookCall::Protect, succeeded: true, refused, .. } = &event {
                     self.protection_tried(Protection::JobPod, refused.clone(), now);
                 }
+                if let HookEvent::JobPods(pods) = &event {
+                    self.job_pods_changed(pods, now);
+                }
                 self.hooks.apply(event, &self.id, now);
             }
         }
@@ -161,6 +165,7 @@ impl PoolState {
         self.calendar = settings.calendar;
         self.scale_set_released &= settings.mode == Mode::Deleted;
         self.expire_failed_start(now);
+        self.find_stopped_jobs(now);
         self.runners.forget_finished(now);
         self.find_missed_webhooks(settings, now);
         self.set_owners(&settings.owners);

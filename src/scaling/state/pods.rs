@@ -58,6 +58,7 @@ impl PoolState {
             runner.pending_reason().filter(|_| facts.usage.node.is_some())
         {
             self.node_times.record(elapsed(since, now));
+            runner.scheduled_at = Some(now);
         }
 
         let before = runner.live_pod();

@@ -1,14 +1,14 @@
 //! One runner: its phase, and what is known of its pod, its Secret and its registration.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     retry::RetrySlot,
     runner_job::{JobProgress, RunnerJob},
 };
 use crate::{
-    model::{JobRef, Monotonic, PodFacts, PodStage, RunnerId, ScaleSetId},
-    scaling::action::RetireReason,
+    model::{JobPodUsage, JobRef, Monotonic, PodFacts, PodStage, RunnerId, ScaleSetId},
+    scaling::{action::RetireReason, report::Recorded},
 };
 
 #[derive(Clone, Debug)]
@@ -42,6 +42,11 @@ pub struct Runner {
     /// There are two slots, so that a slow GitHub does not hold up a write to Kubernetes, or the reverse.
     pub kubernetes_call: RetrySlot,
     pub github_call: RetrySlot,
+    /// When its pod got a node, if it had to wait for one.
+    pub scheduled_at: Option<Monotonic>,
+    /// By uid, with those that have ended.
+    pub job_pods: BTreeMap<Arc<str>, JobPodUsage>,
+    pub recorded: Option<Recorded>,
 }
 
 /// A runner's life.
@@ -192,6 +197,9 @@ impl Runner {
             found_by_name_at: None,
             kubernetes_call: RetrySlot::default(),
             github_call: RetrySlot::default(),
+            scheduled_at: None,
+            job_pods: BTreeMap::new(),
+            recorded: None,
         }
     }
 
@@ -204,7 +212,7 @@ impl Runner {
             ..Self::launching(facts.revision.clone(), created_at)
         };
         if facts.marked_busy {
-            runner.take_job(now, |job| job.reported_by_webhook = true);
+            runner.take_job(now, |job| (job.reported_by_webhook, job.inherited) = (true, true));
         }
         runner
     }

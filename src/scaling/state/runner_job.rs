@@ -1,7 +1,7 @@
 //! The job that a runner took, and how far each source has caught up with it.
 
 use crate::{
-    model::{JobRef, Monotonic, elapsed},
+    model::{Assignment, JobRef, Loss, Monotonic, elapsed},
     scaling::timeouts::SOURCE_LAG,
 };
 
@@ -19,6 +19,13 @@ pub struct RunnerJob {
     pub progress: JobProgress,
     /// When GitHub was last asked about the job.
     pub checked_at: Option<Monotonic>,
+    /// The scale set's latest message about it.
+    pub assignment: Option<Box<Assignment>>,
+    /// An earlier process saw it start, so `started_at` is only when this one found it.
+    pub inherited: bool,
+    /// When its runner stopped holding a slot.
+    pub stopped_at: Option<Monotonic>,
+    pub lost: Option<Loss>,
 }
 
 /// What is known of whether the job runs. The list of runners is no part of this, because it can be wrong.

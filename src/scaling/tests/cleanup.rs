@@ -24,7 +24,8 @@ fn a_job_pod_is_protected_while_its_runner_lives_and_deleted_afterwards() {
     let mut pool = Pool::new();
     let runner = pool.launch_busy(1);
     let (name, uid) = ("workflow".into(), "job".into());
-    let job_pod = HookResource { kind: HookResourceKind::Pod, name, uid, runner: runner.clone(), unmarked: true };
+    let job_pod =
+        HookResource { kind: HookResourceKind::Pod, name, uid, runner: runner.clone(), unmarked: true, usage: None };
     pool.apply(Event::Hook(HookEvent::JobPods(vec![job_pod.clone()])));
     assert!(matches!(pool.plan().hook_actions[..], [HookAction::Protect { .. }, HookAction::List { .. }]));
     assert_eq!(pool.plan().hook_actions, [], "each call is made once");
@@ -58,7 +59,7 @@ fn a_pod_that_appears_for_an_orphan_registration_is_not_deleted_without_githubs_
 #[test]
 fn a_job_pod_of_an_unknown_runner_is_deleted_only_after_asking_the_api_server() {
     let (name, uid, runner) = ("workflow".into(), "job".into(), "linux-bcdfghj-bbbbbbbbb".into());
-    let job_pod = HookResource { kind: HookResourceKind::Pod, name, uid, runner, unmarked: true };
+    let job_pod = HookResource { kind: HookResourceKind::Pod, name, uid, runner, unmarked: true, usage: None };
     let plan = Pool::new().apply(Event::Hook(HookEvent::JobPods(vec![job_pod.clone()]))).plan();
     assert_eq!(plan.hook_actions[0], HookAction::DeleteIfRunnerIsGone(job_pod));
 }

@@ -122,7 +122,7 @@ impl Pool {
             key: job.to_string().into(),
             job: JobRef { run: Some(RunId(job)), name: Some("build".into()), ..JobRef::default() },
             labels: Labels::default(),
-            queued: None,
+            times: Default::default(),
         };
         self.session(SessionEvent::Polled(Batch { statistics: None, changes: vec![(assignment, change)] }))
     }
@@ -242,7 +242,8 @@ fn delivery(id: u64, state: JobState, signer: &str) -> Delivery {
         name: "build".into(),
         workflow: None,
         labels: ["x64"].into_iter().collect(),
-        created: None,
+        attempt: None,
+        times: Default::default(),
     };
     Delivery { event: JobEvent { job, state, runner: None }, signers: [signer.into()].into() }
 }
@@ -263,6 +264,7 @@ fn pod(name: &RunnerName, stage: PodStage) -> PodFacts {
         runner_id: None,
         deletion_deadline: None,
         disrupted: false,
+        loss_cause: None,
         deadline_exceeded: false,
         unreachable: false,
         pvcs: Vec::new(),

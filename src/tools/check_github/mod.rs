@@ -13,13 +13,13 @@ mod wait;
 mod workflow;
 
 use futures::{StreamExt, stream};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
 use super::diagnostic;
 use crate::{
     clock::Clock,
-    github::{self, Credentials, GitHub, ScopeClient, Transport},
+    github::{self, GitHub, ScopeClient, Transport},
     model::{Diagnostic, Reason, Scope, ScopeKind},
 };
 use assumptions::Needs;
@@ -172,10 +172,7 @@ impl Suite {
 
     /// A client with an admin token and rate limits of its own, as another process would have.
     fn connect(&self, scope: &Scope) -> ScopeClient {
-        let files = [("github_url", scope.to_string()), ("github_token", self.token.expose_secret().to_owned())];
-        let files = files.map(|(name, content)| (name.to_owned(), content.into_bytes()));
-        let credentials = Credentials::from_secrets(vec![("token".into(), files.into())]);
-        GitHub::new(self.transport.clone(), credentials, self.clock).scope(&"token".into(), scope)
+        GitHub::with_token(self.transport.clone(), &self.token, scope, self.clock)
     }
 }
 

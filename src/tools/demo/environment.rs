@@ -20,6 +20,7 @@ use crate::{
         node::Node,
     },
     github::{Credentials, Transport},
+    history::{Location, Store},
     model::Diagnostic,
     tools::replay::read_secret,
     webhook::Listener,
@@ -29,6 +30,8 @@ pub const NAMESPACE: &str = "ci";
 pub const ORGANISATION: &str = "acme";
 /// Each pool's name and `maxRunners`.
 pub const POOLS: [(&str, usize); 2] = [("linux", 20), ("arm64", 10)];
+/// The cores and GiB that each of their runners requests.
+pub const POOL_SIZE: (f64, f64) = (4.0, 8.0);
 
 /// This and the repair interval are shorter than their defaults, so that the viewer has little to wait for.
 const IDLE_TIMEOUT: &str = "5s";
@@ -67,6 +70,8 @@ impl Environment {
         });
 
         let files = [("github_url", &*github.url()), ("github_token", &token), ("webhook_secret", &secret)];
+        let history = Store::new(Location::Memory);
+        super::past_traffic::add_to(&history, clock.wall()).await?;
         let options = Options {
             namespaces: vec![NAMESPACE.into()],
             cluster: None,
@@ -74,6 +79,9 @@ impl Environment {
             debounce: Duration::from_millis(50),
             repair_interval: REPAIR_INTERVAL,
             identity: "demo".into(),
+            history,
+            history_retention: Duration::MAX,
+            prices: "cpu=0.04,memory=0.005".parse().map_err(anyhow::Error::msg)?,
         };
         let controller = Controller::new(
             options,
@@ -125,7 +133,9 @@ async fn create_pools(cluster: &Cluster, github: &str) -> kube::Result<()> {
     let pools = Api::<DynamicObject>::default_namespaced_with(cluster.client(NAMESPACE), &resource);
     for (name, max_runners) in POOLS {
         let url = format!("{github}/{ORGANISATION}");
-        let spec = json!({"github": {"url": url}, "maxRunners": max_runners, "idleTimeout": IDLE_TIMEOUT});
+        let requests = json!({"cpu": POOL_SIZE.0.to_string(), "memory": format!("{}Gi", POOL_SIZE.1)});
+        let template = json!({"spec": {"containers": [{"name": "runner", "resources": {"requests": requests}}]}});
+        let spec = json!({"github": {"url": url}, "maxRunners": max_runners, "idleTimeout": IDLE_TIMEOUT, "template": template});
         pools.create(&PostParams::default(), &DynamicObject::new(name, &resource).data(json!({"spec": spec}))).await?;
     }
     Ok(())

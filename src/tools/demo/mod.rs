@@ -9,6 +9,7 @@ mod environment;
 mod fault_api;
 mod faults;
 mod observe;
+mod past_traffic;
 mod summary;
 mod timeline;
 mod traffic;

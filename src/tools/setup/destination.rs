@@ -110,6 +110,15 @@ impl Destination {
         }
     }
 
+    /// Says why the chart's PostgreSQL might not get a volume.
+    pub(super) async fn check_storage(&self) -> Result<(), String> {
+        let Self::Secret { cluster, .. } = self else { return Err("setup has not seen the cluster's storage".into()) };
+        cluster
+            .check_default_storage()
+            .await
+            .map_err(|error| format!("setup cannot read the cluster's storage: {error}"))?
+    }
+
     pub(super) fn occupied_error(&self) -> Diagnostic {
         let flags = match self {
             Self::Directory(_) => "--credentials",

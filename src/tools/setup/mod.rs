@@ -167,7 +167,8 @@ impl Flow<'_> {
 
         self.set_stage(Stage::Done { app: profile.name.clone() });
         progress(format_args!("The App is installed. Standard output has the chart's values and the next commands.\n"));
-        print(&values::render(setup, profile.webhook.as_ref().filter(|_| app.has_webhook_secret())));
+        let storage = setup.destination.check_storage().await;
+        print(&values::render(setup, profile.webhook.as_ref().filter(|_| app.has_webhook_secret()), storage));
         self.journal.remove();
         if expects_browser {
             let served = tokio::time::timeout(FINAL_PAGE_TIMEOUT, self.server.final_page_served.notified());

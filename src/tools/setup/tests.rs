@@ -130,7 +130,7 @@ proptest! {
                 ca_file: Some(text.into()),
                 stop: CancellationToken::new(),
             };
-            serde_saphyr::from_str::<Value>(&values::render(&setup, None)).unwrap()
+            serde_saphyr::from_str::<Value>(&values::render(&setup, None, Ok(()))).unwrap()
         };
         prop_assert_eq!(values(&text), values("plain"));
     }

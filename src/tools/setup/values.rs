@@ -15,8 +15,8 @@ const CA_CONFIG_MAP: &str = "startline-ca";
 /// Not a name such as `linux`, which other runners have as a label. They would take the pool's jobs.
 const FIRST_POOL: &str = "startline";
 
-/// `webhook` is where the App sends its deliveries.
-pub fn render(setup: &Setup, webhook: Option<&Url>) -> String {
+/// `webhook` is where the App sends its deliveries. `storage` says why a PVC would get no volume, if it would not.
+pub fn render(setup: &Setup, webhook: Option<&Url>, storage: Result<(), String>) -> String {
     let (namespace, secret) = match &setup.destination {
         Destination::Directory(_) => (DEFAULT_NAMESPACE, DEFAULT_SECRET),
         Destination::Secret { namespace, name, .. } => (&**namespace, &**name),
@@ -33,7 +33,7 @@ image:
 credentials:
   {DEFAULT_CREDENTIAL}:
     secretName: {secret}
-{ca}{webhook_values}\
+{ca}{webhook_values}{history_values}\
 networkPolicy:
   # Keeps jobs from the node's cloud identity. Remove it if you restrict the runners' egress yourself, or use Workload
   # Identity on GKE Dataplane V2: see docs/network-policies.md.
@@ -52,6 +52,7 @@ pools:
         pool_ca = ca.lines().map(|line| format!("      {line}\n")).collect::<String>(),
         secret = json!(secret),
         webhook_values = webhook_values(webhook),
+        history_values = history_values(storage),
         url = json!(setup.manifest.scope),
     );
     if ["HTTPS_PROXY", "https_proxy"].iter().any(|name| std::env::var_os(name).is_some()) {
@@ -102,6 +103,19 @@ fn webhook_values(webhook: Option<&Url>) -> String {
         None => format!(
             "# Route the App's webhook at {} to the path /webhook of the chart's Service.\n",
             url.origin().ascii_serialization()
+        ),
+    }
+}
+
+fn history_values(storage: Result<(), String>) -> String {
+    match storage {
+        Ok(()) => {
+            "history:\n  postgresql:\n    enabled: true # Keeps every job's wait and cost, on a 5Gi volume.\n".into()
+        }
+        Err(why) => format!(
+            "# History will be lost at each restart, because {}.\n\
+             # To keep it, set history.postgresql.enabled or history.secretName: see docs/history.md.\n",
+            plain(&why, 300)
         ),
     }
 }

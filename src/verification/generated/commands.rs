@@ -8,7 +8,19 @@ use crate::cli::Cli;
 fn commands() -> Vec<Command> {
     let mut root = Cli::command();
     root.build();
-    root.get_subcommands().filter(|command| command.get_name() != "help").cloned().collect()
+    leaves(&root)
+}
+
+/// A command with subcommands stands for those, each under its full name.
+fn leaves(parent: &Command) -> Vec<Command> {
+    let commands = parent.get_subcommands().filter(|command| command.get_name() != "help");
+    commands
+        .flat_map(|command| if command.has_subcommands() { leaves(command) } else { vec![command.clone()] })
+        .collect()
+}
+
+fn name(command: &Command) -> &str {
+    command.get_bin_name().unwrap().strip_prefix("startline ").unwrap()
 }
 
 fn examples(command: &Command) -> Vec<String> {
@@ -20,7 +32,7 @@ fn examples(command: &Command) -> Vec<String> {
 #[test]
 fn every_command_has_examples_and_each_is_accepted() {
     for command in commands() {
-        let start = format!("startline {}", command.get_name());
+        let start = format!("startline {}", name(&command));
         let text = examples(&command).join("\n").replace("\\\n", " ");
         let uses: Vec<_> = text.lines().filter_map(|line| Some(&line[line.find(&start)?..])).collect();
         assert!(!uses.is_empty(), "`{start} --help` has no example");
@@ -36,7 +48,7 @@ fn every_command_has_examples_and_each_is_accepted() {
 fn the_generated_page_of_commands_is_current() {
     let mut page = "# Commands\n\n<!-- scripts/generate writes this page from the program's own help. -->\n".to_owned();
     for command in commands() {
-        page += &format!("\n## {}\n\n{}.\n", command.get_name(), command.get_about().unwrap());
+        page += &format!("\n## {}\n\n{}.\n", name(&command), command.get_about().unwrap());
         page += &format!("\n```sh\n{}\n```\n", examples(&command).join("\n"));
         page += "\n| Argument | Default | Meaning |\n| --- | --- | --- |\n";
         page.extend(command.get_arguments().filter(|it| !it.is_hide_set() && it.get_id() != "help").map(describe));

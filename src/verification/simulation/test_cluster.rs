@@ -31,6 +31,7 @@ use crate::{
         node::Node,
     },
     github::{Credentials, Transport},
+    history::{Location, Store},
     model::{PoolKey, Reason, RepairKind, Snapshot},
 };
 
@@ -80,6 +81,10 @@ impl TestCluster {
             debounce: Duration::from_millis(50),
             repair_interval: Duration::from_secs(30),
             identity: String::new(),
+            // It outlives the cluster's processes, as a database would.
+            history: Store::new(Location::Memory),
+            history_retention: Duration::MAX,
+            prices: Default::default(),
         };
         let test_cluster = Self {
             cluster,

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::delivery;
 use crate::{
-    model::{Job, JobEvent, JobId, JobState, Repository, RunId, RunnerId},
+    model::{Job, JobEvent, JobId, JobState, JobTimes, Repository, RunId, RunnerId},
     webhook::payload::{self, Unreadable},
 };
 
@@ -20,6 +20,7 @@ fn edited(action: &str, fields: Value) -> Result<Option<JobEvent>, Unreadable> {
 
 #[test]
 fn each_state_of_a_job_is_read_from_its_delivery() {
+    let at = |time: &str| format!("2026-03-02T09:{time}Z").parse().ok();
     let job = Job {
         id: JobId(41_000_000_001),
         run: RunId(19_000_000_007),
@@ -28,7 +29,8 @@ fn each_state_of_a_job_is_read_from_its_delivery() {
         name: "test (stable)".into(),
         workflow: Some("CI".into()),
         labels: ["linux"].into_iter().collect(),
-        created: "2026-03-02T09:15:00Z".parse().ok(),
+        attempt: Some(1),
+        times: JobTimes { created: at("15:00"), started: at("15:00"), completed: None },
     };
     let runner = Some(("linux-b7kq2xd-m4zt9wc5h".into(), Some(RunnerId(512))));
     for (name, state, runner) in [
@@ -36,7 +38,8 @@ fn each_state_of_a_job_is_read_from_its_delivery() {
         ("in_progress", JobState::Running, runner.clone()),
         ("completed", JobState::Completed { conclusion: Some("success".into()) }, runner),
     ] {
-        assert_eq!(read(&delivery(name)), Ok(Some(JobEvent { job: job.clone(), state, runner })));
+        let times = JobTimes { completed: at("18:41").filter(|_| name == "completed"), ..job.times };
+        assert_eq!(read(&delivery(name)), Ok(Some(JobEvent { job: Job { times, ..job.clone() }, state, runner })));
     }
     assert_eq!(read(&delivery("waiting")).unwrap().unwrap().state, JobState::Gated);
     assert_eq!(read(&delivery("cancelled")).unwrap().unwrap().runner, None);
@@ -76,7 +79,7 @@ fn a_missing_or_invalid_optional_field_does_not_affect_the_others() {
     assert_eq!(read(old).unwrap().unwrap().job.labels.iter().len(), 0);
     let odd = json!({ "created_at": "soon", "workflow_name": [], "name": "a\x1b[2J", "labels": ["X64", "x64"] });
     let job = edited("queued", odd).unwrap().unwrap().job;
-    assert_eq!((job.created, job.workflow, &*job.name), (None, None, "a\u{fffd}[2J"));
+    assert_eq!((job.times.created, job.workflow, &*job.name), (None, None, "a\u{fffd}[2J"));
     assert_eq!(job.labels.iter().collect::<Vec<_>>(), ["x64"]);
 }
 

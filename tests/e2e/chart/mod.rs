@@ -4,6 +4,7 @@ mod api_server;
 mod credentials;
 mod extras;
 mod families;
+mod history;
 mod installed;
 mod invalid_values;
 mod network_policy;

@@ -10,7 +10,7 @@ use crate::fakes::github::scope::Scope;
 use crate::fakes::github::world::{Grant, Token, World, allows};
 
 fn reads_jobs(operation: Operation) -> bool {
-    matches!(operation, Operation::GetJob | Operation::ListRunJobs)
+    matches!(operation, Operation::GetJob | Operation::ListRunJobs | Operation::ListRuns)
 }
 
 fn writes_workflow(call: &Call) -> bool {
@@ -23,7 +23,7 @@ fn repository_permission(call: &Call) -> &'static str {
         _ if writes_workflow(call) => "workflows",
         GetRepository => "metadata",
         GetFile | PutFile | DeleteFile => "contents",
-        GetJob | ListRunJobs | DispatchWorkflow | ListWorkflowRuns | CancelRun | DeleteRun => "actions",
+        GetJob | ListRunJobs | ListRuns | DispatchWorkflow | ListWorkflowRuns | CancelRun | DeleteRun => "actions",
         _ => "administration",
     }
 }
@@ -32,7 +32,8 @@ impl World {
     /// Returns 404 for a scope that the token cannot see, and 403 for one that it can see but lacks permission for.
     pub(super) fn authorize(&self, token: &str, call: &Call, scope: &Scope) -> ApiResult<()> {
         let token = self.credentials.tokens.get(token).filter(|_| !self.is_user(scope)).ok_or_else(not_found)?;
-        let open_to_all = reads_jobs(call.operation) && self.public_repositories.contains(scope);
+        let open_to_all = call.operation == Operation::ListRepositories
+            || (reads_jobs(call.operation) && self.public_repositories.contains(scope));
         match &token.grant {
             Grant::Installation(id, minted) => {
                 let installation = self.credentials.installations.get(id).ok_or_else(not_found)?;

@@ -127,6 +127,8 @@ fn rest_route<'a>(method: &str, scope: Option<&Scope>, path: &[&'a str]) -> (Ope
         ("GET", Some(Organisation(_)), ["actions", "runner-groups", id, "repositories"]) => (ListGroupRepositories, id),
         ("GET", Some(Repository(..)), ["actions", "jobs", id]) => (GetJob, id),
         ("GET", Some(Repository(..)), ["actions", "runs", id, "jobs"]) => (ListRunJobs, id),
+        ("GET", Some(Organisation(_)), ["repos"]) => (ListRepositories, ""),
+        ("GET", Some(Repository(..)), ["actions", "runs"]) => (ListRuns, ""),
         ("GET", Some(Repository(..)), []) => (GetRepository, ""),
         ("GET", Some(Repository(..)), ["contents", _, ..]) => (GetFile, ""),
         ("PUT", Some(Repository(..)), ["contents", _, ..]) => (PutFile, ""),

@@ -4,6 +4,7 @@ mod access;
 mod answer;
 mod apps;
 mod call;
+mod past_runs;
 mod queue;
 mod rest;
 mod service;

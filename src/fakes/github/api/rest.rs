@@ -157,6 +157,8 @@ impl World {
                 jobs.retain(|job| job.spec.attempt == latest || call.parameter("filter") == Some("all"));
                 Ok(self.page(call, Some("jobs"), jobs, |job| self.job_json(job)))
             }
+            Operation::ListRepositories => Ok(self.list_repositories(call, scope)),
+            Operation::ListRuns => self.list_runs(call, scope),
             _ => self.on_repository(call, scope),
         }
     }

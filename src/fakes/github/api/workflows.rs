@@ -110,7 +110,7 @@ impl World {
         }
     }
 
-    fn run_status(&self, run: u64) -> &'static str {
+    pub(super) fn run_status(&self, run: u64) -> &'static str {
         if self.unfinished_jobs_of(run).is_empty() {
             "completed"
         } else if self.jobs.of_run(run).any(|job| matches!(job.status.state, JobState::Running | JobState::Finished(_)))

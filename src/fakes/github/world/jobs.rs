@@ -266,14 +266,16 @@ impl World {
         let carried_over: Vec<_> = (self.jobs.of_run(run))
             .filter(|other| other.status.id != id && other.spec.attempt == latest)
             .filter_map(|other| match other.status.state {
-                JobState::Finished(conclusion) => Some((next_attempt(other), conclusion)),
+                JobState::Finished(conclusion) => Some((next_attempt(other), conclusion, other.status.started_at)),
                 _ => None,
             })
             .collect();
 
         let again = self.create_job(next_attempt(job));
-        for (spec, conclusion) in carried_over {
+        for (spec, conclusion, started_at) in carried_over {
             let id = self.insert_job(spec);
+            // A copy keeps the original's start, which is before its own creation.
+            self.jobs.all.entry(id).and_modify(|copy| copy.status.started_at = started_at);
             self.end(id, conclusion);
         }
         Some(again)

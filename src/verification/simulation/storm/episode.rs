@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{
     Totals,
     config::{self, EpisodeConfig, pick},
-    faults, rollouts,
+    faults, history, rollouts,
 };
 use crate::{
     fakes::{
@@ -67,10 +67,13 @@ pub async fn run(seed: u64) -> (Totals, Trace) {
     }
     episode.finish_and_check_cleanup().await;
 
-    let Episode { world, totals, .. } = episode;
+    let Episode { world, totals, recent, .. } = episode;
+    let (jobs_run, jobs_missing_from_history) = history::check(&world, &recent).await;
     let stats = world.github.stats();
     let totals = Totals {
         episodes: 1,
+        jobs_run,
+        jobs_missing_from_history,
         jobs_cut_short: stats.jobs_cancelled + stats.jobs_lost + stats.killed_jobs.len() as u64,
         pods: world.test_clusters.iter().map(|test_cluster| test_cluster.pods_created()).sum(),
         virtual_time: elapsed(start, world.clock.wall()),

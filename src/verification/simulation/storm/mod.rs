@@ -8,6 +8,7 @@
 mod config;
 mod episode;
 mod faults;
+mod history;
 mod meddling;
 mod risks;
 mod rollouts;
@@ -30,6 +31,8 @@ struct Totals {
     jobs: u64,
     /// Cancelled on purpose, or on a runner that a fault destroyed.
     jobs_cut_short: u64,
+    jobs_run: u64,
+    jobs_missing_from_history: u64,
     pods: u64,
     faults: u64,
     /// Fault-free periods that a pool spent with a template that cannot start.
@@ -46,6 +49,8 @@ impl AddAssign for Totals {
         self.episodes += other.episodes;
         self.jobs += other.jobs;
         self.jobs_cut_short += other.jobs_cut_short;
+        self.jobs_run += other.jobs_run;
+        self.jobs_missing_from_history += other.jobs_missing_from_history;
         self.pods += other.pods;
         self.faults += other.faults;
         self.bad_edits_endured += other.bad_edits_endured;
@@ -101,6 +106,8 @@ fn storms_of_faults_strand_kill_and_leak_nothing() {
     assert_eq!(*failed.lock().unwrap(), [0; 0], "these seeds violated an invariant");
     assert!(wanted_jobs < 2_000 || totals.lock().unwrap().bad_edits_endured > 0, "no bad edit outlasted a storm");
     assert!(wanted_jobs < 2_000 || totals.lock().unwrap().contested_launches > 0, "no pools competed for room");
+    let Totals { jobs_run, jobs_missing_from_history, .. } = *totals.lock().unwrap();
+    assert!(wanted_jobs < 2_000 || jobs_missing_from_history * 200 < jobs_run, "history misses too many jobs");
     eprintln!("0 stranded, 0 killed, 0 leaked");
 }
 

@@ -2,7 +2,7 @@
 //!
 //! The node has no outside network. Its private /etc/hosts maps those names to its own addresses.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::net::{Ipv4Addr, SocketAddr};
 
 use axum_server::tls_rustls::RustlsConfig;
@@ -17,7 +17,7 @@ use crate::test_env::TestCa;
 
 pub const IMAGE: &str = "registry.example.com/startline";
 pub const WEBHOOK_URL: &str = "https://ci.example.com/webhook";
-const NODE: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
+pub const NODE: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
 const INGRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 254);
 const GITHUB_NAMES: [&str; 2] = ["github.com", "api.github.com"];
 
@@ -27,6 +27,7 @@ pub struct Environment {
     pub terminal: Terminal,
     /// The node has room for only a few runners with the default requests.
     pub has_small_runners: Cell<bool>,
+    pub database_address: OnceCell<String>,
     _github_server: Background,
     _traefik: Process,
 }
@@ -59,7 +60,15 @@ impl Environment {
              --providers.kubernetesingress=true --global.checknewversion=false --global.sendanonymoususage=false"
         );
         let traefik = Process::start(&mut terminal.shell(&traefik));
-        Self { github, ca, terminal, has_small_runners: Cell::new(false), _github_server: server, _traefik: traefik }
+        Self {
+            github,
+            ca,
+            terminal,
+            has_small_runners: Cell::new(false),
+            database_address: OnceCell::new(),
+            _github_server: server,
+            _traefik: traefik,
+        }
     }
 
     /// Builds the image and imports it on the node, also under the tag `next`. Returns its size in bytes.
@@ -100,8 +109,15 @@ impl Environment {
         if self.has_small_runners.get() {
             runner["resources"] = json!({"requests": {"cpu": "5m", "memory": "16Mi"}});
         }
+        let mut hosts = vec![
+            json!({"ip": NODE, "hostnames": GITHUB_NAMES}),
+            json!({"ip": INGRESS, "hostnames": ["ci.example.com"]}),
+        ];
+        hosts.extend(
+            self.database_address.get().map(|ip| json!({"ip": ip, "hostnames": ["startline-history.startline.svc"]})),
+        );
         let here = json!({
-            "hostAliases": [{"ip": NODE, "hostnames": GITHUB_NAMES}, {"ip": INGRESS, "hostnames": ["ci.example.com"]}],
+            "hostAliases": hosts,
             "caBundle": {"configMap": "roots"},
             "pools": {"startline": {"spec": {"template": {"spec": {"containers": [runner]}}}}},
         });

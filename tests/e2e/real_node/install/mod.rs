@@ -4,6 +4,7 @@
 
 mod environment;
 mod guide;
+mod history;
 mod upgrade;
 
 use environment::{Environment, WEBHOOK_URL};
@@ -32,11 +33,15 @@ async fn the_guide_installs_upgrades_rotates_credentials_and_uninstalls_cleanly(
     let size = env.build_image().await;
     println!("MEASURED the image: {:.1} MiB", size as f64 / f64::from(1 << 20));
 
+    history::add_storage(&env).await;
+    let _metrics_server = history::start_metrics_server(&env).await;
     let app = create_app(&env).await;
     install(&env).await;
     only_the_webhook_is_reachable(&env).await;
+    history::what_a_job_uses_is_recorded(&env).await;
     the_commands_follow_a_failover(&env).await;
     upgrade::under_load(&env).await;
+    history::every_job_is_there_once(&env).await;
     rotate(&env, &app).await;
     a_second_release_lacks_its_secret_and_then_serves_tls(&env).await;
     uninstall(&env).await;
@@ -70,6 +75,7 @@ async fn install(env: &Environment) {
     env.write_values(&json!({}));
     let notes = terminal.run(&guide::command("helm install")).await;
     assert!(notes.contains(&guide::command("startline doctor")) && notes.contains(WEBHOOK_URL), "{notes}");
+    history::connect_database(env).await;
     until("the Ingress leads to the receiver", async || post(env, "/webhook").await == Some(StatusCode::UNAUTHORIZED))
         .await;
     println!("{}", terminal.run(&guide::command("startline doctor")).await);
@@ -194,7 +200,7 @@ async fn a_second_release_lacks_its_secret_and_then_serves_tls(env: &Environment
     terminal.run("kubectl create namespace second").await;
     env.prepare("second").await;
     env.write_values(
-        &json!({"pools": null, "ingress": null, "replicas": 1, "webhook": {"tlsSecretName": "startline-tls"}}),
+        &json!({"pools": null, "ingress": null, "history": null, "replicas": 1, "webhook": {"tlsSecretName": "startline-tls"}}),
     );
     // Imitates a later version of the chart, whose CRD differs from the one that the first release's Job applied.
     let later = "cp -rL charts/startline later; sed -i 's/maxItems: 50/maxItems: 60/' later/crds/*";
@@ -237,6 +243,10 @@ async fn uninstall(env: &Environment) {
         terminal.run(&left).await.lines().all(|it| expected_leftovers.contains(&it))
     })
     .await;
+    assert_eq!(
+        terminal.run("kubectl -n startline get pvc -o 'jsonpath={..phase}{..deletionTimestamp}'").await,
+        "Bound"
+    );
     let stats = github.stats();
     assert_eq!((github.scale_sets().len(), stats.registrations_present, stats.open_sessions), (0, 0, 0));
     assert_eq!((stats.killed_jobs, stats.jobs_completed), (vec![], stats.jobs_created));

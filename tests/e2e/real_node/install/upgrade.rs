@@ -105,11 +105,13 @@ async fn watch_holders() -> (Arc<Mutex<Vec<Option<String>>>>, Background) {
     (holders, watch)
 }
 
-async fn until_replicas_run(env: &Environment, tag: &str) {
+pub async fn until_replicas_run(env: &Environment, tag: &str) {
     env.terminal.run(&guide::command("kubectl rollout status")).await;
     until(&format!("only replicas of {tag} are left"), async || {
-        let images = "kubectl -n startline get pods -o 'jsonpath={.items[*].spec.containers[*].image}'";
-        env.terminal.try_run(images).await.unwrap().split(' ').all(|image| image.ends_with(tag))
+        let images = "kubectl -n startline get pods -l app.kubernetes.io/component=controller \
+                      -o 'jsonpath={.items[*].spec.containers[*].image}'";
+        let images = env.terminal.try_run(images).await.unwrap();
+        images.split(' ').filter(|image| image.ends_with(tag)).count() == 2 && images.split(' ').count() == 2
     })
     .await;
 }

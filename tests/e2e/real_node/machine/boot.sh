@@ -123,6 +123,9 @@ END
   chmod 600 admin.conf
   # The API server generates a CA and a serving certificate, and writes both to this one file.
   ln -s apiserver.crt ca.crt
+  # With this the API server identifies itself to an extension, such as metrics-server.
+  openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=aggregator \
+    -keyout aggregator.key -out aggregator.crt 2>/dev/null
 
   start etcd --data-dir=etcd --logger=zap --listen-client-urls="$etcd" --advertise-client-urls="$etcd" \
     --heartbeat-interval=20 --election-timeout=200
@@ -131,6 +134,9 @@ END
     --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged=true \
     --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range="$service_range" \
     --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
+    --requestheader-client-ca-file=aggregator.crt --requestheader-username-headers=X-Remote-User \
+    --requestheader-group-headers=X-Remote-Group --requestheader-extra-headers-prefix=X-Remote-Extra- \
+    --proxy-client-cert-file=aggregator.crt --proxy-client-key-file=aggregator.key \
     --kubelet-preferred-address-types=InternalIP --enable-admission-plugins=OwnerReferencesPermissionEnforcement
   await kube-apiserver kubectl get --raw /readyz
   local common=(--kubeconfig=admin.conf --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=2000)

@@ -7,6 +7,8 @@
 #   localhost/runner-env-hook:1, localhost/runner-file-hook:1
 #                        that runner, with a job-started hook that the image's ENV or its `.env` file names.
 #   localhost/dind:1     a Docker daemon, which like `docker:dind` runs its arguments.
+#
+# `images.sh postgres` builds only an imitation of docker.io/library/postgres:18: the real server, and that image's user.
 set -euo pipefail
 
 fakes=${BASH_SOURCE[0]%/tests/*}/src/fakes/github
@@ -48,7 +50,14 @@ END
   manifests+=("{\"Config\": \"$1.json\", \"RepoTags\": [\"localhost/$1:1\"], \"Layers\": [$(join "${files[@]}")]}")
 }
 
+import_images() {
+  echo "[$(join "${manifests[@]}")]" >manifest.json
+  tar -c -- *.json *.tar | ctr images import -
+}
+
+manifests=()
 work=$(mktemp -d)
+trap 'rm -r "$work"' EXIT
 cd "$work"
 
 add_programs base busybox
@@ -59,6 +68,22 @@ ln -s ../run base/var/run
 printf 'root:x:0:0::/:/bin/sh\nrunner:x:1001:1001::/home/runner:/bin/sh\n' >base/etc/passwd
 printf 'root:x:0:\ndocker:x:123:runner\nrunner:x:1001:\n' >base/etc/group
 pack base
+
+if [[ ${1:-} == postgres ]]; then
+  add_programs server initdb pg_dump pg_isready postgres psql
+  install -t server/lib "$STARTLINE_TEST_TOOLS"/lib/{dict_snowball,plpgsql}.so
+  mkdir -p server/etc server/share
+  cp -r "$STARTLINE_TEST_TOOLS"/share/{*.bki,*.sample,*.sql,*.txt,extension,timezonesets,tsearch_data} server/share
+  # This build looks for time zones where it was installed.
+  zones=$(realpath "$STARTLINE_TEST_TOOLS/share/zoneinfo")
+  install -D -m 644 "$zones/UTC" "server$zones/UTC"
+  echo 'postgres:x:999:999::/var/lib/postgresql:/bin/sh' >server/etc/passwd
+  pack server
+  add_image postgres '"Cmd": ["postgres"], "StopSignal": "SIGINT"' base server
+  import_images
+  ctr images tag localhost/postgres:1 docker.io/library/postgres:18
+  exit
+fi
 
 add_programs client docker
 pack client
@@ -86,7 +111,6 @@ add_programs daemon dockerd containerd containerd-shim-runc-v2 runc
 install -D /dev/stdin daemon/etc/docker/daemon.json <<<'{"iptables": false, "bridge": "none", "oom-score-adjust": 1000}'
 pack daemon
 
-manifests=()
 add_image pause '"Cmd": ["sleep", "2147483647"]' base
 add_image busybox '"Cmd": ["sh"]' base
 as_runner='"User": "runner", "WorkingDir": "/home/runner"'
@@ -94,8 +118,6 @@ add_image runner '"Cmd": ["sh"], '"$as_runner" base client runner
 variable=$hook add_image runner-env-hook '"Entrypoint": ["./run.sh"], '"$as_runner" base client runner hook
 add_image runner-file-hook '"Cmd": ["sh"], '"$as_runner" base client runner hook env-file
 add_image dind '"Cmd": ["dockerd"], "Volumes": {"/var/lib/docker": {}}' base client daemon
-echo "[$(join "${manifests[@]}")]" >manifest.json
-tar -c -- *.json *.tar | ctr images import -
+import_images
 # Startline treats the stock image differently, and knows it by its name.
 ctr images tag localhost/runner:1 ghcr.io/actions/actions-runner:fake
-rm -r "$work"

@@ -4,6 +4,7 @@ mod clock;
 mod deleted_pools;
 mod events;
 mod failed_starts;
+mod history;
 mod job_lookup;
 mod limits;
 mod metrics;

@@ -1,0 +1,197 @@
+//! What `jobs` and `report` ask. The console takes it as a query string.
+
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use serde::{Deserialize, Serialize};
+
+use super::{Coverage, Source, diagnostic, sql::Sql};
+use crate::model::{
+    Diagnostic,
+    prices::{Prices, Resources},
+    text::plain,
+};
+
+pub const MAX_ROWS: usize = 10_000;
+const DEFAULT_ROWS: usize = 1_000;
+const DAY: i64 = 86_400;
+/// Fifty years of daylight saving time.
+const MAX_OFFSET_CHANGES: usize = 100;
+
+/// The text filters ignore letter case, and `*` in them stands for any text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Query {
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub time_zone: Option<String>,
+    pub runners: Runners,
+    pub repository: Option<String>,
+    pub workflow: Option<String>,
+    pub job: Option<String>,
+    pub pool: Option<String>,
+    pub conclusion: Option<String>,
+    pub lost: bool,
+    pub by: GroupBy,
+    /// In place of the installation's.
+    pub prices: Option<Prices>,
+    /// What a job is taken to request if that is not stored, as in `cpu=2,memory=4Gi`.
+    pub assume_requests: Option<String>,
+    pub limit: Option<usize>,
+    /// The `next` of the previous page of jobs.
+    pub after: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Runners {
+    // Jobs of the pools, and imported ones.
+    #[default]
+    Ours,
+    Pools,
+    Imported,
+    // Jobs that webhooks showed on runners that are not Startline's.
+    Other,
+    All,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum GroupBy {
+    #[default]
+    Repository,
+    Workflow,
+    Job,
+    Pool,
+    Day,
+}
+
+pub(super) const UNKNOWN: &str = "(unknown)";
+pub(super) const WORKFLOW: &str = "COALESCE(workflow_file, repository || '/' || workflow, repository, '(unknown)')";
+
+impl Runners {
+    pub(super) fn includes(self, source: Source) -> bool {
+        match self {
+            Self::Ours => source != Source::Other,
+            Self::Pools => source == Source::Pool,
+            Self::Imported => source == Source::Import,
+            Self::Other => source == Source::Other,
+            Self::All => true,
+        }
+    }
+}
+
+impl Query {
+    pub fn zone(&self) -> Result<TimeZone, Diagnostic> {
+        let Some(name) = &self.time_zone else { return Ok(TimeZone::UTC) };
+        TimeZone::get(name).map_err(|_| {
+            diagnostic(format!("{:?} is not a time zone", plain(name, 60)), "give a name such as UTC or Europe/Berlin")
+        })
+    }
+
+    pub(super) fn assumed_requests(&self) -> Result<Option<Resources>, Diagnostic> {
+        let read = |text| Resources::from_quantities(text).map_err(|why| diagnostic(why, "correct --assume-requests"));
+        self.assume_requests.as_deref().map(read).transpose()
+    }
+
+    pub(super) fn row_limit(&self) -> usize {
+        self.limit.unwrap_or(DEFAULT_ROWS).clamp(1, MAX_ROWS)
+    }
+
+    /// The period's edges in seconds. An edge that is not given lies beyond any row.
+    pub(super) fn edges(&self) -> (i64, i64) {
+        (self.since.unwrap_or(Timestamp::MIN).as_second(), self.until.unwrap_or(Timestamp::MAX).as_second())
+    }
+
+    /// Appends the table, and the conditions for the rows that count in the period.
+    pub(super) fn rows_in_period(&self, sql: Sql) -> Sql {
+        let (since, until) = self.edges();
+        self.filter(sql.push(&format!(" FROM startline_records WHERE counted_at >= {since} AND counted_at < {until}")))
+    }
+
+    /// Appends every condition but the period.
+    pub(super) fn filter(&self, mut sql: Sql) -> Sql {
+        for source in [Source::Other, Source::Import, Source::Pool] {
+            if !self.runners.includes(source) {
+                sql = sql.push(&format!(" AND source <> {}", source as i64));
+            }
+        }
+        let filters: [(&[&str], _); 5] = [
+            (&["repository"], &self.repository),
+            (&[WORKFLOW, "workflow"], &self.workflow),
+            (&["name"], &self.job),
+            (&["COALESCE(pool, labels)"], &self.pool),
+            (&["conclusion"], &self.conclusion),
+        ];
+        for (columns, text) in filters.into_iter().filter_map(|(columns, text)| Some((columns, text.as_ref()?))) {
+            let pattern = plain(text, 600).replace('!', "!!").replace('%', "!%").replace('_', "!_").replace('*', "%");
+            sql = sql.push(" AND (FALSE");
+            for column in columns {
+                sql = sql.push(&format!(" OR LOWER({column}) LIKE LOWER(")).bind(pattern.clone()).push(") ESCAPE '!'");
+            }
+            sql = sql.push(")");
+        }
+        if self.lost { sql.push(" AND lost IS NOT NULL") } else { sql }
+    }
+
+    /// The SQL for a row's group, as text. [`Self::group_name`] makes it readable.
+    pub(super) fn group(&self, coverage: &Coverage) -> Result<String, Diagnostic> {
+        Ok(match self.by {
+            GroupBy::Repository => format!("COALESCE(repository, '{UNKNOWN}')"),
+            GroupBy::Workflow => WORKFLOW.into(),
+            GroupBy::Job => format!("{WORKFLOW} || ': ' || COALESCE(name, '{UNKNOWN}')"),
+            GroupBy::Pool => format!("COALESCE(pool, labels, '{UNKNOWN}')"),
+            GroupBy::Day => format!("CAST((counted_at + {}) / {DAY} AS TEXT)", offset(&self.zone()?, coverage)),
+        })
+    }
+
+    pub(super) fn group_name(&self, group: String) -> String {
+        let date = || {
+            Some(
+                Timestamp::from_second(group.parse::<i64>().ok()?.checked_mul(DAY)?)
+                    .ok()?
+                    .to_zoned(TimeZone::UTC)
+                    .date(),
+            )
+        };
+        (self.by == GroupBy::Day).then(date).flatten().as_ref().map_or(group, Date::to_string)
+    }
+}
+
+/// The SQL for the zone's offset from UTC at a row's time. SQLite knows no time zones.
+fn offset(zone: &TimeZone, coverage: &Coverage) -> String {
+    let changes = zone.preceding(coverage.until).take_while(|change| change.timestamp() > coverage.since);
+    let case = |change: jiff::tz::TimeZoneTransition| {
+        format!("WHEN counted_at >= {} THEN {} ", change.timestamp().as_second(), change.offset().seconds())
+    };
+    let (cases, first) =
+        (String::from_iter(changes.take(MAX_OFFSET_CHANGES).map(case)), zone.to_offset(coverage.since).seconds());
+    if cases.is_empty() { format!("({first})") } else { format!("CASE {cases}ELSE {first} END") }
+}
+
+/// Keeps the largest of a stream of groups, and gives back the others.
+pub(super) struct Largest<T> {
+    kept: Vec<(f64, T)>,
+    limit: usize,
+}
+
+impl<T> Largest<T> {
+    pub fn new(limit: usize) -> Self {
+        Self { kept: Vec::new(), limit }
+    }
+
+    pub fn add(&mut self, size: f64, item: T) -> Vec<T> {
+        self.kept.push((size, item));
+        if self.kept.len() > 2 * self.limit { self.trim() } else { Vec::new() }
+    }
+
+    /// The largest comes first, and equals keep their order.
+    pub fn finish(mut self) -> (Vec<T>, Vec<T>) {
+        let others = self.trim();
+        (self.kept.into_iter().map(|(_, item)| item).collect(), others)
+    }
+
+    fn trim(&mut self) -> Vec<T> {
+        self.kept.sort_by(|(one, _), (other, _)| other.total_cmp(one));
+        self.kept.drain(self.limit.min(self.kept.len())..).map(|(_, item)| item).collect()
+    }
+}
