@@ -79,6 +79,8 @@ async fn measure(options: &Options) {
             Measure::Pools => measures::more_pools(options, None).await,
             Measure::Sharing => measures::more_pools(options, Some(options.largest / 100)).await,
             Measure::Reports => measures::reports(options).await,
+            Measure::Replay => measures::replay(options),
+            Measure::Prewarm => measures::prewarm(options),
             _ => measures::stamina(options).await,
         }
     }

@@ -54,6 +54,10 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     pub guest: Vec<PathBuf>,
 
+    /// CSV file of jobs for `prewarm`, as `startline jobs -o csv` writes it. Repeatable
+    #[arg(long, value_name = "FILE")]
+    pub trace: Vec<PathBuf>,
+
     /// Passed by `cargo bench`.
     #[arg(long = "bench", hide = true)]
     _bench: bool,
@@ -89,6 +93,10 @@ pub enum Measure {
     Stamina,
     /// Imports and reports over a hundred times --largest jobs, and a tenth of that
     Reports,
+    /// `what-if` over two and a half times --largest jobs, and ten times that
+    Replay,
+    /// Idle time with prewarm against a fixed pool, on each --trace
+    Prewarm,
 }
 
 impl Measure {

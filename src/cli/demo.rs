@@ -16,9 +16,10 @@ use super::{
     output::{self, BOLD, DIM, sanitize},
     signals::Signals,
 };
-use crate::tools::demo::{Demo, EventSender, Fault, FaultInjector, Kind, Line, Options, POOLS};
+use crate::tools::demo::{Demo, EventSender, Fault, FaultInjector, Kind, Line, Options, POOLS, PrewarmSwitch};
 
 const MAX_INPUT_LINE_BYTES: u64 = 256;
+const PREWARM_KEY: &str = "p";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -75,7 +76,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     // With --exit the exit code is the result, so the demo goes on unread. Any other ends when its output is closed.
     let tolerate = |printed: io::Result<()>| if args.exit { Ok(()) } else { printed };
     tolerate(print_introduction(demo.console_addr(), !args.exit))?;
-    let keys = read_keys(demo.faults.clone(), demo.events.clone());
+    let keys = read_keys(demo.faults.clone(), demo.prewarm.clone(), demo.events.clone());
     let summary = demo.run(keys, async || signals.next().await, |line| tolerate(print_line(line))).await?;
 
     let (kind, code) =
@@ -93,15 +94,16 @@ fn key(fault: &Fault) -> &'static str {
     }
 }
 
-async fn read_keys(faults: FaultInjector, events: EventSender) {
+async fn read_keys(faults: FaultInjector, prewarm: PrewarmSwitch, events: EventSender) {
     let (mut input, mut line) = (BufReader::new(tokio::io::stdin()), Vec::new());
     while (&mut input).take(MAX_INPUT_LINE_BYTES).read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
         let typed = String::from_utf8_lossy(&line).trim().to_lowercase();
         match Fault::VARIANTS.iter().find(|fault| key(fault) == typed) {
             Some(fault) => faults.toggle(*fault),
+            None if typed == PREWARM_KEY => prewarm.toggle().await,
             None if typed.is_empty() => {}
             None => {
-                let keys = Vec::from_iter(Fault::VARIANTS.iter().map(key)).join(", ");
+                let keys = Vec::from_iter(Fault::VARIANTS.iter().map(key).chain([PREWARM_KEY])).join(", ");
                 events.emit(Kind::Notice, "keys", format!("type one of {keys}, then Enter; Ctrl-C ends the demo"));
             }
         }
@@ -123,6 +125,8 @@ fn print_introduction(console: SocketAddr, is_interactive: bool) -> io::Result<(
         for fault in Fault::VARIANTS {
             writeln!(out, "  {BOLD}{}{BOLD:#}  {}", key(fault), fault.effect())?;
         }
+        writeln!(out, "Then, with slow nodes, watch the waits collapse:")?;
+        writeln!(out, "  {BOLD}{PREWARM_KEY}{BOLD:#}  {}", PrewarmSwitch::EFFECT)?;
         writeln!(out, "Ctrl-C lets the jobs finish, and counts what is left.\n")?;
     }
     Ok(())

@@ -60,7 +60,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "RESOURCE=PRICE,...")]
     prices: Option<Prices>,
 
-    /// What to take a job to request if it did not run in a pool, such as cpu=2,memory=4Gi
+    /// What to take a job to request if it did not run in a pool, or in `what-if` any runner, such as cpu=2,memory=4Gi
     #[arg(long, value_name = "RESOURCE=AMOUNT,...", value_parser = requests)]
     assume_requests: Option<String>,
 

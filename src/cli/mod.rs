@@ -31,6 +31,7 @@ mod signals;
 mod status;
 mod token;
 mod validate;
+mod what_if;
 mod why;
 
 use std::{
@@ -75,6 +76,8 @@ enum Command {
     Jobs(Box<jobs::Args>),
     /// Report cost, queue times, or requests against use
     Report(Box<report::Args>),
+    /// Replay past jobs with other pool settings, to see the waits, idle time and cost; it needs no cluster
+    WhatIf(Box<what_if::Args>),
     /// Import past jobs, to report on them
     #[command(subcommand)]
     History(history::Command),
@@ -132,6 +135,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Why(args) => why::run(args).await?,
         Command::Jobs(args) => jobs::run(*args).await?,
         Command::Report(args) => report::run(*args).await?,
+        Command::WhatIf(args) => what_if::run(*args).await?,
         Command::History(command) => return history::run(command).await,
         Command::Dashboard(args) => dashboard::run(args).await?,
         Command::Crd(args) => crd::run(args).await?,

@@ -9,7 +9,10 @@ use super::{
 };
 use crate::{
     console::report::{PoolRisk, PoolStatus, Status},
-    model::{Diagnostic, Reason, text::span},
+    model::{
+        Diagnostic, Reason,
+        text::{count, span},
+    },
     tools::console_client::ConsoleClient,
 };
 
@@ -113,7 +116,7 @@ fn render(pools: &[PoolStatus]) -> String {
     lines.join("\n") + "\n"
 }
 
-/// A paragraph for the pool's problem, for each warning, for its revisions, for its last failed start, and for each
+/// A paragraph for the pool's problem, for each warning, for its forecast, for its revisions, for its last failed start, and for each
 /// risk that none of those has described.
 fn notes(pool: &PoolStatus) -> Vec<String> {
     let note = |heading: &str, message: &str, fix_label: &str, fix: &str| {
@@ -124,6 +127,16 @@ fn notes(pool: &PoolStatus) -> Vec<String> {
     let mut notes = Vec::from_iter(problem.map(|problem| note("", &problem.message, "Fix:", &problem.fix)));
     for Diagnostic { reason, message, fix } in &pool.warnings {
         notes.push(note(&format!("warning {reason}: "), message, "Fix:", fix));
+    }
+    if let Some(forecast) = &pool.prewarm {
+        let groups =
+            String::from_iter(forecast.warm.iter().map(|group| format!("\n  {}", sanitize(&group.to_string()))));
+        let warm = count(forecast.runners(), "warm runner");
+        notes.push(format!(
+            "\n{}: prewarm wants {warm}{groups}\n  {}",
+            sanitize(&pool.pool),
+            paint(DIM, forecast.score())
+        ));
     }
     notes.extend(revisions::render(pool).map(|table| format!("\n{table}")));
     if let Some(failed) = &pool.failed_start {

@@ -50,6 +50,7 @@ impl Console {
             runners(&mut scrape, pool);
             requests(&mut scrape, pool, overview.now);
             revisions(&mut scrape, pool);
+            forecast(&mut scrape, pool);
             warnings_and_risks(&mut scrape, pool);
             repairs(&mut scrape, pool, overview.calendar, overview.now);
         }
@@ -169,6 +170,19 @@ fn requests(scrape: &mut Scrape, pool: &Pool, now: Monotonic) {
             let labels = [("pool", &*pool.name), ("resource", &label_value(&resource)), ("state", state.into())];
             scrape.add("requested_resource_seconds", help, &labels, Value::FloatCounter(seconds));
         }
+    }
+}
+
+fn forecast(scrape: &mut Scrape, pool: &Pool) {
+    let Some(own) = &pool.snapshot.detail.forecast else { return };
+    for (name, help, value) in [
+        ("prewarm_runners", "Runners that the forecast wants warm", Some(own.runners() as f64)),
+        ("prewarm_target_wait_seconds", "The pool's targetWait", Some(own.target_wait_seconds)),
+        ("prewarm_wait_seconds", "Mean wait of about the last two days' jobs", own.mean_wait_seconds),
+        ("prewarm_hit_ratio", "Share of those jobs that found a runner online", own.hit_rate),
+        ("prewarm_idle_seconds", "Idle time of runners for each of those jobs", own.idle_seconds_per_job),
+    ] {
+        value.into_iter().for_each(|value| scrape.gauge(name, help, &[("pool", &pool.name)], value));
     }
 }
 

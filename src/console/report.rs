@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::history::{FinishedJob, Health};
 use crate::model::{
-    Calendar, ContainerOutput, Counts, Diagnostic, FailedStart, HeldBack, JobId, Labels, LossCause, Reason,
-    RevisionStatus, RiskFinding, RolloutStatus, RunId, RunnerName, SourceCounts,
+    Calendar, ContainerOutput, Counts, Diagnostic, FailedStart, ForecastStatus, HeldBack, JobId, Labels, LossCause,
+    Reason, RevisionStatus, RiskFinding, RolloutStatus, RunId, RunnerName, SourceCounts,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +90,9 @@ pub struct PoolStatus {
     /// The revisions that get new runners or still have some, in the order of their roles.
     #[serde(default)]
     pub revisions: Vec<RevisionReport>,
+    /// What `prewarm` expects, and how well it does.
+    #[serde(default)]
+    pub prewarm: Option<ForecastStatus>,
     #[serde(flatten)]
     pub counts: Counts,
     /// Launches that the pool wants and cannot make now.

@@ -79,6 +79,8 @@ pub(super) struct Manager {
     pub usage: UsageSampler,
     pub launch_writes: Semaphore,
     pub other_kubernetes_calls: Semaphore,
+    /// A forecast that starts from history holds weeks of jobs in memory, so pools take turns.
+    pub history_learners: Semaphore,
     /// The pools of a namespace share one PodDisruptionBudget, so they share each read of it, and write in turn.
     pub pdbs: Mutex<BTreeMap<Arc<str>, (Monotonic, Pdb)>>,
     pub default_requests: SharedRead<Result<DefaultRequests, cluster::Error>>,
@@ -108,6 +110,7 @@ impl Manager {
             snapshots: Snapshots::default(),
             launch_writes: Semaphore::new(LAUNCH_WRITES_IN_FLIGHT),
             other_kubernetes_calls: Semaphore::new(OTHER_CALLS_IN_FLIGHT),
+            history_learners: Semaphore::new(1),
             pdbs: Mutex::default(),
             synced: AtomicBool::new(false),
         }

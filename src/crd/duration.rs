@@ -43,6 +43,10 @@ pub struct HumanDuration(pub Duration);
 
 /// These take no arguments, so that `#[serde(default = "...")]` can name them.
 impl HumanDuration {
+    pub fn seconds<const N: u64>() -> Self {
+        Self(Duration::from_secs(N))
+    }
+
     pub fn minutes<const N: u64>() -> Self {
         Self(Duration::from_mins(N))
     }

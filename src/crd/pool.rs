@@ -14,9 +14,12 @@ use super::{
     spec::{Label, MAX_LABEL_LEN, RunnerPoolSpec},
     validate::{SPEC_SCHEMA, deserialize, invalid, is_dns_label, is_github_name, quoted},
 };
-use crate::model::{
-    Diagnostic, PoolKey,
-    prices::{MAX_PRICES, Prices, can_be_priced},
+use crate::{
+    model::{
+        Diagnostic, PoolKey,
+        prices::{MAX_PRICES, Prices, can_be_priced},
+    },
+    scaling::PrewarmSettings,
 };
 
 /// While this is `true`, the pool takes no new jobs.
@@ -116,6 +119,10 @@ impl Pool {
             spec: Arc::new(spec),
         });
         (pool, Some(template))
+    }
+
+    pub fn prewarm(&self) -> Option<PrewarmSettings> {
+        self.spec.prewarm.map(|own| PrewarmSettings { target_wait: own.target_wait.0, max_warm: own.max_warm })
     }
 
     /// How many idle runners to keep at `now`. The first active schedule overrides `minRunners`.

@@ -78,6 +78,8 @@ pub struct RunnerPoolSpec {
     #[serde(default = "default_max_runners")]
     #[schemars(range(max = MAX_RUNNERS))]
     pub max_runners: usize,
+    /// Starts runners ahead of the jobs that can be seen coming, beyond `minRunners`. It is off unless set.
+    pub prewarm: Option<PrewarmConfig>,
     /// Where a quota is short, pools with a higher priority get room first. The default is 0, and it may be negative.
     /// It is not the pod's priority, and no running job is ever stopped for it.
     pub priority: Option<i32>,
@@ -162,6 +164,23 @@ pub struct GitHubConfig {
     Rule::new("!self.contains(',')").message("must be one label, with no comma")
 ]))]
 pub struct Label(#[schemars(length(min = 1, max = MAX_LABEL_LEN))] pub String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PrewarmConfig {
+    /// The mean time from queued to started to aim for. A shorter one costs more idle time.
+    #[serde(default = "HumanDuration::seconds::<15>")]
+    #[x_kube(validation = duration_rule())]
+    pub target_wait: HumanDuration,
+    /// The most runners that the forecast may keep starting or idle.
+    #[serde(default = "default_max_warm")]
+    #[schemars(range(max = MAX_RUNNERS))]
+    pub max_warm: usize,
+}
+
+fn default_max_warm() -> usize {
+    20
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RolloutConfig {

@@ -138,7 +138,7 @@ fn read_cursor(text: &str) -> Result<(i64, &str), Diagnostic> {
 
 impl Row {
     /// `job_seconds` is the part of its pod's life that the job took.
-    fn finished_job(&self, job_seconds: i64, prices: &Prices, assumed: Option<&Resources>) -> FinishedJob {
+    pub fn finished_job(&self, job_seconds: i64, prices: &Prices, assumed: Option<&Resources>) -> FinishedJob {
         let queued_at = self.approved_at.or(self.created_at);
         let own = requests(self.cpu, self.memory_gib, self.other_requests.as_deref());
         let job_pod = requests(self.job_pod_cpu, self.job_pod_memory_gib, self.job_pod_other_requests.as_deref());

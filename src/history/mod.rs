@@ -24,6 +24,7 @@ mod sql;
 mod store;
 #[cfg(test)]
 pub mod tests;
+mod traffic;
 pub mod waits;
 mod write;
 

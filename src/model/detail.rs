@@ -26,6 +26,8 @@ pub struct Detail {
     pub current_revision: Option<Arc<str>>,
     pub new_revision: Option<Arc<str>>,
     pub totals: Totals,
+    /// `None` without `prewarm`.
+    pub forecast: Option<super::ForecastStatus>,
     /// No webhook reported the job that started last, although there has been time for one.
     pub webhooks_silent: bool,
 }

@@ -2,6 +2,7 @@
 
 mod detail;
 mod failed_start;
+mod forecast;
 mod ids;
 mod job;
 mod known_job;
@@ -27,6 +28,7 @@ mod time;
 
 pub use detail::{Detail, Histogram, RunnerState, RunnerSummary};
 pub use failed_start::{ContainerOutput, FailedStart};
+pub use forecast::{ForecastStatus, Shortfall, WarmGroup, WarmReason};
 pub use ids::{
     CredentialName, GroupId, JobId, PoolId, PoolKey, PvcName, RunId, RunnerId, RunnerName, ScaleSetId, SessionId,
 };

@@ -42,6 +42,33 @@ pub struct PodFacts {
     pub usage: Arc<PodUsage>,
 }
 
+impl PodFacts {
+    /// A pod of the revision `1` with nothing wrong, for a driver of `scaling` other than the controller.
+    pub fn plain(name: &RunnerName, stage: PodStage) -> Self {
+        Self {
+            name: name.clone(),
+            uid: "uid".into(),
+            created: Timestamp::UNIX_EPOCH,
+            revision: "1".into(),
+            image: "runner".into(),
+            log_container: (!matches!(stage, PodStage::Pending(_))).then(|| "runner".into()),
+            stage,
+            marked_busy: false,
+            protected: false,
+            owners: Vec::new(),
+            scale_set: None,
+            runner_id: None,
+            deletion_deadline: None,
+            disrupted: false,
+            loss_cause: None,
+            deadline_exceeded: false,
+            unreachable: false,
+            pvcs: Vec::new(),
+            usage: Arc::default(),
+        }
+    }
+}
+
 /// How far the container `runner` has come. Sidecars and the pod's phase do not decide it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PodStage {

@@ -40,7 +40,7 @@ pub enum Reason {
     JobRefused,
     /// A runner is on its way for the job.
     ///
-    /// Wait. To shorten the wait, raise `minRunners`, or keep the image on the nodes.
+    /// Wait. To shorten the wait, set `prewarm`, raise `minRunners`, or keep the image on the nodes.
     RunnerStarting,
     /// No pool that serves the job's repository has every label in its `runs-on`.
     ///
@@ -69,6 +69,14 @@ pub enum Reason {
     ///
     /// Wait, or raise the quota or the pool's `priority`. See [Sharing capacity](sharing.md).
     WaitingForCapacity,
+    /// The pool's mean wait is well above its `prewarm.targetWait`, and more warm runners would not help or are not allowed.
+    ///
+    /// The message names the cause. Remove it, or raise the target. See [Prewarming](prewarm.md).
+    TargetWaitMissed,
+    /// What `prewarm` had learnt was damaged and is being learnt again, or cannot be stored. Jobs still run.
+    ///
+    /// After damage, nothing. Otherwise check the controller's RBAC permissions for ConfigMaps, and the namespace's quota.
+    ForecastLost,
     /// The pool is drained or deleted, and takes no new jobs.
     ///
     /// Run `startline drain --undo`, or apply the pool again.

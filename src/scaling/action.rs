@@ -48,6 +48,8 @@ pub enum LaunchReason {
     JobWaiting,
     /// To keep `minRunners` ready.
     Warm,
+    /// `prewarm` expects a job.
+    Forecast,
     /// To find out whether an edited template works. No job waits for it.
     Trial,
     /// To find out whether launches work again, whether jobs marked unrunnable can run after all, or whether jobs were

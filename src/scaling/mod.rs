@@ -1,17 +1,18 @@
 //! Every scaling decision. This module does no I/O and reads no clock, so tests and replays can drive it alone.
 //!
 //! ```text
-//! events ─▶ state ─▶ demand ─▶ share ─▶ plan ─▶ the controller executes it, and the results come back as events
-//!                                         └───▶ report: what `why`, status and metrics show
+//! events ─▶ state ─▶ demand ─▶ forecast ─▶ share ─▶ plan ─▶ the controller executes it, and the results come back as events
+//!                                                     └───▶ report: what `why`, status and metrics show
 //! ```
 //!
 //! Give each [`Event`] to [`PoolState::apply`] and each webhook delivery to [`JobIndex::deliver`]. Then call
-//! [`PoolState::estimate_demand`] and [`PoolState::next_plan`], and carry out the [`Plan`]. Under a quota, get the pool's
-//! [`Share`] in between, from the [`Ledger`] with [`PoolState::claim`].
+//! [`PoolState::estimate_demand`], [`PoolState::forecast`] and [`PoolState::next_plan`], and carry out the [`Plan`]. Under a
+//! quota, get the pool's [`Share`] before the plan, from the [`Ledger`] with [`PoolState::claim`].
 
 mod action;
 mod demand;
 mod event;
+mod forecast;
 mod periodic;
 mod plan;
 mod report;
@@ -26,9 +27,10 @@ pub use self::{
     action::{HookAction, Launch, Plan, PvcAction, PvcAssignment, RetireReason, RunnerAction, SessionAction},
     demand::{CheckError, Demand, IndexFull, JobCheck, JobIndex, PoolSelector},
     event::{Event, HookCall, HookEvent, LaunchFailure, LaunchStage, Outcome, PvcEvent},
+    forecast::{Forecaster, HISTORY_USED, PastJob, Prewarm},
     periodic::{PeriodicCheck, Reply},
     report::{EndedPod, Reporter, WaitCauses},
-    settings::{CacheSettings, Mode, RolloutSettings, Settings},
+    settings::{CacheSettings, Mode, PrewarmSettings, RolloutSettings, Settings},
     share::{Claim, Ledger, Share},
     state::{PodWrite, PoolState},
     timeouts::{JOB_CHECK_TIMEOUT, OUTPUT_READ_TIMEOUT, RELEASE_GRACE},
@@ -44,7 +46,9 @@ impl PoolState {
         self.find_ended_jobs(jobs, now);
         self.tick(settings, now);
         let runners = self.observe_runners(settings, now);
-        self.demand.estimate(jobs, &self.id, settings, &runners, &mut self.repairs, now)
+        let demand = self.demand.estimate(jobs, &self.id, settings, &runners, &mut self.repairs, now);
+        self.observe_for_forecast(jobs, settings);
+        demand
     }
 
     /// What the pool has, and would launch if there were room. The caller adds its priority and sizes.

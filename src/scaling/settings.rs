@@ -16,6 +16,7 @@ pub struct Settings {
     pub awaiting_preflight: bool,
     pub min_runners: usize,
     pub max_runners: usize,
+    pub prewarm: Option<PrewarmSettings>,
     pub idle_timeout: Duration,
     pub start_timeout: Duration,
     /// The hash of the pod that serves. Runners without a job whose revision is not named here are replaced at once,
@@ -76,6 +77,12 @@ pub struct RolloutSettings {
     pub shares_caches: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PrewarmSettings {
+    pub target_wait: Duration,
+    pub max_warm: usize,
+}
+
 /// One entry of `spec.caches`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CacheSettings {
@@ -86,11 +93,44 @@ pub struct CacheSettings {
 }
 
 impl Settings {
+    /// A pool with a RunnerPool's defaults and nothing wrong, for a driver other than the controller.
+    pub fn serving(selector: PoolSelector, calendar: Calendar) -> Self {
+        Self {
+            mode: Mode::Serving,
+            selector,
+            has_spec: true,
+            awaiting_preflight: false,
+            min_runners: 0,
+            max_runners: 100,
+            prewarm: None,
+            idle_timeout: Duration::from_mins(2),
+            start_timeout: Duration::from_mins(30),
+            revision: Some("1".into()),
+            rollout: None,
+            outgoing: None,
+            is_proven: true,
+            needs_trial: false,
+            is_rejected: false,
+            owners: Vec::new(),
+            caches: Vec::new(),
+            caches_paused: false,
+            caches_resumed_at: None,
+            uses_hooks: false,
+            may_hold_session: true,
+            owns_scale_set: true,
+            quotas_unreadable: false,
+            multi_cluster: false,
+            expects_webhooks: true,
+            repair_interval: Duration::from_secs(30),
+            calendar,
+        }
+    }
+
     /// How many runners to keep ready besides those for waiting jobs.
-    pub(super) fn warm_runners(&self, waiting_jobs: usize) -> usize {
+    pub(super) fn warm_runners(&self, waiting_jobs: usize, forecast: usize) -> usize {
         // A waiting job's runner tries the edit just as well.
         let for_trial = usize::from(self.needs_trial && waiting_jobs == 0 && self.max_runners > 0);
-        if self.mode == Mode::Serving { self.min_runners.max(for_trial) } else { 0 }
+        if self.mode == Mode::Serving { self.min_runners.max(for_trial).max(forecast) } else { 0 }
     }
 
     /// Whether runners of this revision may go on waiting for jobs.

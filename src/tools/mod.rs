@@ -14,6 +14,7 @@ pub mod page;
 pub mod replay;
 pub mod setup;
 pub mod validate;
+pub mod what_if;
 mod yaml;
 
 use crate::model::{Diagnostic, Reason};

@@ -126,7 +126,7 @@ async fn a_team_sees_its_numbers_with_a_token_and_no_cluster() {
     for (name, added) in [("first.db", "Added 0 jobs"), ("second.db", "Added 3 jobs")] {
         let imported =
             output(command("history import", &[file.to_str().unwrap(), "--history", &store(name)])).await.unwrap();
-        let waits = json("report waits --by repository --history", &[&store(name)]).await;
+        let waits = json("report waits --by repository", &["--history", &store(name)]).await;
         assert!(imported.starts_with(added) && waits["rows"].as_array().unwrap().len() == 2, "{imported}{waits:#}");
     }
 }

@@ -21,6 +21,7 @@ mod network;
 mod own_objects;
 mod parity;
 mod pods;
+mod prewarm;
 mod real_node;
 mod repair;
 mod replay;

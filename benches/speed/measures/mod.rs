@@ -4,6 +4,7 @@ mod history;
 mod reports;
 mod size;
 mod speed;
+mod what_if;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ pub use history::{history_accuracy, history_burst};
 pub use reports::reports;
 pub use size::{more_jobs, more_pools, more_runners, stamina};
 pub use speed::{burst, fairness, idle, quiet, throughput, turnover};
+pub use what_if::{prewarm, replay};
 
 /// A short container start delay, for measures in which that delay would only lengthen the run.
 const QUICK_START: Duration = Duration::from_millis(300);

@@ -328,6 +328,30 @@ spec:
                 maximum: 100000
                 minimum: 0
                 type: integer
+              prewarm:
+                description: >-
+                  Starts runners ahead of the jobs that can be seen coming, beyond `minRunners`.
+                  It is off unless set.
+                properties:
+                  maxWarm:
+                    default: 20
+                    description: The most runners that the forecast may keep starting or idle.
+                    maximum: 100000
+                    minimum: 0
+                    type: integer
+                  targetWait:
+                    default: 15s
+                    description: >-
+                      The mean time from queued to started to aim for. A shorter one costs more idle
+                      time.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 2m, 1h30m or 7d
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$')
+                type: object
               prices:
                 additionalProperties:
                   format: double

@@ -1,11 +1,15 @@
 //! What a ResourceQuota charges for a pod, and for the Secret and PVCs that come with it.
 
 use k8s_openapi::api::core::v1::{LimitRangeItem, PodAffinityTerm, PodSpec};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::usage::{amounts, limits, merged, requests};
+use super::{
+    CachePvcs, Owner, build,
+    usage::{amounts, limits, merged, requests},
+};
 use crate::{
-    crd::Hooks,
+    crd::{DefaultRequests, Hooks, Pool},
     model::quota::{Amounts, Charge, ONE, PodTraits},
 };
 
@@ -96,4 +100,15 @@ pub fn sample_job_pod(runner_pod: &Value, hooks: &Hooks) -> Value {
     (pod["apiVersion"], pod["kind"]) = (json!("v1"), json!("Pod"));
     pod["metadata"]["name"] = runner_pod["metadata"]["name"].clone();
     pod
+}
+
+/// What one of the pool's runner pods requests in a namespace with no LimitRange, worked out with no cluster.
+pub fn runner_requests(pool: &Pool) -> Amounts {
+    let mut pool = pool.clone();
+    pool.default_requests = DefaultRequests { cpu: true, memory: true };
+    let owner = Owner { name: String::new(), uid: String::new(), id: "".into(), pool: None };
+    let manifest = build(&pool, &"runner".into(), &owner, &CachePvcs::new());
+    let mut spec = PodSpec::deserialize(&manifest["spec"]).unwrap_or_default();
+    add_defaults(&mut spec, &[]);
+    requests(&spec)
 }

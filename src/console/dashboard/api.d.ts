@@ -42,7 +42,24 @@ export interface Revision {
   jobsCancelled: number;
 }
 
+export interface WarmGroup {
+  runners: number;
+  reason: "PrecedingJob" | "HourOfWeek" | "RecentActivity";
+  repository?: string | null;
+  job?: string;
+  dueInSeconds?: number;
+}
+
+export interface Forecast {
+  warm: WarmGroup[];
+  hitRate: number | null;
+  meanWaitSeconds: number | null;
+  idleSecondsPerJob: number | null;
+  targetWaitSeconds: number;
+}
+
 export interface Pool extends Verdict, Counts {
+  prewarm: Forecast | null;
   pool: string;
   ready: boolean;
   deleted: boolean;

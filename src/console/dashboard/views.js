@@ -1,11 +1,12 @@
 // Each part of the page, as a function of the console's JSON.
 
-/** @import { Activity, Explanation, FailedStart, Fault, Job, Limit, ListedJob, Page, Pool, Revision, Risk, Verdict } from "./api.js" */
+/** @import { Activity, Explanation, FailedStart, Fault, Forecast, Job, Limit, ListedJob, Page, Pool, Revision, Risk, Verdict, WarmGroup } from "./api.js" */
 /** @import { Child } from "./dom.js" */
 import { clock, html, number, span, svg } from "./dom.js";
 
 const POOLS_SHOWN = 12;
 const REVISIONS_SHOWN = 3;
+const WARM_GROUPS_SHOWN = 4;
 const TONES = {
   good: ["Ready", "Running", "Completed"],
   calm: ["RunnerStarting", "AwaitingApproval"],
@@ -126,6 +127,7 @@ function card(pool, isChosen) {
     ...pool.warnings.map(({ reason, message, fix }) =>
       html("p", { class: "words warning", title: `${message}. Fix: ${fix}` }, html("b", {}, reason), ": ", ...sentence(message)),
     ),
+    pool.prewarm && forecast(pool.prewarm),
     pool.revisions.length > 1 && revisions(pool),
     pool.failedStart && failedStart(pool.failedStart, false),
     ...pool.risks.map(risk),
@@ -145,6 +147,29 @@ export function limits(all) {
     return row(`${kind} ${name} ${resource}`, ...cells.map((text) => [clipped(text)]));
   });
   return table("limits", ["Quota", "Resource", "Used", "Used by", "In line"], rows);
+}
+
+/** Why each warm runner is there, and how well that has worked. @param {Forecast} forecast */
+function forecast({ warm, hitRate, meanWaitSeconds, idleSecondsPerJob, targetWaitSeconds }) {
+  /** @param {WarmGroup} group */
+  const purpose = ({ reason, repository, job, dueInSeconds }) => {
+    if (reason === "HourOfWeek") return ["the jobs that usually come at this hour"];
+    if (reason === "RecentActivity") return ["more jobs like the recent ones"];
+    const due = dueInSeconds ? `in ${span(dueInSeconds)}` : "now";
+    return ["the jobs that follow ", html("code", {}, job ?? ""), `${repository ? ` in ${repository}` : ""}, due ${due}`];
+  };
+  const score =
+    hitRate !== null &&
+    `${Math.round(100 * hitRate)}% found a runner online · mean wait ${span(meanWaitSeconds ?? 0)}, ` +
+      `target ${span(targetWaitSeconds)} · ${span(idleSecondsPerJob ?? 0)} idle per job`;
+  return html(
+    "div",
+    { class: "rollout", "data-key": "forecast" },
+    html("p", {}, html("b", {}, "Prewarm"), warm.length === 0 && " expects no job soon"),
+    ...warm.slice(0, WARM_GROUPS_SHOWN).map((group) => html("p", {}, `${number(group.runners)} for `, ...purpose(group))),
+    warm.length > WARM_GROUPS_SHOWN && html("p", { class: "faint" }, "And more in startline status"),
+    score && html("p", { class: "faint" }, score),
+  );
 }
 
 /** A column for each revision, so that they can be compared. @param {Pool} pool */
@@ -335,6 +360,6 @@ export function faults(all) {
   const buttons = all.map(({ name, title, active }) =>
     html("button", { "data-fault": name, "aria-pressed": String(active) }, ...sentence(title)),
   );
-  const intro = html("p", {}, html("b", {}, "Demo. "), "Break something, and watch the repair:");
+  const intro = html("p", {}, html("b", {}, "Demo. "), "Break something and watch the repair, or slow the nodes and prewarm:");
   return all.length > 0 && html("section", { class: "faults", "aria-label": "Faults" }, intro, ...buttons);
 }

@@ -172,7 +172,7 @@ impl Cause<'_> {
                     0 => format!("the pool {name} is about to launch a runner{ahead}"),
                     _ => format!("{} starting in the pool {name}{ahead}", are(starting, "runner")),
                 },
-                "wait; to have runners ready before jobs come, raise the pool's minRunners",
+                "wait; to have runners ready before jobs come, set the pool's prewarm or raise its minRunners",
             ),
         };
         Diagnostic::new(self.reason(), message, fix)

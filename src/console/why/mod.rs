@@ -157,6 +157,7 @@ impl Pool {
             failed_start: self.failed_start(calendar),
             rollout: snapshot.rollout.clone(),
             revisions: self.revisions(),
+            prewarm: snapshot.detail.forecast.clone(),
             counts: snapshot.counts,
             held_back: snapshot.limits.held_back,
             oldest_wait_seconds: oldest.map(|queued| elapsed(queued.since, now).as_secs()),

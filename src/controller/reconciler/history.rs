@@ -36,7 +36,7 @@ impl PoolReconciler {
         }
     }
 
-    fn label(&self) -> String {
+    pub(super) fn label(&self) -> String {
         self.key.label(self.manager.options.has_several_namespaces())
     }
 }

@@ -1,6 +1,7 @@
 //! The loop that reconciles one pool. It never waits on a call: calls run as tasks, and their results come back here.
 
 mod audience;
+mod forecast;
 mod history;
 mod last_good;
 mod preflight;
@@ -15,6 +16,7 @@ mod warnings;
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::JoinSet,
@@ -23,7 +25,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use self::{preflight::Preflight, share::Sizes, warnings::Warnings};
+use self::{forecast::ForecastModel, preflight::Preflight, share::Sizes, warnings::Warnings};
 use super::{
     Manager,
     checkpoint::{CheckpointWriter, Written},
@@ -74,6 +76,7 @@ enum Finished {
     Preflight(preflight::Done),
     Warnings(warnings::Done),
     Measured(share::Measured),
+    Forecast(forecast::Done),
     Nothing,
 }
 
@@ -87,6 +90,7 @@ struct PoolReconciler {
     preflight: Preflight,
     warnings: Warnings,
     sizes: Sizes,
+    forecast: ForecastModel,
     /// From the last reconcile. `None` if no limit applies to the pool.
     share: Option<Share>,
     checkpoint: CheckpointWriter,
@@ -116,6 +120,7 @@ pub(super) async fn run(manager: Arc<Manager>, stored: StoredCheckpoint, pods: V
         preflight: Preflight::default(),
         warnings: Warnings::default(),
         sizes: Sizes::default(),
+        forecast: ForecastModel::default(),
         share: None,
         checkpoint: CheckpointWriter::new(stored),
         github: GitHubConnection::default(),
@@ -228,6 +233,7 @@ impl PoolReconciler {
             Some(Finished::Preflight(done)) => self.preflight.finish(done, now),
             Some(Finished::Warnings(done)) => self.warnings.finish(done, &self.state, now),
             Some(Finished::Measured(measured)) => self.sizes.finish(measured, now),
+            Some(Finished::Forecast(done)) => self.forecast_call_ended(done, now),
             Some(Finished::Nothing) | None => {}
         }
     }
@@ -263,6 +269,9 @@ impl PoolReconciler {
         self.log_usage(true);
         let now = self.manager.clock.now();
         self.estimate_demand(&self.settings(false), now);
-        tokio::time::timeout(LAST_CHECKPOINT_TIMEOUT, self.checkpoint.flush(&self.manager.cluster, now)).await.ok();
+        let forecast = self.owner().filter(|_| self.state.forecast_has_news()).map(|owner| self.write_forecast(owner));
+        let writes =
+            futures::future::join(self.checkpoint.flush(&self.manager.cluster, now), OptionFuture::from(forecast));
+        tokio::time::timeout(LAST_CHECKPOINT_TIMEOUT, writes).await.ok();
     }
 }

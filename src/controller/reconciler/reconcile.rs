@@ -30,6 +30,7 @@ impl PoolReconciler {
 
         let settings = self.settings(awaiting_preflight);
         let demand = self.estimate_demand(&settings, now);
+        self.state.forecast(&settings, &demand, now);
         self.share = self.take_share(&settings, &demand, now);
         let plan = self.state.next_plan(&settings, &demand, self.share.as_ref(), &mut self.rng, now);
         let (snapshot, delete_checkpoint) =
@@ -45,7 +46,8 @@ impl PoolReconciler {
         if let Some(write) = self.checkpoint.next_write(&self.manager.cluster, self.desired.object.is_some(), now) {
             self.spawn_to_finish(async { Finished::Checkpoint(Box::new(write.await)) });
         }
-        let is_idle = self.state.is_at_rest() && demand.is_empty();
+        // Other runners' jobs, which a forecast follows, wake no reconciler.
+        let is_idle = self.state.is_at_rest() && demand.is_empty() && settings.prewarm.is_none();
         let is_held_back = snapshot.limits.held_back.is_some();
         let (risks, open_to_public) = (self.preflight.risks.findings.clone(), self.preflight.open_to_public);
         let rollout = self.rollout_status(&settings, snapshot.diagnostic.as_ref(), snapshot.launch_error.as_ref());

@@ -76,6 +76,7 @@ impl PoolReconciler {
         let version = pool.and_then(|pool| self.check_version(&pool, now));
         let (pdb, owners) = (self.ensure_pdb(now), self.ensure_owners(now));
         let (node, last_good) = (self.check_shared_node(now), self.store_last_good(now));
+        let forecast = self.keep_forecast(settings, now);
         let rollout = self.rollout_warning().filter(|_| self.desired.object.is_some());
         let too_large = self.share.as_ref().filter(|share| share.cannot_fit() && self.desired.object.is_some());
         let others = [
@@ -87,6 +88,7 @@ impl PoolReconciler {
             self.warnings.resync_failure.clone(),
             node,
             last_good,
+            forecast,
         ];
         let risks = self.preflight.risks.warnings.iter().filter(|_| self.desired.object.is_some()).cloned();
         let warnings: Vec<_> = rollout

@@ -26,6 +26,8 @@ pub struct RunnerObservations {
     pub room: usize,
     /// Runners that are starting or idle.
     pub available: usize,
+    /// How many the last forecast wanted warm.
+    pub forecast: usize,
     /// For each job that a runner took lately and no webhook has reported, its workflow run if that is known.
     pub unreported_by_webhook: Vec<Option<RunId>>,
     /// Jobs that runners took lately and that the scale set has not reported.
@@ -157,7 +159,8 @@ impl DemandEstimator {
         // cancel the mismatch and reset its timer.
         self.running_without_runner.set(self.scale_set.count().running.saturating_sub(runners.expected_in_count), now);
         self.runners_without_job.set(runners.expected_in_count.saturating_sub(self.scale_set.running_at_most()), now);
-        self.surplus.set(runners.available.saturating_sub(waiting.len() + settings.warm_runners(waiting.len())), now);
+        let warm = settings.warm_runners(waiting.len(), runners.forecast);
+        self.surplus.set(runners.available.saturating_sub(waiting.len() + warm), now);
         let surplus_timeout = if settings.mode == Mode::Drained { DRAIN_GRACE } else { settings.idle_timeout };
         let webhooks_exceed_scale_set = sources.webhook + not_counted > sources.scale_set;
         let has_room = sources.scale_set < runners.free_slots;

@@ -1,9 +1,13 @@
 //! Every job that a webhook has reported. A waiting job is in exactly one pool's queue, and any other is archived.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use super::{
     archive::{Archive, with_id},
+    observers::Observers,
     queue::{PoolQueue, QueueUpdates},
     tracked::{CheckError, JobCheck, JobKey, TrackedJob, Unverified},
 };
@@ -26,6 +30,7 @@ pub struct JobIndex {
     pub(super) archive: Archive,
     /// Assignments that arrived before their job's webhook, kept only where several pools match the job.
     pub(super) early_assignments: VecDeque<(Monotonic, PoolId, Assignment)>,
+    pub(super) observers: Observers,
     dirty: BTreeSet<PoolId>,
     /// Not yet given to history.
     finished: Vec<KnownJob>,
@@ -69,7 +74,13 @@ impl JobIndex {
         if is_pending && job.is_pending() && job.known.state != event.state {
             job.unverified = Some(Unverified::Conflict);
         }
+        let observed =
+            (!self.observers.is_empty()).then(|| (Arc::new(event.clone()), detached.key.clone(), runners_pool.clone()));
         self.apply(detached, event, runners_pool, now);
+        if let Some((event, key, runners_pool)) = observed {
+            let pool = runners_pool.or_else(|| self.pool_of.get(&key).cloned());
+            self.tell_observers(&event, &key.1, pool.as_ref(), now);
+        }
         Ok(())
     }
 

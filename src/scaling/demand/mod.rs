@@ -12,6 +12,7 @@ mod archive;
 mod estimator;
 mod index;
 mod job_checks;
+mod observers;
 mod queue;
 mod routing;
 mod scale_set;
@@ -20,6 +21,7 @@ mod windowed_min;
 
 pub use estimator::{Demand, DemandEstimator, RunnerObservations};
 pub use index::{IndexFull, JobIndex};
+pub use observers::SeenJob;
 pub use queue::{PoolSelector, QueueUpdates};
 pub use scale_set::ScaleSetJobs;
 pub use tracked::{CheckError, JobCheck};

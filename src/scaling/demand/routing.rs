@@ -30,6 +30,7 @@ impl JobIndex {
     }
 
     pub fn remove_pool(&mut self, pool: &PoolId, now: Monotonic) {
+        self.stop_observing(pool);
         for (key, mut job) in self.queues.remove(pool).map(|queue| queue.jobs).unwrap_or_default() {
             self.pool_of.remove(&key);
             (job.pinned, job.check_in_flight) = (false, false);

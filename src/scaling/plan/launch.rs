@@ -16,17 +16,18 @@ use crate::{
 struct Wanted {
     supply: Supply,
     for_replaced: Vec<ScaleSetId>,
-    /// How many after those are for jobs, and how many for jobs and `minRunners` together.
+    /// How many after those are for jobs, how many for jobs and `minRunners` together, and how many with the forecast too.
     for_jobs: usize,
     with_warm: usize,
+    with_forecast: usize,
     for_lost_jobs: usize,
-    /// Before any limit.
+    /// Before any limit. It leaves out the forecast, which nobody waits for.
     all: usize,
     allowed: Allowed,
     has_trial: bool,
 }
 
-/// Wants one runner for each waiting job plus `minRunners`, minus the runners that are already starting or idle.
+/// Wants one runner for each waiting job plus the warm ones, minus the runners that are already starting or idle.
 /// Then each limit in turn may lower that number.
 fn wanted(input: &Input, starved_jobs: usize, retirements: &Retirements) -> Wanted {
     let &Input { state, settings, demand, counts, now } = input;
@@ -34,8 +35,8 @@ fn wanted(input: &Input, starved_jobs: usize, retirements: &Retirements) -> Want
     let for_jobs = |supply_size: usize| {
         demand.waiting.len().saturating_sub(supply_size.saturating_sub(supply.unconnected)).max(starved_jobs)
     };
-    let warm = settings.warm_runners(demand.waiting.len());
-    let with_warm = |supply_size: usize| {
+    let (warm, or_forecast) = (settings.warm_runners(demand.waiting.len(), 0), input.warm_runners());
+    let with = |warm: usize, supply_size: usize| {
         let staying = supply_size.saturating_sub(supply.outgoing.min(warm));
         (demand.waiting.len() + warm).saturating_sub(staying).max(for_jobs(supply_size))
     };
@@ -46,10 +47,10 @@ fn wanted(input: &Input, starved_jobs: usize, retirements: &Retirements) -> Want
         }
         _ => 0,
     };
-    let needed = |supply_size: usize| for_replaced.len() + with_warm(supply_size).max(for_lost_jobs);
+    let needed = |warm: usize, supply_size: usize| for_replaced.len() + with(warm, supply_size).max(for_lost_jobs);
 
     // The first limit: a runner that exited unseen may have run one of the jobs that seem to be waiting.
-    let mut allowed = Allowed { count: needed(supply.total()), reason: HoldReason::UnconfirmedExit };
+    let mut allowed = Allowed { count: needed(or_forecast, supply.total()), reason: HoldReason::UnconfirmedExit };
     if let Some(backoff) = &state.launches.backoff {
         // A blocked pool among several clusters is assigned no jobs, so it must try unasked to notice a recovery.
         let is_worth_trying = allowed.count > 0 || (settings.multi_cluster && settings.mode == Mode::Serving);
@@ -64,9 +65,10 @@ fn wanted(input: &Input, starved_jobs: usize, retirements: &Retirements) -> Want
     }
     Wanted {
         for_jobs: for_jobs(supply.total()),
-        with_warm: with_warm(supply.total()),
+        with_warm: with(warm, supply.total()),
+        with_forecast: with(or_forecast, supply.total()),
         for_lost_jobs,
-        all: needed(supply.available),
+        all: needed(warm, supply.available),
         allowed,
         has_trial: counts.live < settings.max_runners && rollout::wants_trial(input),
         for_replaced,
@@ -88,6 +90,7 @@ pub(super) fn wants(input: &Input, starved_jobs: usize, retirements: &Retirement
     Wants {
         for_jobs,
         warm: all - for_jobs,
+        forecast: all.saturating_sub(wanted.for_replaced.len() + wanted.with_warm.max(wanted.for_lost_jobs)),
         trial: (wanted.has_trial && !settings.awaiting_preflight).then_some(trial),
         at_once: if settings.awaiting_preflight { 0 } else { slow_start_limit(input).min(all) },
         since: demand.waiting.get(wanted.supply.total()).copied(),
@@ -104,8 +107,9 @@ pub(super) fn choose(
     mut new_name: impl FnMut() -> RunnerName,
 ) -> (Vec<Launch>, LaunchLimits) {
     let &Input { state, settings, demand, counts, now } = input;
-    let Wanted { supply, for_replaced, for_jobs, with_warm, all: wanted, mut allowed, has_trial, .. } =
-        wanted(input, starved_jobs, retirements);
+    let Wanted {
+        supply, for_replaced, for_jobs, with_warm, with_forecast, all: wanted, mut allowed, has_trial, ..
+    } = wanted(input, starved_jobs, retirements);
     // A trial goes first, or a pool that is always full would never try an edit.
     let has_trial = has_trial && share.is_none_or(|share| share.may_launch_trial);
     let free = settings.max_runners.saturating_sub(counts.live + usize::from(has_trial));
@@ -120,7 +124,8 @@ pub(super) fn choose(
 
     let reason = |index: usize| match index.checked_sub(for_replaced.len()) {
         _ if state.launches.backoff.is_some() => LaunchReason::Canary,
-        Some(index) if index >= with_warm => LaunchReason::Canary,
+        Some(index) if index >= with_forecast => LaunchReason::Canary,
+        Some(index) if index >= with_warm => LaunchReason::Forecast,
         Some(index) if index >= for_jobs => LaunchReason::Warm,
         Some(_) if demand.is_canary => LaunchReason::Canary,
         _ => LaunchReason::JobWaiting,

@@ -28,6 +28,10 @@ struct Input<'a> {
 }
 
 impl Input<'_> {
+    fn warm_runners(&self) -> usize {
+        self.settings.warm_runners(self.demand.waiting.len(), self.state.prewarm.runners)
+    }
+
     /// Whether a runner must go before another can start.
     fn is_full(&self) -> bool {
         self.counts.live >= self.settings.max_runners || self.state.room.short_since.is_some()

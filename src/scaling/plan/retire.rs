@@ -202,7 +202,7 @@ fn scale_down<'a>(
         retire(&mut idle, 1, RetireReason::Surplus, &|runner| !search.can_find(runner));
     }
 
-    let wanted = (demand.waiting.len() + settings.warm_runners(demand.waiting.len())).max(search.spare_runners());
+    let wanted = (demand.waiting.len() + input.warm_runners()).max(search.spare_runners());
     let spare = (idle.len() + starting.len()).saturating_sub(wanted);
     if settings.mode == Mode::Drained {
         let left = retire(&mut idle, spare, RetireReason::Unwanted, &any);

@@ -98,7 +98,7 @@ pub(super) fn replace_outgoing<'a>(input: &Input, healthy: &mut Healthy<'a, '_>,
     outgoing.sort_by_key(|(_, runner)| (!runner.is_idle(), runner.created_at));
 
     // An old runner stays for each new one that is wanted and not online yet, as far as `maxRunners` allows.
-    let warm = settings.warm_runners(demand.waiting.len());
+    let warm = input.warm_runners();
     let online = healthy.iter().filter(|(_, runner)| runner.is_idle()).count();
     let room = settings.max_runners.saturating_sub(counts.busy + healthy.len());
     let mut keep = (demand.waiting.len() + warm).saturating_sub(online).min(room).min(outgoing.len());

@@ -103,6 +103,7 @@ impl Reporter {
             current_revision: state.revision.clone(),
             new_revision: state.rollout.settings.as_ref().map(|rollout| rollout.revision.clone()),
             totals,
+            forecast: state.forecast_status(),
             webhooks_silent: self.last_unreported_start > self.last_reported_start,
         });
     }

@@ -34,6 +34,8 @@ pub struct Request {
     pub needs: Vec<Need>,
     pub for_jobs: usize,
     pub warm: usize,
+    /// How many of the warm ones only a forecast wants.
+    pub forecast: usize,
     /// Its runners that no job needs.
     pub spare: usize,
     /// It takes room that is free at its turn, but none is held or made for it.
@@ -66,7 +68,7 @@ impl Request {
     }
 }
 
-/// Jobs come before warm runners. Within each, room goes one runner at a time to the highest priority, then to the
+/// Jobs come before `minRunners`, and those before forecasts. Within each, room goes one runner at a time to the highest priority, then to the
 /// smallest dominant share, then to whoever has waited longest.
 pub fn allocate(rooms: &[Room], requests: &[&Request]) -> Allocation {
     let mut grants = vec![Grant::default(); requests.len()];
@@ -76,7 +78,13 @@ pub fn allocate(rooms: &[Room], requests: &[&Request]) -> Allocation {
     if left_by_jobs.contains(&None) && requests.iter().any(|request| request.spare > 0) {
         retire_for_jobs(rooms, requests, &mut grants);
     }
-    division.serve(&mut grants, |request| request.warm, |grant| &mut grant.warm);
+    division.serve(&mut grants, |request| request.warm.saturating_sub(request.forecast), |grant| &mut grant.warm);
+    if requests.iter().any(|request| request.forecast > 0) {
+        // A forecast takes what is left. It puts no pool in line, since nothing waits for it.
+        let mut with_forecasts = grants.clone();
+        division.serve(&mut with_forecasts, |request| request.warm, |grant| &mut grant.warm);
+        grants.iter_mut().zip(with_forecasts).for_each(|(grant, more)| grant.warm = more.warm);
+    }
     Allocation { grants, left_by_jobs }
 }
 
@@ -101,8 +109,10 @@ impl<'a> Division<'a> {
 
     fn serve(&mut self, grants: &mut [Grant], wanted: fn(&Request) -> usize, granted: fn(&mut Grant) -> &mut usize) {
         let takes_part = |index: &usize| {
-            let request = self.requests[*index];
-            wanted(request) > 0 && grants[*index].waits_for.is_none() && request.too_large_for(self.rooms).is_none()
+            let (request, mut grant) = (self.requests[*index], grants[*index]);
+            wanted(request) > *granted(&mut grant)
+                && grant.waits_for.is_none()
+                && request.too_large_for(self.rooms).is_none()
         };
         let mut turns: BinaryHeap<_> =
             (0..grants.len()).filter(takes_part).map(|index| self.turn(index, &grants[index])).collect();

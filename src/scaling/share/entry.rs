@@ -101,8 +101,16 @@ impl Entry {
         // By the age of jobs alone, an old backlog would win every tie, and starve the others where room is very short.
         let since = wants.since.unwrap_or(Monotonic::MIN).max(self.last_launch);
         let (for_jobs, warm) = if size.is_some() { (wants.for_jobs, wants.warm) } else { (0, 0) };
-        self.request =
-            Request { priority: *priority, since, needs, for_jobs, warm, spare: usage.spare, is_optional: false };
+        self.request = Request {
+            priority: *priority,
+            since,
+            needs,
+            for_jobs,
+            warm,
+            forecast: wants.forecast.min(warm),
+            spare: usage.spare,
+            is_optional: false,
+        };
         let is_larger =
             |trial: &Need| !self.request.needs.iter().any(|own| own.limit == trial.limit && own.each >= trial.each);
         self.trial = wants.trial.filter(|_| trial_size.is_some()).map(|trial| Request {
@@ -111,6 +119,7 @@ impl Entry {
             since: earlier(since, Duration::from_nanos(1)),
             for_jobs: (trial == Trial::First).into(),
             warm: (trial == Trial::Retry).into(),
+            forecast: 0,
             spare: 0,
             // The edit may be a mistake, and holding room for a huge pod would stop every pool.
             is_optional: trial_needs.iter().any(is_larger),

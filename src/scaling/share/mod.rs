@@ -57,6 +57,8 @@ pub struct Usage {
 pub struct Wants {
     pub for_jobs: usize,
     pub warm: usize,
+    /// How many of the warm ones only a forecast wants.
+    pub forecast: usize,
     pub trial: Option<Trial>,
     /// How many of the first two can begin in one plan. Room is kept for the others.
     pub at_once: usize,

@@ -152,3 +152,14 @@ fn a_job_comes_before_a_warm_runner_of_any_priority_and_the_lowest_priority_make
     assert_eq!(retired(Room { free_soon: 2, ..with_free(0, 10) }, 3), [0, 1, 0], "two are stopping already");
     assert_eq!(retired(with_free(0, 10), 5), [0, 0, 0], "it would not be enough");
 }
+
+#[test]
+fn a_forecast_gets_only_what_jobs_and_min_runners_leave_and_waits_in_no_line() {
+    let room = [Room { hard: 5, free: 5, free_soon: 5, most: 5 }];
+    let forecast = Request { warm: 4, forecast: 4, ..wanting(&[1], 0, 9) };
+    let all = grants(&room, &[forecast, Request { warm: 2, ..wanting(&[1], 0, 0) }, wanting(&[1], 2, -9)]);
+    assert_eq!(
+        Vec::from_iter(all.iter().map(|own| (own.for_jobs + own.warm, own.waits_for))),
+        [(1, None), (2, None), (2, None)]
+    );
+}

@@ -83,6 +83,9 @@ impl PoolState {
     /// Applies a message from a `replaced` scale set, or else from the current one.
     pub(super) fn apply_batch(&mut self, replaced: Option<ScaleSetId>, batch: Batch, now: Monotonic) {
         for (assignment, change) in batch.changes {
+            if let Some(forecaster) = &mut self.prewarm.forecaster {
+                forecaster.scale_set(&assignment, &change, self.calendar.timestamp(now));
+            }
             let queued = QueuedJob::from_assignment(&assignment, self.calendar, now);
             let announced = self.jobs_of(replaced).apply(&assignment.key, &change, &queued, now);
             let queued = announced.as_deref().unwrap_or(&queued);

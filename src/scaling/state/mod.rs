@@ -14,6 +14,7 @@ mod node_times;
 mod observe;
 mod outcomes;
 mod pods;
+mod prewarm;
 mod pvc;
 mod pvc_blame;
 mod replaced;
@@ -39,8 +40,8 @@ pub(super) use self::{
     runners::RunnerCounts,
 };
 use self::{
-    hooks::HookResources, launch_health::LaunchHealth, node_times::NodeTimes, rollout::Rollout, room::RoomState,
-    runners::Runners,
+    hooks::HookResources, launch_health::LaunchHealth, node_times::NodeTimes, prewarm::PrewarmState, rollout::Rollout,
+    room::RoomState, runners::Runners,
 };
 use super::{
     demand::DemandEstimator,
@@ -60,6 +61,7 @@ pub struct PoolState {
     pub(super) demand: DemandEstimator,
     pub(super) launches: LaunchHealth,
     pub(super) room: RoomState,
+    pub(super) prewarm: PrewarmState,
     pub(super) node_times: NodeTimes,
     pub(super) pvcs: PvcPool,
     pub(super) hooks: HookResources,
@@ -109,6 +111,7 @@ impl PoolState {
             demand: DemandEstimator::default(),
             launches: LaunchHealth::default(),
             room: RoomState::default(),
+            prewarm: PrewarmState::default(),
             node_times: NodeTimes::default(),
             pvcs: PvcPool::default(),
             hooks: HookResources::default(),

@@ -35,6 +35,7 @@ impl PoolState {
         let mut observed = RunnerObservations {
             free_slots: if self.scale_set.is_some() && self.room.short_since.is_none() { slots } else { 0 },
             room: if takes_jobs { slots } else { 0 },
+            forecast: self.prewarm.runners,
             running: counts.running_for_scale_set,
             expected_in_count: counts.expected_in_count,
             waiting_in_replaced: self.replaced_waiting(),

@@ -47,6 +47,8 @@ pub struct Runner {
     /// By uid, with those that have ended.
     pub job_pods: BTreeMap<Arc<str>, JobPodUsage>,
     pub recorded: Option<Recorded>,
+    /// The forecast has been told what became of it.
+    pub is_scored: bool,
 }
 
 /// A runner's life.
@@ -200,6 +202,7 @@ impl Runner {
             scheduled_at: None,
             job_pods: BTreeMap::new(),
             recorded: None,
+            is_scored: false,
         }
     }
 

@@ -32,34 +32,7 @@ impl Pool {
     }
 
     fn with(edit: impl FnOnce(&mut Settings)) -> Self {
-        let mut settings = Settings {
-            mode: Mode::Serving,
-            selector: selector("linux", &["x64"]),
-            has_spec: true,
-            awaiting_preflight: false,
-            min_runners: 0,
-            max_runners: 100,
-            idle_timeout: Duration::from_mins(2),
-            start_timeout: Duration::from_mins(30),
-            revision: Some("1".into()),
-            rollout: None,
-            outgoing: None,
-            is_proven: true,
-            needs_trial: false,
-            is_rejected: false,
-            owners: Vec::new(),
-            caches: Vec::new(),
-            caches_paused: false,
-            caches_resumed_at: None,
-            uses_hooks: false,
-            may_hold_session: true,
-            owns_scale_set: true,
-            quotas_unreadable: false,
-            multi_cluster: false,
-            expects_webhooks: true,
-            repair_interval: Duration::from_secs(30),
-            calendar: Calendar::default(),
-        };
+        let mut settings = Settings::serving(selector("linux", &["x64"]), Calendar::default());
         edit(&mut settings);
         let (state, mut jobs) = (PoolState::new(ID.into(), settings.calendar), JobIndex::default());
         jobs.update_pool(&ID.into(), &settings.selector, 0, Monotonic::ZERO);
@@ -249,27 +222,7 @@ fn delivery(id: u64, state: JobState, signer: &str) -> Delivery {
 }
 
 fn pod(name: &RunnerName, stage: PodStage) -> PodFacts {
-    PodFacts {
-        name: name.clone(),
-        uid: "uid".into(),
-        created: jiff::Timestamp::UNIX_EPOCH,
-        revision: "1".into(),
-        image: "runner".into(),
-        log_container: (!matches!(stage, PodStage::Pending(_))).then(|| "runner".into()),
-        stage,
-        marked_busy: false,
-        protected: false,
-        owners: Vec::new(),
-        scale_set: None,
-        runner_id: None,
-        deletion_deadline: None,
-        disrupted: false,
-        loss_cause: None,
-        deadline_exceeded: false,
-        unreachable: false,
-        pvcs: Vec::new(),
-        usage: Default::default(),
-    }
+    PodFacts::plain(name, stage)
 }
 
 fn exited() -> PodStage {

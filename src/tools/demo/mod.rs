@@ -10,6 +10,7 @@ mod fault_api;
 mod faults;
 mod observe;
 mod past_traffic;
+mod prewarm;
 mod summary;
 mod timeline;
 mod traffic;
@@ -31,6 +32,7 @@ use self::{environment::Environment, timeline::Timeline};
 pub use self::{
     environment::POOLS,
     faults::{Fault, FaultInjector},
+    prewarm::PrewarmSwitch,
     summary::Summary,
     timeline::{EventSender, Kind, Line},
 };
@@ -53,6 +55,7 @@ pub struct Options {
 
 pub struct Demo {
     pub faults: FaultInjector,
+    pub prewarm: PrewarmSwitch,
     pub events: EventSender,
     options: Options,
     env: Environment,
@@ -71,7 +74,8 @@ impl Demo {
         if options.secret_file.is_some() {
             events.emit(Kind::Notice, "receiving", format!("http://{}/webhook", webhook.local_addr()));
         }
-        Ok(Self { faults: FaultInjector::new(&env, events.clone()), events, options, env, timeline, webhook, console })
+        let (faults, prewarm) = (FaultInjector::new(&env, events.clone()), PrewarmSwitch::new(&env, events.clone()));
+        Ok(Self { faults, prewarm, events, options, env, timeline, webhook, console })
     }
 
     pub fn console_addr(&self) -> SocketAddr {
@@ -86,10 +90,11 @@ impl Demo {
         mut next_signal: impl AsyncFnMut(),
         print: impl Fn(Line) -> io::Result<()>,
     ) -> io::Result<Summary> {
-        let Self { faults, events, options, env, mut timeline, webhook, console } = self;
+        let Self { faults, prewarm, events, options, env, mut timeline, webhook, console } = self;
         let (stop_traffic, stop) = (CancellationToken::new(), CancellationToken::new());
         let scenario = async {
             stop_traffic.run_until_cancelled(run_traffic(&options, &env, &faults, &events, user_input)).await;
+            prewarm.set(false).await;
             wait_until_settled(&env).await;
             stop.cancel();
         };
@@ -101,7 +106,8 @@ impl Demo {
             Fault::VARIANTS.iter().for_each(|fault| faults.set(*fault, false));
             next_signal().await;
         };
-        let dashboard = console.serve(env.console().router(Some(fault_api::router(faults.clone()))), stop.clone());
+        let dashboard =
+            console.serve(env.console().router(Some(fault_api::router(faults.clone(), prewarm.clone()))), stop.clone());
         // Dropping this future kills the node's jobs. It outlives the `select!`, so that they are counted first.
         let mut running = std::pin::pin!(async { tokio::join!(env.run(webhook, stop.clone()), dashboard, scenario) });
         tokio::select! {

@@ -9,7 +9,7 @@ use super::{
     environment::ORGANISATION,
     timeline::{EventSender, Kind},
 };
-use crate::fakes::github::{GitHub, Job};
+use crate::fakes::github::{Conclusion, GitHub, Job, JobState};
 
 /// A repository, and its workflow's jobs with the pool that each runs on.
 const WORKFLOWS: [(&str, &[(&str, &str)]); 5] = [
@@ -19,6 +19,14 @@ const WORKFLOWS: [(&str, &[(&str, &str)]); 5] = [
     ("api", &[("test", "linux"), ("image", "linux"), ("image", "arm64")]),
     ("agent", &[("package", "arm64")]),
 ];
+
+/// In steady traffic, a push to this repository also starts a build, and these jobs need that.
+const PIPELINE: (&str, [&str; 3]) = ("shop", ["e2e (chrome)", "e2e (firefox)", "e2e (safari)"]);
+/// Longer than a slow node takes, so that there is time to start the runners of the jobs that follow.
+const BUILD_LENGTH: Duration = Duration::from_secs(20);
+
+/// Beyond the ids of the generated history.
+const FIRST_RUN: u64 = 3_000_000;
 
 /// Pushes pause while this many jobs are unfinished, so that a lasting fault cannot pile up more.
 const MAX_UNFINISHED_JOBS: usize = 60;
@@ -39,27 +47,51 @@ pub async fn send(github: &GitHub, events: &EventSender, count: Option<u64>) {
         return;
     }
     let timing = if count.is_some() { QUICK } else { STEADY };
+    let (mut sender, mut builds) = (Sender { github, events, number: 0 }, Vec::new());
     let random = |range: &Range<u64>| Duration::from_millis(fastrand::u64(range.clone()));
-    let mut number = 0;
-    for (repository, jobs) in WORKFLOWS.iter().cycle() {
-        let repository = format!("{ORGANISATION}/{repository}");
+    for (run, (repository, jobs)) in (1..).zip(WORKFLOWS.iter().cycle()) {
         for (name, pool) in *jobs {
-            number += 1;
-            let job = Job::new(&repository, &[pool]).named(name).lasting(random(&timing.job_length));
-            let title = format!("#{number} {repository} {name}");
-            events.emit(Kind::Job, "queued", format!("{title}, runs-on: {pool}"));
-            events.track_job(github.queue(job), title);
-            if count == Some(number) {
+            sender.queue((repository, run), name, pool, random(&timing.job_length));
+            if count == Some(sender.number) {
                 return;
             }
         }
-        sleep(random(&timing.between_pushes)).await;
-        let since = Instant::now();
-        while github.stats().jobs_unfinished >= MAX_UNFINISHED_JOBS {
+        if count.is_none() && *repository == PIPELINE.0 {
+            builds.push((run, sender.queue((repository, run), "build", "linux", BUILD_LENGTH)));
+        }
+        let (since, pause) = (Instant::now(), random(&timing.between_pushes));
+        while since.elapsed() < pause || github.stats().jobs_unfinished >= MAX_UNFINISHED_JOBS {
             if since.elapsed() > PROGRESS_TIMEOUT {
                 return;
             }
             sleep(POLL_INTERVAL).await;
+            let state = |build: u64| github.job(build).map(|job| job.state);
+            for (run, build) in
+                builds.extract_if(.., |(_, build)| matches!(state(*build), None | Some(JobState::Finished(_))))
+            {
+                for name in PIPELINE.1.iter().filter(|_| state(build) == Some(JobState::Finished(Conclusion::Success)))
+                {
+                    sender.queue((PIPELINE.0, run), name, "linux", random(&timing.job_length));
+                }
+            }
         }
+    }
+}
+
+struct Sender<'a> {
+    github: &'a GitHub,
+    events: &'a EventSender,
+    number: u64,
+}
+
+impl Sender<'_> {
+    fn queue(&mut self, (repository, run): (&str, u64), name: &str, pool: &str, length: Duration) -> u64 {
+        self.number += 1;
+        let repository = format!("{ORGANISATION}/{repository}");
+        let title = format!("#{} {repository} {name}", self.number);
+        self.events.emit(Kind::Job, "queued", format!("{title}, runs-on: {pool}"));
+        let job = self.github.queue(Job::new(&repository, &[pool]).named(name).in_run(FIRST_RUN + run).lasting(length));
+        self.events.track_job(job, title);
+        job
     }
 }

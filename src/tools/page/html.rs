@@ -2,7 +2,7 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{Chart, Page, Table};
+use super::{Chart, Curves, Page, Point, Table};
 
 /// The tables have the rest.
 const BARS_SHOWN: usize = 15;
@@ -26,6 +26,7 @@ impl Page {
                     @for chart in self.charts.iter().filter(|chart| !chart.bars.is_empty()) {
                         section { h2 { (chart.title) } (if chart.is_over_time { columns(chart) } else { bars(chart) }) }
                     }
+                    div.plots { @for own in &self.curves { section { h2 { (own.title) } (plot(own)) } } }
                     @for own in self.tables.iter().filter(|table| !table.rows.is_empty()) { (table(own)) }
                     ul.faint { @for note in &self.notes { li { (note) } } }
                 }
@@ -72,6 +73,37 @@ fn columns(chart: &Chart) -> Markup {
             }
         }
         div.axis.faint { @for bar in chart.bars.first().into_iter().chain(chart.bars.last()) { span { (bar.label) } } }
+    }
+}
+
+fn plot(Curves { title, x_name, y_name, lines }: &Curves) -> Markup {
+    let points = || lines.iter().flat_map(|(_, points)| points);
+    let (right, top) =
+        points().fold((f64::MIN_POSITIVE, f64::MIN_POSITIVE), |(x, y), own| (x.max(own.x), y.max(own.y)));
+    let place = |point: &Point| ((50.0 + point.x / right * 330.0).round(), (190.0 - point.y / top * 170.0).round());
+    let tick = |value: f64| format!("{value:.*}", if value < 10.0 && value > 0.0 { 2 } else { 0 });
+    html! {
+        svg.plot viewBox="0 0 400 230" role="img" aria-label={ (title) ": " (y_name) " against " (x_name) } {
+            @for part in [0.0, 0.5, 1.0] {
+                @let (x, y) = (50.0 + 330.0 * part, 190.0 - 170.0 * part);
+                line x1="50" x2="380" y1=(y) y2=(y) {}
+                text x="44" y=(y + 4.0) text-anchor="end" { (tick(top * part)) }
+                text x=(x) y="206" text-anchor="middle" { (tick(right * part)) }
+            }
+            text x="50" y="10" { (y_name) }
+            text x="215" y="224" text-anchor="middle" { (x_name) }
+            @for (index, (name, points)) in lines.iter().enumerate() {
+                g.second[index > 0] {
+                    polyline points=(String::from_iter(points.iter().map(place).map(|(x, y)| format!("{x},{y} ")))) {}
+                    @for point in points {
+                        @let (x, y) = place(point);
+                        circle cx=(x) cy=(y) r="3.5" { title { (point.label) } }
+                    }
+                    circle cx="280" cy=(36 + 16 * index) r="3.5" {}
+                    text x="290" y=(40 + 16 * index) { (name) }
+                }
+            }
+        }
     }
 }
 

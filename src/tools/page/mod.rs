@@ -17,6 +17,7 @@ pub struct Page {
     /// A name and a value each, for the top of the HTML page.
     pub figures: Vec<(String, String)>,
     pub charts: Vec<Chart>,
+    pub curves: Vec<Curves>,
     /// CSV has only the first.
     pub tables: Vec<Table>,
     pub notes: Vec<String>,
@@ -53,6 +54,20 @@ pub struct Bar {
     /// A second value, drawn paler behind the first.
     pub behind: f64,
     pub shown: String,
+}
+
+/// Two lines to compare. The second is drawn paler.
+pub struct Curves {
+    pub title: String,
+    pub x_name: String,
+    pub y_name: String,
+    pub lines: [(String, Vec<Point>); 2],
+}
+
+pub struct Point {
+    pub x: f64,
+    pub y: f64,
+    pub label: String,
 }
 
 impl Cell {

@@ -41,12 +41,26 @@ pub struct Judge<'a> {
     /// Whether any document has a `kind`. If none has, the input is not what it was meant to be.
     has_objects: bool,
     work: usize,
+    /// `None` unless the pools themselves are wanted.
+    pub kept: Option<Vec<Pool>>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(options: &'a Options) -> Self {
         let between = Between::new(options);
-        Self { options, report: Report::default(), between, files: BTreeMap::new(), has_objects: false, work: 0 }
+        Self {
+            options,
+            report: Report::default(),
+            between,
+            files: BTreeMap::new(),
+            has_objects: false,
+            work: 0,
+            kept: None,
+        }
+    }
+
+    pub fn keeping_pools(self) -> Self {
+        Self { kept: Some(Vec::new()), ..self }
     }
 
     /// Breaks once the run has reached a limit.
@@ -166,6 +180,9 @@ impl<'a> Judge<'a> {
             self.check_surroundings(pool, object, index);
         }
         self.between.add_pool(index, object, &inspection, &mut self.report);
+        if let Some(kept) = &mut self.kept {
+            kept.extend(inspection.pool);
+        }
     }
 
     fn check_surroundings(&mut self, pool: &Pool, object: &Node, index: usize) {

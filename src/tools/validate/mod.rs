@@ -18,6 +18,12 @@ use std::path::PathBuf;
 
 pub use report::{Problem, Report, STDIN, Severity, Status};
 
+use super::diagnostic;
+use crate::{
+    crd::Pool,
+    model::{Diagnostic, Reason},
+};
+
 #[derive(Default)]
 pub struct Options {
     /// The namespace of the pools that name none.
@@ -32,11 +38,28 @@ pub struct Options {
 }
 
 pub fn validate(paths: &[PathBuf], options: &Options) -> Report {
-    let mut judge = judge::Judge::new(options);
+    judge_all(paths, judge::Judge::new(options)).1
+}
+
+/// The pools in these files, or the first problem that makes one invalid. Their risks do not count.
+pub fn read_pools(paths: &[PathBuf]) -> Result<Vec<Pool>, Diagnostic> {
+    let options = Options { allows_unknown_fields: true, ..Options::default() };
+    let (pools, report) = judge_all(paths, judge::Judge::new(&options).keeping_pools());
+    let is_fatal =
+        |own: &&Problem| own.reason != Some(Reason::Unsafe) && (own.severity == Severity::Error || pools.is_empty());
+    let Some(Problem { file, line, message, fix, .. }) = report.problems.iter().find(is_fatal) else {
+        return Ok(pools);
+    };
+    let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+    let place = file.as_ref().map(|file| format!("{file}{line}: ")).unwrap_or_default();
+    Err(diagnostic(format!("{place}{message}"), fix.replace("startline validate -", "startline what-if --pools -")))
+}
+
+fn judge_all(paths: &[PathBuf], mut judge: judge::Judge) -> (Vec<Pool>, Report) {
     for file in files::Files::new(paths) {
         if judge.file(file).is_break() {
             break;
         }
     }
-    judge.finish()
+    (judge.kept.take().unwrap_or_default(), judge.finish())
 }

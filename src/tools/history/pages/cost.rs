@@ -63,6 +63,7 @@ pub fn cost(report: &Report) -> Page {
         ],
         tables: vec![main_table(report, &measure, jobs), overhead],
         notes: notes(report, jobs),
+        ..Page::default()
     }
 }
 

@@ -82,6 +82,7 @@ pub fn sizes(Report { coverage, pools, jobs, jobs_left_out }: &Report) -> Page {
         ],
         tables: vec![table],
         notes,
+        ..Page::default()
     }
 }
 

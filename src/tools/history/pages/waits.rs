@@ -65,6 +65,7 @@ pub fn waits(Report { coverage, by, rows, rows_left_out, total }: &Report) -> Pa
         ],
         tables: vec![table],
         notes,
+        ..Page::default()
     }
 }
 

@@ -80,6 +80,9 @@ pub async fn generate(seed: u64, rng: &mut Rng) -> (World, EpisodeConfig) {
             let (min, max, idle) =
                 (pick(rng, &[0, 0, 1, 3]), pick(rng, &[5, 15, 40, 100]), pick(rng, &["5s", "30s", "2m"]));
             let mut spec = json!({ "labels": labels, "minRunners": min, "maxRunners": max, "idleTimeout": idle, "startTimeout": "10m" });
+            if seed % 5 >= 3 {
+                spec["prewarm"] = json!({ "targetWait": "1s", "maxWarm": 6 });
+            }
             if let Some(scarcity) = &config.scarcity {
                 spec["priority"] = scarcity.priority(name).into();
                 spec["template"]["spec"] = config.pod_spec(name);

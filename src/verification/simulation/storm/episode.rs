@@ -181,7 +181,7 @@ impl Episode {
         for test_cluster in &world.test_clusters {
             test_cluster.node.remove_lost().await;
             for pool in &self.config.pools {
-                test_cluster.edit_pool(pool, json!({ "spec": { "minRunners": 0 } })).await;
+                test_cluster.edit_pool(pool, json!({ "spec": { "minRunners": 0, "prewarm": null } })).await;
             }
         }
         world.within(mins(40), "no pod, Secret or registration is left", || world.leftovers().is_empty()).await;

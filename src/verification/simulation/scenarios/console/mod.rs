@@ -8,6 +8,7 @@ mod history;
 mod job_lookup;
 mod limits;
 mod metrics;
+mod prewarm;
 mod reasons;
 mod refused_jobs;
 mod revisions;
