@@ -7,7 +7,7 @@ use sqlx::{Row as _, any::AnyRow};
 
 use super::{Store, rows::time};
 use crate::{
-    model::{Diagnostic, JobRef, Labels, Repository, RunId},
+    model::{Diagnostic, JobRef, Labels, Repository, RunId, ScopeKind},
     scaling::{PastJob, PoolSelector},
 };
 
@@ -25,18 +25,30 @@ impl Store {
         let sql = session.sql(&format!(
             "SELECT COALESCE(approved_at, created_at), started_at, counted_at, repository, COALESCE(workflow, workflow_file), \
              name, run_id, conclusion, pool, labels, startup_seconds FROM startline_records \
-             WHERE counted_at >= {} AND has_job = 1 AND started_at IS NOT NULL AND created_at IS NOT NULL \
-             ORDER BY counted_at DESC LIMIT {MAX_JOBS}",
+             WHERE counted_at >= {} AND has_job = 1 AND started_at IS NOT NULL AND created_at IS NOT NULL AND (pool = ",
             since.as_second()
         ));
+        let sql = sql.bind(pool.to_owned()).push(" OR ");
+        let sql = match selector.scope.kind() {
+            ScopeKind::Organization(login) => {
+                let prefix = format!("{}/", login.to_lowercase());
+                sql.push(&format!("SUBSTR(LOWER(repository), 1, {}) = ", prefix.len())).bind(prefix)
+            }
+            ScopeKind::Repository { owner, name } => {
+                sql.push("LOWER(repository) = ").bind(format!("{owner}/{name}").to_lowercase())
+            }
+            // History does not say which enterprise a repository is in, and another's jobs are not this pool's to see.
+            ScopeKind::Enterprise(_) => sql
+                .push("repository IN (SELECT repository FROM startline_records WHERE pool = ")
+                .bind(pool.to_owned())
+                .push(")"),
+        };
+        let sql = sql.push(&format!(") ORDER BY counted_at DESC LIMIT {MAX_JOBS}"));
         let (mut jobs, mut startups) = (Vec::new(), (0, 0));
         let mut add = |row: &AnyRow| {
             let text = |index| row.try_get::<Option<String>, _>(index);
             let at = |index| row.try_get(index).map(|second| time(second).unwrap_or_default());
             let repository = text(3)?.and_then(|name| Repository::parse(&name));
-            if repository.as_ref().is_some_and(|repository| !selector.scope.may_include(repository)) {
-                return Ok(());
-            }
             let labels = Labels::from_iter(text(9)?.iter().flat_map(|labels| labels.split(' ')));
             let is_ours = text(8)?.map_or_else(|| selector.labels.satisfy(&labels), |own| own == pool);
             let startup: i64 = row.try_get(10)?;

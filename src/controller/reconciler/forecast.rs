@@ -14,8 +14,8 @@ use crate::{
 const WRITE_INTERVAL: Duration = Duration::from_mins(1);
 /// A silence is worth remembering too.
 const QUIET_WRITE_INTERVAL: Duration = Duration::from_mins(10);
-/// What was learnt live by then is worth more than the history.
-const LEARNING_TIMEOUT: Duration = Duration::from_mins(2);
+/// Long enough for a database that is installed together with the controller, and for the other pools' turns.
+const LEARNING_TIMEOUT: Duration = Duration::from_mins(10);
 const DAMAGE_SHOWN_FOR: Duration = Duration::from_mins(30);
 
 #[derive(Default)]
@@ -23,12 +23,14 @@ pub(super) struct ForecastModel {
     read: PeriodicCheck<(), ()>,
     write: PeriodicCheck<(), Option<Diagnostic>>,
     written_at: Option<Monotonic>,
+    /// Nothing is stored meanwhile, or a restart would find a model and never read the history.
+    is_learning: bool,
     damage: Option<(Diagnostic, Monotonic)>,
 }
 
 pub(super) enum Done {
     Read(Result<Option<String>, cluster::Error>),
-    Learnt(Box<Forecaster>),
+    Learnt(Option<Box<Forecaster>>),
     Written(Result<(), cluster::Error>),
 }
 
@@ -47,7 +49,7 @@ impl PoolReconciler {
             return None;
         }
         let is_stale = model.written_at.is_none_or(|at| elapsed(at, now) >= QUIET_WRITE_INTERVAL);
-        let is_loaded = self.state.last_forecast().is_some();
+        let is_loaded = self.state.last_forecast().is_some() && !model.is_learning;
         if is_loaded && (is_stale || self.state.forecast_has_news()) && model.write.start_if_due(&(), now) {
             let write = self.write_forecast(owner);
             self.spawn_to_finish(async { Finished::Forecast(Done::Written(write.await)) });
@@ -60,8 +62,11 @@ impl PoolReconciler {
     }
 
     pub(super) fn write_forecast(&mut self, owner: Owner) -> impl Future<Output = Result<(), cluster::Error>> + use<> {
-        let (cluster, namespace, model) =
-            (self.manager.cluster.clone(), self.key.namespace.clone(), self.state.save_forecast());
+        let (cluster, namespace, model) = (
+            self.manager.cluster.clone(),
+            self.key.namespace.clone(),
+            self.state.save_forecast().filter(|_| !self.forecast.is_learning),
+        );
         async move {
             match model {
                 Some(model) => cluster.write_forecast(&namespace, &owner, model).await,
@@ -78,7 +83,10 @@ impl PoolReconciler {
                 self.forecast.read.finish(Reply((), Some(((), Duration::MAX))), now);
                 self.start_forecast(text, now);
             }
-            Done::Learnt(forecaster) => self.state.set_forecaster(forecaster),
+            Done::Learnt(forecaster) => {
+                self.forecast.is_learning = false;
+                forecaster.into_iter().for_each(|forecaster| self.state.set_forecaster(forecaster));
+            }
             Done::Written(result) => {
                 self.forecast.written_at = result.is_ok().then_some(now);
                 let answer = match result {
@@ -110,10 +118,8 @@ impl PoolReconciler {
         self.state.set_forecaster(Box::default());
         let Some(prewarm) = self.state.prewarm(&self.settings(false)) else { return };
         let learn = learn_from_history(self.manager.clone(), self.label(), self.selector(), prewarm);
-        self.spawn(async {
-            let learnt = tokio::time::timeout(LEARNING_TIMEOUT, learn).await.ok().flatten();
-            learnt.map_or(Finished::Nothing, |forecaster| Finished::Forecast(Done::Learnt(forecaster)))
-        });
+        self.forecast.is_learning = true;
+        self.spawn(async { Finished::Forecast(Done::Learnt(learn.await)) });
     }
 }
 
@@ -123,10 +129,22 @@ async fn learn_from_history(
     selector: PoolSelector,
     prewarm: Prewarm,
 ) -> Option<Box<Forecaster>> {
+    let deadline = tokio::time::Instant::now() + LEARNING_TIMEOUT;
     let _turn = manager.history_learners.acquire().await;
-    let now = manager.clock.wall();
-    let traffic = manager.history.store().traffic((&pool, &selector), earlier(now, HISTORY_USED)).await;
+    let (store, since) = (manager.history.store(), earlier(manager.clock.wall(), HISTORY_USED));
+    let read = async {
+        loop {
+            match store.traffic((&pool, &selector), since).await {
+                Ok(traffic) => return traffic,
+                Err(_) => tokio::time::sleep(RETRY_INTERVAL).await,
+            }
+        }
+    };
+    let traffic = tokio::time::timeout_at(deadline, read).await;
+    let traffic =
+        traffic.inspect_err(|_| tracing::warn!("the history does not answer, so the forecast starts without it"));
     let (jobs, startup) = traffic.ok().filter(|(jobs, _)| jobs.iter().any(|job| job.is_ours))?;
+    let now = manager.clock.wall();
     tracing::info!(jobs = jobs.len(), "the forecast starts from the history");
     let learn = move || Box::new(Forecaster::from_history(&jobs, &prewarm, startup, now));
     tokio::task::spawn_blocking(learn).await.ok()

@@ -269,7 +269,7 @@ impl PoolReconciler {
         self.log_usage(true);
         let now = self.manager.clock.now();
         self.estimate_demand(&self.settings(false), now);
-        let forecast = self.owner().filter(|_| self.state.forecast_has_news()).map(|owner| self.write_forecast(owner));
+        let forecast = self.owner().filter(|owner| owner.pool.is_some()).map(|owner| self.write_forecast(owner));
         let writes =
             futures::future::join(self.checkpoint.flush(&self.manager.cluster, now), OptionFuture::from(forecast));
         tokio::time::timeout(LAST_CHECKPOINT_TIMEOUT, writes).await.ok();

@@ -49,7 +49,10 @@ impl PoolReconciler {
             min_runners: pool.map_or(0, |pool| pool.min_runners_at(manager.clock.wall())),
             // A pool with no valid spec launches nothing. These generous limits keep it from retiring its runners.
             max_runners: pool.map_or(usize::MAX, |pool| pool.max_runners),
-            prewarm: pool.filter(|_| self.desired.object.is_some()).and_then(|pool| pool.prewarm()),
+            // A pool that may not use its credential must not learn of that credential's jobs either.
+            prewarm: pool
+                .filter(|_| self.desired.object.is_some() && self.desired.credential_denied.is_none())
+                .and_then(|pool| pool.prewarm()),
             idle_timeout: pool.map_or(Duration::from_mins(10), |pool| pool.idle_timeout),
             start_timeout: pool.map_or(Duration::from_hours(1), |pool| pool.start_timeout),
             owners: self.owner().iter().flat_map(Owner::uids).map(Into::into).collect(),

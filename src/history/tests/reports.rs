@@ -188,3 +188,32 @@ async fn advice_needs_enough_samples_and_no_kill_for_memory() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_forecast_learns_only_from_the_jobs_of_its_scope() {
+    on_each_database(async |store| {
+        let job = |repository: &str, pool: Option<&str>, ended| Row {
+            repository: Some(repository.into()),
+            pool: pool.map(Into::into),
+            labels: Some("linux".into()),
+            ..runner(&format!("{repository}{ended}"), ended)
+        };
+        let rows =
+            [job("acme/shop", Some("linux"), 1000), job("acme/shop", Some("big"), 2000), job("Acme/api", None, 3000)];
+        write(&store, Writer::Leader, &[&rows[..], &[job("acme-rival/secret", None, 4000)]].concat()).await;
+        for (scope, expected) in
+            [("acme", &[true, false, true][..]), ("acme/shop", &[false, true]), ("enterprises/big", &[false, true])]
+        {
+            let selector = crate::scaling::PoolSelector {
+                pool: crate::model::PoolKey::new("ci", "linux"),
+                credential: "default".into(),
+                scope: format!("https://github.com/{scope}").parse().unwrap(),
+                labels: ["linux"].into_iter().collect(),
+            };
+            let (jobs, startup) = store.traffic(("linux", &selector), at(0)).await.unwrap();
+            assert_eq!(Vec::from_iter(jobs.iter().map(|job| job.is_ours)), expected, "{scope}");
+            assert_eq!(startup, Some(Duration::from_secs(20)));
+        }
+    })
+    .await;
+}

@@ -86,11 +86,12 @@ pub(super) fn wants(input: &Input, starved_jobs: usize, retirements: &Retirement
     let all = wanted.allowed.count.min(settings.max_runners.saturating_sub(counts.live));
     let believed = wanted.for_jobs.min(state.most_runners_for_jobs().saturating_sub(wanted.supply.available));
     let for_jobs = all.min(wanted.for_replaced.len() + believed.max(wanted.for_lost_jobs));
+    let without_forecast = wanted.for_replaced.len() + wanted.with_warm.max(wanted.for_lost_jobs);
     let trial = if state.rollout.failure.is_some() { Trial::Retry } else { Trial::First };
     Wants {
         for_jobs,
         warm: all - for_jobs,
-        forecast: all.saturating_sub(wanted.for_replaced.len() + wanted.with_warm.max(wanted.for_lost_jobs)),
+        forecast: all.saturating_sub(without_forecast).min(wanted.with_forecast.saturating_sub(wanted.with_warm)),
         trial: (wanted.has_trial && !settings.awaiting_preflight).then_some(trial),
         at_once: if settings.awaiting_preflight { 0 } else { slow_start_limit(input).min(all) },
         since: demand.waiting.get(wanted.supply.total()).copied(),

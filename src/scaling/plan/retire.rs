@@ -210,7 +210,9 @@ fn scale_down<'a>(
     } else {
         let has_idled = |runner: &Runner| runner.online_at.is_some_and(|at| elapsed(at, now) >= settings.idle_timeout);
         let left = retire(&mut idle, spare.min(demand.lasting_surplus), RetireReason::Surplus, &has_idled);
-        // A starting runner goes only if a webhook withdrew its job. In the scale set's count a cancellation looks
+        let is_pending_forecast = |runner: &Runner| runner.is_forecast && runner.earliest_online.is_none();
+        let left = retire(&mut starting, left, RetireReason::Surplus, &is_pending_forecast);
+        // Any other starting runner goes only if a webhook withdrew its job. In the scale set's count a cancellation looks
         // like a brief dip, and the pod may already have waited minutes for its node.
         retire(&mut starting, left.min(state.withdrawn_jobs), RetireReason::Surplus, &any);
     }

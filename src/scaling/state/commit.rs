@@ -22,6 +22,7 @@ impl PoolState {
             runner.scale_set = Some(launch.scale_set);
             runner.in_former_scale_set = self.scale_set != runner.scale_set;
             runner.is_trial = launch.reason == LaunchReason::Trial;
+            runner.is_forecast = launch.reason == LaunchReason::Forecast;
             self.rollout.credit = (self.rollout.credit + self.rollout.share().unwrap_or(0)) % 100;
             if let Some(backoff) = self.launches.backoff.as_mut().filter(|_| !runner.is_trial) {
                 backoff.canary = Some(launch.name.clone());

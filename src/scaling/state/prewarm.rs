@@ -30,7 +30,7 @@ pub struct PrewarmState {
     /// How long a container runs before its runner takes a job that is waiting.
     connect_time: Option<Duration>,
     is_paused: bool,
-    /// A job has started since the model was last saved.
+    /// A runner has been used or retired since the model was last saved.
     has_news: bool,
 }
 
@@ -69,10 +69,10 @@ impl PoolState {
                 }
             } else if let &Phase::Retiring { reason, since, job: None } = runner.phase() {
                 // A runner that exited may have had a job that has not been reported yet.
-                let is_unused = !matches!(reason, RetireReason::Broken(_)) && !runner.inherited;
+                let is_unused = !matches!(reason, RetireReason::Broken(_));
                 own.reports
                     .extend(is_unused.then(|| RunnerReport::Unused { lived: elapsed(runner.created_at, since) }));
-                runner.is_scored = is_unused;
+                (runner.is_scored, own.has_news) = (is_unused, own.has_news || is_unused);
             }
         }
     }

@@ -28,6 +28,8 @@ pub struct Runner {
     pub revision: Arc<str>,
     /// It has a revision that may not work, and is not online yet. No job counts on it.
     pub is_trial: bool,
+    /// It was launched for a job that was only expected.
+    pub is_forecast: bool,
     /// An earlier process launched it.
     pub inherited: bool,
     pub created_at: Monotonic,
@@ -191,6 +193,7 @@ impl Runner {
             in_former_scale_set: false,
             revision,
             is_trial: false,
+            is_forecast: false,
             inherited: false,
             created_at: now,
             earliest_online: None,

@@ -156,7 +156,11 @@ impl JobsReader {
             ..Row::default()
         };
         row.set_labels(
-            &text("labels").unwrap_or_default().split([' ', ',']).filter(|label| !label.is_empty()).collect(),
+            &text("labels")
+                .unwrap_or_default()
+                .split(|own: char| own == ',' || own.is_whitespace())
+                .filter(|label| !label.is_empty())
+                .collect(),
         );
         let requests = [("cpu", number("cpu_request")?), ("memory", number("memory_request_gib")?)];
         if requests.iter().any(|(_, amount)| amount.is_some()) {
@@ -181,7 +185,11 @@ impl JobsReader {
 
     fn id(&self, name: &str) -> Result<Option<i64>, Diagnostic> {
         let read = |text: String| {
-            let whole = text.strip_suffix(".0").unwrap_or(&text).parse().ok().filter(|id| *id >= 0);
+            // With an exponent, only a number of a few digits is sure to have kept them all.
+            let small = || {
+                text.parse::<f64>().ok().filter(|own| own.fract() == 0.0 && own.abs() < 1000.0).map(|own| own as i64)
+            };
+            let whole = text.strip_suffix(".0").unwrap_or(&text).parse().ok().or_else(small).filter(|id| *id >= 0);
             let fix =
                 "a spreadsheet rounds long ids; format the column as text or as a whole number, and export it again";
             whole.ok_or_else(|| self.file.field_problem(self.column(name), "is not a whole number", fix))

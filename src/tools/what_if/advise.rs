@@ -61,6 +61,7 @@ pub(super) fn advise(replay: &Replay, pools: &[PoolSpec], progress: Progress) ->
     let others = TARGETS.map(|target| vec![part(target); pools.len()]).into_iter().filter(|targets| *targets != goals);
     let prewarm = |pool: &PoolSpec, target_wait| PoolSpec {
         prewarm: Some(PrewarmSettings { target_wait, max_warm: MOST_WARM }),
+        is_alone: true,
         ..fixed_at(pool, 0)
     };
     let rounds = [goals.clone()].into_iter().chain(others);
@@ -169,7 +170,7 @@ fn saving(forecast: &Figures, fixed_idle_seconds: f64) -> Option<f64> {
     (fixed_idle_seconds > 0.0).then(|| 1.0 - forecast.idle_seconds / fixed_idle_seconds)
 }
 
-/// Its limits are the most that the sweep used, so that they cost no wait on this traffic.
+/// Its limits are the most that the sweep used.
 fn choose(pool: &PoolSpec, goal: Duration, forecast: &Figures, sizes: &[Figures]) -> PoolSpec {
     let is_worthwhile = saving(forecast, idle_at(sizes, wait(forecast))).is_some_and(|own| own >= WORTHWHILE_SAVING);
     let prewarm = forecast.prewarm.filter(|_| is_worthwhile && wait(forecast) <= TOLERANCE * goal.as_secs_f64());

@@ -14,8 +14,8 @@ use super::{
 use crate::{
     model::{
         Assignment, Batch, Change, Exit, Job, JobRef, JobResult, JobTimes, Labels, ListedRunner, Monotonic, PodFacts,
-        PodStage, PoolId, PoolKey, Removal, RunnerId, RunnerList, RunnerName, ScaleSetId, SessionEvent, Statistics,
-        elapsed, later,
+        PodStage, PoolId, PoolKey, Removal, RunnerId, RunnerList, RunnerName, ScaleSetId, Scope, SessionEvent,
+        Statistics, elapsed, later,
     },
     scaling::{Event, JobIndex, Outcome, PodWrite, PoolSelector, PoolState, RunnerAction, SessionAction, Settings},
 };
@@ -65,13 +65,13 @@ pub struct FakePool<'a> {
 }
 
 impl<'a> FakePool<'a> {
-    pub fn new(number: u64, spec: &'a PoolSpec, replay: &'a Replay) -> Self {
+    pub fn new(number: usize, spec: &'a PoolSpec, scope: Scope, replay: &'a Replay) -> Self {
         let (options, calendar) = (replay.options, replay.calendar);
         let id = PoolId::from(format!("{number:07}").as_str());
         let selector = PoolSelector {
             pool: PoolKey::new("replay", &id),
             credential: CREDENTIAL.into(),
-            scope: replay.scope.clone(),
+            scope,
             labels: [&*id].into_iter().collect(),
         };
         let settings = Settings {
@@ -93,7 +93,7 @@ impl<'a> FakePool<'a> {
             options,
             state,
             settings,
-            rng: fastrand::Rng::with_seed(number),
+            rng: fastrand::Rng::with_seed(number as u64),
             runners: BTreeMap::new(),
             starting: VecDeque::new(),
             idle: VecDeque::new(),

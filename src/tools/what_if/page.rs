@@ -94,8 +94,8 @@ fn notes(report: &Report) -> Vec<String> {
     let start = seconds(report.start_seconds);
     let sources = if report.has_webhooks { "every webhook arrives" } else { "there is no webhook" };
     let mut notes = vec![
-        format!("It assumes that a runner is online {start} after its launch, that {sources}, and that nothing fails."),
-        "Jobs take as long as they did. One that followed another of its run within 10 s still does. Quotas and nodes set no limit.".into(),
+        format!("It assumes that a runner is online {start} after its launch, that {sources}, and that nothing fails or runs out."),
+        "Every pool exists for the whole time. Jobs take as long as they did. One that followed another of its run within 10 s still does.".into(),
         "Idle time is all runner time, less the jobs' time and one start-up for each job. Cost is requests times prices, not a bill.".into(),
     ];
     if report.pools.iter().any(|pool| pool.advice.is_some()) {

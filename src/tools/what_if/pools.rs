@@ -31,6 +31,8 @@ pub struct PoolSpec {
     /// Set if its schedules decide `minRunners`.
     pub(super) scheduled: Option<Arc<Pool>>,
     pub(super) written: Option<Arc<Pool>>,
+    /// It has GitHub's limit on registrations to itself, and does not share it with the pools of its `github.url`.
+    pub(super) is_alone: bool,
     pub(super) requests: Resources,
     pub(super) prices: Prices,
 }
@@ -60,6 +62,7 @@ impl PoolSpec {
             requests: Resources::from(&pod::runner_requests(&pool)),
             prices: Prices(Resources(pool.spec.prices.clone().unwrap_or_default())),
             written: Some(pool),
+            is_alone: false,
         }
     }
 
@@ -80,6 +83,7 @@ impl PoolSpec {
             start_timeout: Duration::from_mins(30),
             scheduled: None,
             written: None,
+            is_alone: false,
             requests: Resources::default(),
             prices: Prices::default(),
         };

@@ -32,7 +32,8 @@ pub struct Replay<'a> {
     pub options: &'a Options,
     /// By job.
     pool_of: Vec<Option<usize>>,
-    pub scope: Scope,
+    /// By pool.
+    scopes: Vec<Scope>,
     pub calendar: Calendar,
     pub score_from: Timestamp,
 }
@@ -82,16 +83,25 @@ impl<'a> Replay<'a> {
         }
         // The pools begin early enough for `minRunners` to be online.
         let calendar = Calendar { epoch: earlier(first, options.start_time) };
-        let scope = format!("https://github.com/enterprises/{ENTERPRISE}").parse::<Scope>();
-        let scope = scope.map_err(|why| diagnostic(why.to_string(), "report this as a bug"))?;
+        // Pools share a limit only if they have the same host, and nothing else looks at that.
+        let scopes =
+            (0..pools.len()).map(|host| format!("https://{host}.example/enterprises/{ENTERPRISE}").parse::<Scope>());
+        let scopes =
+            scopes.collect::<Result<_, _>>().map_err(|why| diagnostic(why.to_string(), "report this as a bug"))?;
         Ok(Self {
             trace,
             options,
             pool_of,
-            scope,
+            scopes,
             calendar,
             score_from: options.score_from.map_or(first, |from| from.max(first)),
         })
+    }
+
+    fn scope_of(&self, pool: usize, pools: &[PoolSpec]) -> Scope {
+        let url = |pool: usize| pools[pool].written.as_ref().map(|own| &own.github.scope);
+        let first = (0..pool).find(|other| !pools[pool].is_alone && url(*other) == url(pool));
+        self.scopes[first.unwrap_or(pool)].clone()
     }
 
     pub fn jobs_of_no_pool(&self) -> usize {
@@ -116,7 +126,7 @@ impl<'a> Replay<'a> {
         let total = jobs.len() + self.pool_of.iter().flatten().count();
         let mut world = World {
             replay: self,
-            pools: (0..).zip(pools).map(|(n, pool)| FakePool::new(n, pool, self)).collect(),
+            pools: (0..).zip(pools).map(|(n, pool)| FakePool::new(n, pool, self.scope_of(n, pools), self)).collect(),
             index: JobIndex::default(),
             agenda: first_jobs
                 .map(|(job, own)| Reverse((self.calendar.monotonic(own.queued), Step::Queue(job))))

@@ -110,6 +110,19 @@ fn a_forecast_meets_its_target_for_a_fraction_of_a_fixed_pools_idle_time_and_is_
 }
 
 #[test]
+fn a_pool_that_is_swept_beside_many_others_may_still_prewarm_a_large_matrix() {
+    let mut jobs = Vec::from_iter((0..11).map(|n| job(100 + n, "rare", &format!("rare-{n}"), 0, 10)));
+    for run in 1..=8 {
+        jobs.push(job(run, "build", "rare-0", run * 1000, 200));
+        jobs.extend((0..30).map(|n| job(run, &format!("test ({n})"), "linux", run * 1000 + 201, 30)));
+    }
+    let options = Options { advise: true, score_from: Some(at(4000)), ..options() };
+    let report = run(&trace(jobs), Vec::new(), &options, &|_, _, _| {}).unwrap();
+    let advised = &report.pools[0].advice.as_ref().unwrap().advised;
+    assert!(advised.prewarm.is_some_and(|own| own.max_warm > 20), "{advised:?}");
+}
+
+#[test]
 fn cutting_a_trace_short_changes_no_earlier_launch() {
     let (all, pools, options) = (pipelines(30, 600, "linux"), pool(json!({"prewarm": {}})), options());
     let launches = |jobs: Vec<FinishedJob>, before: Timestamp| {

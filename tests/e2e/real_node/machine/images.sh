@@ -71,12 +71,13 @@ pack base
 
 if [[ ${1:-} == postgres ]]; then
   add_programs server initdb pg_dump pg_isready postgres psql
-  install -t server/lib "$STARTLINE_TEST_TOOLS"/lib/{dict_snowball,plpgsql}.so
-  mkdir -p server/etc server/share
-  cp -r "$STARTLINE_TEST_TOOLS"/share/{*.bki,*.sample,*.sql,*.txt,extension,timezonesets,tsearch_data} server/share
-  # This build looks for time zones where it was installed.
-  zones=$(realpath "$STARTLINE_TEST_TOOLS/share/zoneinfo")
-  install -D -m 644 "$zones/UTC" "server$zones/UTC"
+  # This build looks for its files where it was installed.
+  share=$(pg_config --sharedir)
+  modules=$(pg_config --pkglibdir)
+  install -D -t "server$modules" "$modules"/{dict_snowball,plpgsql}.so
+  install -D -m 644 "$share/zoneinfo/UTC" "server$share/zoneinfo/UTC"
+  cp -r "$share"/{*.bki,*.sample,*.sql,*.txt,extension,timezonesets,tsearch_data} "server$share"
+  mkdir server/etc
   echo 'postgres:x:999:999::/var/lib/postgresql:/bin/sh' >server/etc/passwd
   pack server
   add_image postgres '"Cmd": ["postgres"], "StopSignal": "SIGINT"' base server

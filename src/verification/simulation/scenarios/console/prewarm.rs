@@ -107,6 +107,18 @@ async fn a_new_forecast_starts_from_history_and_a_damaged_model_is_dropped_with_
 }
 
 #[tokio::test(start_paused = true)]
+async fn pods_that_still_wait_for_a_node_are_withdrawn_when_their_jobs_do_not_come() {
+    let world = world_with(json!({"prewarm": {"targetWait": "10s"}, "idleTimeout": "20s"}), secs(20)).await;
+    run_pipelines(&world, 1..7).await;
+    world.advance(mins(60)).await;
+    world.node.set_pod_behavior(PodBehavior { schedule_delay: mins(600), ..PodBehavior::default() });
+    let (before, build) = (world.pods("linux").len(), start_build(&world, 7));
+    world.within(mins(2), "pods are launched for the tests", || world.pods("linux").len() > before).await;
+    world.github.cancel(build);
+    world.within(mins(2), "they are withdrawn", || world.pods("linux").len() <= before).await;
+}
+
+#[tokio::test(start_paused = true)]
 #[ignore = "slow; scripts/test runs it"]
 async fn what_if_agrees_with_the_whole_controller() {
     for spec in [json!({"minRunners": 2}), json!({"prewarm": {"targetWait": "20s"}})] {
