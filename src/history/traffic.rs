@@ -16,6 +16,8 @@ const MAX_JOBS: usize = 30_000;
 
 impl Store {
     /// `pool` is the pool's name in history. Also gives its runners' mean start-up time, if it has had any.
+    ///
+    /// The demo's made-up jobs are left out.
     pub async fn traffic(
         &self,
         (pool, selector): (&str, &PoolSelector),
@@ -25,7 +27,8 @@ impl Store {
         let sql = session.sql(&format!(
             "SELECT COALESCE(approved_at, created_at), started_at, counted_at, repository, COALESCE(workflow, workflow_file), \
              name, run_id, conclusion, pool, labels, startup_seconds FROM startline_records \
-             WHERE counted_at >= {} AND has_job = 1 AND started_at IS NOT NULL AND created_at IS NOT NULL AND (pool = ",
+             WHERE counted_at >= {} AND has_job = 1 AND started_at IS NOT NULL AND created_at IS NOT NULL \
+             AND id NOT LIKE 'generated:%' AND (pool = ",
             since.as_second()
         ));
         let sql = sql.bind(pool.to_owned()).push(" OR ");

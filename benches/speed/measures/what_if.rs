@@ -63,8 +63,7 @@ fn idle_at(fixed: &[Value], wait: f64) -> f64 {
 
 fn pool_file(labels: &str) -> NamedTempFile {
     let (file, labels) = (NamedTempFile::new().unwrap(), Vec::from_iter(labels.split(' ')));
-    let spec =
-        json!({"github": {"url": "https://github.com/acme"}, "labels": labels, "prewarm": {"targetWait": "12s"}});
+    let spec = json!({"github": {"url": "https://github.com/acme"}, "labels": labels, "maxRunners": 1000, "prewarm": {"targetWait": "12s"}});
     let pool = json!({"apiVersion": "startline.dev/v1alpha1", "kind": "RunnerPool", "metadata": {"name": "pool"}, "spec": spec});
     std::fs::write(&file, pool.to_string()).unwrap();
     file

@@ -1,10 +1,12 @@
 //! Says why the warm runners are there, how well the forecast does, and what keeps it from its target.
 
-use super::{Forecaster, KEEP, chances::Chances, pipeline_step, runs::Followers};
+use super::{Forecaster, HOUR, KEEP, chances::Chances, pipeline_step, runs::Followers};
 use crate::model::{ForecastStatus, Shortfall, WarmGroup, WarmReason};
 
 /// Fewer jobs than this say too little about whether a target can be met.
 const ENOUGH_JOBS: f64 = 20.0;
+/// The first jobs wait because nothing is known yet, and they would be most of the mean.
+const LEARNING_TIME: f64 = 6.0 * HOUR;
 /// A mean wait up to this many times the target meets it.
 const TOLERANCE: f64 = 1.25;
 
@@ -55,7 +57,8 @@ impl Forecaster {
 
     fn shortfall(&self, startup: f64) -> Option<Shortfall> {
         let (score, price) = (&self.model.score, &self.model.price);
-        if score.jobs_ever < ENOUGH_JOBS || score.waited <= TOLERANCE * price.target() * score.jobs {
+        let is_learning = score.first_job_at.is_none_or(|first| self.model.now - first < LEARNING_TIME);
+        if is_learning || score.jobs_ever < ENOUGH_JOBS || score.waited <= TOLERANCE * price.target() * score.jobs {
             return None;
         }
         let unavoidable = price.unavoidable(startup);

@@ -151,6 +151,7 @@ impl Forecaster {
             RunnerReport::TookJob { waited, idled } => {
                 let was_over_allowance = self.over_allowance_at.is_some_and(|at| model.now - at < 2.0 * startup);
                 model.score.job(waited.as_secs_f64(), idled.as_secs_f64(), startup, was_over_allowance);
+                model.score.first_job_at.get_or_insert(model.now);
                 model.price.correct(waited.as_secs_f64(), startup);
             }
             RunnerReport::Unused { lived } => {

@@ -12,6 +12,7 @@ pub struct Score {
     pub jobs: f64,
     /// The same count without fading.
     pub jobs_ever: f64,
+    pub first_job_at: Option<f64>,
     /// Jobs whose runner was online before they were queued.
     pub hits: f64,
     pub waited: f64,
