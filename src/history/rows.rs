@@ -178,12 +178,14 @@ impl Row {
             times: JobTimes { created: time(self.created_at), ..JobTimes::default() },
         };
         let conclusion = self.conclusion.as_deref().map(Into::into);
-        let state = if conclusion.is_some() { JobState::Completed { conclusion } } else { JobState::Running };
+        // A job of another runner has a row only once it has ended, even if its delivery named no conclusion.
+        let has_ended = conclusion.is_some() || self.source != Some(Source::Pool as i64);
+        let state = if has_ended { JobState::Completed { conclusion } } else { JobState::Running };
         Some(KnownJob {
             first_delivery_at: at(self.delivered_at),
             approved_at: at(self.approved_at),
             started_at: at(self.started_at),
-            ended_at: at(self.ended_at).filter(|_| self.conclusion.is_some()),
+            ended_at: at(self.ended_at).filter(|_| has_ended),
             runner: self.runner.as_deref().map(Into::into),
             // Without a pool, GitHub is asked whether a job that seems to be running has ended.
             pool: self.pool_key().filter(|_| self.conclusion.is_some()),

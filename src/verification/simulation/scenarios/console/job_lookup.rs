@@ -93,7 +93,7 @@ async fn a_job_that_fails_by_itself_blames_no_runner() {
 
 #[tokio::test(start_paused = true)]
 #[ignore = "slow; scripts/test runs it"]
-async fn other_runners_jobs_are_forgotten_before_ours() {
+async fn history_answers_for_the_jobs_that_the_index_has_forgotten() {
     let world = World::with_pool(json!({})).await;
     let ours = world.github.queue(world.job());
     world.settle(&[ours]).await;
@@ -103,7 +103,7 @@ async fn other_runners_jobs_are_forgotten_before_ours() {
     }
     world.github.inject(Fault::on(Operation::GetJob, Effect::Status(404)));
     assert_eq!(ask(&world, &ours.to_string()).await.verdict.reason, Reason::Completed);
-    assert_eq!(ask(&world, "1000000").await.verdict.reason, Reason::Unknown);
+    assert_eq!(ask(&world, "1000000").await.verdict.reason, Reason::Completed);
     assert_eq!(ask(&world, "1000499").await.verdict.reason, Reason::Completed);
 }
 
