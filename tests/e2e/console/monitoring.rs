@@ -34,11 +34,14 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 async fn a_live_scrape_passes_promtool_and_has_every_metric_in_the_alerts_dashboard_and_docs() {
     let Some(env) = TestEnv::new().await else { return };
     env.namespace.set_quota("roomy", json!({"pods": "10"})).await;
-    let serve = env.serve_linux(json!({"minRunners": 1})).await;
+    let serve = env.serve_linux(json!({"minRunners": 1, "prewarm": {}})).await;
+    // A forecast scores only the jobs that it has seen start.
+    eventually("the forecast runs", async || serve.metric(r#"startline_prewarm_runners{pool="linux"}"#).await).await;
     env.until_succeeded(&env.queue(1, job("linux"))).await;
     let counted = r#"startline_jobs_started_total{pool="linux"} 1"#;
     let scrape = eventually("the job is counted", async || {
-        Some(serve.ops("/metrics").await.1).filter(|text| text.contains(counted) && text.contains("quota_pool_used"))
+        Some(serve.ops("/metrics").await.1)
+            .filter(|text| [counted, "quota_pool_used", "prewarm_hit_ratio"].iter().all(|part| text.contains(part)))
     })
     .await;
 

@@ -48,9 +48,9 @@ async fn a_healthy_installation_passes_with_no_flag_and_nothing_is_changed_or_re
     env.github.record_requests();
     let report = Report::of(trusting()).await;
     assert_eq!(report.problems(), "");
-    let expected = "kubernetes definition rights deployment secrets replicas leader version credential connection ca \
-                    clock key installation permissions events runner-service pool dry-run runner-group labels risks \
-                    ready webhook deliveries ping";
+    let expected = "kubernetes definition rights deployment secrets replicas leader version usage history credential \
+                    connection ca clock key installation permissions events runner-service pool dry-run runner-group \
+                    labels risks ready webhook deliveries ping";
     assert_eq!(report.ids("pass"), expected);
     assert_eq!(serve.metric(IGNORED).await, Some(pings + 1.0));
     assert_eq!(objects(&env).await, before);

@@ -123,7 +123,8 @@ fn a_target_that_cannot_be_met_names_the_cause() {
     rare.pass(12 * DAY);
     assert_eq!(rare.forecaster.status().shortfall, Some(Shortfall::Unforeseeable));
 
-    let mut full = trained().forecaster;
+    let mut full = Forecaster::default();
+    full.forecast(&target(12), 0, at(DAY));
     (0..50).for_each(|_| full.runner(RunnerReport::TookJob { waited: secs(600), idled: secs(0) }, at(DAY)));
     assert_eq!(full.status().shortfall, None, "it is too early to say");
     full.forecast(&target(12), 0, at(DAY + 7 * HOUR));
