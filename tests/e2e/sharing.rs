@@ -176,7 +176,8 @@ async fn pools_of_two_sizes_fill_the_room_that_another_workload_leaves() {
         let what = format!("95% is used after {after}");
         let used = eventually(&what, async || {
             let runners = env.pods().await.into_iter().filter(|pod| pod.metadata.labels.is_some()).count();
-            let is_settled = runners == running(&env, &jobs).len();
+            // The quota is read later than the pods, so it can be full although none was listed yet.
+            let is_settled = runners >= 5 && runners == running(&env, &jobs).len();
             Some(part_used(&env, "requests.cpu").await).filter(|used| is_settled && *used >= 0.95)
         });
         println!("MEASURED {:.0}% of the CPU quota is used after {after}", used.await * 100.0);

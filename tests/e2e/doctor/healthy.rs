@@ -74,7 +74,7 @@ async fn a_healthy_installation_passes_with_no_flag_and_nothing_is_changed_or_re
     let printed = tokio::process::Command::from(trusting()).output().await.unwrap().stdout;
     let printed = String::from_utf8(printed).unwrap();
     println!("{printed}");
-    assert!(printed.ends_with("\n26 passed, 0 warnings, 0 failed\n") && !printed.contains('\x1b'));
+    assert!(printed.ends_with("\n28 passed, 0 warnings, 0 failed\n") && !printed.contains('\x1b'));
 
     Report::of(doctor_as(&caller, &[])).await.assert_fails("ping", &["is not trusted here", "--ca-file"]);
     // The leader's pod does not belong to the Deployment, and `doctor` would report that first.
