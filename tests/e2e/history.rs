@@ -54,7 +54,8 @@ async fn jobs_run_while_postgresql_is_silent_or_down_and_a_new_leader_has_them_a
     env.apply_pool("linux", json!({"prices": {"cpu": 0.5}})).await;
     env.until_ready("linux").await;
     let direct = ["--history", database.url.as_str()];
-    env.until_succeeded(&env.queue(2, job("linux"))).await;
+    // History counts whole seconds, so a shorter job may cost nothing.
+    env.until_succeeded(&env.queue(2, job("linux").lasting(std::time::Duration::from_secs(2)))).await;
     until_stored(&direct, 2).await;
 
     proxy.stall();
