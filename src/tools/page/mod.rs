@@ -56,7 +56,7 @@ pub struct Bar {
     pub shown: String,
 }
 
-/// Two lines to compare. The second is drawn paler.
+/// Two lines to compare, each in its own colour.
 pub struct Curves {
     pub title: String,
     pub x_name: String,
