@@ -71,9 +71,6 @@ impl Demo {
         let (timeline, events) = Timeline::new(env.github.clone());
         observe::start(&env, &events);
         let console = bind_console(&options)?;
-        if options.secret_file.is_some() {
-            events.emit(Kind::Notice, "receiving", format!("http://{}/webhook", webhook.local_addr()));
-        }
         let (faults, prewarm) = (FaultInjector::new(&env, events.clone()), PrewarmSwitch::new(&env, events.clone()));
         Ok(Self { faults, prewarm, events, options, env, timeline, webhook, console })
     }
@@ -92,8 +89,10 @@ impl Demo {
     ) -> io::Result<Summary> {
         let Self { faults, prewarm, events, options, env, mut timeline, webhook, console } = self;
         let (stop_traffic, stop) = (CancellationToken::new(), CancellationToken::new());
+        let receiver = webhook.local_addr();
         let scenario = async {
-            stop_traffic.run_until_cancelled(run_traffic(&options, &env, &faults, &events, user_input)).await;
+            let traffic = run_traffic(&options, &env, (&faults, &events), receiver, user_input);
+            stop_traffic.run_until_cancelled(traffic).await;
             prewarm.set(false).await;
             wait_until_settled(&env).await;
             stop.cancel();
@@ -137,8 +136,8 @@ fn bind_console(options: &Options) -> Result<Listener, Diagnostic> {
 async fn run_traffic(
     options: &Options,
     env: &Environment,
-    faults: &FaultInjector,
-    events: &EventSender,
+    (faults, events): (&FaultInjector, &EventSender),
+    receiver: SocketAddr,
     user_input: impl Future<Output = ()>,
 ) {
     let ready = async {
@@ -148,6 +147,10 @@ async fn run_traffic(
     };
     if timeout(PROGRESS_TIMEOUT, ready).await.is_err() {
         return;
+    }
+    // A delivery that came any sooner would find no pool, and the fake GitHub knows nothing of its job.
+    if options.secret_file.is_some() {
+        events.emit(Kind::Notice, "receiving", format!("http://{receiver}/webhook"));
     }
     options.faults.iter().for_each(|fault| faults.set(*fault, true));
     // Replayed deliveries take the place of steady traffic.

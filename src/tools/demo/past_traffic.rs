@@ -46,13 +46,17 @@ const KINDS: [Kind; 9] = [
 pub async fn add_to(store: &Store, now: Timestamp) -> Result<(), Diagnostic> {
     let since = earlier(now, Duration::from_hours(HOURS.unsigned_abs()));
     let (mut rng, mut rows) = (Rng::with_seed(1), Vec::new());
+    // Chance decides only the times, so the reports have the same findings whenever the demo starts.
+    let mut due = [0.0; KINDS.len()];
     // The last hour is left empty, so that no job ends in the future.
     for start in (0..HOURS - 1).map(|hour| since.as_second() + hour * HOUR) {
         // 1970 began on a Thursday.
         let (hour, weekday) = (start / HOUR % 24, (start / HOUR / 24 + 3) % 7);
         let activity = if weekday < 5 && (8..18).contains(&hour) { 1.0 } else { 0.06 };
-        for kind in &KINDS {
-            for _ in 0..(kind.per_hour * activity + rng.f64()) as usize {
+        for (kind, due) in KINDS.iter().zip(&mut due) {
+            *due += kind.per_hour * activity;
+            while *due >= 1.0 {
+                *due -= 1.0;
                 let queued = start + rng.i64(0..HOUR);
                 rows.push(job(kind, rows.len() as i64 + 1, queued, activity > 0.5, &mut rng));
             }
