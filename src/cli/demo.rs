@@ -91,6 +91,7 @@ fn key(fault: &Fault) -> &'static str {
         Fault::LostWebhooks => "w",
         Fault::CrashingRunners => "c",
         Fault::SlowNode => "s",
+        Fault::ReclaimedNodes => "r",
     }
 }
 

@@ -33,6 +33,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "URL", value_parser = webhook_url)]
     webhook_url: Option<Url>,
 
+    /// Also ask for write access to Actions, which a pool needs to re-run the jobs that it has lost
+    #[arg(long)]
+    rerun: bool,
+
     /// The repository's owner is a user, not an organisation. Needed only if GitHub hides accounts from anonymous
     /// requests
     #[arg(long)]
@@ -68,7 +72,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let manifest = Manifest::new(args.url, args.webhook_url)?;
+    let manifest = Manifest { reruns: args.rerun, ..Manifest::new(args.url, args.webhook_url)? };
     let transport = Transport::network(args.ca_file.as_deref())?;
     let destination = match args.credentials {
         Some(dir) => Destination::Directory(dir),

@@ -8,7 +8,7 @@ use super::{
     revisions,
 };
 use crate::{
-    console::report::{PoolRisk, PoolStatus, Status},
+    console::report::{LossSummary, PoolRisk, PoolStatus, Status},
     model::{
         Diagnostic, Reason,
         text::{count, span},
@@ -116,8 +116,8 @@ fn render(pools: &[PoolStatus]) -> String {
     lines.join("\n") + "\n"
 }
 
-/// A paragraph for the pool's problem, for each warning, for its forecast, for its revisions, for its last failed start, and for each
-/// risk that none of those has described.
+/// A paragraph for the pool's problem, for each warning, for its lost jobs, for its forecast, for its revisions, for its
+/// last failed start, and for each risk that none of those has described.
 fn notes(pool: &PoolStatus) -> Vec<String> {
     let note = |heading: &str, message: &str, fix_label: &str, fix: &str| {
         let (name, message, fix) = (sanitize(&pool.pool), sanitize(message), sanitize(fix));
@@ -127,6 +127,14 @@ fn notes(pool: &PoolStatus) -> Vec<String> {
     let mut notes = Vec::from_iter(problem.map(|problem| note("", &problem.message, "Fix:", &problem.fix)));
     for Diagnostic { reason, message, fix } in &pool.warnings {
         notes.push(note(&format!("warning {reason}: "), message, "Fix:", fix));
+    }
+    let LossSummary { last_day, rerun, waiting_for_rerun } = &pool.losses;
+    if !last_day.is_empty() || *waiting_for_rerun > 0 {
+        let causes = Vec::from_iter(last_day.iter().map(|(cause, jobs)| format!("{jobs} {cause}"))).join(", ");
+        let (name, lost) = (sanitize(&pool.pool), count(last_day.values().sum(), "job"));
+        notes.push(format!(
+            "\n{name}: {lost} lost in the last day ({causes}); {rerun} re-run, {waiting_for_rerun} waiting for that"
+        ));
     }
     if let Some(forecast) = &pool.prewarm {
         let groups =

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     crd,
-    model::{PoolKey, text::plain},
+    model::{PoolKey, RunnerName, text::plain},
 };
 
 /// These Events are also served through `events.k8s.io`, which limits a message to 1,024 bytes.
@@ -27,13 +27,16 @@ pub struct PoolEvent {
     /// How often it has happened since `first`.
     pub count: u64,
     pub first: Timestamp,
+    /// Tells apart Events that have the same reason and time.
+    pub runner: Option<RunnerName>,
 }
 
 impl Cluster {
     /// Events with the same pool, reason and `first` are one object, whose count is updated.
     pub async fn write_event(&self, pool: &PoolKey, uid: &str, event: &PoolEvent, now: Timestamp) -> Result<(), Error> {
         let api = self.api::<Event>(&pool.namespace);
-        let name = format!("{}.{}.{:x}", pool.name, event.reason.to_lowercase(), event.first.as_millisecond());
+        let subject = event.runner.as_deref().unwrap_or(&pool.name);
+        let name = format!("{subject}.{}.{:x}", event.reason.to_lowercase(), event.first.as_millisecond());
         let count = i32::try_from(event.count).unwrap_or(i32::MAX);
         let mut message = plain(&event.message, MAX_MESSAGE_BYTES);
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));

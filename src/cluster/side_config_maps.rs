@@ -1,4 +1,5 @@
-//! The ConfigMaps beside a pool's state ConfigMap: the last spec that brought a runner online, and the forecast's model.
+//! The ConfigMaps beside a pool's state ConfigMap: the last spec that brought a runner online, the forecast's model, and
+//! the log of lost jobs.
 //!
 //! They are apart from that one because it is written far more often. They are deleted with the pool.
 
@@ -39,6 +40,14 @@ impl Cluster {
 
     pub async fn write_forecast(&self, namespace: &str, owner: &Owner, model: String) -> Result<(), Error> {
         self.write_beside(namespace, owner, "forecast", [("model".into(), model)].into()).await
+    }
+
+    pub async fn read_losses(&self, namespace: &str, owner: &Owner) -> Result<Option<String>, Error> {
+        Ok(self.read_beside(namespace, owner, "losses").await?.and_then(|mut data| data.remove("log")))
+    }
+
+    pub async fn write_losses(&self, namespace: &str, owner: &Owner, log: String) -> Result<(), Error> {
+        self.write_beside(namespace, owner, "losses", [("log".into(), log)].into()).await
     }
 
     async fn read_beside(&self, namespace: &str, owner: &Owner, suffix: &str) -> Result<Option<Data>, Error> {

@@ -176,7 +176,7 @@ impl Console {
             return Ok(of_run);
         }
         let search = async {
-            for repository in likely_repositories(overview, self.recent_repositories().await) {
+            for repository in likely_repositories(overview, self.recent_repositories(JobId(id)).await) {
                 if let Ok(job) = self.find_job(overview, stored, &location(&repository), JobId(id)).await {
                     return Some(vec![job]);
                 }

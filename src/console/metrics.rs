@@ -51,6 +51,7 @@ impl Console {
             requests(&mut scrape, pool, overview.now);
             revisions(&mut scrape, pool);
             forecast(&mut scrape, pool);
+            losses(&mut scrape, pool);
             warnings_and_risks(&mut scrape, pool);
             repairs(&mut scrape, pool, overview.calendar, overview.now);
         }
@@ -117,7 +118,12 @@ fn jobs(scrape: &mut Scrape, pool: &Pool, now: Monotonic) {
         scrape.gauge("jobs_set_aside", help, &[name, ("view", view)], count as f64);
     }
     scrape.counter("jobs_started", "Jobs that the pool's runners took", &[name], totals.jobs_started);
-    scrape.counter("jobs_lost", "Jobs whose runner died during the job", &[name], totals.jobs_lost);
+    scrape.counter(
+        "jobs_lost",
+        "Jobs whose runner died during the job",
+        &[name],
+        pool.snapshot.losses.losses.values().sum(),
+    );
     scrape.counter("jobs_refused", "Jobs that the job guard refused", &[name], totals.jobs_refused);
     let help = "Time from a job's queueing to its start";
     scrape.add("queue_to_start_seconds", help, &[name], Value::Histogram(Histogram::WAITS, totals.waits.clone()));
@@ -170,6 +176,22 @@ fn requests(scrape: &mut Scrape, pool: &Pool, now: Monotonic) {
             let labels = [("pool", &*pool.name), ("resource", &label_value(&resource)), ("state", state.into())];
             scrape.add("requested_resource_seconds", help, &labels, Value::FloatCounter(seconds));
         }
+    }
+}
+
+fn losses(scrape: &mut Scrape, pool: &Pool) {
+    let (name, own) = (("pool", pool.name.as_str()), &pool.snapshot.losses);
+    for (cause, count) in &own.losses {
+        scrape.counter("job_losses", "Lost jobs by cause", &[name, ("cause", &cause.to_string())], *count);
+    }
+    let started = (own.is_on && !own.reruns.contains_key("started")).then_some((&"started", &0));
+    for (result, count) in own.reruns.iter().chain(started) {
+        let help = "Lost jobs that were re-run, or why they were not";
+        scrape.counter("reruns", help, &[name, ("result", result)], *count);
+    }
+    if own.is_on {
+        let help = "1 while the circuit breaker pauses the pool's re-runs";
+        scrape.gauge("reruns_paused", help, &[name], own.paused_until.is_some().into());
     }
 }
 

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{Console, report::Explanation};
 use crate::{
     history::{Found, Lookup},
-    model::{JobExecution, JobFilter, JobId, JobState, KnownJob, Reason, Repository, RunId, RunnerName},
+    model::{
+        JobExecution, JobFilter, JobId, JobRef, JobState, KnownJob, LostJob, Monotonic, PoolKey, Reason, Repository,
+        RunId, RunnerName,
+    },
 };
 
 /// The rows of history that concern one question.
@@ -92,15 +95,50 @@ impl Console {
             });
             executions.insert(current.runner.clone(), merged.map_or(current, Arc::new));
         }
+        let is_of_question = |job: &JobRef, runner| (run.is_some() && job.run == run) || runners.contains(&runner);
+        // A pool's log outlasts a restart, and knows of losses that showed only after the pod had gone.
+        for (pool, snapshot) in &self.inputs.pools() {
+            for lost in snapshot.losses.jobs.iter().filter(|lost| is_of_question(&lost.job, &lost.runner)) {
+                let at = self.inputs.clock.calendar().monotonic(lost.loss.at);
+                let execution =
+                    executions.entry(lost.runner.clone()).or_insert_with(|| Arc::new(unseen(pool, lost, at)));
+                let execution = Arc::make_mut(execution);
+                (execution.lost, execution.ended_at) = (Some((&lost.loss).into()), Some(at));
+            }
+        }
         let is_asked =
             |own: &Arc<JobExecution>| (run.is_some() && own.job.run == run) || runners.contains(&&own.runner);
         executions.into_values().filter(is_asked).collect()
     }
 
-    /// Those whose jobs are running, and then those whose jobs ended last.
-    pub(super) async fn recent_repositories(&self) -> Vec<Repository> {
+    /// That of a lost job with this id, then those whose jobs are running, and then those whose jobs ended last.
+    pub(super) async fn recent_repositories(&self, id: JobId) -> Vec<Repository> {
+        let pools = self.inputs.pools();
+        let lost = pools.values().flat_map(|pool| pool.losses.jobs.iter().rev()).map(|lost| &lost.job);
+        let lost = lost.filter(|job| job.id.is_none_or(|own| own == id)).max_by_key(|job| job.id);
+        let lost = lost.and_then(|job| job.repository.clone());
         let running = self.inputs.snapshots.executions().into_iter().filter_map(|own| own.job.repository.clone());
         let (recent, _) = self.inputs.history.find(&Lookup::Recent).await;
-        running.chain(recent.iter().filter_map(|found| Repository::parse(found.row.repository.as_ref()?))).collect()
+        lost.into_iter()
+            .chain(running)
+            .chain(recent.iter().filter_map(|found| Repository::parse(found.row.repository.as_ref()?)))
+            .collect()
+    }
+}
+
+/// All that is known of a job whose pod this process never saw.
+fn unseen(pool: &PoolKey, lost: &LostJob, at: Monotonic) -> JobExecution {
+    JobExecution {
+        pool: pool.clone(),
+        runner: lost.runner.clone(),
+        job: lost.job.clone(),
+        queued_at: None,
+        assigned_at: None,
+        launched_at: None,
+        started_at: at,
+        inherited: true,
+        ended_at: Some(at),
+        lost: None,
+        refusal: None,
     }
 }

@@ -1,14 +1,14 @@
 //! What `status` and `why` print with `-o json`. Fields may be added, and none is renamed.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::history::{FinishedJob, Health};
 use crate::model::{
-    Calendar, ContainerOutput, Counts, Diagnostic, FailedStart, ForecastStatus, HeldBack, JobId, Labels, LossCause,
-    Reason, RevisionStatus, RiskFinding, RolloutStatus, RunId, RunnerName, SourceCounts,
+    Calendar, ContainerOutput, Counts, Decline, Diagnostic, FailedStart, ForecastStatus, HeldBack, JobId, Labels,
+    LossCause, Reason, RevisionStatus, RiskFinding, RolloutStatus, RunId, RunnerName, SourceCounts,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,6 +93,8 @@ pub struct PoolStatus {
     /// What `prewarm` expects, and how well it does.
     #[serde(default)]
     pub prewarm: Option<ForecastStatus>,
+    #[serde(default)]
+    pub losses: LossSummary,
     #[serde(flatten)]
     pub counts: Counts,
     /// Launches that the pool wants and cannot make now.
@@ -217,12 +219,44 @@ pub struct Explanation {
     /// How its runner died, if it did.
     #[serde(default)]
     pub lost: Option<LossCause>,
+    /// For a lost job that its pool still remembers.
+    #[serde(default)]
+    pub rerun: Option<RerunReport>,
     /// What history has about it, once it has ended.
     #[serde(default)]
     pub finished: Option<FinishedJob>,
     pub timeline: Vec<TimelineEntry>,
     /// When a run was asked about: its other jobs.
     pub others: Vec<Sibling>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RerunReport {
+    pub state: RerunStage,
+    /// The attempt that repeated the job.
+    pub attempt: Option<u32>,
+    /// Why it is not re-run.
+    pub reason: Option<Decline>,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RerunStage {
+    Waiting,
+    Paused,
+    Started,
+    #[serde(other)]
+    NotRerun,
+}
+
+/// A pool's lost jobs, of those that it still remembers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LossSummary {
+    pub last_day: BTreeMap<LossCause, usize>,
+    /// How many of those have been re-run.
+    pub rerun: usize,
+    pub waiting_for_rerun: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -258,6 +292,7 @@ impl From<Diagnostic> for Explanation {
             several_pools,
             failed_start,
             lost,
+            rerun: None,
             finished,
             timeline,
             others,

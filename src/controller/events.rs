@@ -56,7 +56,7 @@ async fn record(manager: &Manager, pool: &PoolKey, snapshot: &Snapshot, state: &
             Topic::RefusedJobs => (Reason::JobRefused.to_string(), true),
         };
         let first = state.emitted.get(&topic).map_or(wall, |last| last.first);
-        let event = PoolEvent { is_warning, reason, message, count, first };
+        let event = PoolEvent { is_warning, reason, message, count, first, runner: None };
         if let Err(error) = manager.cluster.write_event(pool, &snapshot.uid, &event, wall).await {
             if state.failed_at.replace(now).is_none() {
                 tracing::warn!(%pool, %error, "cannot write the pool's Events; trying again");

@@ -1,5 +1,5 @@
 //! What the leader runs: the supervisor with its reconcilers, the runner resync, the status and Event writers,
-//! and the sampling of what jobs use.
+//! the sampling of what jobs use, and the re-runs of lost jobs.
 //!
 //! Every task belongs to [`Manager::run`]. Dropping that future stops them all at once, as a crash would.
 
@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     events,
     jobs::SharedJobs,
+    losses::{self, SharedLosses},
     room::SharedRoom,
     shared_read::SharedRead,
     status, supervisor,
@@ -41,6 +42,7 @@ use crate::{
 const LAUNCH_WRITES_IN_FLIGHT: usize = 80;
 /// A separate limit, so that launches and other calls never wait for each other.
 const OTHER_CALLS_IN_FLIGHT: usize = 16;
+const LAST_LOSSES_WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -74,6 +76,7 @@ pub(super) struct Manager {
     pub resync: RunnerResync,
     pub jobs: Arc<SharedJobs>,
     pub room: SharedRoom,
+    pub losses: SharedLosses,
     pub snapshots: Snapshots,
     pub history: Recorder,
     pub usage: UsageSampler,
@@ -107,6 +110,7 @@ impl Manager {
             credentials,
             clock,
             room: SharedRoom::default(),
+            losses: SharedLosses::default(),
             snapshots: Snapshots::default(),
             launch_writes: Semaphore::new(LAUNCH_WRITES_IN_FLIGHT),
             other_kubernetes_calls: Semaphore::new(OTHER_CALLS_IN_FLIGHT),
@@ -130,13 +134,16 @@ impl Manager {
             () = status::run(self) => {}
             () = events::run(self) => {}
             () = usage::run(self) => {}
+            () = losses::run(self) => {}
         }
+        tokio::time::timeout(LAST_LOSSES_WRITE_TIMEOUT, losses::flush(self)).await.ok();
     }
 
     fn reset(&self) {
         self.synced.store(false, Ordering::Relaxed);
         self.snapshots.retain(|_| false);
         self.jobs.end_term();
+        self.losses.reset();
         self.history.end_term();
         self.usage.reset(self.clock.wall());
         self.room.reset(&self.options.quota);

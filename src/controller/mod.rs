@@ -16,6 +16,7 @@ mod identity;
 mod job_pods;
 mod jobs;
 pub mod leader_election;
+mod losses;
 mod manager;
 mod reconciler;
 mod room;

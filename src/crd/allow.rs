@@ -7,8 +7,8 @@ use super::problems::Problems;
 use crate::model::text::plain;
 
 /// Every runner's pod carries the patterns in an annotation.
-const MAX_PATTERNS: usize = 100;
-const MAX_PATTERN_LEN: usize = 255;
+pub(super) const MAX_PATTERNS: usize = 100;
+pub(super) const MAX_PATTERN_LEN: usize = 255;
 
 /// A job must match one pattern in each list that is set. In a pattern, `*` matches any text without a slash, and `**`
 /// matches any text.
@@ -67,9 +67,13 @@ fn check_list(field: &str, patterns: Option<&[String]>, rule: Rule, problems: &m
             format!("add a pattern, or remove the list to allow all {field}"),
         );
     }
-    for (index, pattern) in patterns.into_iter().flatten().enumerate() {
+    check_patterns(&format!("spec.allow.{field}"), patterns.unwrap_or_default(), rule, problems);
+}
+
+pub(super) fn check_patterns(path: &str, patterns: &[String], rule: Rule, problems: &mut Problems) {
+    for (index, pattern) in patterns.iter().enumerate() {
         if let Err(fix) = syntax_rule(pattern).and_then(|()| rule(pattern)) {
-            problems.add(format!("spec.allow.{field}[{index}] is {:?}", plain(pattern, 80)), fix);
+            problems.add(format!("{path}[{index}] is {:?}", plain(pattern, 80)), fix);
         }
     }
 }
@@ -119,7 +123,7 @@ fn event_rule(pattern: &str) -> Result<(), String> {
     )
 }
 
-fn workflow_rule(pattern: &str) -> Result<(), String> {
+pub(super) fn workflow_rule(pattern: &str) -> Result<(), String> {
     let is_file = |file: &str| [".yml", ".yaml", "*"].iter().any(|end| file.ends_with(end));
     require(
         pattern.rsplit_once('/').is_some_and(|(repository, file)| repository_rule(repository).is_ok() && is_file(file)),

@@ -21,6 +21,7 @@ mod network;
 mod pool;
 mod problems;
 mod quantity;
+mod rerun;
 mod rollout;
 mod safeguards;
 mod schedule;

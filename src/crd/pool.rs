@@ -90,6 +90,7 @@ impl Pool {
         spec.proxy.iter().for_each(|proxy| proxy.check(problems));
         spec.ca_bundle.iter().for_each(|bundle| bundle.check(problems));
         spec.allow.iter().for_each(|allow| allow.check(problems));
+        spec.rerun.iter().for_each(|rerun| rerun.check(problems));
         let labels = labels(&spec.labels, problems);
         spec.prices.iter().for_each(|prices| check_prices(prices, problems));
         let container_mode = spec.container_mode.as_ref().and_then(|mode| ContainerMode::new(mode, problems));

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Status, allow::Allow, duration::HumanDuration};
+use super::{Status, allow::Allow, duration::HumanDuration, rerun::RerunConfig};
 use crate::model::Risk;
 
 pub const MAX_RUNNERS: usize = 100_000;
@@ -124,6 +124,9 @@ pub struct RunnerPoolSpec {
     pub accept_risks: Option<Vec<Risk>>,
     /// The jobs that the pool may run. Any other job that GitHub gives it fails before its first step.
     pub allow: Option<Allow>,
+    /// Runs a job again if the cluster took its runner away, as when a spot node is reclaimed. It is off unless set, and
+    /// needs a credential that may write to Actions.
+    pub rerun: Option<RerunConfig>,
     /// What an hour of a core, a GiB or a unit costs in this pool, such as `{cpu: 0.012}`. Reports use these in place of
     /// the controller's `--prices` for the same resources.
     pub prices: Option<BTreeMap<String, f64>>,

@@ -24,6 +24,7 @@ mod past_jobs;
 pub mod probe;
 mod proxy;
 mod rate_limit;
+mod reruns;
 mod runners;
 mod scale_sets;
 mod session;
@@ -52,6 +53,7 @@ pub use message::{Message, RequestId};
 pub use past_jobs::{Page, PastRun};
 pub use proxy::Proxies;
 pub use rate_limit::{Api, Usage};
+pub use reruns::{CachedRun, RerunAnswer};
 #[cfg(test)]
 pub use runners::Registration;
 pub use scale_sets::ScaleSet;

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{Row, Source};
 use crate::model::{
     Calendar, Job, JobExecution, JobId, JobPodUsage, JobRecord, JobRef, JobState, JobTimes, JobUsage, KnownJob, Labels,
-    Loss, NoUsage, PoolKey, Refusal, Repository, RunId, RunnerName, RunnerRecord, elapsed, prices::Resources,
+    Loss, LostJob, NoUsage, PoolKey, Refusal, Repository, RunId, RunnerName, RunnerRecord, elapsed, prices::Resources,
     text::plain,
 };
 
@@ -44,6 +44,24 @@ impl Row {
         (row.cpu, row.memory_gib, row.other_requests) = split(Resources::from(&record.usage.requests));
         row.add_job_pods(&record.job_pods, record.ended);
         row
+    }
+
+    /// A loss can be found long after the pod has gone, or with no pod ever seen.
+    pub fn of_lost_job((key, pool): (&PoolKey, &str), LostJob { runner, job, loss, .. }: &LostJob) -> Self {
+        Self {
+            id: Self::id_of_runner(runner),
+            source: Some(Source::Pool as i64),
+            has_job: Some(1),
+            runner: Some(runner.to_string()),
+            namespace: Some(key.namespace.to_string()),
+            pool: Some(pool.into()),
+            run_id: job.run.and_then(|id| id.0.try_into().ok()),
+            repository: job.repository.as_ref().map(ToString::to_string),
+            ended_at: seconds(Some(loss.at)),
+            lost: Some(loss.cause.to_string()),
+            lost_detail: Some(loss.detail.to_string()),
+            ..Self::default()
+        }
     }
 
     fn of_observed_job(record: &JobRecord) -> Self {
@@ -204,7 +222,7 @@ impl Row {
             job: self.job_ref(),
             queued_at: at(self.approved_at.or(self.created_at)),
             assigned_at: at(self.assigned_at),
-            launched_at,
+            launched_at: Some(launched_at),
             started_at: at(self.started_at).unwrap_or(launched_at),
             inherited: self.started_at.is_none(),
             ended_at: at(self.pod_ended_at.into_iter().chain(self.ended_at).min()),

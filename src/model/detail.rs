@@ -55,7 +55,6 @@ pub struct RunnerSummary {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Totals {
     pub jobs_started: u64,
-    pub jobs_lost: u64,
     pub jobs_refused: u64,
     pub failures: BTreeMap<Reason, u64>,
     /// From a job's queueing to its start, in the buckets [`Histogram::WAITS`].

@@ -112,7 +112,7 @@ impl Job {
 }
 
 /// As much of a job's identity as is known. The scale set gives no job id, and a runner list gives nothing at all.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct JobRef {
     pub repository: Option<Repository>,
     /// The workflow's name from a webhook, or its file as `OWNER/REPO/PATH@REF` from the scale set.

@@ -139,7 +139,7 @@ pub struct JobExecution {
     pub queued_at: Option<Monotonic>,
     /// When the scale set announced the job.
     pub assigned_at: Option<Monotonic>,
-    pub launched_at: Monotonic,
+    pub launched_at: Option<Monotonic>,
     pub started_at: Monotonic,
     /// The job was already running when this process first saw it, so `started_at` is only that moment.
     pub inherited: bool,

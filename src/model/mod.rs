@@ -16,6 +16,7 @@ mod reason;
 mod record;
 mod refusal;
 mod repair;
+mod rerun;
 mod risk;
 mod rollout;
 mod scale_set;
@@ -35,13 +36,14 @@ pub use ids::{
 pub use job::{Delivery, Job, JobEvent, JobRef, JobState, JobTimes, Labels, Repository, RunnerRef, Signers};
 pub use known_job::{JobExecution, JobFilter, KnownJob, Position, QueuedJob};
 pub use limit::{CapacityWait, LimitId, LimitSource, LimitStatus};
-pub use loss::{Loss, LossCause};
+pub use loss::{JobEnd, Loss, LossCause, LossReport, LostJob, PodLoss, RerunState};
 pub use pod::{Exit, HookResource, HookResourceKind, JobPodUsage, PendingReason, PodFacts, PodStage, PodUsage};
 pub use pvc::{PvcFacts, PvcRelease, PvcUpdate, Quarantine};
 pub use reason::{Diagnostic, Reason};
 pub use record::{JobRecord, JobUsage, NoUsage, RunnerRecord};
 pub use refusal::Refusal;
 pub use repair::{Repair, RepairKind};
+pub use rerun::{Decline, RerunPolicy, RerunTarget, Run, RunHead, RunJob, Steps};
 pub use risk::{Risk, RiskFinding};
 pub use rollout::{RevisionStatus, RolloutProgress, RolloutStatus};
 pub use scale_set::{

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{JobRef, LossCause, PvcName, Refusal, RunnerId, RunnerName, ScaleSetId, quota::Amounts};
+use super::{JobRef, PodLoss, PvcName, Refusal, RunnerId, RunnerName, ScaleSetId, quota::Amounts};
 
 /// All that scaling needs to know about a runner's pod. The pod itself is not kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub struct PodFacts {
     /// It was evicted or preempted, or its node rejected it, which is not the pool's fault.
     pub disrupted: bool,
     /// What its status would blame, if its job turns out to be lost.
-    pub loss_cause: Option<LossCause>,
+    pub loss: Option<Arc<PodLoss>>,
     /// It was ended by its `activeDeadlineSeconds`.
     pub deadline_exceeded: bool,
     /// Its node has stopped reporting.
@@ -60,7 +60,7 @@ impl PodFacts {
             runner_id: None,
             deletion_deadline: None,
             disrupted: false,
-            loss_cause: None,
+            loss: None,
             deadline_exceeded: false,
             unreachable: false,
             pvcs: Vec::new(),
@@ -136,8 +136,7 @@ pub struct JobPodUsage {
     pub requests: Amounts,
     pub created: Timestamp,
     pub ended: Option<Timestamp>,
-    /// One of its containers was killed for memory.
-    pub out_of_memory: bool,
+    pub loss: Option<Arc<PodLoss>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]

@@ -148,8 +148,21 @@ pub enum Reason {
     RunnersFailing,
     /// The job's runner died during the job, and GitHub has not noticed yet.
     ///
-    /// Cancel the job and run it again. If the runner was killed for memory, raise the template's limit.
+    /// `why` says whether it will be [re-run](reruns.md). If not, cancel it and run it again. If the runner was killed for
+    /// memory, raise the template's limit.
     RunnerLost,
+    /// The pool's re-runs are paused for 15 minutes, because over half of its last 20 were lost again. None is forgotten.
+    ///
+    /// Find out why its nodes keep going, or move the jobs to other nodes. See [Re-runs](reruns.md#the-circuit-breaker).
+    RerunsPaused,
+    /// The pool has `rerun`, but its credential may not write to Actions.
+    ///
+    /// Grant the permission that the message names. See [Re-runs](reruns.md#the-permission).
+    RerunsNotPermitted,
+    /// The pool's log of lost jobs cannot be read or stored, so a restart would forget them and their re-runs.
+    ///
+    /// Check the controller's RBAC permissions for ConfigMaps, and the namespace's quota.
+    LossesNotStored,
     /// GitHub no longer accepts the runner's version, or soon will not.
     ///
     /// Use a newer runner image.

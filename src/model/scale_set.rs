@@ -39,6 +39,16 @@ pub enum JobResult {
 }
 
 impl JobResult {
+    /// `None` for a conclusion that says nothing of success or failure.
+    pub fn from_conclusion(conclusion: &str) -> Option<Self> {
+        match conclusion {
+            "success" | "skipped" | "neutral" => Some(Self::Succeeded),
+            "failure" | "timed_out" => Some(Self::Failed),
+            "cancelled" => Some(Self::Cancelled),
+            _ => None,
+        }
+    }
+
     /// As webhooks and the REST API spell it.
     pub fn conclusion(self) -> &'static str {
         match self {

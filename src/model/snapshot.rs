@@ -46,6 +46,7 @@ pub struct Snapshot {
     pub unschedulable: Option<(usize, Diagnostic)>,
     /// The last runner whose container failed before it came online, for an hour. The pool may be ready.
     pub failed_start: Option<Arc<super::FailedStart>>,
+    pub losses: Arc<super::LossReport>,
     /// Up to a second older than the rest.
     pub detail: Arc<Detail>,
 }

@@ -27,7 +27,8 @@ pub enum Event {
     ReplacedSession(ScaleSetId, SessionEvent),
     /// As [`Self::ScaleSetReleased`], for a replaced scale set.
     ReplacedReleased(ScaleSetId),
-    /// The checkpoint says that the pool advertised a capacity of 0, and has not finished looking for lost jobs.
+    /// GitHub may have a job that it does not count until a new runner connects. Either the checkpoint says that the pool
+    /// advertised a capacity of 0, or a job has just been re-run.
     JobsMayBeLost,
     RunnersListed(RunnerList),
     /// A launch or another action on this runner has ended.

@@ -5,6 +5,8 @@
 //!                                                     └───▶ report: what `why`, status and metrics show
 //! ```
 //!
+//! Lost jobs leave this loop as findings. [`losses`] keeps them, and plans their re-runs.
+//!
 //! Give each [`Event`] to [`PoolState::apply`] and each webhook delivery to [`JobIndex::deliver`]. Then call
 //! [`PoolState::estimate_demand`], [`PoolState::forecast`] and [`PoolState::next_plan`], and carry out the [`Plan`]. Under a
 //! quota, get the pool's [`Share`] before the plan, from the [`Ledger`] with [`PoolState::claim`].
@@ -13,6 +15,7 @@ mod action;
 mod demand;
 mod event;
 mod forecast;
+pub mod losses;
 mod periodic;
 mod plan;
 mod report;
@@ -25,7 +28,7 @@ mod timeouts;
 
 pub use self::{
     action::{HookAction, Launch, Plan, PvcAction, PvcAssignment, RetireReason, RunnerAction, SessionAction},
-    demand::{CheckError, Demand, IndexFull, JobCheck, JobIndex, PoolSelector},
+    demand::{CheckError, Demand, IndexFull, JobCheck, JobIndex, PoolSelector, RunProgress},
     event::{Event, HookCall, HookEvent, LaunchFailure, LaunchStage, Outcome, PvcEvent},
     forecast::{Forecaster, HISTORY_USED, PastJob, Prewarm},
     periodic::{PeriodicCheck, Reply},

@@ -149,6 +149,19 @@ pub const DEREGISTER_REFUSED_DELAY: Duration = mins(2);
 /// How long to keep trying to deregister a runner whose pod is gone. The runner resync finds it again later.
 pub const DEREGISTER_GIVE_UP: Duration = mins(10);
 
+// Lost jobs
+
+/// GitHub ends a job, and drops its runner, before the runner exits. One that it still has this much later has crashed.
+pub const CRASH_MARGIN: Duration = secs(10);
+/// How long to wait for the end of a job whose runner has stopped. GitHub gives a silent runner ten minutes.
+pub const JOB_END_WAIT: Duration = mins(20);
+/// A lost job's pod is kept this long, so that after a crash the next leader can read the cause from it.
+pub const LOSS_STORE_TIME: Duration = secs(5);
+/// How long a pool's re-runs pause when most of them are lost again.
+pub const BREAKER_PAUSE: Duration = mins(15);
+/// GitHub re-runs nothing older.
+pub const RERUN_TTL: Duration = Duration::from_hours(30 * 24);
+
 // The output of a failed start
 
 /// How long a pod that has exited is kept for GitHub to confirm that it had no job, and for its output to be read.

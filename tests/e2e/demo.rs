@@ -70,6 +70,14 @@ async fn jobs_run_despite_lost_webhooks_and_slow_nodes_and_the_repairs_are_print
 }
 
 #[tokio::test]
+async fn a_job_on_a_reclaimed_node_is_run_again() {
+    let mut demo = Process::start(&mut demo("--jobs 16 --exit --fault reclaimed-nodes"));
+    assert!(demo.exit().await.success(), "{}", demo.log());
+    let log = demo.log();
+    assert!(count_events(&log, "re-run") > 0 && log.contains("(NodeLost)") && log.contains("16 of 16 ran"), "{log}");
+}
+
+#[tokio::test]
 async fn a_key_toggles_a_fault_and_ctrl_c_lets_jobs_finish() {
     let (keys, mut keyboard) = std::io::pipe().unwrap();
     let mut demo = Process::start_reading(keys, &mut demo(""));

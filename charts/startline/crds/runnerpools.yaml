@@ -408,6 +408,50 @@ spec:
                       type: string
                     type: array
                 type: object
+              rerun:
+                description: >-
+                  Runs a job again if the cluster took its runner away, as when a spot node is
+                  reclaimed. It is off unless set, and needs a credential that may write to Actions.
+                properties:
+                  attempts:
+                    default: 1
+                    description: How often one job is re-run.
+                    maximum: 10
+                    minimum: 1
+                    type: integer
+                  causes:
+                    default:
+                    - NodeLost
+                    - Preempted
+                    - Evicted
+                    description: The causes of a loss that lead to a re-run.
+                    items:
+                      enum:
+                      - NodeLost
+                      - Preempted
+                      - Evicted
+                      - Deleted
+                      - OutOfMemory
+                      - RunnerCrashed
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                  workflows:
+                    description: >-
+                      Patterns for the workflows that are safe to repeat, as `OWNER/REPO/FILE`, such
+                      as `acme/*/ci.yml`. `*` matches any text without a slash. Letter case counts only
+                      in FILE. A job of a reusable workflow counts as its caller's.
+                    items:
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                    maxItems: 100
+                    minItems: 1
+                    type: array
+                required:
+                - workflows
+                type: object
               rollout:
                 description: >-
                   How an edit of the pod reaches the runners. The last template that worked

@@ -7,15 +7,12 @@ use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod,
 use kube::ResourceExt;
 
 use super::{
-    BUSY_LABEL, POOL_ID_LABEL, Protection, REVISION_ANNOTATION, RUNNER_ID_ANNOTATION, SCALE_SET_ANNOTATION,
-    usage::{ran_out_of_memory, usage},
+    BUSY_LABEL, POOL_ID_LABEL, Protection, REVISION_ANNOTATION, RUNNER_ID_ANNOTATION, SCALE_SET_ANNOTATION, loss,
+    usage::usage,
 };
 use crate::{
     crd::{RUNNER_CONTAINER, names::GUARD},
-    model::{
-        Exit, LossCause, PendingReason, PodFacts, PodStage, PoolId, Refusal, RunnerId, RunnerName, ScaleSetId,
-        text::plain,
-    },
+    model::{Exit, PendingReason, PodFacts, PodStage, PoolId, Refusal, RunnerId, RunnerName, ScaleSetId, text::plain},
 };
 
 const IMAGE_REASONS: &[&str] = &[
@@ -59,7 +56,7 @@ pub fn facts(pod: &Pod) -> Option<(PoolId, PodFacts)> {
         runner_id: annotation(RUNNER_ID_ANNOTATION).and_then(|id| id.parse().ok()).map(RunnerId),
         deletion_deadline: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
         disrupted: view.disrupted(),
-        loss_cause: view.loss_cause(),
+        loss: loss::of_runner(pod).map(Into::into),
         deadline_exceeded: view.status.reason.as_deref() == Some("DeadlineExceeded"),
         unreachable: view.unreachable(),
         pvcs: volumes
@@ -70,9 +67,9 @@ pub fn facts(pod: &Pod) -> Option<(PoolId, PodFacts)> {
     Some((pool_id, facts))
 }
 
-struct PodView<'a> {
-    spec: &'a PodSpec,
-    status: &'a PodStatus,
+pub(super) struct PodView<'a> {
+    pub spec: &'a PodSpec,
+    pub status: &'a PodStatus,
 }
 
 impl PodView<'_> {
@@ -110,7 +107,7 @@ impl PodView<'_> {
     }
 
     /// A deadline, an eviction or a rejection by the node. It explains more than the exit codes that result from it.
-    fn external_cause(&self) -> Option<String> {
+    pub fn external_cause(&self) -> Option<String> {
         let (reason, message) = match self.status.reason.as_deref().filter(|reason| !reason.is_empty()) {
             Some(reason) => (Some(reason), self.status.message.as_deref()),
             None => self.disruption().map(|target| (target.reason.as_deref(), target.message.as_deref()))?,
@@ -171,7 +168,7 @@ impl PodView<'_> {
             .or_else(|| unscheduled().map(PendingReason::Unschedulable))
     }
 
-    fn disrupted(&self) -> bool {
+    pub fn disrupted(&self) -> bool {
         let by_node = match self.status.reason.as_deref().unwrap_or_default() {
             // The kubelet also evicts a pod that outgrows its own storage limit, which is the pool's own fault.
             "Evicted" => !self.status.message.as_deref().unwrap_or_default().contains("limit"),
@@ -180,19 +177,7 @@ impl PodView<'_> {
         by_node || self.disruption().is_some()
     }
 
-    /// What took the pod away comes first, because it may kill containers in any way.
-    fn loss_cause(&self) -> Option<LossCause> {
-        let target = self.disruption().and_then(|target| target.reason.as_deref());
-        match (self.status.reason.as_deref(), target) {
-            (Some("Preempting"), _) | (_, Some("PreemptionByScheduler")) => Some(LossCause::Preempted),
-            (Some("NodeLost" | "NodeShutdown" | "Shutdown" | "Terminated"), _) => Some(LossCause::NodeLost),
-            _ if self.unreachable() => Some(LossCause::NodeLost),
-            _ if self.disrupted() => Some(LossCause::Evicted),
-            _ => ran_out_of_memory(self.status).then_some(LossCause::OutOfMemory),
-        }
-    }
-
-    fn unreachable(&self) -> bool {
+    pub fn unreachable(&self) -> bool {
         // With no readiness gates a kubelet keeps these two conditions equal. The node controller changes only one.
         let marked_by_node_controller = self.condition("Ready", "False").is_some()
             && self.condition("ContainersReady", "True").is_some()
@@ -201,30 +186,30 @@ impl PodView<'_> {
         marked_by_node_controller || matches!(reason, Some("DeletionByTaintManager" | "DeletionByPodGC"))
     }
 
-    fn disruption(&self) -> Option<&PodCondition> {
+    pub fn disruption(&self) -> Option<&PodCondition> {
         self.condition("DisruptionTarget", "True")
     }
 
-    fn condition(&self, kind: &str, status: &str) -> Option<&PodCondition> {
+    pub fn condition(&self, kind: &str, status: &str) -> Option<&PodCondition> {
         self.status.conditions.iter().flatten().find(|condition| condition.type_ == kind && condition.status == status)
     }
 
-    fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+    pub fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
         self.status.container_statuses.iter().flatten()
     }
 
-    fn init_containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+    pub fn init_containers(&self) -> impl Iterator<Item = &ContainerStatus> {
         self.status.init_container_statuses.iter().flatten()
     }
 
     /// Whether the kubelet starts this init container again after a failure, as it does a native sidecar.
-    fn restarts(&self, name: &str) -> bool {
+    pub fn restarts(&self, name: &str) -> bool {
         let container = self.spec.init_containers.iter().flatten().find(|container| container.name == name);
         container.and_then(|container| container.restart_policy.as_deref()).is_some_and(|policy| policy != "Never")
     }
 }
 
-fn terminated(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+pub(super) fn terminated(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     container.state.as_ref()?.terminated.as_ref()
 }
 
@@ -239,7 +224,7 @@ fn previous_crash(container: &ContainerStatus) -> Option<&ContainerStateTerminat
     container.last_state.as_ref()?.terminated.as_ref().filter(|_| is_restarting)
 }
 
-fn exited(kind: &str, name: &str, termination: &ContainerStateTerminated) -> String {
+pub(super) fn exited(kind: &str, name: &str, termination: &ContainerStateTerminated) -> String {
     // Only the runtime's message is quoted. Any other was written by the container, and may hold a job's secrets.
     let message = termination.message.as_deref().filter(|_| termination.reason.as_deref() == Some("StartError"));
     describe(
@@ -256,7 +241,7 @@ fn describe(subject: String, reason: Option<&str>, message: Option<&str>) -> Str
     subject + &reason.unwrap_or_default() + &message.unwrap_or_default()
 }
 
-fn sanitise(text: &str) -> Arc<str> {
+pub(super) fn sanitise(text: &str) -> Arc<str> {
     plain(text, 500).into()
 }
 

@@ -8,6 +8,7 @@ mod facts;
 mod guard;
 mod hooks;
 mod lean;
+mod loss;
 #[cfg(test)]
 mod mode_tests;
 mod network;

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    api::core::v1::{Pod, PodSpec, PodStatus, ResourceRequirements},
+    api::core::v1::{Pod, PodSpec, ResourceRequirements},
     apimachinery::pkg::api::resource::Quantity,
 };
 use kube::ResourceExt;
 
-use super::patch::job_from_annotations;
+use super::{loss::of_job_pod, patch::job_from_annotations};
 use crate::{
     crd::RUNNER_CONTAINER,
     model::{
@@ -41,15 +41,8 @@ pub fn job_pod_usage(pod: &Pod) -> Option<JobPodUsage> {
         requests: requests(pod.spec.as_ref()?),
         created: pod.metadata.creation_timestamp.as_ref()?.0,
         ended: ends.max().filter(|_| has_ended),
-        out_of_memory: status.is_some_and(ran_out_of_memory),
+        loss: of_job_pod(pod).map(Into::into),
     })
-}
-
-/// A sidecar is restarted after it is killed, and then only its last state shows that.
-pub(super) fn ran_out_of_memory(status: &PodStatus) -> bool {
-    let containers = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
-    let mut states = containers.flat_map(|container| container.state.iter().chain(&container.last_state));
-    states.any(|state| state.terminated.as_ref().is_some_and(|end| end.reason.as_deref() == Some("OOMKilled")))
 }
 
 /// Follows the scheduler: the peak sum over containers that run at the same time, or the pod-level requests if it has

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{NOTHING_TO_DO, Overview, Pool, cause, queue::is_execution_of};
+use super::{NOTHING_TO_DO, Overview, Pool, cause, loss, queue::is_execution_of};
 use crate::{
     console::report::{Explanation, Source, TimelineEntry},
     model::{
-        Calendar, Diagnostic, JobExecution, JobRef, JobState, KnownJob, Labels, Loss, LossCause, Monotonic, PoolKey,
-        Position, QueuedJob, Reason, RunnerName, elapsed,
+        Calendar, Diagnostic, JobExecution, JobRef, JobState, KnownJob, Labels, Monotonic, PoolKey, Position,
+        QueuedJob, Reason, RunnerName, elapsed,
         text::{plain, span},
     },
 };
@@ -50,6 +50,13 @@ impl Overview {
         let is_chosen = findings.assigned().is_some() || findings.runner().is_some();
         let known_job = findings.known.map(|known| &known.job);
         let waits_in = findings.pool.filter(|_| findings.queued.is_some());
+        let lost = findings.runner().and_then(|runner| self.lost_job(runner));
+        let mut timeline = findings.timeline(self.calendar);
+        let repeated = lost.and_then(|(lost, _)| lost.rerun_as);
+        timeline.extend(
+            repeated
+                .map(|(attempt, time)| TimelineEntry { time, event: format!("it was re-run as attempt {attempt}") }),
+        );
         Explanation {
             verdict: self.verdict(&findings),
             job: Some(self.card(findings.pool, &job, &labels)),
@@ -60,8 +67,9 @@ impl Overview {
             several_pools: findings.pool.and_then(|pool| self.several_pools(pool, is_chosen, known_job, &labels)),
             failed_start: waits_in.and_then(|pool| pool.failed_start(self.calendar)),
             lost: findings.execution.and_then(|execution| Some(execution.lost.as_ref()?.cause)),
+            rerun: lost.map(|(lost, log)| loss::rerun(lost, log)),
             finished: None,
-            timeline: findings.timeline(self.calendar),
+            timeline,
             others: Vec::new(),
         }
     }
@@ -136,17 +144,11 @@ impl Overview {
             }
             return verdict;
         }
-        if let Some(Loss { cause, detail: lost }) = findings.execution.and_then(|execution| execution.lost.as_ref()) {
-            let fix = match *cause == LossCause::OutOfMemory {
-                true => "raise the memory limit in the pool's template, and run the job again",
-                false => "run the job again; if it recurs, see the pod's and the node's events",
-            };
-            return match conclusion {
-                Some(_) => {
-                    Diagnostic::new(Reason::Completed, format!("{ended}; its runner died during it: {lost}"), fix)
-                }
-                None => Diagnostic::new(Reason::RunnerLost, format!("the job's runner died: {lost}"), fix),
-            };
+        if let Some(lost) = findings.execution.and_then(|execution| execution.lost.as_ref()) {
+            let entry = findings.runner().and_then(|runner| self.lost_job(runner));
+            let has_ended = conclusion.is_some() || entry.is_some_and(|(lost, _)| lost.has_ended);
+            let rerun = entry.map(|(lost, log)| loss::rerun(lost, log));
+            return loss::verdict(lost, rerun.as_ref(), has_ended.then_some(&ended));
         }
         if conclusion.is_some() || findings.execution.is_some_and(|execution| execution.ended_at.is_some()) {
             let location = if on_runner.is_empty() { String::new() } else { on_runner + &in_pool };
@@ -225,7 +227,7 @@ impl Findings<'_> {
             ),
             (known(|known| known.approved_at), "GitHub let it through"),
             (self.assigned(), "the scale set reported it"),
-            (execution(|execution| Some(execution.launched_at)), "the runner that took it was launched"),
+            (execution(|execution| execution.launched_at), "the runner that took it was launched"),
             (self.started(), "it started"),
             (stopped.filter(|_| has_died), "its runner died"),
             (stopped.filter(|_| was_refused), "its runner exited, after the job guard refused it"),

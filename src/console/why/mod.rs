@@ -6,6 +6,7 @@
 mod cause;
 mod job;
 mod limits;
+mod loss;
 mod matching;
 mod queue;
 
@@ -158,6 +159,7 @@ impl Pool {
             rollout: snapshot.rollout.clone(),
             revisions: self.revisions(),
             prewarm: snapshot.detail.forecast.clone(),
+            losses: loss::summary(&snapshot.losses, calendar.timestamp(now)),
             counts: snapshot.counts,
             held_back: snapshot.limits.held_back,
             oldest_wait_seconds: oldest.map(|queued| elapsed(queued.since, now).as_secs()),

@@ -4,6 +4,7 @@ mod audience;
 mod forecast;
 mod history;
 mod last_good;
+mod losses;
 mod preflight;
 mod publish;
 mod reconcile;
@@ -39,7 +40,7 @@ use super::{
 use crate::{
     cluster::{ListedCheckpoint, StoredCheckpoint, pod::Owner},
     crd::Pool,
-    model::{PodFacts, PoolKey, Repository, RunnerName, SessionEvent},
+    model::{LossReport, PodFacts, PoolKey, Repository, RunnerName, SessionEvent},
     scaling::{Event, Outcome, PoolState, PvcEvent, Reporter, Share, WaitCauses},
 };
 
@@ -91,6 +92,7 @@ struct PoolReconciler {
     warnings: Warnings,
     sizes: Sizes,
     forecast: ForecastModel,
+    losses: Arc<LossReport>,
     /// From the last reconcile. `None` if no limit applies to the pool.
     share: Option<Share>,
     checkpoint: CheckpointWriter,
@@ -121,6 +123,7 @@ pub(super) async fn run(manager: Arc<Manager>, stored: StoredCheckpoint, pods: V
         warnings: Warnings::default(),
         sizes: Sizes::default(),
         forecast: ForecastModel::default(),
+        losses: Arc::default(),
         share: None,
         checkpoint: CheckpointWriter::new(stored),
         github: GitHubConnection::default(),
@@ -148,6 +151,7 @@ impl PoolReconciler {
                 debounce.reconciled(Instant::now(), if next.is_at_rest { TICK_AT_REST } else { TICK });
                 if next.delete_checkpoint && !self.has_calls_in_flight() && self.delete_checkpoint().await {
                     self.log_usage(true);
+                    self.manager.losses.remove(&id);
                     return self.manager.jobs.remove_pool(&id);
                 }
             }

@@ -47,6 +47,7 @@ impl PoolReconciler {
             config,
             shared_limits: self.share.as_ref().map(|share| share.limits.clone()).unwrap_or_default(),
             capacity_wait: self.share.as_ref().and_then(|share| share.wait.clone()),
+            losses: self.losses.clone(),
             detail: self.reporter.detail.clone(),
             ..snapshot
         };

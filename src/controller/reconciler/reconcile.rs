@@ -66,6 +66,7 @@ impl PoolReconciler {
             demand
         });
         self.record_runners(now);
+        self.report_losses(settings, now);
         demand
     }
 

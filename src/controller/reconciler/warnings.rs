@@ -95,6 +95,7 @@ impl PoolReconciler {
             .into_iter()
             .chain(self.state.warnings(settings, now))
             .chain(others.into_iter().flatten())
+            .chain(self.losses.warnings.iter().cloned())
             .chain(risks)
             .collect();
         for warning in warnings.iter().filter(|warning| !self.warnings.current.contains(warning)) {

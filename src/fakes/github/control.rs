@@ -4,9 +4,9 @@
 use jiff::Timestamp;
 
 use super::scope::Scope;
-use super::world::Grant;
+use super::world::{DisconnectReason, Grant};
 use super::{
-    Fault, GitHub, Group, Hook, Job, JobState, JobStatus, RecordedRequest, RunnerBehavior, RunnerStatus,
+    Fault, GitHub, Group, Hook, Job, JobState, JobStatus, RecordedRequest, RunStatus, RunnerBehavior, RunnerStatus,
     ScaleSetStatus, Settings, Stats,
 };
 
@@ -154,14 +154,45 @@ impl GitHub {
         self.world().cancel(job)
     }
 
-    /// Reruns a finished job, and returns its new id. The run's other finished jobs get new `completed` events too.
+    /// Starts a run with these jobs, which may need each other, and returns its id.
+    pub fn start_run(&self, jobs: impl IntoIterator<Item = Job>) -> u64 {
+        self.world().start_run(jobs.into_iter().collect()).unwrap_or_default()
+    }
+
+    pub fn cancel_run(&self, run: u64) -> bool {
+        self.world().cancel_run(run)
+    }
+
+    /// Re-runs a job as a person does, if its run has ended, and returns its new id.
     pub fn rerun(&self, job: u64) -> Option<u64> {
-        self.world().rerun(job)
+        let mut world = self.world();
+        let JobStatus { run_id, name, attempt, .. } = world.jobs.all.get(&job)?.status.clone();
+        world.rerun(run_id, Some(job), false).ok()?;
+        let mut jobs = world.jobs.of_run(run_id).map(|job| &job.status);
+        jobs.find(|job| job.attempt > attempt && job.name == name && !job.is_copy).map(|job| job.id)
+    }
+
+    /// Sends a runner SIGTERM.
+    pub fn signal_runner(&self, name: &str) {
+        let mut world = self.world();
+        let runner = world.runner_named(name).or_else(|| world.deregistered_worker_named(name)).map(|runner| runner.id);
+        runner.into_iter().for_each(|id| world.disconnect(id, DisconnectReason::Signalled));
+    }
+
+    pub fn workflow_run(&self, id: u64) -> Option<RunStatus> {
+        let world = self.world();
+        let (run, jobs) = (world.runs.get(&id)?, world.jobs.of_run(id).map(|job| job.status.clone()).collect());
+        Some(RunStatus { attempt: run.attempt, conclusion: run.end.map(|end| end.1), jobs, reruns: run.reruns.clone() })
     }
 
     /// Only the last 20,000 finished jobs are remembered.
     pub fn job(&self, job: u64) -> Option<JobStatus> {
         self.world().jobs.all.get(&job).map(|job| job.status.clone())
+    }
+
+    /// The jobs that were created after this one, oldest first.
+    pub fn jobs_after(&self, job: u64) -> Vec<JobStatus> {
+        self.world().jobs.all.range(job + 1..).map(|(_, job)| job.status.clone()).collect()
     }
 
     /// Oldest first.
@@ -303,7 +334,7 @@ impl GitHub {
 
     /// The titles of the runs that were dispatched and have not been deleted.
     pub fn workflow_runs(&self) -> Vec<String> {
-        self.world().workflows.runs.values().map(|run| run.title.clone()).collect()
+        self.world().runs.values().filter_map(|run| run.title.clone()).collect()
     }
 
     /// Records requests from now on, for [`GitHub::take_requests`].

@@ -19,8 +19,15 @@ pub struct Job {
     pub(super) gated: bool,
     pub(super) hosted: bool,
     pub(super) event: &'static str,
-    pub(super) git_ref: &'static str,
+    pub(super) git_ref: String,
     pub(super) is_from_fork: bool,
+    pub(super) workflow: String,
+    /// Names of jobs, or of matrices.
+    pub(super) needs: Vec<String>,
+    pub(super) always: bool,
+    pub(super) fail_fast: bool,
+    /// The run's concurrency group, and its `cancel-in-progress`.
+    pub(super) concurrency: Option<(String, bool)>,
 }
 
 impl Job {
@@ -38,8 +45,13 @@ impl Job {
             gated: false,
             hosted: false,
             event: "push",
-            git_ref: "refs/heads/main",
+            git_ref: "refs/heads/main".into(),
             is_from_fork: false,
+            workflow: "ci.yml".into(),
+            needs: Vec::new(),
+            always: false,
+            fail_fast: false,
+            concurrency: None,
         }
     }
 
@@ -84,8 +96,48 @@ impl Job {
     }
 
     /// Started by this event on this ref, instead of a push to `main`.
-    pub fn on(self, event: &'static str, git_ref: &'static str) -> Self {
-        Self { event, git_ref, ..self }
+    pub fn on(self, event: &'static str, git_ref: &str) -> Self {
+        Self { event, git_ref: git_ref.into(), ..self }
+    }
+
+    /// In this file of `.github/workflows`, instead of `ci.yml`.
+    pub fn of_workflow(self, file: &str) -> Self {
+        Self { workflow: file.into(), ..self }
+    }
+
+    /// Is created once these jobs or matrices of its run have ended, and is skipped unless they succeeded.
+    pub fn needing(self, needs: &[&str]) -> Self {
+        Self { needs: needs.iter().map(|name| (*name).into()).collect(), ..self }
+    }
+
+    /// Has `if: always()`, and fails if a job that it needs did not succeed.
+    pub fn always(self) -> Self {
+        Self { always: true, ..self }
+    }
+
+    /// Its failure cancels the other jobs of its matrix, which are those with the same name up to ` (`.
+    pub fn fail_fast(self) -> Self {
+        Self { fail_fast: true, ..self }
+    }
+
+    pub fn in_concurrency_group(self, group: &str, cancel_in_progress: bool) -> Self {
+        Self { concurrency: Some((group.into(), cancel_in_progress)), ..self }
+    }
+
+    pub(super) fn matrix(&self) -> &str {
+        self.name.split(" (").next().unwrap_or_default()
+    }
+
+    pub(super) fn needs(&self, other: &Self) -> bool {
+        self.needs.iter().any(|name| name == other.matrix())
+    }
+
+    pub(super) fn branch(&self) -> &str {
+        self.git_ref.strip_prefix("refs/heads/").or(self.git_ref.strip_prefix("refs/tags/")).unwrap_or("topic")
+    }
+
+    pub(super) fn workflow_ref(&self) -> String {
+        format!("{}/.github/workflows/{}@{}", self.repository, self.workflow, self.git_ref)
     }
 
     /// Started by a pull request from a fork.
@@ -106,7 +158,7 @@ impl Job {
             "GITHUB_REPOSITORY": repository,
             "GITHUB_EVENT_NAME": event,
             "GITHUB_REF": git_ref,
-            "GITHUB_WORKFLOW_REF": format!("{repository}/.github/workflows/ci.yml@{git_ref}"),
+            "GITHUB_WORKFLOW_REF": self.workflow_ref(),
         });
         json!({ "variables": variables, "event": payload })
     }
@@ -151,6 +203,11 @@ impl Conclusion {
 pub struct JobStatus {
     pub id: u64,
     pub run_id: u64,
+    pub attempt: u32,
+    pub name: String,
+    /// It stands for a job that its attempt did not repeat.
+    pub is_copy: bool,
+    pub interruption: Option<Interruption>,
     pub repository: String,
     pub labels: Vec<String>,
     pub state: JobState,
@@ -176,4 +233,32 @@ impl JobStatus {
     pub fn reported_at(&self) -> Option<Timestamp> {
         self.reported_by_webhook.into_iter().chain(self.reported_by_scale_set).min()
     }
+}
+
+/// How a job's runner went away in the middle of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interruption {
+    Vanished,
+    /// It got SIGTERM, and had time to tell GitHub.
+    Signalled,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunStatus {
+    pub attempt: u32,
+    /// Of the latest attempt, once that has ended.
+    pub conclusion: Option<Conclusion>,
+    /// Of all attempts, oldest first.
+    pub jobs: Vec<JobStatus>,
+    pub reruns: Vec<RerunRecord>,
+}
+
+/// A re-run that was started through the API.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RerunRecord {
+    pub at: Timestamp,
+    /// When the attempt before it had ended, and how.
+    pub after: (Timestamp, Conclusion),
+    /// The jobs that were asked for, without those that are repeated because they need one.
+    pub jobs: Vec<JobStatus>,
 }

@@ -37,7 +37,7 @@ use futures::stream::FuturesUnordered;
 
 pub use faults::{Effect, Fault};
 pub use hooks::Hook;
-pub use job::{Conclusion, Job, JobState, JobStatus};
+pub use job::{Conclusion, Interruption, Job, JobState, JobStatus, RerunRecord, RunStatus};
 pub use keys::AppKey;
 pub use operation::Operation;
 pub use process::RunnerBehavior;

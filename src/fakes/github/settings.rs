@@ -113,6 +113,10 @@ pub struct Settings {
     pub runner_behaviors: Vec<(RunnerBehavior, f64)>,
     /// How long a runner that died in a job stays busy.
     pub dead_runner_hold: Duration,
+    /// How long after a runner's SIGTERM its job fails.
+    pub signal_report_time: Duration,
+    /// Whether re-running failed jobs repeats cancelled ones too. GitHub does not document it.
+    pub reruns_cancelled_jobs: bool,
     /// How long an idle runner's process runs on after it is deregistered. The real one finds out from the answer to a
     /// long poll, which takes up to 50 s.
     pub deregistered_exit_delay: Delay,
@@ -180,6 +184,8 @@ impl Default for Settings {
             boot_time: Delay::NONE,
             runner_behaviors: Vec::new(),
             dead_runner_hold: Duration::from_mins(10),
+            signal_report_time: Duration::from_secs(15),
+            reruns_cancelled_jobs: true,
             deregistered_exit_delay: Delay::NONE,
             idle_runner_outlives_registration: false,
             runner_version: "2.336.0".into(),

@@ -21,6 +21,10 @@ pub struct Stats {
     pub jobs_cancelled: u64,
     /// Jobs whose runner died because of its [`RunnerBehavior`](super::RunnerBehavior).
     pub jobs_lost: u64,
+    /// Those of `killed_jobs` whose runner got SIGTERM and could report that.
+    pub jobs_signalled: u64,
+    /// Jobs that a later attempt has run again, or is going to.
+    pub jobs_repeated: u64,
     pub jobs_unfinished: usize,
     /// Jobs whose runner process was killed from outside, for example by deleting its pod.
     pub killed_jobs: Vec<KilledJob>,

@@ -64,6 +64,13 @@ impl PodCalls {
             .await;
     }
 
+    pub async fn preempt(&self, now: jiff::Timestamp) {
+        let message = "default-scheduler: preempting to accommodate a higher priority pod";
+        self.patch_status(json!({"conditions": [super::status::disruption("PreemptionByScheduler", message, now)]}))
+            .await;
+        self.delete(None).await;
+    }
+
     pub async fn delete(&self, grace_period_seconds: Option<u32>) {
         let preconditions = Some(Preconditions { uid: self.uid.clone(), resource_version: None });
         let params = DeleteParams { grace_period_seconds, preconditions, ..DeleteParams::default() };

@@ -43,6 +43,7 @@ pub const SERVES_LABEL: &str = "fake.startline.dev/serves";
 const MAX_CONCURRENT_CALLS: usize = 16;
 
 type Workload = Box<dyn Fn(&str) -> BoxFuture<'static, i32> + Send + Sync>;
+type SigtermFn = Arc<dyn Fn(&str) + Send + Sync>;
 type BehaviorFn = Arc<dyn Fn(&Pod) -> PodBehavior + Send + Sync>;
 
 /// A handle on one node. Nothing happens until [`Node::run`] is driven.
@@ -60,6 +61,7 @@ struct Shared {
     workload: Workload,
     behaviors: Signal<BehaviorFn>,
     job_guard: Signal<Option<JobGuard>>,
+    on_sigterm: Signal<SigtermFn>,
     machines: Signal<Machines>,
 }
 
@@ -106,6 +108,7 @@ impl Node {
             workload,
             behaviors,
             job_guard,
+            on_sigterm: Signal::<SigtermFn>::new(Arc::new(|_| {})),
             machines,
         }))
     }
@@ -119,6 +122,11 @@ impl Node {
     /// Asks `choose` once for each pod that the node has not seen yet.
     pub fn set_pod_behavior_with(&self, choose: impl Fn(&Pod) -> PodBehavior + Send + Sync + 'static) {
         self.0.behaviors.change(|behaviors| *behaviors = Arc::new(choose));
+    }
+
+    /// `handler` gets the name of each pod that is told to stop. Without one, a workload is only ever killed.
+    pub fn on_sigterm(&self, handler: impl Fn(&str) + Send + Sync + 'static) {
+        self.0.on_sigterm.change(|own| *own = Arc::new(handler));
     }
 
     /// While this is false, new pods stay `Unschedulable`. Pods that are already bound are not affected.
@@ -135,6 +143,12 @@ impl Node {
     /// Makes one eviction request, as a drain does. A PodDisruptionBudget refuses it with 429.
     pub async fn evict(&self, namespace: &str, name: &str) -> kube::Result<()> {
         Api::<Pod>::namespaced(self.0.client.clone(), namespace).evict(name, &EvictParams::default()).await.map(drop)
+    }
+
+    /// Does to a pod what the scheduler does to make room for another.
+    pub async fn preempt(&self, namespace: &str, name: &str) {
+        let Ok(pod) = Api::<Pod>::namespaced(self.0.client.clone(), namespace).get(name).await else { return };
+        calls::PodCalls::new(&self.0.client, None, &pod).preempt(self.0.clock.wall()).await;
     }
 
     /// Kills the machine and every workload on it. New pods go to its replacement. The lost machine's pods still look

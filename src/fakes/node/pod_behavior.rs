@@ -75,4 +75,8 @@ pub enum PodFault {
     NodePressure,
     /// Like [`super::Node::lose`]. With the fake cluster it affects only this pod.
     NodeLoss,
+    /// The node shuts down in good order, as a spot node does after its notice. The pod is left `Failed`.
+    NodeShutdown,
+    /// The scheduler deletes the pod for one of a higher priority, ignoring any PodDisruptionBudget.
+    Preemption,
 }

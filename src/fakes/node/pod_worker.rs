@@ -96,8 +96,10 @@ impl PodWorker {
     /// Acts as the kubelet: runs the containers, and finishes the pod's deletion.
     async fn run_kubelet(&mut self) -> Result<(), NodeLost> {
         let (seen, stop_delay) = (self.seen.clone(), self.pod_behavior.stop_delay);
+        let (node, name) = (self.node.clone(), self.pod.name_any());
         let stopped = async {
             seen.until(|pod| pod.metadata.deletion_timestamp.is_some()).await;
+            node.0.on_sigterm.read(Arc::clone)(&name);
             let grace = seen.read(|pod| pod.metadata.deletion_grace_period_seconds).unwrap_or_default();
             sleep(stop_delay.min(Duration::from_secs(grace.unsigned_abs()))).await;
         };
@@ -218,6 +220,18 @@ impl PodWorker {
                 let conditions = [status::disruption("TerminationByKubelet", message, self.now())];
                 self.calls.patch_status(json!({"conditions": conditions})).await;
                 (Stage::exited(137), Some(json!({"phase": "Failed", "reason": "Evicted", "message": message})))
+            }
+            (_, PodFault::NodeShutdown) => {
+                let message = "Pod was terminated in response to imminent node shutdown.";
+                let conditions = [status::disruption("TerminationByKubelet", message, self.now())];
+                self.node.0.on_sigterm.read(Arc::clone)(&self.pod.name_any());
+                self.calls.patch_status(json!({"conditions": conditions})).await;
+                sleep(self.pod_behavior.stop_delay).await;
+                (Stage::exited(143), Some(json!({"phase": "Failed", "reason": "Terminated", "message": message})))
+            }
+            (_, PodFault::Preemption) => {
+                self.calls.preempt(self.now()).await;
+                (Stage::exited((&mut workload).await), None)
             }
             (_, PodFault::NodeLoss) => {
                 if !self.node.0.in_memory {

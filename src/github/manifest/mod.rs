@@ -27,6 +27,8 @@ pub struct Manifest {
     pub owner: String,
     pub owner_is_user: bool,
     pub webhook: Option<Url>,
+    /// The App may re-run jobs.
+    pub reruns: bool,
 }
 
 pub struct Permission {
@@ -51,6 +53,11 @@ const REPOSITORY_RUNNERS: Permission = Permission {
 };
 const JOBS: Permission =
     Permission { key: "actions", level: "read", title: "Actions", purpose: "Sees which jobs wait, and why" };
+const JOBS_AND_RERUNS: Permission = Permission {
+    level: "write",
+    purpose: "Sees which jobs wait, and re-runs those that lost their runner. It also allows starting and cancelling workflows",
+    ..JOBS
+};
 const METADATA: Permission =
     Permission { key: "metadata", level: "read", title: "Metadata", purpose: "GitHub requires it beside Actions" };
 
@@ -65,7 +72,7 @@ impl Manifest {
         };
         let account = (scope.url().page(&owner).parse::<GitHubUrl>())
             .map_err(|error| Diagnostic::new(Reason::Unknown, error.to_string(), "check the URL"))?;
-        Ok(Self { scope, account, owner, owner_is_user: false, webhook })
+        Ok(Self { scope, account, owner, owner_is_user: false, webhook, reruns: false })
     }
 
     /// `OWNER/NAME`, if the pools are a repository's.
@@ -77,7 +84,8 @@ impl Manifest {
     }
 
     pub fn permissions(&self) -> [Permission; 3] {
-        [if self.repository().is_some() { REPOSITORY_RUNNERS } else { ORGANISATION_RUNNERS }, JOBS, METADATA]
+        let runners = if self.repository().is_some() { REPOSITORY_RUNNERS } else { ORGANISATION_RUNNERS };
+        [runners, if self.reruns { JOBS_AND_RERUNS } else { JOBS }, METADATA]
     }
 
     /// The page that lists the owner's Apps.

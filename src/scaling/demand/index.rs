@@ -12,8 +12,8 @@ use super::{
     tracked::{CheckError, JobCheck, JobKey, TrackedJob, Unverified},
 };
 use crate::model::{
-    Assignment, Delivery, JobEvent, JobFilter, JobId, JobState, KnownJob, Monotonic, PoolId, RepairKind, Repository,
-    Signers,
+    Assignment, Delivery, JobEnd, JobEvent, JobFilter, JobId, JobResult, JobState, KnownJob, Monotonic, PoolId,
+    RepairKind, Repository, RunId, Signers,
 };
 
 /// For all pools together. Beyond it new jobs are refused, so that GitHub shows the delivery as failed.
@@ -21,6 +21,12 @@ const MAX_PENDING_JOBS: usize = 50_000;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct IndexFull;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RunProgress {
+    pub unfinished: usize,
+    pub last_end: Option<Monotonic>,
+}
 
 #[derive(Debug, Default)]
 pub struct JobIndex {
@@ -156,6 +162,20 @@ impl JobIndex {
         }
     }
 
+    /// What webhooks have said of these runs. It visits every job, so ask about all runs at once.
+    pub fn progress_of(&self, runs: &BTreeSet<RunId>) -> BTreeMap<RunId, RunProgress> {
+        let queued = self.queues.values().flat_map(PoolQueue::jobs);
+        let mut progress = BTreeMap::<RunId, RunProgress>::new();
+        for TrackedJob { known, .. } in queued.chain(self.archive.iter().map(|(_, job)| job)) {
+            if runs.contains(&known.job.run) {
+                let own = progress.entry(known.job.run).or_default();
+                own.unfinished += usize::from(!matches!(known.state, JobState::Completed { .. }));
+                own.last_end = own.last_end.max(known.ended_at);
+            }
+        }
+        progress
+    }
+
     /// The pools whose queues have changed since the last call, and so need a reconcile.
     pub fn take_dirty(&mut self) -> BTreeSet<PoolId> {
         std::mem::take(&mut self.dirty)
@@ -198,12 +218,21 @@ impl JobIndex {
         known.job.update(event.job);
         let ran_in_its_pool = runners_pool.is_some() && runners_pool == detached.from;
         if let Some(runner) = event.runner {
+            let is_copy = known.job.times.are_of_a_copy();
             (known.runner, known.pool) = (Some(runner.0.clone()), None);
             if let Some(pool) = runners_pool
                 && let Some(queue) = self.queues.get_mut(&pool)
             {
                 known.pool = Some(queue.selector.pool.clone());
-                queue.report_start(runner, (&known.job).into());
+                if let JobState::Completed { conclusion: Some(conclusion) } = &known.state
+                    && let Some(result) = JobResult::from_conclusion(conclusion).filter(|_| !is_copy)
+                {
+                    let end = JobEnd { result, at: known.job.times.completed };
+                    queue.report_end(runner.0.clone(), (&known.job).into(), end);
+                }
+                if !is_copy {
+                    queue.report_start(runner, (&known.job).into());
+                }
                 if ran_in_its_pool && known.unrunnable {
                     queue.retry_unrunnable(now);
                 }

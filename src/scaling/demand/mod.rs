@@ -20,7 +20,7 @@ mod tracked;
 mod windowed_min;
 
 pub use estimator::{Demand, DemandEstimator, RunnerObservations};
-pub use index::{IndexFull, JobIndex};
+pub use index::{IndexFull, JobIndex, RunProgress};
 pub use observers::SeenJob;
 pub use queue::{PoolSelector, QueueUpdates};
 pub use scale_set::ScaleSetJobs;

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::tracked::{JobKey, TrackedJob};
-use crate::model::{CredentialName, JobId, JobRef, JobState, Labels, Monotonic, PoolKey, Repair, RunnerRef, Scope};
+use crate::model::{
+    CredentialName, JobEnd, JobId, JobRef, JobState, Labels, Monotonic, PoolKey, Repair, RunnerName, RunnerRef, Scope,
+};
 
 /// Updates are taken on every reconcile, so only a flood reaches this. The scale set reports the same starts too.
 const MAX_UPDATES: usize = 10_000;
@@ -28,6 +30,8 @@ impl PoolSelector {
 pub struct QueueUpdates {
     /// Runners of the pool that have taken a job.
     pub started: Vec<(RunnerRef, JobRef)>,
+    /// Those whose job has ended.
+    pub ended: Vec<(RunnerName, JobRef, JobEnd)>,
     pub repairs: Vec<Repair>,
     /// The number of jobs that stopped waiting without using one of the pool's runners, minus the number that arrived.
     pub withdrawn: isize,
@@ -70,6 +74,12 @@ impl PoolQueue {
         self.newest_started = self.newest_started.max(job.id);
         if self.updates.started.len() < MAX_UPDATES {
             self.updates.started.push((runner, job));
+        }
+    }
+
+    pub fn report_end(&mut self, runner: RunnerName, job: JobRef, end: JobEnd) {
+        if self.updates.ended.len() < MAX_UPDATES {
+            self.updates.ended.push((runner, job, end));
         }
     }
 

@@ -6,7 +6,9 @@ use crate::{
     scaling::{
         action::{RetireReason, RunnerAction},
         state::{JobProgress, Phase, Pod, PodWrite, Registration, Runner, Secret, Status},
-        timeouts::{AFTER_JOB_GRACE, LOOKUP_INTERVAL, OMITTED_GRACE, RELEASE_GRACE, RUNNING_RECHECK_INTERVAL},
+        timeouts::{
+            AFTER_JOB_GRACE, LOOKUP_INTERVAL, LOSS_STORE_TIME, OMITTED_GRACE, RELEASE_GRACE, RUNNING_RECHECK_INTERVAL,
+        },
     },
 };
 
@@ -51,7 +53,8 @@ fn in_kubernetes(runner: &Runner, is_retired: bool, now: Monotonic) -> Option<Ru
 /// This is the only rule by which a runner's pod is deleted.
 fn can_delete_pod(runner: &Runner, is_retired: bool, now: Monotonic) -> bool {
     if runner.has_stopped() || runner.secret == Secret::NeverCreated {
-        return !runner.awaits_output(now);
+        let lost_at = runner.job().filter(|job| job.lost.is_some()).and_then(|job| job.stopped_at);
+        return !runner.awaits_output(now) && lost_at.is_none_or(|at| elapsed(at, now) >= LOSS_STORE_TIME);
     }
     // GitHub's release is needed, but proves nothing by itself: a job goes on after its runner is deregistered.
     let Registration::Gone(released_at) = runner.registration else { return false };

@@ -25,6 +25,7 @@ pub struct Reporter {
     pub repair_counts: BTreeMap<RepairKind, u64>,
     pub detail: Arc<Detail>,
     refreshed_at: Option<Monotonic>,
+    repaired_at: BTreeMap<RepairKind, Monotonic>,
     repairs: VecDeque<Arc<(Monotonic, Repair)>>,
     /// When the last job started that a webhook reported, and the last that none reported in time.
     last_reported_start: Option<Monotonic>,
@@ -34,10 +35,15 @@ pub struct Reporter {
 impl Reporter {
     pub fn record_repair(&mut self, repair: Repair, now: Monotonic) {
         *self.repair_counts.entry(repair.kind).or_default() += 1;
+        self.repaired_at.insert(repair.kind, now);
         if self.repairs.len() == REPAIRS_KEPT {
             self.repairs.pop_front();
         }
         self.repairs.push_back(Arc::new((now, repair)));
+    }
+
+    pub fn last_repair(&self, kinds: &[RepairKind]) -> Option<Monotonic> {
+        kinds.iter().filter_map(|kind| self.repaired_at.get(kind)).max().copied()
     }
 
     pub fn is_due(&self, now: Monotonic) -> bool {
@@ -62,7 +68,6 @@ impl Reporter {
             let before = self.detail.executions.get(name);
             let execution = execution((pool, name), runner, job, before, &queued_at);
             totals.jobs_started += u64::from(before.is_none() && !execution.inherited);
-            totals.jobs_lost += u64::from(execution.lost.is_some() && before.is_none_or(|old| old.lost.is_none()));
             let is_new_refusal = execution.refusal.is_some() && before.is_none_or(|old| old.refusal.is_none());
             totals.jobs_refused += u64::from(is_new_refusal);
             // A source may name the job only after its refusal.
@@ -164,7 +169,7 @@ fn execution(
         // A webhook's time is preferred, because only webhooks show a wait for approval.
         queued_at: before.and_then(|old| old.queued_at).or_else(|| queued_at(job.job.id?)).or(queued_by_scale_set),
         assigned_at,
-        launched_at: runner.created_at,
+        launched_at: Some(runner.created_at),
         started_at: job.started_at,
         inherited: before.map_or(runner.inherited && job.job == JobRef::default(), |old| old.inherited),
         ended_at,

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     model::{
-        Batch, Change, Diagnostic, JobFilter, JobState, Monotonic, QueuedJob, RunnerList, RunnerName, RunnerRef,
-        ScaleSetId, SessionEvent, elapsed,
+        Batch, Change, Diagnostic, JobEnd, JobFilter, JobResult, JobState, Monotonic, QueuedJob, RunnerList,
+        RunnerName, RunnerRef, ScaleSetId, SessionEvent, elapsed,
     },
     scaling::demand::{JobIndex, QueueUpdates, ScaleSetJobs},
 };
@@ -30,6 +30,9 @@ impl PoolState {
         self.repairs.append(&mut updates.repairs);
         for (runner, job) in updates.started {
             self.job_reported(&runner, now, |known| (known.reported_by_webhook, known.job) = (true, job));
+        }
+        for (runner, job, end) in updates.ended {
+            self.job_ended(&runner, job, end, now);
         }
         let starting = self.runners.available().filter(|runner| !runner.is_idle()).count();
         self.withdrawn_jobs = self.withdrawn_jobs.saturating_add_signed(updates.withdrawn).min(starting);
@@ -113,6 +116,7 @@ impl PoolState {
                 if has_ended {
                     job.end(now)
                 } else {
+                    job.result.take_if(|(end, _)| end.result == JobResult::Cancelled);
                     job.progress = JobProgress::Started
                 }
                 // A webhook describes the job better, since it has the job's id.
@@ -120,6 +124,14 @@ impl PoolState {
                     job.job = assignment.job.clone();
                 }
             });
+            if let Some(result) = assignment.result.filter(|_| has_ended) {
+                self.job_ended(
+                    &runner.0,
+                    assignment.job.clone(),
+                    JobEnd { result, at: assignment.times.completed },
+                    now,
+                );
+            }
         }
         if let Some(statistics) = batch.statistics {
             self.jobs_of(replaced).set_count(statistics);
@@ -132,6 +144,7 @@ impl PoolState {
 
     pub(super) fn runners_listed(&mut self, RunnerList { asked, runners }: RunnerList, now: Monotonic) {
         let mut listed: BTreeMap<_, _> = runners.into_iter().map(|runner| (runner.name.clone(), runner)).collect();
+        self.find_abandoned_jobs(&listed, asked);
         let mut connected = Vec::new();
         for (name, runner) in self.runners.all_mut() {
             let entry = listed.remove(name);

@@ -1,66 +1,181 @@
-//! Notes when a busy runner stops and whether its job was lost, and what its job pods reserved.
+//! Decides whether a job was lost, from what became of its pods and from how and when GitHub ended it.
+//!
+//! An exit code says little. The stock image exits with 0 after a crash, and a wrapper script may exit with 1 after a
+//! job that succeeded. So a runner that stops is a *suspect* until the evidence is in, which can be minutes after its pod
+//! has gone.
 
 use std::collections::BTreeMap;
 
-use super::{PodWrite, PoolState, Runner, RunnerJob};
-use crate::model::{HookResource, JobPodUsage, JobResult, Loss, LossCause, Monotonic, PodStage};
+use jiff::Timestamp;
 
-/// A job can start a pod for each of its steps.
-const MAX_JOB_PODS: usize = 100;
+use super::{JobProgress, PodWrite, PoolState, Runner};
+use crate::{
+    model::{JobEnd, JobRef, JobResult, ListedRunner, LossCause, Monotonic, PodLoss, PodStage, RunnerName, elapsed},
+    scaling::{
+        losses::Finding,
+        timeouts::{CRASH_MARGIN, JOB_END_WAIT},
+    },
+};
 
-impl PoolState {
-    pub(super) fn find_stopped_jobs(&mut self, now: Monotonic) {
-        for (_, runner) in self.runners.unsettled_mut() {
-            let Some(job) = runner.job().filter(|_| !runner.holds_slot(now)) else { continue };
-            let has_succeeded = job.assignment.as_ref().is_some_and(|own| own.result == Some(JobResult::Succeeded));
-            // The first verdict is kept, because our own clean-up soon makes every pod look deleted.
-            let lost = job.lost.clone().or_else(|| how_lost(runner, job));
-            let lost = lost.filter(|_| !has_succeeded && runner.refusal().is_none());
-            if let Some(job) = runner.job_mut() {
-                (job.stopped_at, job.lost) = (job.stopped_at.or(Some(now)), lost);
+/// Nearly all are cleared within a second, so only an outage of both sources reaches this.
+const MAX_SUSPECTS: usize = 5_000;
+const MAX_FINDINGS: usize = 5_000;
+
+#[derive(Debug, Default)]
+pub(super) struct JobEnds {
+    suspects: BTreeMap<RunnerName, Suspect>,
+    findings: Vec<Finding>,
+}
+
+#[derive(Debug)]
+struct Suspect {
+    job: JobRef,
+    stopped_at: Monotonic,
+    loss: PodLoss,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    /// Something outside ended the runner during its job.
+    Killed,
+    /// The runner exited by itself, but something that the job needed was hit.
+    Harmed,
+    /// Nothing is known to have happened, except that the runner exited.
+    Exited,
+    /// The job guard refused its job, which may then look like a lost one at GitHub.
+    Refused,
+}
+
+impl Suspect {
+    fn of(runner: &Runner, job: JobRef, (now, wall): (Monotonic, Timestamp)) -> Option<Self> {
+        let facts = runner.last_facts()?;
+        let exit = if let PodStage::Exited(exit) = &facts.stage { Some(exit) } else { None };
+        let is_ours = |loss: &PodLoss| loss.cause == LossCause::Deleted && runner.pod_write == PodWrite::Deleted;
+        let of_pod = facts.loss.as_deref().filter(|loss| !is_ours(loss));
+        let of_job_pod = || runner.job_pods.values().find_map(|pod| pod.loss.as_deref());
+        let (kind, loss) = match (of_pod, exit) {
+            (Some(loss), Some(exit)) if is_from_within(loss) && exit.code == Some(0) => (Kind::Harmed, loss.clone()),
+            (Some(loss), _) => (Kind::Killed, loss.clone()),
+            _ if let Some(loss) = of_job_pod() => (Kind::Harmed, loss.clone()),
+            (None, Some(exit)) => {
+                let detail =
+                    if exit.code == Some(0) { "the runner exited in the middle of the job" } else { &exit.detail };
+                (Kind::Exited, PodLoss::sudden(LossCause::RunnerCrashed, detail, facts.usage.finished.unwrap_or(wall)))
             }
-        }
+            // A watch that was interrupted shows neither the exit nor the deletion.
+            (None, None) => (Kind::Exited, PodLoss::sudden(LossCause::Deleted, "its pod was deleted", wall)),
+        };
+        let is_presumed = runner.job().is_some_and(|job| job.progress == JobProgress::Presumed);
+        let kind = match kind {
+            _ if runner.refusal().is_some() => Kind::Refused,
+            Kind::Killed if is_presumed || loss.cause == LossCause::RunnerCrashed => Kind::Harmed,
+            kind => kind,
+        };
+        Some(Self { job, stopped_at: now, loss, kind })
     }
 
-    /// Touches only the runners whose job pods have changed, so that the others stay settled.
-    pub(super) fn job_pods_changed(&mut self, pods: &[HookResource], now: Monotonic) {
-        let mut before = BTreeMap::from_iter(self.hooks.job_pods().iter().map(|pod| (&pod.uid, pod)));
-        let changed =
-            Vec::from_iter(pods.iter().filter(|pod| before.remove(&pod.uid).is_none_or(|old| old.usage != pod.usage)));
-        let gone = before.into_values().map(|pod| (pod, Some(self.calendar.timestamp(now))));
-        for (pod, gone_at) in changed.into_iter().map(|pod| (pod, None)).chain(gone) {
-            let Some((runner, usage)) = self.runners.get_mut(&pod.runner).zip(pod.usage.as_deref()) else { continue };
-            if runner.job_pods.len() < MAX_JOB_PODS || runner.job_pods.contains_key(&pod.uid) {
-                runner
-                    .job_pods
-                    .insert(pod.uid.clone(), JobPodUsage { ended: usage.ended.or(gone_at), ..usage.clone() });
-            }
+    /// `None` until it can be told.
+    fn is_lost(&self, result: Option<(JobEnd, Monotonic)>) -> Option<bool> {
+        match (self.kind, result) {
+            (Kind::Refused, _) | (Kind::Harmed | Kind::Exited, None) => None,
+            (_, Some((end, _))) if self.loss.spared(end) => Some(false),
+            (Kind::Killed, _) => Some(true),
+            (Kind::Harmed, Some((end, _))) => Some(end.result == JobResult::Failed),
+            // Both clocks must agree, since a report can be late and a node's clock can be wrong.
+            (Kind::Exited, Some((end, heard))) => Some(
+                elapsed(self.stopped_at, heard) >= CRASH_MARGIN
+                    && end.at.is_some_and(|at| elapsed(self.loss.at, at) >= CRASH_MARGIN),
+            ),
         }
     }
 }
 
-/// How a runner that is no longer live died during its job, if it did. A runner exits with 0 even if the job fails.
-fn how_lost(runner: &Runner, job: &RunnerJob) -> Option<Loss> {
-    let facts = runner.last_facts()?;
-    let ended_by_us = runner.pod_write == PodWrite::Deleted || !runner.is_registered();
-    let loss =
-        |unless_known, detail: &str| Loss { cause: facts.loss_cause.unwrap_or(unless_known), detail: detail.into() };
-    let out_of_memory = |detail: &str| Some(Loss { cause: LossCause::OutOfMemory, detail: detail.into() });
-    match &facts.stage {
-        PodStage::Exited(exit) if facts.disrupted && !job.ended_by_scale_set => {
-            Some(loss(LossCause::Evicted, &exit.detail))
+fn is_from_within(loss: &PodLoss) -> bool {
+    matches!(loss.cause, LossCause::OutOfMemory | LossCause::RunnerCrashed)
+}
+
+impl PoolState {
+    /// A driver that wants to know of losses calls this after each reconcile.
+    pub fn take_findings(&mut self) -> Vec<Finding> {
+        std::mem::take(&mut self.job_ends.findings)
+    }
+
+    pub(super) fn find_stopped_jobs(&mut self, now: Monotonic) {
+        let mut stopped = Vec::new();
+        for (name, runner) in self.runners.unsettled_mut() {
+            let Some(job) = runner.job().filter(|job| job.stopped_at.is_none()) else { continue };
+            // A pod on a silent node looks as if it ran, whatever has become of it.
+            let has_ended_unseen = job.result.is_some() && runner.unreachable_for(now).is_some();
+            if runner.holds_slot(now) && !has_ended_unseen {
+                continue;
+            }
+            let (result, names) = (job.result, runner.job_ref().cloned().unwrap_or_default());
+            if result.is_none_or(|(end, _)| end.result != JobResult::Succeeded) {
+                let suspect = Suspect::of(runner, names, (now, self.calendar.timestamp(now)));
+                stopped.extend(suspect.map(|suspect| (name.clone(), suspect, result)));
+            }
+            runner.job_mut().into_iter().for_each(|job| job.stopped_at = Some(now));
         }
-        PodStage::Exited(exit) if exit.code != Some(0) && runner.is_registered() => {
-            let was_deleted = facts.deletion_deadline.is_some() && !ended_by_us;
-            Some(loss(if was_deleted { LossCause::Deleted } else { LossCause::RunnerCrashed }, &exit.detail))
+        for (name, suspect, result) in stopped {
+            self.judge(name, suspect, result);
         }
-        _ if facts.loss_cause == Some(LossCause::OutOfMemory) => out_of_memory("a container of its pod was OOMKilled"),
-        _ if runner.job_pods.values().any(|pod| pod.out_of_memory) => {
-            out_of_memory("a container of its job pod was OOMKilled")
+        self.job_ends.suspects.retain(|_, suspect| elapsed(suspect.stopped_at, now) < JOB_END_WAIT);
+    }
+
+    pub(super) fn job_ended(&mut self, name: &RunnerName, names: JobRef, end: JobEnd, now: Monotonic) {
+        let job = self.runners.get_mut(name).and_then(Runner::job_mut);
+        let is_accounted_for = job.as_ref().is_some_and(|job| job.lost.is_none());
+        if let Some(job) = job {
+            job.result.get_or_insert((end, now));
+            job.lost.take_if(|_| end.result == JobResult::Succeeded);
         }
-        PodStage::Exited(_) => None,
-        _ if job.ended_by_scale_set => None,
-        _ if facts.unreachable => Some(loss(LossCause::NodeLost, "its node stopped reporting")),
-        _ => (!ended_by_us).then(|| loss(LossCause::Deleted, "its pod was deleted or evicted")),
+        match self.job_ends.suspects.remove(name) {
+            Some(suspect) => self.judge(name.clone(), Suspect { job: names, ..suspect }, Some((end, now))),
+            None if is_accounted_for || name.pool_id().as_ref() != Some(&self.id) => {}
+            None => self.report(Finding::Ended { runner: name.clone(), job: names, end }),
+        }
+    }
+
+    /// GitHub drops a runner when its job ends. So one that it still lists, although its pod has stopped, left a job behind.
+    pub(super) fn find_abandoned_jobs(&mut self, listed: &BTreeMap<RunnerName, ListedRunner>, asked: Monotonic) {
+        for (name, entry) in listed {
+            let is_overdue =
+                |suspect: &Suspect| suspect.kind != Kind::Refused && elapsed(suspect.stopped_at, asked) >= CRASH_MARGIN;
+            match self.job_ends.suspects.get(name).map(is_overdue) {
+                Some(true) if entry.busy => {
+                    let suspect = self.job_ends.suspects.remove(name);
+                    suspect.into_iter().for_each(|suspect| self.confirm(name.clone(), suspect, false));
+                }
+                None if entry.busy && !entry.online && self.runners.get(name).is_none() => {
+                    let detail = "its pod vanished while no controller was watching, and its runner never signed off";
+                    let loss = PodLoss::sudden(LossCause::NodeLost, detail, self.calendar.timestamp(asked));
+                    let loss = PodLoss { earliest: Timestamp::UNIX_EPOCH, ..loss };
+                    self.report(Finding::Lost { runner: name.clone(), job: JobRef::default(), loss, has_ended: false });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn judge(&mut self, name: RunnerName, suspect: Suspect, result: Option<(JobEnd, Monotonic)>) {
+        match suspect.is_lost(result) {
+            Some(true) => self.confirm(name, suspect, result.is_some()),
+            None if self.job_ends.suspects.len() < MAX_SUSPECTS => drop(self.job_ends.suspects.insert(name, suspect)),
+            Some(false) | None => {}
+        }
+    }
+
+    fn confirm(&mut self, name: RunnerName, Suspect { job, loss, .. }: Suspect, has_ended: bool) {
+        if let Some(job) = self.runners.get_mut(&name).and_then(Runner::job_mut) {
+            job.lost = Some((&loss).into());
+        }
+        self.report(Finding::Lost { runner: name, job, loss, has_ended });
+    }
+
+    fn report(&mut self, finding: Finding) {
+        if self.job_ends.findings.len() < MAX_FINDINGS {
+            self.job_ends.findings.push(finding);
+        }
     }
 }

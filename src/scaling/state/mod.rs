@@ -8,6 +8,7 @@ mod failure;
 mod github;
 mod hooks;
 mod job_end;
+mod job_pods;
 mod launch_health;
 mod lost_jobs;
 mod node_times;
@@ -40,8 +41,8 @@ pub(super) use self::{
     runners::RunnerCounts,
 };
 use self::{
-    hooks::HookResources, launch_health::LaunchHealth, node_times::NodeTimes, prewarm::PrewarmState, rollout::Rollout,
-    room::RoomState, runners::Runners,
+    hooks::HookResources, job_end::JobEnds, launch_health::LaunchHealth, node_times::NodeTimes, prewarm::PrewarmState,
+    rollout::Rollout, room::RoomState, runners::Runners,
 };
 use super::{
     demand::DemandEstimator,
@@ -65,6 +66,7 @@ pub struct PoolState {
     pub(super) node_times: NodeTimes,
     pub(super) pvcs: PvcPool,
     pub(super) hooks: HookResources,
+    job_ends: JobEnds,
     /// Known once this process has held the session. Nothing is launched without it.
     pub(super) scale_set: Option<ScaleSetId>,
     /// The deleted pool's scale set needs no more clean-up.
@@ -115,6 +117,7 @@ impl PoolState {
             node_times: NodeTimes::default(),
             pvcs: PvcPool::default(),
             hooks: HookResources::default(),
+            job_ends: JobEnds::default(),
             scale_set: None,
             scale_set_released: false,
             session: Session::Opening,

@@ -36,10 +36,11 @@ impl PoolState {
                 runner.secret = Secret::Created(runner.created_at);
             }
         }
-        if facts.deletion_deadline.is_some() {
+        // A pod that is marked for disruption may run for minutes more, and must take no job meanwhile.
+        if facts.deletion_deadline.is_some() || facts.disrupted {
             runner.record_fault(Fault::Deleted, now);
         } else if matches!(facts.stage, PodStage::Exited(_)) {
-            runner.record_fault(if facts.disrupted { Fault::Deleted } else { Fault::Exited }, now);
+            runner.record_fault(Fault::Exited, now);
         }
         runner.id = runner.id.or(facts.runner_id);
         if facts.marked_busy {

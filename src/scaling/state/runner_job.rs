@@ -1,7 +1,7 @@
 //! The job that a runner took, and how far each source has caught up with it.
 
 use crate::{
-    model::{Assignment, JobRef, Loss, Monotonic, elapsed},
+    model::{Assignment, JobEnd, JobRef, Loss, Monotonic, elapsed},
     scaling::timeouts::SOURCE_LAG,
 };
 
@@ -25,6 +25,8 @@ pub struct RunnerJob {
     pub inherited: bool,
     /// When its runner stopped holding a slot.
     pub stopped_at: Option<Monotonic>,
+    /// The first report of its result, and when that came.
+    pub result: Option<(JobEnd, Monotonic)>,
     pub lost: Option<Loss>,
 }
 

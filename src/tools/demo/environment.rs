@@ -57,7 +57,9 @@ impl Environment {
         let github_server = github.serve(None).await?;
         github.add_token(&token);
         github.add_hook(Hook::url(&format!("http://{}/webhook", webhook.local_addr()), &secret, None)?);
-        github.configure(|settings| settings.boot_time = BOOT_TIME);
+        github.configure(|settings| {
+            (settings.boot_time, settings.signal_report_time) = (BOOT_TIME, Duration::from_secs(1))
+        });
 
         let cluster = Cluster::new(clock);
         create_pools(&cluster, &github.url()).await?;
@@ -68,6 +70,8 @@ impl Environment {
             let (github, configuration) = (runners.clone(), configuration.to_owned());
             async move { github.run_runner(&configuration).await }.boxed()
         });
+        let runners = github.clone();
+        node.on_sigterm(move |pod| runners.signal_runner(pod));
 
         let files = [("github_url", &*github.url()), ("github_token", &token), ("webhook_secret", &secret)];
         let history = Store::new(Location::Memory);
@@ -135,7 +139,8 @@ async fn create_pools(cluster: &Cluster, github: &str) -> kube::Result<()> {
         let url = format!("{github}/{ORGANISATION}");
         let requests = json!({"cpu": POOL_SIZE.0.to_string(), "memory": format!("{}Gi", POOL_SIZE.1)});
         let template = json!({"spec": {"containers": [{"name": "runner", "resources": {"requests": requests}}]}});
-        let spec = json!({"github": {"url": url}, "maxRunners": max_runners, "idleTimeout": IDLE_TIMEOUT, "template": template});
+        let spec = json!({"github": {"url": url}, "maxRunners": max_runners, "idleTimeout": IDLE_TIMEOUT, "template": template,
+            "rerun": {"workflows": [format!("{ORGANISATION}/*/ci.yml")], "attempts": 10}});
         pools.create(&PostParams::default(), &DynamicObject::new(name, &resource).data(json!({"spec": spec}))).await?;
     }
     Ok(())

@@ -17,11 +17,14 @@ use super::{
 };
 use crate::fakes::{
     github::GitHub,
-    node::{Node, Outcome, PodBehavior},
+    node::{Node, Outcome, PodBehavior, PodFault},
 };
 
 const WEBHOOK_LOSS: f64 = 0.5;
 const CRASH_EVERY: u64 = 4;
+const RECLAIM_EVERY: u64 = 5;
+/// By then a runner has connected, and its job has not ended.
+const RECLAIM_AFTER: Duration = Duration::from_millis(900);
 const NODE_BOOT_TIME: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr, VariantArray)]
@@ -30,6 +33,7 @@ pub enum Fault {
     LostWebhooks,
     CrashingRunners,
     SlowNode,
+    ReclaimedNodes,
 }
 
 impl Fault {
@@ -42,6 +46,7 @@ impl Fault {
             Self::LostWebhooks => "half of GitHub's webhooks never arrive",
             Self::CrashingRunners => "every fourth runner crashes as it starts",
             Self::SlowNode => "new pods wait 15 s for a node",
+            Self::ReclaimedNodes => "every fifth pod's spot node is reclaimed, and its job is re-run",
         }
     }
 
@@ -50,6 +55,7 @@ impl Fault {
             Self::LostWebhooks => "webhooks arrive again",
             Self::CrashingRunners => "runners no longer crash",
             Self::SlowNode => "new pods get a node at once",
+            Self::ReclaimedNodes => "nodes are no longer reclaimed",
         }
     }
 }
@@ -88,14 +94,17 @@ impl FaultInjector {
         self.github.configure(|settings| settings.webhook_loss = loss);
 
         let schedule_delay = if active.contains(&Fault::SlowNode) { NODE_BOOT_TIME } else { Duration::ZERO };
-        let (crashing, pods) = (active.contains(&Fault::CrashingRunners), AtomicU64::new(0));
+        let ([crashing, reclaiming], pods) =
+            ([Fault::CrashingRunners, Fault::ReclaimedNodes].map(|fault| active.contains(&fault)), AtomicU64::new(0));
         self.node.set_pod_behavior_with(move |_| {
-            let crashes = crashing && pods.fetch_add(1, Ordering::Relaxed).is_multiple_of(CRASH_EVERY);
-            PodBehavior {
-                schedule_delay,
-                outcome: if crashes { Outcome::Exits(1) } else { Outcome::Runs },
-                ..PodBehavior::default()
-            }
+            let outcome = match pods.fetch_add(1, Ordering::Relaxed) {
+                number if crashing && number.is_multiple_of(CRASH_EVERY) => Outcome::Exits(1),
+                number if reclaiming && number.is_multiple_of(RECLAIM_EVERY) => {
+                    Outcome::Interrupted(RECLAIM_AFTER, PodFault::NodeShutdown)
+                }
+                _ => Outcome::Runs,
+            };
+            PodBehavior { schedule_delay, outcome, ..PodBehavior::default() }
         });
     }
 

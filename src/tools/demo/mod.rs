@@ -154,7 +154,7 @@ async fn run_traffic(
     }
     options.faults.iter().for_each(|fault| faults.set(*fault, true));
     // Replayed deliveries take the place of steady traffic.
-    let traffic = traffic::send(&env.github, events, options.jobs.or(options.secret_file.is_some().then_some(0)));
+    let traffic = traffic::send(&env.github, options.jobs.or(options.secret_file.is_some().then_some(0)));
     if options.exit {
         return traffic.await;
     }

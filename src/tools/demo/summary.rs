@@ -21,7 +21,7 @@ impl Summary {
     pub(super) fn count(env: &Environment, requested_jobs: Option<u64>) -> Self {
         let github = env.github.stats();
         Self {
-            jobs: github.jobs_created.max(requested_jobs.unwrap_or_default()),
+            jobs: github.jobs_created.saturating_sub(github.jobs_repeated).max(requested_jobs.unwrap_or_default()),
             github,
             pods_created: env.cluster.writes(CLIENT, Verb::Create, Resource::Pods),
             pods: env.cluster.count(Resource::Pods),
@@ -32,6 +32,12 @@ impl Summary {
     /// Whether the controller has nothing more to do, except to close its sessions.
     pub fn is_settled(&self) -> bool {
         self.github.jobs_unfinished + self.pods + self.secrets + self.github.registrations_present == 0
+            && self.github.jobs_repeated >= self.github.jobs_signalled
+    }
+
+    /// Only a reclaimed node gives a runner SIGTERM in the middle of a job.
+    fn killed(&self) -> u64 {
+        (self.github.killed_jobs.len() as u64).saturating_sub(self.github.jobs_signalled)
     }
 
     pub fn is_clean(&self) -> bool {
@@ -50,7 +56,7 @@ impl Summary {
         let names_reused = github.names_registered_twice.len() + github.configs_used_twice.len();
         let checks = [
             (github.jobs_completed < *jobs, "not every job ran"),
-            (!github.killed_jobs.is_empty(), "a running job was killed"),
+            (self.killed() > 0, "a running job was killed"),
             (names_reused > 0, "a runner's name or configuration was used twice"),
             (pods + secrets + github.registrations_present + github.open_sessions > 0, "something was left behind"),
         ];
@@ -64,7 +70,10 @@ impl fmt::Display for Summary {
         let (registrations, sessions) = (github.registrations_present, github.open_sessions);
         let lost = github.deliveries_dropped + github.deliveries_failed;
         writeln!(f, "Counted at GitHub and in the cluster, not from the controller:")?;
-        writeln!(f, "  jobs         {} of {jobs} ran, {} killed", github.jobs_completed, github.killed_jobs.len())?;
+        writeln!(f, "  jobs         {} of {jobs} ran, {} killed", github.jobs_completed, self.killed())?;
+        if github.jobs_signalled > 0 {
+            writeln!(f, "  spot nodes   {} jobs lost with them", github.jobs_signalled)?;
+        }
         writeln!(f, "  pods         {pods_created} created")?;
         writeln!(f, "  webhooks     {} delivered, {lost} lost", github.deliveries_accepted)?;
         writeln!(f, "  left behind  {pods} pods, {secrets} Secrets, {registrations} registrations, {sessions} sessions")

@@ -35,7 +35,6 @@ pub struct Line {
 
 enum Event {
     Line { job: Option<u64>, kind: Kind, label: &'static str, detail: String },
-    TrackJob { job: u64, title: String },
     GitHubChanged,
 }
 
@@ -52,11 +51,6 @@ impl EventSender {
         self.0.try_send(Event::Line { job, kind, label, detail }).ok();
     }
 
-    /// From now on, the job's progress is reported under this title.
-    pub(super) fn track_job(&self, job: u64, title: String) {
-        self.0.try_send(Event::TrackJob { job, title }).ok();
-    }
-
     pub(super) fn github_changed(&self) {
         self.0.try_send(Event::GitHubChanged).ok();
     }
@@ -68,6 +62,8 @@ pub(super) struct Timeline {
     titles: BTreeMap<u64, String>,
     /// Each unfinished job, and whether its start has been reported.
     unfinished: BTreeMap<u64, bool>,
+    last_job: u64,
+    jobs_queued: u64,
     webhooks_lost: u64,
     started: Instant,
 }
@@ -75,8 +71,11 @@ pub(super) struct Timeline {
 impl Timeline {
     pub fn new(github: GitHub) -> (Self, EventSender) {
         let (sender, events) = mpsc::channel(QUEUE_CAPACITY);
-        let (titles, unfinished) = Default::default();
-        (Self { github, events, titles, unfinished, webhooks_lost: 0, started: Instant::now() }, EventSender(sender))
+        let (titles, unfinished, last_job, jobs_queued, webhooks_lost) = Default::default();
+        (
+            Self { github, events, titles, unfinished, last_job, jobs_queued, webhooks_lost, started: Instant::now() },
+            EventSender(sender),
+        )
     }
 
     /// Runs until `print` fails, as it does when standard output is closed.
@@ -101,16 +100,33 @@ impl Timeline {
                 Some(title) => vec![self.line(kind, label, format!("{title}: {detail}"))],
                 None => vec![self.line(kind, label, detail)],
             },
-            Event::TrackJob { job, title } => {
-                self.unfinished.insert(job, false);
-                self.titles.insert(job, title);
-                if self.titles.len() > MAX_TITLES {
-                    self.titles.pop_first();
-                }
-                Vec::new()
-            }
-            Event::GitHubChanged => self.job_progress().into_iter().chain(self.lost_webhooks()).collect(),
+            Event::GitHubChanged => [self.new_jobs(), self.job_progress(), Vec::from_iter(self.lost_webhooks())]
+                .into_iter()
+                .flatten()
+                .collect(),
         }
+    }
+
+    fn new_jobs(&mut self) -> Vec<Line> {
+        let mut lines = Vec::new();
+        for job in self.github.jobs_after(self.last_job) {
+            self.last_job = job.id;
+            if job.is_copy || job.state == JobState::Finished(Conclusion::Skipped) {
+                continue;
+            }
+            self.jobs_queued += 1;
+            let title = format!("#{} {} {}", self.jobs_queued, job.repository, job.name);
+            lines.push(match job.attempt {
+                1 => self.line(Kind::Job, "queued", format!("{title}, runs-on: {}", job.labels.join(", "))),
+                attempt => self.line(Kind::Repair, "re-run", format!("{title}, as attempt {attempt}")),
+            });
+            self.unfinished.insert(job.id, false);
+            self.titles.insert(job.id, title);
+            if self.titles.len() > MAX_TITLES {
+                self.titles.pop_first();
+            }
+        }
+        lines
     }
 
     fn job_progress(&mut self) -> Vec<Line> {

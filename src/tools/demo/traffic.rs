@@ -4,19 +4,15 @@ use std::{ops::Range, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::{
-    POLL_INTERVAL, PROGRESS_TIMEOUT,
-    environment::ORGANISATION,
-    timeline::{EventSender, Kind},
-};
-use crate::fakes::github::{Conclusion, GitHub, Job, JobState};
+use super::{POLL_INTERVAL, PROGRESS_TIMEOUT, environment::ORGANISATION};
+use crate::fakes::github::{GitHub, Job};
 
 /// A repository, and its workflow's jobs with the pool that each runs on.
 const WORKFLOWS: [(&str, &[(&str, &str)]); 5] = [
     ("docs", &[("build", "linux")]),
     ("shop", &[("lint", "linux"), ("test", "linux")]),
     ("infra", &[("plan", "linux")]),
-    ("api", &[("test", "linux"), ("image", "linux"), ("image", "arm64")]),
+    ("api", &[("test", "linux"), ("image (x64)", "linux"), ("image (arm64)", "arm64")]),
     ("agent", &[("package", "arm64")]),
 ];
 
@@ -42,22 +38,28 @@ const STEADY: Timing = Timing { between_pushes: 3_500..7_000, job_length: 2_000.
 const QUICK: Timing = Timing { between_pushes: 100..500, job_length: 500..2_000 };
 
 /// Queues `count` jobs quickly, or else steady traffic for ever. It gives up if jobs stop finishing.
-pub async fn send(github: &GitHub, events: &EventSender, count: Option<u64>) {
+pub async fn send(github: &GitHub, count: Option<u64>) {
     if count == Some(0) {
         return;
     }
     let timing = if count.is_some() { QUICK } else { STEADY };
-    let (mut sender, mut builds) = (Sender { github, events, number: 0 }, Vec::new());
     let random = |range: &Range<u64>| Duration::from_millis(fastrand::u64(range.clone()));
-    for (run, (repository, jobs)) in (1..).zip(WORKFLOWS.iter().cycle()) {
-        for (name, pool) in *jobs {
-            sender.queue((repository, run), name, pool, random(&timing.job_length));
-            if count == Some(sender.number) {
-                return;
-            }
-        }
+    let mut left = count.map_or(usize::MAX, |count| count as usize);
+    for (number, (repository, names)) in (1..).zip(WORKFLOWS.iter().cycle()) {
+        // Each push is to a branch of its own, since a run that a newer one has superseded is not re-run.
+        let job = |name: &str, pool: &str| {
+            let job = Job::new(&format!("{ORGANISATION}/{repository}"), &[pool]).named(name).in_run(FIRST_RUN + number);
+            job.on("push", &format!("refs/heads/change-{number}")).lasting(random(&timing.job_length))
+        };
+        let mut jobs = Vec::from_iter(names.iter().take(left).map(|(name, pool)| job(name, pool)));
+        left -= jobs.len();
         if count.is_none() && *repository == PIPELINE.0 {
-            builds.push((run, sender.queue((repository, run), "build", "linux", BUILD_LENGTH)));
+            jobs.push(job("build", "linux").lasting(BUILD_LENGTH));
+            jobs.extend(PIPELINE.1.map(|name| job(name, "linux").needing(&["build"])));
+        }
+        github.start_run(jobs);
+        if left == 0 {
+            return;
         }
         let (since, pause) = (Instant::now(), random(&timing.between_pushes));
         while since.elapsed() < pause || github.stats().jobs_unfinished >= MAX_UNFINISHED_JOBS {
@@ -65,33 +67,6 @@ pub async fn send(github: &GitHub, events: &EventSender, count: Option<u64>) {
                 return;
             }
             sleep(POLL_INTERVAL).await;
-            let state = |build: u64| github.job(build).map(|job| job.state);
-            for (run, build) in
-                builds.extract_if(.., |(_, build)| matches!(state(*build), None | Some(JobState::Finished(_))))
-            {
-                for name in PIPELINE.1.iter().filter(|_| state(build) == Some(JobState::Finished(Conclusion::Success)))
-                {
-                    sender.queue((PIPELINE.0, run), name, "linux", random(&timing.job_length));
-                }
-            }
         }
-    }
-}
-
-struct Sender<'a> {
-    github: &'a GitHub,
-    events: &'a EventSender,
-    number: u64,
-}
-
-impl Sender<'_> {
-    fn queue(&mut self, (repository, run): (&str, u64), name: &str, pool: &str, length: Duration) -> u64 {
-        self.number += 1;
-        let repository = format!("{ORGANISATION}/{repository}");
-        let title = format!("#{} {repository} {name}", self.number);
-        self.events.emit(Kind::Job, "queued", format!("{title}, runs-on: {pool}"));
-        let job = self.github.queue(Job::new(&repository, &[pool]).named(name).in_run(FIRST_RUN + run).lasting(length));
-        self.events.track_job(job, title);
-        job
     }
 }

@@ -104,6 +104,12 @@ impl TestCluster {
         test_cluster
     }
 
+    /// From now on a runner whose pod is told to stop reports that to GitHub, as the real one does if it has the time.
+    pub fn pass_on_sigterm(&self) {
+        let github = self.github.clone();
+        self.node.on_sigterm(move |pod| github.signal_runner(pod));
+    }
+
     /// Starts one more controller process.
     pub fn start(&self) -> Process {
         let proxy = FaultProxy::default();

@@ -18,6 +18,7 @@ mod isolation;
 mod jobs;
 mod launcher;
 mod modes;
+mod reruns;
 mod rollouts;
 mod runners;
 

@@ -10,7 +10,7 @@ use crate::fakes::github::scope::Scope;
 use crate::fakes::github::world::{Grant, Token, World, allows};
 
 fn reads_jobs(operation: Operation) -> bool {
-    matches!(operation, Operation::GetJob | Operation::ListRunJobs | Operation::ListRuns)
+    matches!(operation, Operation::GetJob | Operation::ListRunJobs | Operation::ListRuns | Operation::GetRun)
 }
 
 fn writes_workflow(call: &Call) -> bool {
@@ -24,6 +24,7 @@ fn repository_permission(call: &Call) -> &'static str {
         GetRepository => "metadata",
         GetFile | PutFile | DeleteFile => "contents",
         GetJob | ListRunJobs | ListRuns | DispatchWorkflow | ListWorkflowRuns | CancelRun | DeleteRun => "actions",
+        GetRun | RerunJob | RerunFailedJobs => "actions",
         _ => "administration",
     }
 }

@@ -158,7 +158,8 @@ impl World {
                 Ok(self.page(call, Some("jobs"), jobs, |job| self.job_json(job)))
             }
             Operation::ListRepositories => Ok(self.list_repositories(call, scope)),
-            Operation::ListRuns => self.list_runs(call, scope),
+            Operation::ListRuns | Operation::ListWorkflowRuns => self.list_runs(call, scope),
+            Operation::GetRun | Operation::RerunJob | Operation::RerunFailedJobs => self.on_run(call, scope),
             _ => self.on_repository(call, scope),
         }
     }

@@ -43,7 +43,7 @@ pub async fn step(
             let job = world.runners.running(id).and_then(|runner| world.jobs.all.get(&runner.job?));
             return job.map(|job| job.spec.context().to_string()).ok_or(StatusCode::NOT_FOUND);
         }
-        "stop" => world.disconnect(id, DisconnectReason::Killed),
+        "stop" => world.disconnect(id, DisconnectReason::Signalled),
         _ => return Err(StatusCode::NOT_FOUND),
     }
     let Some(runner) = world.runners.running(id).filter(|runner| runner.online) else { return Ok("exit".into()) };

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use super::answer::{Answer, ApiResult};
 use super::call::Call;
 use super::rest::not_found;
+use crate::fakes::github::Operation;
 use crate::fakes::github::scope::Scope;
 use crate::fakes::github::world::{World, fingerprint};
-use crate::fakes::github::{JobState, Operation};
 
 const DEFAULT_BRANCH: &str = "main";
 pub const WORKFLOWS: &str = ".github/workflows/";
@@ -59,13 +59,6 @@ impl World {
                 self.dispatch(repository, &call.subject, &text, &body["inputs"]).map_err(|why| invalid(&why))?;
                 Ok(Answer::empty(204))
             }
-            Operation::ListWorkflowRuns => {
-                let runs = self.workflows.runs.iter().rev();
-                let runs = runs.filter(|(_, run)| run.repository == *repository && run.file == call.subject).collect();
-                Ok(self.page(call, Some("workflow_runs"), runs, |(id, run)| {
-                    json!({"id": id, "display_title": run.title, "event": "workflow_dispatch", "status": self.run_status(*id)})
-                }))
-            }
             Operation::CancelRun | Operation::DeleteRun => self.end_run(call, repository),
             _ => Err(not_found()),
         }
@@ -94,30 +87,18 @@ impl World {
     }
 
     fn end_run(&mut self, call: &Call, repository: &Scope) -> ApiResult {
-        self.workflows.runs.get(&call.id()).filter(|run| run.repository == *repository).ok_or_else(not_found)?;
-        let unfinished = self.unfinished_jobs_of(call.id());
-        match (call.operation, unfinished.is_empty()) {
+        self.runs.get(&call.id()).filter(|run| run.repository == *repository).ok_or_else(not_found)?;
+        match (call.operation, self.run_status(call.id()) == "completed") {
             (Operation::CancelRun, true) => Err(Answer::error(409, "Cannot cancel a workflow run that is completed.")),
             (Operation::CancelRun, false) => {
-                unfinished.into_iter().for_each(|job| _ = self.cancel(job));
+                self.cancel_run(call.id());
                 Ok(Answer::json(202, json!({})))
             }
             (_, false) => Err(Answer::error(403, "Could not delete the workflow run")),
             (_, true) => {
-                self.workflows.runs.remove(&call.id());
+                self.runs.remove(&call.id());
                 Ok(Answer::empty(204))
             }
-        }
-    }
-
-    pub(super) fn run_status(&self, run: u64) -> &'static str {
-        if self.unfinished_jobs_of(run).is_empty() {
-            "completed"
-        } else if self.jobs.of_run(run).any(|job| matches!(job.status.state, JobState::Running | JobState::Finished(_)))
-        {
-            "in_progress"
-        } else {
-            "queued"
         }
     }
 }

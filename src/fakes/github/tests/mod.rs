@@ -4,6 +4,7 @@ mod apps;
 mod manifests;
 mod rest;
 mod runners;
+mod runs;
 mod scale_sets;
 mod sessions;
 mod webhooks;

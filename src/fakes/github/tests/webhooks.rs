@@ -85,9 +85,9 @@ async fn a_partial_rerun_sends_new_completed_events_for_the_other_jobs() {
     assert!(ids.iter().all(|id| github.cancel(*id)));
     let inbox = Inbox::answering(&github, StatusCode::ACCEPTED);
     let again = github.rerun(ids[0]).unwrap();
-    assert_eq!(inbox.events().await, ["queued/queued", "completed/completed", "completed/completed"]);
+    assert_eq!(inbox.events().await, ["completed/completed", "completed/completed", "queued/queued"]);
     let jobs = rest(&github, "GET", "repos/acme/web/actions/runs/9/jobs", TOKEN).await.json;
-    assert_eq!([&jobs["total_count"], &jobs["jobs"][0]["id"], &jobs["jobs"][0]["run_attempt"]], [3, again, 2]);
+    assert_eq!([&jobs["total_count"], &jobs["jobs"][2]["id"], &jobs["jobs"][2]["run_attempt"]], [3, again, 2]);
 }
 
 #[tokio::test]

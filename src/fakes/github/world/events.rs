@@ -7,7 +7,7 @@ use strum::{Display, IntoStaticStr};
 use super::jobs::JobEntry;
 use super::{Timer, World, fingerprint, seconds};
 use crate::fakes::github::hooks::{Delivery, DeliveryResult};
-use crate::fakes::github::{Conclusion, JobState};
+use crate::fakes::github::{Conclusion, Interruption, JobState, JobStatus};
 use crate::model::later;
 
 #[derive(Clone, Copy, PartialEq, Eq, Display, IntoStaticStr)]
@@ -130,7 +130,7 @@ impl World {
             "url": format!("{api}/jobs/{}", status.id),
             "html_url": format!("{}/{}/actions/runs/{}/job/{}", self.url, spec.repository, status.run_id, status.id),
             "workflow_name": "CI",
-            "head_branch": "main",
+            "head_branch": spec.branch(),
             "head_sha": format!("{:040x}", fingerprint(status.run_id)),
             "name": spec.name,
             "status": state,
@@ -138,7 +138,7 @@ impl World {
             "created_at": seconds(status.created_at),
             "started_at": seconds(status.started_at.unwrap_or(status.created_at)),
             "completed_at": status.finished_at.map(seconds),
-            "steps": [],
+            "steps": steps(status),
             "labels": spec.labels,
             "runner_id": job.runner.or(hosted_runner).or(cancelled_unstarted.then_some(0)),
             "runner_name": status.runner.as_deref().or(cancelled_unstarted.then_some("")),
@@ -196,4 +196,21 @@ impl World {
         }
         job
     }
+}
+
+/// Every job that has started has one step. A runner that vanishes never ends it, and one that gets SIGTERM cancels it.
+fn steps(job: &JobStatus) -> Value {
+    let conclusion = match (job.interruption, job.state) {
+        _ if job.runner.is_none() => return json!([]),
+        (Some(Interruption::Signalled), _) => Some(Conclusion::Cancelled),
+        (None, JobState::Finished(conclusion)) => Some(conclusion),
+        _ => None,
+    };
+    json!([{
+        "name": "Run",
+        "number": 1,
+        "status": if conclusion.is_some() { "completed" } else { "in_progress" },
+        "conclusion": conclusion.map(<&str>::from),
+        "completed_at": conclusion.and(job.finished_at).map(seconds),
+    }])
 }

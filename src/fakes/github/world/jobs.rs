@@ -7,7 +7,7 @@ use super::events::Action;
 use super::messages::Item;
 use super::routing::Requirements;
 use super::timers::TimerSlot;
-use super::{Instruction, Timer, World};
+use super::{Instruction, Run, Timer, World};
 use crate::fakes::github::scope::Scope;
 use crate::fakes::github::{Conclusion, Job, JobState, JobStatus};
 use crate::model::later;
@@ -43,6 +43,7 @@ pub struct Jobs {
     by_run: BTreeSet<(u64, u64)>,
     finished: VecDeque<u64>,
     created: u64,
+    runs_started: u64,
 }
 
 impl Jobs {
@@ -50,18 +51,20 @@ impl Jobs {
         self.by_run.range((run, 0)..=(run, u64::MAX)).filter_map(|(_, id)| self.all.get(id))
     }
 
-    fn state(&self, id: u64) -> Option<JobState> {
-        self.all.get(&id).map(|job| job.status.state)
-    }
-
-    fn mark_finished(&mut self, id: u64) {
+    /// Returns a run whose last job has been forgotten to make room.
+    fn mark_finished(&mut self, id: u64) -> Option<u64> {
         self.unfinished.remove(&id);
         self.finished.push_back(id);
-        if self.finished.len() > MAX_FINISHED_JOBS
-            && let Some(old) = self.finished.pop_front().and_then(|old| self.all.remove(&old))
-        {
-            self.by_run.remove(&(old.status.run_id, old.status.id));
-        }
+        let oldest = (self.finished.len() > MAX_FINISHED_JOBS).then(|| self.finished.pop_front())??;
+        let run = self.all.remove(&oldest)?.status.run_id;
+        self.by_run.remove(&(run, oldest));
+        self.of_run(run).next().is_none().then_some(run)
+    }
+
+    /// The id of a run that is started now.
+    pub(super) fn next_run_id(&mut self) -> u64 {
+        self.runs_started += 1;
+        FIRST_RUN + self.runs_started
     }
 }
 
@@ -82,10 +85,12 @@ impl World {
         id
     }
 
-    fn insert_job(&mut self, spec: Job) -> u64 {
+    pub(super) fn insert_job(&mut self, mut spec: Job) -> u64 {
         self.jobs.created += 1;
         let serial = self.jobs.created;
-        let (id, run_id) = (FIRST_JOB + serial, spec.run_id.unwrap_or(FIRST_RUN + serial));
+        let (id, run_id) = (FIRST_JOB + serial, spec.run_id.unwrap_or_else(|| self.jobs.next_run_id()));
+        let run = self.runs.entry(run_id).or_insert_with(|| Run::new(&spec, self.now));
+        (spec.run_id, spec.attempt, run.end) = (Some(run_id), run.attempt, None);
         let repository = Scope::of(&spec.repository);
         let requirements = Requirements {
             public: self.public_repositories.contains(&repository),
@@ -96,6 +101,10 @@ impl World {
         let status = JobStatus {
             id,
             run_id,
+            attempt: spec.attempt,
+            name: spec.name.clone(),
+            is_copy: false,
+            interruption: None,
             repository: spec.repository.clone(),
             labels: spec.labels.clone(),
             state: JobState::AwaitingApproval,
@@ -195,11 +204,12 @@ impl World {
         if job.runner.and_then(|runner| self.runners.running(runner)).is_some_and(|runner| !runner.online) {
             return false;
         }
-        let check_run = self.settings.oddities.extra_check_run.then(|| job.spec.clone().in_run(job.status.run_id));
+        let check_run = self.settings.oddities.extra_check_run.then(|| Job { needs: Vec::new(), ..job.spec.clone() });
+        let conclusion = if self.needs_succeeded(&job.spec) { job.spec.conclusion } else { Conclusion::Failure };
+        let check_run = check_run.map(|spec| self.insert_job(spec.named("test report")));
         self.stats.jobs_completed += 1;
-        self.end(id, job.spec.conclusion);
-        if let Some(spec) = check_run {
-            let id = self.insert_job(spec.named("test report"));
+        self.end(id, conclusion);
+        if let Some(id) = check_run {
             self.end(id, Conclusion::Success);
         }
         true
@@ -231,12 +241,12 @@ impl World {
         self.end(id, Conclusion::Failure);
     }
 
-    fn end(&mut self, id: u64, conclusion: Conclusion) {
+    pub(super) fn end(&mut self, id: u64, conclusion: Conclusion) {
         self.stop_waiting(id);
         let Some(job) = self.jobs.all.get_mut(&id) else { return };
         let was_running = job.status.state == JobState::Running;
         job.status.state = JobState::Finished(conclusion);
-        job.status.finished_at = Some(self.now);
+        job.status.finished_at.get_or_insert(self.now);
         self.timers.cancel(&mut job.timer);
         self.timers.cancel(&mut job.expiry);
         let (scale_set, runner) = (job.scale_set, job.runner);
@@ -254,30 +264,9 @@ impl World {
             self.post(set, Item::Completed(id, conclusion));
             self.fill(set);
         }
-        self.jobs.mark_finished(id);
-    }
-
-    pub fn rerun(&mut self, id: u64) -> Option<u64> {
-        let Some(JobState::Finished(_)) = self.jobs.state(id) else { return None };
-        let job = self.jobs.all.get(&id)?;
-        let run = job.status.run_id;
-        let latest = self.jobs.of_run(run).map(|job| job.spec.attempt).max()?;
-        let next_attempt = |job: &JobEntry| Job { attempt: latest + 1, ..job.spec.clone().in_run(run) };
-        let carried_over: Vec<_> = (self.jobs.of_run(run))
-            .filter(|other| other.status.id != id && other.spec.attempt == latest)
-            .filter_map(|other| match other.status.state {
-                JobState::Finished(conclusion) => Some((next_attempt(other), conclusion, other.status.started_at)),
-                _ => None,
-            })
-            .collect();
-
-        let again = self.create_job(next_attempt(job));
-        for (spec, conclusion, started_at) in carried_over {
-            let id = self.insert_job(spec);
-            // A copy keeps the original's start, which is before its own creation.
-            self.jobs.all.entry(id).and_modify(|copy| copy.status.started_at = started_at);
-            self.end(id, conclusion);
+        if let Some(forgotten) = self.jobs.mark_finished(id) {
+            self.runs.remove(&forgotten);
         }
-        Some(again)
+        self.job_ended(id);
     }
 }

@@ -203,7 +203,7 @@ impl World {
             "workflowRunId": job.status.run_id,
             "ownerName": owner,
             "repositoryName": repository,
-            "jobWorkflowRef": format!("{owner}/{repository}/.github/workflows/ci.yml@refs/heads/main"),
+            "jobWorkflowRef": job.spec.workflow_ref(),
             "jobDisplayName": job.spec.name,
             "eventName": job.spec.event,
             "requestLabels": job.spec.labels,

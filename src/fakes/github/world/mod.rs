@@ -10,6 +10,7 @@ mod messages;
 mod rate_limit;
 mod routing;
 mod runners;
+mod runs;
 mod scale_sets;
 mod timers;
 mod workflows;
@@ -26,6 +27,7 @@ pub(super) use credentials::{Grant, Token};
 pub(super) use deliveries::Attempt;
 pub(super) use manifests::Manifest;
 pub(super) use runners::{Connection, DisconnectReason, Instruction, Runner};
+pub(super) use runs::{RerunRefusal, Run};
 pub(super) use scale_sets::ScaleSet;
 pub(super) use timers::Timer;
 
@@ -60,6 +62,7 @@ pub(super) struct World {
     pub deprecations: BTreeMap<String, Timestamp>,
     pub hooks: BTreeMap<u64, Hook>,
     pub workflows: workflows::Workflows,
+    pub runs: BTreeMap<u64, Run>,
     pub jobs: jobs::Jobs,
     pub runners: runners::Runners,
     pub scale_sets: BTreeMap<u64, ScaleSet>,
@@ -91,6 +94,7 @@ impl World {
             deprecations: BTreeMap::new(),
             hooks: BTreeMap::new(),
             workflows: Default::default(),
+            runs: BTreeMap::new(),
             jobs: Default::default(),
             runners: Default::default(),
             scale_sets: BTreeMap::new(),
@@ -110,6 +114,7 @@ impl World {
                 Timer::JobCompletes(job) => _ = self.complete(job),
                 Timer::JobExpires(job) => self.expire(job),
                 Timer::JobIsGivenUp(job) => self.give_up(job),
+                Timer::JobIsCancelled(job) => _ = self.cancel(job),
                 Timer::AssignmentExpires(job) => self.expire_assignment(job),
                 Timer::HeartbeatTimesOut(runner) => self.disconnect(runner, DisconnectReason::Killed),
                 Timer::RunnerExpires(runner) => self.remove(runner),

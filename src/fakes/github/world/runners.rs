@@ -12,7 +12,7 @@ use super::timers::TimerSlot;
 use super::{Timer, World, fingerprint};
 use crate::fakes::github::scope::Scope;
 use crate::fakes::github::stats::push_bounded;
-use crate::fakes::github::{Delay, Group, KilledJob, RunnerStatus};
+use crate::fakes::github::{Delay, Group, Interruption, KilledJob, RunnerStatus};
 use crate::model::later;
 
 const OFFLINE_TTL: Duration = Duration::from_hours(24);
@@ -30,12 +30,14 @@ pub enum Connection {
     Conflict,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum DisconnectReason {
     /// The runner failed by itself, because of its `RunnerBehavior`.
     Died,
     /// The runner was stopped from outside.
     Killed,
+    /// The same, by a SIGTERM that it had time to report.
+    Signalled,
 }
 
 pub struct Runner {
@@ -208,13 +210,19 @@ impl World {
             return self.log(format_args!("runner {name} is offline"));
         };
         let id = job.status.id;
-        self.timers.set(&mut job.timer, later(self.now, self.settings.dead_runner_hold), Timer::JobIsGivenUp(id));
+        let (interruption, hold) = match reason {
+            DisconnectReason::Signalled => (Interruption::Signalled, self.settings.signal_report_time),
+            _ => (Interruption::Vanished, self.settings.dead_runner_hold),
+        };
+        job.status.interruption = Some(interruption);
+        self.timers.set(&mut job.timer, later(self.now, hold), Timer::JobIsGivenUp(id));
         match reason {
             DisconnectReason::Died => {
                 self.log(format_args!("runner {name} died in job {id}"));
                 self.stats.jobs_lost += 1;
             }
-            DisconnectReason::Killed => {
+            DisconnectReason::Killed | DisconnectReason::Signalled => {
+                self.stats.jobs_signalled += u64::from(reason == DisconnectReason::Signalled);
                 self.log(format_args!("runner {name} was killed in job {id}"));
                 push_bounded(&mut self.stats.killed_jobs, KilledJob { job: id, runner: name, at: self.now });
             }

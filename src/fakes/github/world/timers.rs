@@ -17,6 +17,7 @@ pub enum Timer {
     JobCompletes(u64),
     JobExpires(u64),
     JobIsGivenUp(u64),
+    JobIsCancelled(u64),
     AssignmentExpires(u64),
     HeartbeatTimesOut(u64),
     RunnerExpires(u64),

@@ -14,14 +14,6 @@ use crate::fakes::github::scope::Scope;
 pub struct Workflows {
     /// By repository and path. Every repository has only its default branch.
     pub files: BTreeMap<(Scope, String), String>,
-    pub runs: BTreeMap<u64, Run>,
-}
-
-pub struct Run {
-    pub repository: Scope,
-    /// The workflow file's name, without its directory.
-    pub file: String,
-    pub title: String,
 }
 
 impl World {
@@ -41,7 +33,7 @@ impl World {
             return Err(format!("Required input '{name}' not provided"));
         }
 
-        let mut run = None;
+        let mut jobs = Vec::new();
         for (name, job) in entries(&workflow["jobs"]) {
             let runs_on = evaluate(&job["runs-on"], inputs);
             let labels = runs_on.as_array().map_or(std::slice::from_ref(&runs_on), Vec::as_slice);
@@ -49,18 +41,13 @@ impl World {
             let sleep = |step: &Value| evaluate(&step["run"], inputs).as_str()?.strip_prefix("sleep ")?.parse().ok();
             let seconds = job["steps"].as_array().into_iter().flatten().filter_map(sleep).fold(0, u64::saturating_add);
             let spec = Job::new(&repository.path(), &labels).named(name).lasting(Duration::from_secs(seconds));
-            let id = self.create_job(Job { run_id: run, ..spec });
-            run = self.jobs.all.get(&id).map(|job| job.status.run_id);
+            jobs.push(spec.of_workflow(file).on("workflow_dispatch", "refs/heads/main"));
         }
         let title = evaluate(workflow.get("run-name").unwrap_or(&workflow["name"]), inputs);
         let title = title.as_str().unwrap_or(file).to_owned();
-        let run = run.ok_or("Invalid workflow: it has no jobs")?;
-        self.workflows.runs.insert(run, Run { repository: repository.clone(), file: file.into(), title });
+        let run = self.start_run(jobs).ok_or("Invalid workflow: it has no jobs")?;
+        self.runs.entry(run).and_modify(|run| run.title = Some(title));
         Ok(())
-    }
-
-    pub fn unfinished_jobs_of(&self, run: u64) -> Vec<u64> {
-        self.jobs.of_run(run).map(|job| job.status.id).filter(|id| self.jobs.unfinished.contains(id)).collect()
     }
 }
 

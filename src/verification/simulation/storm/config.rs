@@ -35,9 +35,19 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 pub async fn generate(seed: u64, rng: &mut Rng) -> (World, EpisodeConfig) {
+    generate_under(Limit::of(seed), seed, rng).await
+}
+
+/// With no quota, and on a GitHub that is recent enough to re-run single jobs.
+pub async fn generate_for_spot(seed: u64, rng: &mut Rng) -> (World, EpisodeConfig) {
+    let (world, config) = generate_under(None, seed, rng).await;
+    world.github.configure(|settings| settings.oddities.old_payloads = false);
+    (world, config)
+}
+
+async fn generate_under(limit: Option<Limit>, seed: u64, rng: &mut Rng) -> (World, EpisodeConfig) {
     let url = pick(rng, &["https://github.com", "https://acme.ghe.com", "https://git.example"]);
     // Where room is scarce each job has one pool, so that the checker knows whose turn it is.
-    let limit = Limit::of(seed);
     let clusters: &[_] = if rng.u8(..5) == 0 && limit.is_none() { &[Some("east"), Some("west")] } else { &[None] };
     let mut world = World::of(seed, url, clusters);
     let overlapping = rng.u8(..3) == 0 && limit.is_none();

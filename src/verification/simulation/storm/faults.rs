@@ -39,7 +39,7 @@ pub async fn inject_random(world: &World, config: &EpisodeConfig, rng: &mut Rng)
         0 | 1 => disturb_demand_sources(world, rng),
         2 | 3 => fail_github_calls(world, rng),
         4 | 5 => break_runners(world, test_cluster, pool, rng).await,
-        6 | 7 => disturb_cluster(world, test_cluster, rng).await,
+        6 | 7 => disturb_cluster(world, test_cluster, rng, 12).await,
         8 => change_pool_or_scale_set(world, test_cluster, (pool, &scale_set), rng).await,
         9 => misreport_runners(world, rng),
         10 => {
@@ -58,6 +58,29 @@ pub async fn inject_random(world: &World, config: &EpisodeConfig, rng: &mut Rng)
             rollouts::edit_template(test_cluster, config, pool, rng).await;
             NONE
         }
+        _ => stop_or_kill_process(world, test_cluster, rng).await,
+    }
+}
+
+/// Like [`inject_random`], without the faults that end jobs or remove a pool, so that each run's right outcome is known.
+pub async fn inject_beside_jobs(world: &World, rng: &mut Rng) -> Duration {
+    let test_cluster = &world.test_clusters[rng.usize(..world.test_clusters.len())];
+    match rng.u8(..10) {
+        0 | 1 => disturb_demand_sources(world, rng),
+        2 | 3 => fail_github_calls(world, rng),
+        4 => {
+            use Operation::*;
+            let operation = pick(rng, &[GetRun, ListRunJobs, ListWorkflowRuns, RerunJob, RerunFailedJobs]);
+            let effect = pick(
+                rng,
+                &[Effect::AnswerLost, Effect::AnswerHangs, Effect::Hang, Effect::Status(502), Effect::Malformed],
+            );
+            world.trace.note("test", format!("{operation:?} meets {effect:?}"));
+            world.github.inject(Fault::on(operation, effect).with_probability(0.5));
+            HUNG_POLL
+        }
+        5 | 6 => disturb_cluster(world, test_cluster, rng, 10).await,
+        7 => misreport_runners(world, rng),
         _ => stop_or_kill_process(world, test_cluster, rng).await,
     }
 }
@@ -238,9 +261,10 @@ async fn break_runners(world: &World, test_cluster: &TestCluster, pool: &str, rn
     pod_behavior.schedule_delay
 }
 
-async fn disturb_cluster(world: &World, test_cluster: &TestCluster, rng: &mut Rng) -> Duration {
+/// Picks among the first `kinds` faults.
+async fn disturb_cluster(world: &World, test_cluster: &TestCluster, rng: &mut Rng, kinds: u8) -> Duration {
     let lag = secs(rng.u64(1..25));
-    let (note, recovery_time) = match rng.u8(..12) {
+    let (note, recovery_time) = match rng.u8(..kinds) {
         0 => {
             test_cluster.cluster.set_pod_quota(NAMESPACE, Some(rng.usize(..6)));
             ("a quota binds", NONE)

@@ -13,6 +13,7 @@ mod meddling;
 mod risks;
 mod rollouts;
 mod scarcity;
+mod spot;
 
 use std::{
     ops::AddAssign,
@@ -40,6 +41,7 @@ struct Totals {
     /// Launches that were judged against another pool that waited for the same room.
     contested_launches: u64,
     restarts: u64,
+    spot: spot::Totals,
     virtual_time: Duration,
     longest_wait: Duration,
 }
@@ -56,25 +58,33 @@ impl AddAssign for Totals {
         self.bad_edits_endured += other.bad_edits_endured;
         self.contested_launches += other.contested_launches;
         self.restarts += other.restarts;
+        self.spot += other.spot;
         self.virtual_time += other.virtual_time;
         self.longest_wait = self.longest_wait.max(other.longest_wait);
     }
 }
 
-fn run_episode(seed: u64) -> (Totals, super::trace::Trace) {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(episode::run(seed))
+type Episode = (Totals, super::trace::Trace);
+
+fn with_paused_clock(episode: impl Future<Output = Episode>) -> Episode {
+    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(episode)
+}
+
+fn run_episode(seed: u64) -> Episode {
+    with_paused_clock(episode::run(seed))
 }
 
 fn env_number(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
-#[test]
-#[ignore = "slow; scripts/test runs it"]
-fn storms_of_faults_strand_kill_and_leak_nothing() {
+fn wanted_jobs() -> u64 {
+    env_number("SIMULATION_JOBS").filter(|_| env_number("SIMULATION_SEED").is_none()).unwrap_or(1)
+}
+
+/// Runs one seed after another until they have had this many jobs.
+fn run_episodes(wanted_jobs: u64, run_episode: fn(u64) -> Episode) -> Totals {
     let only = env_number("SIMULATION_SEED");
-    let wanted_jobs = env_number("SIMULATION_JOBS").filter(|_| only.is_none()).unwrap_or(1);
     let next_seed = AtomicU64::new(only.or(env_number("SIMULATION_FIRST_SEED")).unwrap_or(0));
     let (totals, failed) = (Mutex::new(Totals::default()), Mutex::new(Vec::new()));
     // A short run keeps to one thread, so that it covers the same seeds every time.
@@ -104,9 +114,24 @@ fn storms_of_faults_strand_kill_and_leak_nothing() {
     std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
     eprintln!("{:#?}", totals.lock().unwrap());
     assert_eq!(*failed.lock().unwrap(), [0; 0], "these seeds violated an invariant");
-    assert!(wanted_jobs < 2_000 || totals.lock().unwrap().bad_edits_endured > 0, "no bad edit outlasted a storm");
-    assert!(wanted_jobs < 2_000 || totals.lock().unwrap().contested_launches > 0, "no pools competed for room");
-    let Totals { jobs_run, jobs_missing_from_history, .. } = *totals.lock().unwrap();
+    totals.into_inner().unwrap()
+}
+
+#[test]
+#[ignore = "slow; scripts/test runs it"]
+fn with_a_tenth_of_nodes_reclaimed_every_run_ends_as_it_would_have() {
+    let totals = run_episodes(wanted_jobs().div_ceil(2), |seed| with_paused_clock(spot::run(seed)));
+    assert!(wanted_jobs() < 2_000 || totals.spot.covers_every_case(), "too few runs were re-run, or declined");
+}
+
+#[test]
+#[ignore = "slow; scripts/test runs it"]
+fn storms_of_faults_strand_kill_and_leak_nothing() {
+    let wanted_jobs = wanted_jobs();
+    let Totals { bad_edits_endured, contested_launches, jobs_run, jobs_missing_from_history, .. } =
+        run_episodes(wanted_jobs, run_episode);
+    assert!(wanted_jobs < 2_000 || bad_edits_endured > 0, "no bad edit outlasted a storm");
+    assert!(wanted_jobs < 2_000 || contested_launches > 0, "no pools competed for room");
     assert!(wanted_jobs < 2_000 || jobs_missing_from_history * 200 < jobs_run, "history misses too many jobs");
     eprintln!("0 stranded, 0 killed, 0 leaked");
 }
