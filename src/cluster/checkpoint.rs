@@ -122,7 +122,7 @@ pub struct PoolCheckpoint {
     pub replaced: Vec<ReplacedScaleSet>,
     /// The pool has advertised a capacity of 0, and has not finished looking for the jobs that were queued meanwhile.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub may_have_lost_jobs: bool,
+    pub may_have_uncounted_jobs: bool,
     #[serde(default)]
     pub risks: RiskState,
     #[serde(default)]
@@ -203,7 +203,7 @@ impl PoolCheckpoint {
             session_id,
             location,
             replaced,
-            may_have_lost_jobs,
+            may_have_uncounted_jobs,
             risks,
             revisions,
             jobs: _,
@@ -213,7 +213,8 @@ impl PoolCheckpoint {
             != (&other.id, &other.pool, &other.pool_uid, &other.config_map_uid, &other.url, &other.credentials)
             || (runner_group, scale_set_name, scale_set_id, session_id)
                 != (&other.runner_group, &other.scale_set_name, &other.scale_set_id, &other.session_id)
-            || (location, replaced, may_have_lost_jobs) != (&other.location, &other.replaced, &other.may_have_lost_jobs)
+            || (location, replaced, may_have_uncounted_jobs)
+                != (&other.location, &other.replaced, &other.may_have_uncounted_jobs)
             || (risks, revisions) != (&other.risks, &other.revisions)
     }
 

@@ -69,7 +69,7 @@ impl PoolObject {
             session_id: None,
             location: None,
             replaced: Vec::new(),
-            may_have_lost_jobs: false,
+            may_have_uncounted_jobs: false,
             risks: RiskState::default(),
             revisions: Revisions { may_be_forgotten: self.generation > 1, ..Revisions::default() },
             jobs: BTreeMap::new(),

@@ -20,7 +20,7 @@ pub struct ForecastStatus {
     pub target_wait_seconds: f64,
     pub startup_seconds: f64,
     /// A runner is warm while its chance of being needed within one start-up time is about this or more.
-    pub price: f64,
+    pub threshold: f64,
     /// Why the target cannot be met, if it cannot.
     pub shortfall: Option<Shortfall>,
 }

@@ -29,7 +29,7 @@ pub enum Event {
     ReplacedReleased(ScaleSetId),
     /// GitHub may have a job that it does not count until a new runner connects. Either the checkpoint says that the pool
     /// advertised a capacity of 0, or a job has just been re-run.
-    JobsMayBeLost,
+    JobsMayBeUncounted,
     RunnersListed(RunnerList),
     /// A launch or another action on this runner has ended.
     Done(RunnerName, Outcome),

@@ -44,8 +44,8 @@ pub const JOB_CHECK_TIMEOUT: Duration = secs(15);
 /// The longest intervals between checks on a job that stays as it is.
 pub const QUEUED_RECHECK_MAX: Duration = mins(5);
 pub const GATED_RECHECK_MAX: Duration = mins(60);
-/// GitHub gives a lost job to a runner as it connects. One that is still idle this much later shows that none is left.
-pub const LOST_JOB_WAIT: Duration = secs(10);
+/// GitHub gives an uncounted job to a runner as it connects. One that is still idle this much later shows none is left.
+pub const UNCOUNTED_JOB_WAIT: Duration = secs(10);
 /// How long a replaced scale set must have had no job and no runner before it is deleted.
 pub const REPLACED_QUIET_TIME: Duration = secs(5);
 /// GitHub ends a job after a day in the queue.
@@ -159,6 +159,8 @@ pub const JOB_END_WAIT: Duration = mins(20);
 pub const LOSS_STORE_TIME: Duration = secs(5);
 /// How long a pool's re-runs pause when most of them are lost again.
 pub const BREAKER_PAUSE: Duration = mins(15);
+/// Time for someone to grant a permission that a re-run lacks.
+pub const RERUN_REFUSAL_LIMIT: Duration = mins(60);
 /// GitHub re-runs nothing older.
 pub const RERUN_TTL: Duration = Duration::from_hours(30 * 24);
 

@@ -111,12 +111,26 @@ groups:
           summary: "Runners of the pool {{ $labels.pool }} keep failing to start: {{ $labels.reason }}"
           runbook: docs/monitoring.md#startlinerunnersfailing
 
+      # On spot nodes, losses that are re-run are routine.
       - alert: StartlineJobsLost
-        expr: sum without (instance, pod) (increase(startline_jobs_lost_total[30m])) > 3
+        expr: |
+          sum without (instance, pod) (increase(startline_jobs_lost_total[30m]))
+          - (
+            sum without (instance, pod, result) (increase(startline_reruns_total{result=~"started|superseded"}[30m]))
+            or sum without (instance, pod) (0 * startline_jobs_lost_total)
+          ) > 3
+        for: 15m
         labels: {severity: warning}
         annotations:
           summary: "Runners of the pool {{ $labels.pool }} are dying while running jobs"
           runbook: docs/monitoring.md#startlinejobslost
+
+      - alert: StartlineRerunsPaused
+        expr: max without (instance, pod) (startline_reruns_paused) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The pool {{ $labels.pool }} has paused its re-runs, because most of them were lost again"
+          runbook: docs/monitoring.md#startlinererunspaused
 
       # Some refusals are routine where forks can reach a pool.
       - alert: StartlineJobsRefused

@@ -14,6 +14,7 @@ use std::{
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
+pub(super) use self::store::flush;
 use super::Manager;
 use crate::{
     cluster::pod::Owner,
@@ -23,6 +24,8 @@ use crate::{
 };
 
 const MAX_EARLY_FINDINGS: usize = 5_000;
+const GRANT_PERMISSION: &str = "set the repository permission \"Actions\" of the App or token to \"Read and write\", and \
+                                for an App have an owner accept that; a classic token needs the scope repo";
 
 pub(super) async fn run(manager: &Manager) {
     tokio::join!(store::run(manager), reruns::run(manager));
@@ -51,8 +54,10 @@ struct PoolLosses {
     stored_generation: u64,
     store_problem: Option<Diagnostic>,
     store_retry_at: Monotonic,
-    /// GitHub's last word against the credential, and when it came.
-    not_permitted: Option<(Diagnostic, Monotonic)>,
+    /// GitHub says that the credential may not write to Actions, so no call is spent on a re-run.
+    lacks_permission: bool,
+    /// GitHub's last refusal of the credential, and when it came.
+    refusal: Option<(Diagnostic, Monotonic)>,
     needs_runner: bool,
     report: (Option<u64>, Arc<LossReport>),
 }
@@ -111,8 +116,6 @@ impl SharedLosses {
     }
 }
 
-pub(super) use store::flush;
-
 impl PoolLosses {
     fn new(context: PoolContext) -> Self {
         Self {
@@ -122,7 +125,8 @@ impl PoolLosses {
             stored_generation: 0,
             store_problem: None,
             store_retry_at: Monotonic::MIN,
-            not_permitted: None,
+            lacks_permission: false,
+            refusal: None,
             needs_runner: false,
             report: Default::default(),
         }
@@ -136,13 +140,17 @@ impl PoolLosses {
         let Some(log) = &mut self.log else { return };
         std::mem::take(&mut self.early).into_iter().for_each(|finding| log.apply(finding, now));
         self.context.policy.iter().for_each(|policy| log.tick(policy.as_ref(), now));
+        if self.lacks_permission {
+            log.decline_unpermitted(now);
+        }
     }
 
     /// It is built again only when something in it has changed.
     fn report(&mut self, now: Timestamp) -> Arc<LossReport> {
         let (generation, is_on) = (self.log.as_ref().map(LossLog::generation), self.policy().is_some());
         let paused_until = self.log.as_ref().and_then(|log| log.paused_until(now)).filter(|_| is_on);
-        let not_permitted = self.not_permitted.as_ref().filter(|_| is_on).map(|(problem, _)| problem.clone());
+        let refusal = self.refusal.as_ref().map(|(refusal, _)| refusal.clone());
+        let not_permitted = self.lacks_permission.then(lacks_permission).or(refusal).filter(|_| is_on);
         let warnings =
             Vec::from_iter([not_permitted, paused_until.map(paused), self.store_problem.clone()].into_iter().flatten());
         let (built_from, last) = &self.report;
@@ -163,4 +171,9 @@ fn paused(until: Timestamp) -> Diagnostic {
         ),
         "find out why the pool's nodes keep going, or move its jobs to other nodes; the re-runs that wait are kept",
     )
+}
+
+fn lacks_permission() -> Diagnostic {
+    let message = "the pool has `rerun`, but its credential may not write to Actions, so no lost job is re-run";
+    Diagnostic::new(Reason::RerunsNotPermitted, message, GRANT_PERMISSION)
 }

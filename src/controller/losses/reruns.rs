@@ -7,6 +7,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 
+use super::{GRANT_PERMISSION, PoolLosses};
 use crate::{
     controller::Manager,
     github::{self, CachedRun, RerunAnswer, ScopeClient},
@@ -27,8 +28,6 @@ const PERMISSION_INTERVAL: Duration = Duration::from_mins(10);
 const MISSING_PERMISSION_INTERVAL: Duration = Duration::from_secs(30);
 /// How long GitHub's refusal is reported if nothing shows that it has been put right.
 const REFUSAL_SHOWN_FOR: Duration = Duration::from_hours(1);
-const GRANT_PERMISSION: &str = "set the repository permission \"Actions\" of the App or token to \"Read and write\", and \
-                                for an App have an owner accept that; a classic token needs the scope repo";
 
 /// Ids are unique only within one GitHub, which is the first part.
 type RunKey = (String, Repository, RunId);
@@ -131,12 +130,12 @@ fn key_of(lost: &LostJob, github: &ScopeClient) -> Option<RunKey> {
     Some((github.scope().url().rest_base(), repository, lost.job.run?))
 }
 
-/// It leaves out the runs whose entries all wait for a circuit breaker or for a valid spec.
+/// It leaves out the runs whose entries all wait for a circuit breaker, a permission or a valid spec.
 fn open_runs(manager: &Manager) -> BTreeMap<RunKey, OpenRun> {
     let (mut runs, now) = (BTreeMap::<RunKey, OpenRun>::new(), manager.clock.wall());
     for pool in manager.losses.lock().values() {
         let Some((log, github)) = pool.log.as_ref().zip(pool.context.github.as_ref()) else { continue };
-        let may_rerun = pool.policy().is_some() && log.paused_until(now).is_none();
+        let may_rerun = pool.policy().is_some() && !pool.lacks_permission && log.paused_until(now).is_none();
         for lost in
             log.jobs().iter().filter(|lost| lost.state == RerunState::Unverified || (lost.is_open() && may_rerun))
         {
@@ -268,8 +267,7 @@ impl RunCall<'_> {
             self.note(&request.open, |runner| before.get(runner).copied().flatten());
         }
         let set_refusal = |refusal: Option<Diagnostic>| {
-            let change =
-                |pool: &mut super::PoolLosses| pool.not_permitted = refusal.map(|it| (it, manager.clock.now()));
+            let change = |pool: &mut PoolLosses| pool.refusal = refusal.map(|it| (it, manager.clock.now()));
             request.on_behalf_of.pool_id().into_iter().for_each(|pool| manager.losses.change(&pool, change.clone()));
         };
         Ok(match answer {
@@ -319,7 +317,7 @@ impl RunCall<'_> {
     }
 
     async fn until_stored(&self, pools: &BTreeSet<PoolId>) {
-        let generations = |read: fn(&super::PoolLosses) -> u64| {
+        let generations = |read: fn(&PoolLosses) -> u64| {
             let all = self.manager.losses.lock();
             Vec::from_iter(pools.iter().map(|pool| all.get(pool).map_or(u64::MAX, read)))
         };
@@ -336,15 +334,10 @@ impl RunCall<'_> {
 
 async fn check_permission(manager: &Manager, id: PoolId, github: ScopeClient) -> Finished {
     let (answer, now) = (github.may_rerun().await, manager.clock.now());
-    manager.losses.change(&id, |pool| match answer {
-        Ok(Some(false)) => {
-            let message = "the pool has `rerun`, but its credential may not write to Actions, so no lost job is re-run";
-            pool.not_permitted =
-                Some((Diagnostic::new(Reason::RerunsNotPermitted, message, GRANT_PERMISSION), Monotonic::MIN));
-        }
+    manager.losses.change(&id, |pool| {
+        pool.lacks_permission = answer.as_ref().map_or(pool.lacks_permission, |may| *may == Some(false));
         // An App that has the permission may still lack a repository, so a refusal outlasts this check.
-        Ok(_) => drop(pool.not_permitted.take_if(|(_, at)| elapsed(*at, now) >= REFUSAL_SHOWN_FOR)),
-        Err(_) => {}
+        pool.refusal.take_if(|(_, at)| elapsed(*at, now) >= REFUSAL_SHOWN_FOR);
     });
     let is_settled = matches!(answer, Ok(Some(true) | None));
     Finished::Permission(id, if is_settled { PERMISSION_INTERVAL } else { MISSING_PERMISSION_INTERVAL })

@@ -34,7 +34,7 @@ impl PoolReconciler {
             manager.losses.update(id, context, self.state.take_findings(), manager.clock.wall());
         self.losses = report;
         if needs_runner {
-            self.apply(Event::JobsMayBeLost);
+            self.apply(Event::JobsMayBeUncounted);
         }
     }
 }

@@ -182,8 +182,8 @@ impl PoolReconciler {
         for replaced in self.checkpoint.wanted.replaced.clone() {
             self.apply(Event::ReplacedRestored(replaced.id));
         }
-        if self.checkpoint.wanted.may_have_lost_jobs {
-            self.apply(Event::JobsMayBeLost);
+        if self.checkpoint.wanted.may_have_uncounted_jobs {
+            self.apply(Event::JobsMayBeUncounted);
         }
         self.apply(Event::PodsListed { asked: now, pods });
         self.report_usage(now);

@@ -35,7 +35,7 @@ impl PoolReconciler {
         let plan = self.state.next_plan(&settings, &demand, self.share.as_ref(), &mut self.rng, now);
         let (snapshot, delete_checkpoint) =
             (self.state.snapshot(&settings, &demand, &plan, now), plan.delete_checkpoint);
-        self.checkpoint.wanted.may_have_lost_jobs = self.state.may_have_lost_jobs();
+        self.checkpoint.wanted.may_have_uncounted_jobs = self.state.may_have_uncounted_jobs();
         self.update_sessions(&plan);
         self.execute(plan);
         if awaiting_preflight {

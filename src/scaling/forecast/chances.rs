@@ -2,7 +2,7 @@
 
 use super::{runs::Followers, sizes::Sizes};
 
-/// Larger numbers of jobs are left out once their chance together is below this. It is far below any price.
+/// Larger numbers of jobs are left out once their chance together is below this. It is far below any threshold.
 const NEGLIGIBLE: f64 = 1e-6;
 
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ impl Chances {
         })
     }
 
-    pub fn runners_worth(&self, price: f64) -> usize {
-        self.of_each_runner().take_while(|chance| *chance >= price).count()
+    pub fn runners_worth(&self, threshold: f64) -> usize {
+        self.of_each_runner().take_while(|chance| *chance >= threshold).count()
     }
 }

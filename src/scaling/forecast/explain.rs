@@ -15,24 +15,25 @@ impl Forecaster {
     pub fn status(&self) -> ForecastStatus {
         let (score, startup) = (&self.model.score, self.startup());
         let per_job = |sum: f64| (score.jobs > 0.01).then(|| sum / score.jobs);
-        let price = self.model.price.current(startup);
+        let threshold = self.model.threshold.current(startup);
         ForecastStatus {
-            warm: self.warm_groups(price * KEEP, startup),
+            warm: self.warm_groups(threshold * KEEP, startup),
             hit_rate: per_job(score.hits),
             mean_wait_seconds: per_job(score.waited),
             idle_seconds_per_job: per_job(score.idle),
-            target_wait_seconds: self.model.price.target(),
+            target_wait_seconds: self.model.threshold.target(),
             startup_seconds: startup,
-            price,
+            threshold,
             shortfall: self.shortfall(startup),
         }
     }
 
     /// Runners are not tied to jobs, so this is an account. Bursts get those that they would have by themselves, and
     /// the others go to the likeliest followers first.
-    fn warm_groups(&self, price: f64, startup: f64) -> Vec<WarmGroup> {
+    fn warm_groups(&self, threshold: f64, startup: f64) -> Vec<WarmGroup> {
         let bursts = &self.model.bursts;
-        let for_bursts = Chances::of_bursts(bursts.expected(startup), bursts.sizes(), self.warm).runners_worth(price);
+        let for_bursts =
+            Chances::of_bursts(bursts.expected(startup), bursts.sizes(), self.warm).runners_worth(threshold);
         let expected = self.runs.expected(&self.model.pipelines, self.model.now, startup + pipeline_step(startup));
         let mut expected: Vec<_> = expected.iter().map(|followers| (chance_and_size(followers), followers)).collect();
         expected.sort_by(|((one, _), _), ((other, _), _)| other.total_cmp(one));
@@ -56,20 +57,20 @@ impl Forecaster {
     }
 
     fn shortfall(&self, startup: f64) -> Option<Shortfall> {
-        let (score, price) = (&self.model.score, &self.model.price);
+        let (score, threshold) = (&self.model.score, &self.model.threshold);
         let is_learning = score.first_job_at.is_none_or(|first| self.model.now - first < LEARNING_TIME);
-        if is_learning || score.jobs_ever < ENOUGH_JOBS || score.waited <= TOLERANCE * price.target() * score.jobs {
+        if is_learning || score.jobs_ever < ENOUGH_JOBS || score.waited <= TOLERANCE * threshold.target() * score.jobs {
             return None;
         }
-        let unavoidable = price.unavoidable(startup);
+        let unavoidable = threshold.unavoidable(startup);
         let causes = [
             (unavoidable.beyond_max_warm, Shortfall::MaxWarm),
             (unavoidable.unforeseen, Shortfall::Unforeseeable),
             (score.waited_over_allowance / score.jobs, Shortfall::Registrations),
             (score.waited_otherwise / score.jobs, Shortfall::OtherWaits),
         ];
-        // If these leave room for the target, the price is still on its way there.
-        let is_out_of_reach = causes.iter().map(|(wait, _)| wait).sum::<f64>() > price.target();
+        // If these leave room for the target, the threshold is still on its way there.
+        let is_out_of_reach = causes.iter().map(|(wait, _)| wait).sum::<f64>() > threshold.target();
         causes
             .into_iter()
             .max_by(|one, other| one.0.total_cmp(&other.0))

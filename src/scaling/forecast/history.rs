@@ -28,7 +28,7 @@ impl Forecaster {
     /// Learns from jobs in any order, as if it had watched them. Nothing later than `now` is used, nor any job whose
     /// times are out of order. The work grows with the number of jobs, so keep it off a reconciler's task.
     ///
-    /// `startup` is the pool's start-up time, if that is known. The price depends on it.
+    /// `startup` is the pool's start-up time, if that is known. The threshold depends on it.
     pub fn from_history(jobs: &[PastJob], prewarm: &Prewarm, startup: Option<Duration>, now: Timestamp) -> Self {
         let usable = |job: &&PastJob| {
             [job.queued_at, job.started_at, job.completed_at].is_sorted()
@@ -66,7 +66,7 @@ impl Forecaster {
         Self { model: forecaster.model, ..Self::default() }
     }
 
-    /// The price learns only from the forecasts just before a job, so no others are made.
+    /// The threshold learns only from the forecasts just before a job, so no others are made.
     fn watch_until(&mut self, end: f64, next_arrival: Option<f64>, prewarm: &Prewarm) {
         let forecast_from = next_arrival.map_or(f64::MAX, |arrival| arrival - self.startup());
         while self.model.now < end {

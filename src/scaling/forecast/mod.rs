@@ -3,12 +3,12 @@
 //! ```text
 //! job reports ─▶ sources ─▶ runs ─┬─▶ pipelines: what follows which job, and when ─┐
 //!                                 └─▶ bursts ─▶ rate: jobs that nothing announces ─┴─▶ chances ─┐
-//! runner reports ─▶ score: the wait achieved ─▶ price ──────────────────────────────────────────┴─▶ warm runners
+//! runner reports ─▶ score: the wait achieved ─▶ threshold ──────────────────────────────────────┴─▶ warm runners
 //! ```
 //!
 //! The k-th warm runner saves waiting only if at least k jobs come within one start-up time, and it costs the same
-//! either way. So it is kept while that chance is above a *price*. This is the newsvendor rule. One price for all hours
-//! puts the idle time where it saves the most waiting, and the price is set to meet the target wait.
+//! either way. So it is kept while that chance is above a *threshold*. This is the newsvendor rule. One threshold for
+//! all hours puts the idle time where it saves the most waiting, and it is set to meet the target wait.
 //!
 //! Inside this module a time is seconds since the Unix epoch. It is calendar time because the model outlives the process.
 
@@ -19,7 +19,6 @@ mod explain;
 mod history;
 mod names;
 mod pipelines;
-mod price;
 mod rate;
 mod runs;
 mod score;
@@ -28,6 +27,7 @@ mod sources;
 mod store;
 #[cfg(test)]
 mod tests;
+mod threshold;
 mod week;
 
 use std::{collections::VecDeque, time::Duration};
@@ -41,10 +41,10 @@ use self::{
     chances::Chances,
     durations::Durations,
     pipelines::Pipelines,
-    price::Price,
     runs::Runs,
     score::Score,
     sources::{JobReport, Sources},
+    threshold::Threshold,
 };
 use crate::model::{Assignment, Change, JobEvent, later};
 
@@ -58,8 +58,8 @@ const REGISTRATION_WINDOW: f64 = 300.0;
 const MAX_WARM: usize = 256;
 /// A longer time without a call means that the controller was down, and not that no jobs came.
 const MAX_UNWATCHED: f64 = 15.0 * 60.0;
-/// A runner is launched at the price, and kept down to this share of it. Without the gap, a chance that hovers at the
-/// price would pay for one start-up after another.
+/// A runner is launched at the threshold, and kept down to this share of it. Without the gap, a chance that hovers at the
+/// threshold would pay for one start-up after another.
 const KEEP: f64 = 0.8;
 
 /// The pool's settings and limits. They may change from one call to the next.
@@ -116,7 +116,7 @@ struct Model {
     startups: Durations,
     pipelines: Pipelines,
     bursts: Bursts,
-    price: Price,
+    threshold: Threshold,
     score: Score,
     /// When each recent runner was retired unused, oldest first.
     unused: VecDeque<f64>,
@@ -152,7 +152,7 @@ impl Forecaster {
                 let was_over_allowance = self.over_allowance_at.is_some_and(|at| model.now - at < 2.0 * startup);
                 model.score.job(waited.as_secs_f64(), idled.as_secs_f64(), startup, was_over_allowance);
                 model.score.first_job_at.get_or_insert(model.now);
-                model.price.correct(waited.as_secs_f64(), startup);
+                model.threshold.correct(waited.as_secs_f64(), startup);
             }
             RunnerReport::Unused { lived } => {
                 model.score.unused_runner(lived.as_secs_f64());
@@ -165,12 +165,13 @@ impl Forecaster {
     /// `spare` is the number of runners that are starting or idle, less the jobs that wait.
     pub fn forecast(&mut self, prewarm: &Prewarm, spare: usize, now: Timestamp) -> Forecast {
         self.advance(seconds(now));
-        if self.model.price.aim_for(prewarm.target_wait.as_secs_f64()) {
+        if self.model.threshold.aim_for(prewarm.target_wait.as_secs_f64()) {
             self.model.score = Score::default();
         }
-        let price = self.model.price.current(self.startup());
+        let threshold = self.model.threshold.current(self.startup());
         let (chances, until) = self.refresh(prewarm);
-        let (to_launch, to_keep, until) = (chances.runners_worth(price), chances.runners_worth(price * KEEP), *until);
+        let (to_launch, to_keep, until) =
+            (chances.runners_worth(threshold), chances.runners_worth(threshold * KEEP), *until);
         // In heavy traffic a job will take a runner sooner than a retired one would be gone and replaced.
         let soon_taken = self.model.bursts.expected_jobs(2.0 * self.startup()) as usize;
         let wanted = spare.clamp(to_launch, to_keep.max(soon_taken)).min(prewarm.max_warm);
@@ -195,7 +196,7 @@ impl Forecaster {
         let (now, startup) = (self.model.now, self.startup());
         let effect = self.runs.apply(report, &self.model.pipelines, now);
         if effect.is_arrival {
-            self.model.price.job_came(now, startup);
+            self.model.threshold.job_came(now, startup);
         }
         if effect.is_arrival || effect.changes_forecast {
             self.chances = None;
@@ -206,7 +207,7 @@ impl Forecaster {
         let (now, startup) = (self.model.now, self.startup());
         self.chances.take_if(|(_, until)| now >= *until);
         self.chances.get_or_insert_with(|| {
-            let Model { bursts, pipelines, price, .. } = &mut self.model;
+            let Model { bursts, pipelines, threshold, .. } = &mut self.model;
             let mut chances =
                 Chances::of_bursts(bursts.expected(startup), bursts.sizes(), prewarm.max_warm.min(MAX_WARM));
             // On average this answer is used until half a step from now, so it looks that much further ahead.
@@ -214,7 +215,7 @@ impl Forecaster {
             for followers in self.runs.expected(pipelines, now, startup + step / 2.0) {
                 chances.add(&followers);
             }
-            price.note_forecast(&chances, prewarm, now, startup);
+            threshold.note_forecast(&chances, prewarm, now, startup);
             (chances, rate::step_after(now).min(if self.runs.is_waiting() { now + step } else { f64::MAX }))
         })
     }
@@ -229,7 +230,7 @@ impl Forecaster {
         }
         if passed.abs() > MAX_UNWATCHED {
             self.model.bursts.resume(now, passed.max(0.0));
-            self.model.price.forget_forecasts();
+            self.model.threshold.forget_forecasts();
             self.chances = None;
         }
         let startup = self.startup();
@@ -237,7 +238,7 @@ impl Forecaster {
         if now > model.now {
             let whole_hours = (now / HOUR).floor() - (model.now / HOUR).floor();
             if whole_hours > 0.0 {
-                model.price.fade(whole_hours * HOUR);
+                model.threshold.fade(whole_hours * HOUR);
                 model.score.fade(whole_hours * HOUR);
                 model.pipelines.forget_old(now);
             }

@@ -13,7 +13,7 @@ use crate::{
         Decline, JobEnd, JobRef, JobResult, LossCause, LossReport, LostJob, PodLoss, Repository, RerunPolicy,
         RerunState, RunnerName, elapsed, later, text::plain,
     },
-    scaling::timeouts::{BREAKER_PAUSE, JOB_END_WAIT, RERUN_TTL},
+    scaling::timeouts::{BREAKER_PAUSE, JOB_END_WAIT, RERUN_REFUSAL_LIMIT, RERUN_TTL},
 };
 
 /// Raise this only for a change that an older build would misread. A new field with a default does not need it.
@@ -182,6 +182,15 @@ impl LossLog {
             !goes
         });
         self.generation += u64::from(self.jobs.len() != before);
+    }
+
+    /// For a pool whose credential may not re-run anything.
+    pub fn decline_unpermitted(&mut self, now: Timestamp) {
+        let overdue =
+            self.jobs.iter().filter(|lost| lost.is_open() && elapsed(lost.loss.at, now) >= RERUN_REFUSAL_LIMIT);
+        for runner in Vec::from_iter(overdue.map(|lost| lost.runner.clone())) {
+            self.settle(&runner, Verdict::Declined(Decline::NotPermitted), now);
+        }
     }
 
     pub fn settle(&mut self, runner: &RunnerName, verdict: Verdict, now: Timestamp) {

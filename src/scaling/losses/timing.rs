@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     model::{Backoff, Monotonic, elapsed, later},
-    scaling::RunProgress,
+    scaling::{RunProgress, timeouts::RERUN_REFUSAL_LIMIT},
 };
 
 /// After a job's end, the jobs that need it are queued within this time.
@@ -17,9 +17,7 @@ const QUIET_RUN: Backoff = Backoff::new(Duration::from_secs(20), Duration::from_
 /// Long enough for GitHub to list the attempt that a request has started.
 const AFTER_REQUEST: Duration = Duration::from_secs(20);
 const RETRY: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(25));
-const RETRY_REFUSED: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_mins(5));
-/// Time for someone to grant a missing permission.
-const REFUSAL_LIMIT: Duration = Duration::from_hours(1);
+const RETRY_REFUSED: Backoff = Backoff::new(Duration::from_secs(20), Duration::from_mins(10));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Look {
@@ -89,6 +87,6 @@ impl RunTimer {
         self.failures = self.failures.saturating_add(1);
         self.planned = Some((later(now, delay).max(retry_at.unwrap_or(now)), look));
         self.refused_since = is_refusal.then(|| self.refused_since.unwrap_or(now));
-        self.refused_since.is_some_and(|since| elapsed(since, now) >= REFUSAL_LIMIT)
+        self.refused_since.is_some_and(|since| elapsed(since, now) >= RERUN_REFUSAL_LIMIT)
     }
 }

@@ -48,7 +48,7 @@ fn within_share(&Input { state, settings, counts, .. }: &Input, share: &Share, l
     }
     // Room changes with every job of every pool, and each new capacity costs a poll. So it is rounded down.
     let could_run = counts.busy + without_job + room.checked_ilog2().map_or(0, |power| 1 << power);
-    let offered = if state.may_have_lost_jobs() {
+    let offered = if state.may_have_uncounted_jobs() {
         // GitHub may cancel a job that it assigns three times with no runner. With no free runner the pool offers 0, since
         // GitHub refills a busy runner's slot when its job ends. Until it holds the session it offers 1, to compete for it.
         if without_job + room == 0 { usize::from(state.session != Session::Polling) } else { could_run }

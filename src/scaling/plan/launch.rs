@@ -20,7 +20,7 @@ struct Wanted {
     for_jobs: usize,
     with_warm: usize,
     with_forecast: usize,
-    for_lost_jobs: usize,
+    for_uncounted_jobs: usize,
     /// Before any limit. It leaves out the forecast, which nobody waits for.
     all: usize,
     allowed: Allowed,
@@ -41,13 +41,13 @@ fn wanted(input: &Input, starved_jobs: usize, retirements: &Retirements) -> Want
         (demand.waiting.len() + warm).saturating_sub(staying).max(for_jobs(supply_size))
     };
     let for_replaced = for_replaced_scale_sets(input, retirements);
-    let for_lost_jobs = match settings.mode {
+    let for_uncounted_jobs = match settings.mode {
         Mode::Serving => {
-            state.lost_jobs.missing_runners(&state.runners, now).max(state.needs_runner_to_see_jobs().into())
+            state.uncounted_jobs.missing_runners(&state.runners, now).max(state.needs_runner_to_see_jobs().into())
         }
         _ => 0,
     };
-    let needed = |warm: usize, supply_size: usize| for_replaced.len() + with(warm, supply_size).max(for_lost_jobs);
+    let needed = |warm: usize, supply_size: usize| for_replaced.len() + with(warm, supply_size).max(for_uncounted_jobs);
 
     // The first limit: a runner that exited unseen may have run one of the jobs that seem to be waiting.
     let mut allowed = Allowed { count: needed(or_forecast, supply.total()), reason: HoldReason::UnconfirmedExit };
@@ -67,7 +67,7 @@ fn wanted(input: &Input, starved_jobs: usize, retirements: &Retirements) -> Want
         for_jobs: for_jobs(supply.total()),
         with_warm: with(warm, supply.total()),
         with_forecast: with(or_forecast, supply.total()),
-        for_lost_jobs,
+        for_uncounted_jobs,
         all: needed(warm, supply.available),
         allowed,
         has_trial: counts.live < settings.max_runners && rollout::wants_trial(input),
@@ -85,8 +85,8 @@ pub(super) fn wants(input: &Input, starved_jobs: usize, retirements: &Retirement
     let wanted = wanted(input, starved_jobs, retirements);
     let all = wanted.allowed.count.min(settings.max_runners.saturating_sub(counts.live));
     let believed = wanted.for_jobs.min(state.most_runners_for_jobs().saturating_sub(wanted.supply.available));
-    let for_jobs = all.min(wanted.for_replaced.len() + believed.max(wanted.for_lost_jobs));
-    let without_forecast = wanted.for_replaced.len() + wanted.with_warm.max(wanted.for_lost_jobs);
+    let for_jobs = all.min(wanted.for_replaced.len() + believed.max(wanted.for_uncounted_jobs));
+    let without_forecast = wanted.for_replaced.len() + wanted.with_warm.max(wanted.for_uncounted_jobs);
     let trial = if state.rollout.failure.is_some() { Trial::Retry } else { Trial::First };
     Wants {
         for_jobs,

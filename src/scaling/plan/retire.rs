@@ -196,8 +196,8 @@ fn scale_down<'a>(
     // Runners that are already stopping also make room for the new runners that starved jobs need.
     retire(&mut idle, starved_jobs.saturating_sub(counts.stopping), RetireReason::StuckIdle, &any);
 
-    // Only a new runner is given a lost job, so in a full pool an old one makes room.
-    let search = &state.lost_jobs;
+    // Only a new runner is given an uncounted job, so in a full pool an old one makes room.
+    let search = &state.uncounted_jobs;
     if input.is_full() && counts.stopping == 0 && search.missing_runners(&state.runners, now) > 0 {
         retire(&mut idle, 1, RetireReason::Surplus, &|runner| !search.can_find(runner));
     }

@@ -45,7 +45,7 @@ impl PoolState {
             self.advertised = capacity;
             // Until the session is open, GitHub is told nothing.
             if self.scale_set.is_some() {
-                self.lost_jobs.capacity_advertised(capacity, now);
+                self.uncounted_jobs.capacity_advertised(capacity, now);
             }
         }
         if !settings.awaiting_preflight {

@@ -103,7 +103,7 @@ impl PoolState {
                 Change::Ended(Some(runner)) => (runner, true),
             };
             if !has_ended && assigned_at == now {
-                self.lost_jobs.unassigned_job_started(queued.since);
+                self.uncounted_jobs.unassigned_job_started(queued.since);
             }
             if let Some(result) = assignment.result.filter(|_| has_ended) {
                 self.count_result(&runner.0, result);

@@ -10,7 +10,6 @@ mod hooks;
 mod job_end;
 mod job_pods;
 mod launch_health;
-mod lost_jobs;
 mod node_times;
 mod observe;
 mod outcomes;
@@ -26,6 +25,7 @@ mod runner;
 mod runner_job;
 mod runner_status;
 mod runners;
+mod uncounted_jobs;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -33,12 +33,12 @@ pub use self::runner::PodWrite;
 pub(super) use self::{
     failure::{diagnose_failed_start, diagnose_unschedulable},
     github::Session,
-    lost_jobs::LostJobs,
     pvc::{PodPresence, Pvc, PvcPool, PvcUser, PvcUsers},
     replaced::ReplacedScaleSet,
     runner::{Fault, Phase, Pod, Registration, Runner, Secret, Status},
     runner_job::{JobProgress, RunnerJob},
     runners::RunnerCounts,
+    uncounted_jobs::UncountedJobs,
 };
 use self::{
     hooks::HookResources, job_end::JobEnds, launch_health::LaunchHealth, node_times::NodeTimes, prewarm::PrewarmState,
@@ -75,7 +75,7 @@ pub struct PoolState {
     pub(super) last_poll: Option<Monotonic>,
     /// The capacity that the last plan advertised.
     pub(super) advertised: usize,
-    pub(super) lost_jobs: LostJobs,
+    pub(super) uncounted_jobs: UncountedJobs,
     pub(super) scale_set_report: Option<ScaleSetReport>,
     /// Earlier scale sets of the pool, which may still have jobs and runners.
     pub(super) replaced: BTreeMap<ScaleSetId, ReplacedScaleSet>,
@@ -123,7 +123,7 @@ impl PoolState {
             session: Session::Opening,
             last_poll: None,
             advertised: 0,
-            lost_jobs: LostJobs::None,
+            uncounted_jobs: UncountedJobs::None,
             scale_set_report: None,
             replaced: BTreeMap::new(),
             owners: Vec::new(),
@@ -150,7 +150,7 @@ impl PoolState {
             }
             Event::ReplacedSession(id, event) => self.replaced_session_changed(id, event, now),
             Event::ReplacedReleased(id) => drop(self.replaced.remove(&id)),
-            Event::JobsMayBeLost => self.lost_jobs = LostJobs::Possible,
+            Event::JobsMayBeUncounted => self.uncounted_jobs = UncountedJobs::Possible,
             Event::RunnersListed(list) => self.runners_listed(list, now),
             Event::Done(name, outcome) => self.action_ended(&name, outcome, now),
             Event::Pvc(event) => self.pvcs.apply(event, now),
@@ -176,7 +176,7 @@ impl PoolState {
         self.find_missed_webhooks(settings, now);
         self.set_owners(&settings.owners);
         self.count_replaced_jobs(settings, now);
-        self.lost_jobs.tick(settings, &self.runners, now);
+        self.uncounted_jobs.tick(settings, &self.runners, now);
         self.unprotected.retain(|_, (_, at)| elapsed(*at, now) < UNPROTECTED_TTL);
 
         if settings.revision.is_some() && settings.revision != self.revision {
@@ -223,8 +223,8 @@ impl PoolState {
     }
 
     /// Whether a new leader would have to look for jobs that were queued while the capacity was 0.
-    pub fn may_have_lost_jobs(&self) -> bool {
-        self.lost_jobs != LostJobs::None
+    pub fn may_have_uncounted_jobs(&self) -> bool {
+        self.uncounted_jobs != UncountedJobs::None
     }
 
     pub fn runner_version(&self) -> Option<&Arc<str>> {
@@ -242,6 +242,6 @@ impl PoolState {
             && self.launches.backoff.is_none()
             && self.rollout.settings.as_ref().is_none_or(|_| self.rollout.share().is_some())
             && self.replaced.is_empty()
-            && self.lost_jobs.spare_runners() == 0
+            && self.uncounted_jobs.spare_runners() == 0
     }
 }

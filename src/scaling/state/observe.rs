@@ -40,7 +40,7 @@ impl PoolState {
             expected_in_count: counts.expected_in_count,
             waiting_in_replaced: self.replaced_waiting(),
             // Jobs that were queued while the capacity was 0 are missing from GitHub's count through our own doing.
-            advertised: if self.may_have_lost_jobs() { 0 } else { self.advertised },
+            advertised: if self.may_have_uncounted_jobs() { 0 } else { self.advertised },
             ..RunnerObservations::default()
         };
         for (_, runner) in self.runners.unsettled() {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{LostJobs, PoolState, Runner, Secret};
+use super::{PoolState, Runner, Secret, UncountedJobs};
 use crate::{
     model::{Monotonic, PendingReason, earlier, elapsed, quota::LimitRefusal},
     scaling::{
@@ -55,15 +55,15 @@ impl PoolState {
         room.is_limited = true;
         room.forget_gone(now);
         let available = self.runners.available().filter(|runner| !runner.in_former_scale_set).count();
-        room.spare.set(available.saturating_sub(jobs.max(self.lost_jobs.spare_runners())), now);
+        room.spare.set(available.saturating_sub(jobs.max(self.uncounted_jobs.spare_runners())), now);
         room.with_job_pod.set(self.hooks.runners_with_a_job_pod(&self.runners, now), now);
 
         // From here on the pool advertises only the runners that it has. At a capacity of 0 that can lose jobs, so it
         // looks for those as after a drain.
         let assigned_since = room.short_since.map(|since| self.demand.scale_set.oldest_assignment().unwrap_or(since));
         let has_waited = assigned_since.is_some_and(|since| elapsed(since, now) >= ASSIGNMENT_WAIT_LIMIT);
-        if has_waited && demand.sources.scale_set > available && self.lost_jobs == LostJobs::None {
-            self.lost_jobs = LostJobs::Possible;
+        if has_waited && demand.sources.scale_set > available && self.uncounted_jobs == UncountedJobs::None {
+            self.uncounted_jobs = UncountedJobs::Possible;
         }
     }
 
@@ -127,7 +127,9 @@ impl PoolState {
 
     /// Whether the pool wants a runner for jobs that it cannot see, because it advertises no capacity until it has one.
     pub(in crate::scaling) fn needs_runner_to_see_jobs(&self) -> bool {
-        self.room.is_limited && self.lost_jobs == LostJobs::Possible && self.runners.available().next().is_none()
+        self.room.is_limited
+            && self.uncounted_jobs == UncountedJobs::Possible
+            && self.runners.available().next().is_none()
     }
 }
 

@@ -135,3 +135,11 @@ proptest! {
         prop_assert_eq!(values(&text), values("plain"));
     }
 }
+
+#[test]
+fn write_access_to_actions_is_asked_for_only_with_reruns() {
+    let level = |reruns| {
+        Manifest { reruns, ..manifest("https://github.com/acme", None) }.json("a", "b")["default_permissions"]["actions"].take()
+    };
+    assert_eq!([level(false), level(true)], ["read", "write"]);
+}

@@ -181,7 +181,7 @@ async fn an_update_that_is_refused_or_ignored_refutes_renaming_and_moving() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_runner_that_gets_nothing_refutes_the_recovery_of_lost_jobs_and_a_broken_one_refutes_nothing() {
+async fn a_runner_that_gets_nothing_refutes_the_recovery_of_uncounted_jobs_and_a_broken_one_refutes_nothing() {
     for (behavior, heading) in [(RunnerBehavior::TakesNothing, "Did not hold"), (RunnerBehavior::Outdated, "Not tried")]
     {
         let rig = Rig::new(&["capacity-zero-runner"]);

@@ -72,7 +72,7 @@ async fn sixteen_sizes_take_under_sixty_lines_and_a_job_gets_the_one_that_it_ask
 }
 
 #[tokio::test]
-async fn only_the_spot_pool_runs_on_a_spot_node() {
+async fn only_the_spot_pool_runs_on_a_spot_node_and_a_job_that_it_loses_is_run_again() {
     let Some(env) = TestEnv::new().await else { return };
     change_node(&env, "label", &["karpenter.sh/capacity-type=spot"]).await;
     change_node(&env, "taint", &["example.com/spot=true:NoSchedule"]).await;
@@ -81,13 +81,20 @@ async fn only_the_spot_pool_runs_on_a_spot_node() {
     env.until_ready("builds").await;
     env.until_ready("builds-spot").await;
 
-    env.github.queue(job("builds"));
+    env.github.queue(job("builds").of_workflow("deploy.yml"));
     let held = env.github.queue(job("builds-spot").held());
     assert_eq!(json!(runner_pod(&env, held).await.spec)["nodeSelector"]["karpenter.sh/capacity-type"], "spot");
     until("the other pool's pod is kept off the node", async || {
         json!(env.pods().await).to_string().contains("Unschedulable")
     })
     .await;
+
+    let (runner, github) = (env.github.job(held).unwrap().runner.unwrap(), env.github.clone());
+    env.github.configure(|settings| settings.signal_report_time = std::time::Duration::from_secs(1));
+    env.node.on_sigterm(move |pod| github.signal_runner(pod));
+    env.node.preempt(&env.namespace.name, &runner).await;
+    let run = || env.github.workflow_run(env.github.job(held).unwrap().run_id).unwrap();
+    until("its job runs again", async || run().jobs.get(1).is_some_and(|again| again.started_at.is_some())).await;
 }
 
 #[tokio::test]

@@ -34,11 +34,17 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 async fn a_live_scrape_passes_promtool_and_has_every_metric_in_the_alerts_dashboard_and_docs() {
     let Some(env) = TestEnv::new().await else { return };
     env.namespace.set_quota("roomy", json!({"pods": "10"})).await;
-    let serve = env.serve_linux(json!({"minRunners": 1, "prewarm": {}})).await;
+    let serve =
+        env.serve_linux(json!({"minRunners": 1, "prewarm": {}, "rerun": {"workflows": ["acme/*/none.yml"]}})).await;
     // A forecast scores only the jobs that it has seen start.
     eventually("the forecast runs", async || serve.metric(r#"startline_prewarm_runners{pool="linux"}"#).await).await;
     env.until_succeeded(&env.queue(1, job("linux"))).await;
-    let counted = r#"startline_jobs_started_total{pool="linux"} 1"#;
+    let lost = env.queue(1, job("linux").held());
+    env.until_running(&lost).await;
+    env.kubectl(&["delete", "pod", &env.github.job(lost[0]).unwrap().runner.unwrap(), "--wait=false"], "")
+        .await
+        .unwrap();
+    let counted = r#"startline_job_losses_total{pool="linux",cause="Deleted"} 1"#;
     let scrape = eventually("the job is counted", async || {
         Some(serve.ops("/metrics").await.1)
             .filter(|text| [counted, "quota_pool_used", "prewarm_hit_ratio"].iter().all(|part| text.contains(part)))

@@ -64,3 +64,12 @@ async fn each_broken_pool_is_reported_only_for_its_root_cause() {
     let report = Report::until("rights", "fail", "", run).await;
     report.assert_fails("rights", &["may not get, list, create, patch, delete persistentvolumeclaims. Fix"]);
 }
+
+#[tokio::test]
+async fn a_pool_that_reruns_with_a_token_that_may_not_is_warned_of() {
+    let Some(env) = TestEnv::new().await else { return };
+    env.github.set_token_scopes(crate::test_env::TOKEN, &["admin:org"]);
+    let serve = env.serve_linux(json!({"rerun": {"workflows": ["acme/*/ci.yml"]}})).await;
+    until_crd_is_published(&env).await;
+    Report::until("ready", "warn", "RerunsNotPermitted", || doctor(&["--console", &serve.address("console")])).await;
+}

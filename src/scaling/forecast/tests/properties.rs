@@ -71,7 +71,7 @@ proptest! {
             let forecast = forecaster.forecast(&prewarm, id as usize, now);
             prop_assert!(forecast.ask_again_at > now || now == Timestamp::MAX);
             prop_assert!(forecast.ask_again_at <= later(now, secs(30)));
-            prop_assert!((0.0..1.0).contains(&forecaster.status().price));
+            prop_assert!((0.0..1.0).contains(&forecaster.status().threshold));
         }
         prop_assert!(Forecaster::load(&forecaster.save()).is_ok());
     }

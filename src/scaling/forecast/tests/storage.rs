@@ -63,13 +63,13 @@ fn history_in_any_order_gives_a_model_that_works_at_once() {
 }
 
 #[test]
-fn history_gives_about_the_price_that_running_finds() {
+fn history_gives_about_the_threshold_that_running_finds() {
     let mut world = World { startup: 120, ..World::new(target(12)) };
     world.pushes(2, 2, |_| 15.0);
     world.pass(2 * DAY);
     let mut learnt = Forecaster::from_history(&world.jobs, &world.prewarm, Some(secs(120)), at(world.now));
     learnt.forecast(&world.prewarm, 0, at(world.now));
-    let (learnt, found) = (learnt.status().price, world.forecaster.status().price);
+    let (learnt, found) = (learnt.status().threshold, world.forecaster.status().threshold);
     assert!((learnt / found - 1.0).abs() < 0.3, "{learnt} against {found}");
 }
 

@@ -31,13 +31,13 @@ fn the_mean_wait_comes_within_a_quarter_of_the_target() {
 }
 
 #[test]
-fn the_price_makes_up_for_waits_that_it_did_not_expect() {
+fn the_threshold_makes_up_for_waits_that_it_did_not_expect() {
     let mut forecaster = after_steady_traffic(World::new(target(12)), 1, 2, 15.0).forecaster;
-    let before = forecaster.status().price;
+    let before = forecaster.status().threshold;
     for _ in 0..50 {
         forecaster.runner(RunnerReport::TookJob { waited: secs(30), idled: secs(30) }, at(DAY));
     }
-    assert!(forecaster.status().price < 0.9 * before);
+    assert!(forecaster.status().threshold < 0.9 * before);
 }
 
 #[test]

@@ -5,7 +5,6 @@ mod clusters;
 mod console;
 mod counting;
 mod events;
-mod lost_jobs;
 mod network;
 mod own_objects;
 mod passing_trouble;
@@ -22,6 +21,7 @@ mod scale_sets;
 mod sharing;
 mod teardown;
 mod throttling;
+mod uncounted_jobs;
 mod wrong_listings;
 
 /// What every scenario needs.

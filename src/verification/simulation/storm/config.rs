@@ -42,6 +42,7 @@ pub async fn generate(seed: u64, rng: &mut Rng) -> (World, EpisodeConfig) {
 pub async fn generate_for_spot(seed: u64, rng: &mut Rng) -> (World, EpisodeConfig) {
     let (world, config) = generate_under(None, seed, rng).await;
     world.github.configure(|settings| settings.oddities.old_payloads = false);
+    world.github.set_app_permissions("7", &[("organization_self_hosted_runners", "write"), ("actions", "write")]);
     (world, config)
 }
 

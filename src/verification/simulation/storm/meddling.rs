@@ -22,7 +22,7 @@ pub async fn in_cluster(world: &World, test_cluster: &TestCluster, pool: &str, r
     // If no controller sees the ConfigMap go, what only it holds is lost. The manual says so.
     let stored = test_cluster.checkpoint(pool);
     let can_be_rebuilt = stored["replaced"].is_null()
-        && stored["mayHaveLostJobs"].is_null()
+        && stored["mayHaveUncountedJobs"].is_null()
         && stored["location"]["groupId"] == 1
         && test_cluster.pods_have_both_owners(pool);
     let note = match rng.u8(..6) {

@@ -120,7 +120,7 @@ fn run_episodes(wanted_jobs: u64, run_episode: fn(u64) -> Episode) -> Totals {
 #[test]
 #[ignore = "slow; scripts/test runs it"]
 fn with_a_tenth_of_nodes_reclaimed_every_run_ends_as_it_would_have() {
-    let totals = run_episodes(wanted_jobs().div_ceil(2), |seed| with_paused_clock(spot::run(seed)));
+    let totals = run_episodes(wanted_jobs(), |seed| with_paused_clock(spot::run(seed)));
     assert!(wanted_jobs() < 2_000 || totals.spot.covers_every_case(), "too few runs were re-run, or declined");
 }
 

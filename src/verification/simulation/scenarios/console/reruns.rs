@@ -223,7 +223,6 @@ async fn a_missing_permission_is_reported_before_any_loss_and_the_rerun_follows_
     world.pass_on_sigterm();
     let is_warned = || world.status("linux").conditions.iter().any(|own| own.reason == "RerunsNotPermitted");
     world.within(secs(20), "the pool warns", is_warned).await;
-    assert_contains(&get::<Value>(&world, "/api/doctor").await.to_string(), &["RerunsNotPermitted", "Read and write"]);
 
     let id = world.github.start_run([job("a")]);
     let lost = preempt(&world, id, "a").await;

@@ -1,8 +1,8 @@
-//! Finds the price, which is the least chance of being needed that is worth a warm runner.
+//! Finds the threshold, which is the least chance of being needed that is worth a warm runner.
 //!
 //! When a job comes, the forecasts of the last start-up time show what chance they gave to the runner that it needed.
-//! At any higher price that runner would have been missing, and the job would have waited. Summed over weeks, this
-//! gives the mean wait at every price without trying any, and the price is read off at the target.
+//! At any higher threshold that runner would have been missing, and the job would have waited. Summed over weeks, this
+//! gives the mean wait at every threshold without trying any, and the threshold is read off at the target.
 //!
 //! Real waits differ from that, as when GitHub is slow to hand a job over. A slow correction makes up the difference.
 
@@ -12,28 +12,28 @@ use serde::{Deserialize, Serialize};
 
 use super::{DAY, HOUR, Prewarm, chances::Chances, faded};
 
-/// Whole weeks count, so that the price does not chase the quiet of a night or a weekend.
+/// Whole weeks count, so that the threshold does not chase the quiet of a night or a weekend.
 const LIFETIME: f64 = 14.0 * DAY;
-/// An error is worked off over the jobs of about this time. Any faster, the swings of the price cost much idle time.
+/// An error is worked off over the jobs of about this time. Any faster, the swings of the threshold cost much idle time.
 const CORRECTION_TIME: f64 = 2.0 * DAY;
 /// However low the target, no runner is kept that would be needed less often than this. So a pool goes to zero.
 const LONGEST_IDLE: f64 = 12.0 * HOUR;
 /// A runner that is this likely to be needed costs next to nothing, since its job would pay for the start-up anyway.
-const HIGHEST_PRICE: f64 = 0.9;
+const HIGHEST_THRESHOLD: f64 = 0.9;
 /// Chances are sorted into bands by the logarithm of their odds, with this many bands to each unit.
 const BANDS: f64 = 8.0;
 /// This share of the waiting that could be saved is always left, since the last of it costs the most by far.
 const NOT_WORTH_SAVING: f64 = 0.02;
-/// In a quiet pool the correction is spread over this many jobs, so that one unlucky push does not swing the price.
+/// In a quiet pool the correction is spread over this many jobs, so that one unlucky push does not swing the threshold.
 const MIN_JOBS_TO_CORRECT: f64 = 100.0;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Price {
+pub struct Threshold {
     target: f64,
     jobs: f64,
-    /// The seconds that those jobs would wait at any price above each band.
+    /// The seconds that those jobs would wait at any threshold above each band.
     waits: BTreeMap<i16, f64>,
-    /// The seconds that they wait at any price, because `maxWarm` allows no runner for them.
+    /// The seconds that they wait at any threshold, because `maxWarm` allows no runner for them.
     beyond_max_warm: f64,
     /// Taken off the target. It grows while real waits are too long.
     correction: f64,
@@ -51,13 +51,13 @@ struct PastForecast {
     jobs_since: usize,
 }
 
-/// The mean wait that no price can save, by its cause.
+/// The mean wait that no threshold can save, by its cause.
 pub struct Unavoidable {
     pub beyond_max_warm: f64,
     pub unforeseen: f64,
 }
 
-impl Price {
+impl Threshold {
     /// Returns whether the target is a new one.
     pub fn aim_for(&mut self, target: f64) -> bool {
         // Reading a stored number back may change its last digit.
@@ -81,11 +81,11 @@ impl Price {
         for (band, wait) in self.waits.range(lowest..) {
             if *wait > left {
                 let odds = ((f64::from(*band) + left / wait) / BANDS).exp();
-                return (odds / (1.0 + odds)).min(HIGHEST_PRICE);
+                return (odds / (1.0 + odds)).min(HIGHEST_THRESHOLD);
             }
             left -= wait;
         }
-        HIGHEST_PRICE
+        HIGHEST_THRESHOLD
     }
 
     pub fn unavoidable(&self, startup: f64) -> Unavoidable {
@@ -133,7 +133,7 @@ impl Price {
     }
 
     pub fn correct(&mut self, waited: f64, startup: f64) {
-        // While the target is out of reach, as when nothing has been learnt yet, long waits are not the price's error.
+        // While the target is out of reach, as when nothing has been learnt yet, long waits are not the threshold's error.
         let Unavoidable { beyond_max_warm, unforeseen } = self.unavoidable(startup);
         if beyond_max_warm + unforeseen > self.target {
             return;
@@ -141,7 +141,7 @@ impl Price {
         // A much longer wait was for a free slot or a quota, and no warm runner would have shortened it.
         let error = waited.min(1.5 * startup) - self.target;
         self.correction += error / (self.jobs * CORRECTION_TIME / LIFETIME).max(MIN_JOBS_TO_CORRECT);
-        // The limits keep one bad day from deciding the price for weeks.
+        // The limits keep one bad day from deciding the threshold for weeks.
         self.correction = self.correction.max(-2.0 * self.target).min(self.target);
     }
 

@@ -1,4 +1,4 @@
-//! Finds the jobs that were queued while the pool advertised a capacity of 0.
+//! Finds the jobs that were queued while the pool advertised a capacity of 0, or that a re-run has queued.
 //!
 //! GitHub may never assign or count such a job, but gives it to the next runner that connects. So when the capacity
 //! rises, the pool keeps a new runner on offer until one stays idle.
@@ -6,25 +6,25 @@
 use super::{runner::Runner, runners::Runners};
 use crate::{
     model::{Monotonic, elapsed},
-    scaling::{settings::Settings, timeouts::LOST_JOB_WAIT},
+    scaling::{settings::Settings, timeouts::UNCOUNTED_JOB_WAIT},
 };
 
 /// The runners of the last round find no job, so this is also the most that a search wastes.
 const MAX_SPARE_RUNNERS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LostJobs {
+pub enum UncountedJobs {
     None,
     /// The capacity has been 0, and has not risen yet.
     Possible,
-    /// The capacity rose at `since`. `found` lost jobs have started since then.
+    /// The capacity rose at `since`. `found` such jobs have started since then.
     Searching {
         since: Monotonic,
         found: usize,
     },
 }
 
-impl LostJobs {
+impl UncountedJobs {
     pub fn capacity_advertised(&mut self, capacity: usize, now: Monotonic) {
         if capacity == 0 {
             *self = Self::Possible;
@@ -49,7 +49,7 @@ impl LostJobs {
         {
             *found = 0;
         }
-        let stayed_idle = |runner: &Runner| runner.online_at.is_some_and(|at| elapsed(at, now) >= LOST_JOB_WAIT);
+        let stayed_idle = |runner: &Runner| runner.online_at.is_some_and(|at| elapsed(at, now) >= UNCOUNTED_JOB_WAIT);
         if self.spare_runners() > 0 && runners.available().any(|runner| self.can_find(runner) && stayed_idle(runner)) {
             *self = Self::None;
         }
@@ -66,7 +66,7 @@ impl LostJobs {
         self.spare_runners() - on_offer.take(self.spare_runners()).count()
     }
 
-    /// A runner that was already online when the jobs were lost is not given them.
+    /// A runner that was already online when the jobs were queued is not given them.
     pub fn can_find(&self, runner: &Runner) -> bool {
         matches!(self, Self::Searching { since, .. } if runner.created_at >= *since && !runner.in_former_scale_set)
     }
