@@ -65,7 +65,7 @@ impl Decline {
             Self::CauseNotListed => "`rerun.causes` does not list the cause",
             Self::NoAttemptsLeft => "it has been re-run as often as `rerun.attempts` allows",
             Self::FailedByItself => "one of its steps had failed by itself",
-            Self::Cancelled => "its run was cancelled, or another job's failure cancelled it",
+            Self::Cancelled => "its run, or a job in it, was cancelled for another reason",
             Self::RerunByPerson => "someone else has re-run its run",
             Self::Superseded => "a newer run of the same workflow and ref exists",
             Self::TooManyRounds => "its run has had 20 attempts, and the rest are left for people",

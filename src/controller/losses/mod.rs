@@ -140,6 +140,7 @@ impl PoolLosses {
         let Some(log) = &mut self.log else { return };
         std::mem::take(&mut self.early).into_iter().for_each(|finding| log.apply(finding, now));
         self.context.policy.iter().for_each(|policy| log.tick(policy.as_ref(), now));
+        self.lacks_permission &= self.context.policy != Some(None);
         if self.lacks_permission {
             log.decline_unpermitted(now);
         }

@@ -52,8 +52,8 @@ enum Outcome {
     Asked,
     /// GitHub's answers disagree with each other, as they do for a moment when an attempt starts or ends.
     Unsettled,
-    /// What to conclude if it goes on failing.
-    Failed(github::Error, Decline),
+    /// With the pool whose credential GitHub would not let re-run the job, if that is what happened.
+    Failed(github::Error, Option<PoolId>),
 }
 
 enum Finished {
@@ -106,7 +106,7 @@ pub(super) async fn run(manager: &Manager) {
                         call.key,
                         look,
                         last,
-                        Box::new(outcome.unwrap_or_else(|error| Outcome::Failed(error, Decline::Refused))),
+                        Box::new(outcome.unwrap_or_else(|error| Outcome::Failed(error, None))),
                     )
                 }));
             }
@@ -145,6 +145,9 @@ fn open_runs(manager: &Manager) -> BTreeMap<RunKey, OpenRun> {
             let run = runs.entry(key).or_insert_with(first);
             run.is_unverified |= lost.state == RerunState::Unverified;
             run.has_ended |= lost.has_ended;
+            if may_rerun && pool.refusal.is_none() {
+                run.github = github.clone();
+            }
             run.has_webhooks &= pool.context.has_webhooks;
         }
     }
@@ -167,7 +170,7 @@ fn candidates(manager: &Manager, key: &RunKey) -> Vec<Candidate> {
         let candidate = |lost: &LostJob| Candidate {
             lost: lost.clone(),
             policy: pool.policy().cloned(),
-            is_paused: log.paused_until(now).is_some(),
+            is_paused: pool.lacks_permission || log.paused_until(now).is_some(),
         };
         candidates.extend(of_run.filter(|lost| !lost.is_open() || pool.context.policy.is_some()).map(candidate));
     }
@@ -192,16 +195,20 @@ fn decline(manager: &Manager, runners: impl IntoIterator<Item = RunnerName>, why
 
 fn conclude(manager: &Manager, key: &RunKey, timer: &mut RunTimer, look: Look, outcome: Outcome) {
     let now = manager.clock.now();
-    match outcome {
-        Outcome::NotYet => timer.looked(look, now),
-        Outcome::Asked => timer.asked(now),
-        Outcome::Unsettled => drop(timer.failed(Look::Run, false, None, now)),
-        Outcome::Failed(error, why) => {
+    let (gives_up, refused_pool) = match outcome {
+        Outcome::NotYet => return timer.looked(look, now),
+        Outcome::Asked => return timer.asked(now),
+        Outcome::Unsettled => (timer.failed(Look::Run, true, None, now), None),
+        Outcome::Failed(error, pool) => {
             tracing::warn!(repository = %key.1, run_id = key.2.0, "a re-run is delayed: {error}");
-            if timer.failed(look, error.is_refusal(), error.retry_at(), now) {
-                decline(manager, candidates(manager, key).into_iter().map(|candidate| candidate.lost.runner), why);
-            }
+            (timer.failed(look, error.is_refusal(), error.retry_at(), now), pool)
         }
+    };
+    if gives_up {
+        let runners = candidates(manager, key).into_iter().map(|candidate| candidate.lost.runner);
+        let why = if refused_pool.is_some() { Decline::NotPermitted } else { Decline::Refused };
+        decline(manager, runners.filter(|runner| refused_pool.is_none() || runner.pool_id() == refused_pool), why);
+        *timer = RunTimer::new(true, now);
     }
 }
 
@@ -291,7 +298,7 @@ impl RunCall<'_> {
                 let message =
                     format!("GitHub refuses the pool's re-runs in {repository}: {}", error.diagnostic().message);
                 set_refusal(Some(Diagnostic::new(Reason::RerunsNotPermitted, message, GRANT_PERMISSION)));
-                Outcome::Failed(error, Decline::NotPermitted)
+                Outcome::Failed(error, request.on_behalf_of.pool_id())
             }
             Err(_) if may_have_started => Outcome::Asked,
             Err(error) => return Err(error),

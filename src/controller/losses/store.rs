@@ -75,7 +75,7 @@ async fn synchronise(manager: &Manager, id: PoolId, key: PoolKey, owner: Owner) 
 
 async fn read(manager: &Manager, id: &PoolId, key: &PoolKey, owner: &Owner) -> Result<(), cluster::Error> {
     let log = manager.cluster.read_losses(&key.namespace, owner).await?.and_then(|text| {
-        LossLog::load(&text)
+        LossLog::load(&text, id)
             .inspect_err(|why| tracing::warn!(pool = %key, "the stored lost jobs are dropped: {why}"))
             .ok()
     });

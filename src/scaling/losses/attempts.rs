@@ -7,10 +7,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::model::{JobResult, RunJob, RunnerName, elapsed};
+use crate::model::{JobResult, RunJob, RunnerName, Steps, elapsed};
 
 /// A job that `fail-fast` cancels ends within five minutes, even if its runner is dead.
 const CANCEL_TIME: Duration = Duration::from_mins(6);
+/// One whose runner is alive usually ends within this.
+const QUICK_CANCEL_TIME: Duration = Duration::from_mins(1);
 /// The siblings' ends may be stamped a moment before the failure's.
 const STAMP_JITTER: Duration = Duration::from_secs(2);
 
@@ -72,22 +74,23 @@ impl<'a> Attempts<'a> {
 
     /// The failures that may have cancelled this execution through `fail-fast`.
     ///
-    /// GitHub does not say which jobs form a matrix. By default they are called `NAME (VALUES)`, and if a workflow names
-    /// them otherwise only their times tell.
+    /// GitHub does not say which jobs form a matrix. By default they are called `NAME (VALUES)`. If a workflow names them
+    /// otherwise only their times tell, so those must be close.
     pub fn cancelled_by(&self, cancelled: &RunJob) -> Vec<&'a RunJob> {
-        let came_before = |failed: &&RunJob| {
+        let may_have = |failed: &&RunJob| {
+            let limit = match (matrix(failed), matrix(cancelled)) {
+                (None, None) if cancelled.steps != Steps::Unfinished => QUICK_CANCEL_TIME,
+                (one, other) if one == other => CANCEL_TIME,
+                _ => return false,
+            };
             let times = failed.ended.zip(cancelled.ended);
-            times.is_some_and(|(first, then)| {
-                elapsed(then, first) <= STAMP_JITTER && elapsed(first, then) <= CANCEL_TIME
-            })
+            times.is_some_and(|(first, then)| elapsed(then, first) <= STAMP_JITTER && elapsed(first, then) <= limit)
         };
         let failed = |job: &&RunJob| job.attempt == cancelled.attempt && job.result == Some(JobResult::Failed);
-        let causes = Vec::from_iter(self.executions.iter().copied().filter(failed).filter(came_before));
-        let in_matrix = Vec::from_iter(causes.iter().copied().filter(|cause| matrix(cause) == matrix(cancelled)));
-        if in_matrix.is_empty() { causes } else { in_matrix }
+        self.executions.iter().copied().filter(failed).filter(may_have).collect()
     }
 }
 
-fn matrix(job: &RunJob) -> &str {
-    job.name.split(" (").next().unwrap_or_default()
+fn matrix(job: &RunJob) -> Option<&str> {
+    Some(job.name.split_once(" (")?.0)
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{
-        Decline, JobEnd, JobRef, JobResult, LossCause, LossReport, LostJob, PodLoss, Repository, RerunPolicy,
+        Decline, JobEnd, JobRef, JobResult, LossCause, LossReport, LostJob, PodLoss, PoolId, Repository, RerunPolicy,
         RerunState, RunnerName, elapsed, later, text::plain,
     },
     scaling::timeouts::{BREAKER_PAUSE, JOB_END_WAIT, RERUN_REFUSAL_LIMIT, RERUN_TTL},
@@ -73,15 +73,15 @@ pub struct LossLog {
 
 impl LossLog {
     /// The error completes "… because".
-    pub fn load(text: &str) -> Result<Self, String> {
+    pub fn load(text: &str, pool: &PoolId) -> Result<Self, String> {
         let mut log: Self = serde_json::from_str(text).map_err(|error| plain(&error.to_string(), 200))?;
         if log.version != VERSION {
             return Err(format!("it has version {}, and this build knows {VERSION}", log.version));
         }
-        // Anyone who can edit the ConfigMap wrote these, and they end up in URLs.
+        // Anyone who can edit the ConfigMap wrote these, and they end up in URLs and choose a credential.
         let is_valid =
             |repository: &Repository| Repository::parse(&repository.to_string()).as_ref() == Some(repository);
-        log.jobs.retain(|lost| lost.runner.is_generated() && lost.job.repository.as_ref().is_none_or(is_valid));
+        log.jobs.retain(|lost| lost.runner.is_generated() && lost.runner.pool_id().as_ref() == Some(pool) && lost.job.repository.as_ref().is_none_or(is_valid));
         Ok(log)
     }
 
@@ -187,7 +187,7 @@ impl LossLog {
     /// For a pool whose credential may not re-run anything.
     pub fn decline_unpermitted(&mut self, now: Timestamp) {
         let overdue =
-            self.jobs.iter().filter(|lost| lost.is_open() && elapsed(lost.loss.at, now) >= RERUN_REFUSAL_LIMIT);
+            self.jobs.iter().filter(|lost| lost.state == RerunState::Pending && elapsed(lost.loss.at, now) >= RERUN_REFUSAL_LIMIT);
         for runner in Vec::from_iter(overdue.map(|lost| lost.runner.clone())) {
             self.settle(&runner, Verdict::Declined(Decline::NotPermitted), now);
         }

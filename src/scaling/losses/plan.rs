@@ -18,7 +18,7 @@ const MAX_ATTEMPT: u32 = 20;
 pub struct Candidate {
     pub lost: LostJob,
     pub policy: Option<RerunPolicy>,
-    /// Its pool's circuit breaker is open.
+    /// Its pool's circuit breaker is open, or its credential lacks the permission.
     pub is_paused: bool,
 }
 
@@ -224,10 +224,11 @@ impl<'a> View<'a> {
         let only_siblings_are_left = due.iter().filter(is_own_failure).all(|debt| debt.own.is_none());
         let follows_them = |origin: &'a RunJob| {
             let failed_before = self.attempts.before(origin).next().filter(|job| job.result == Some(JobResult::Failed));
-            let is_after_the_loss = due.iter().all(|debt| debt.execution.attempt < origin.attempt);
+            let came_with_the_loss = |debt: &&Debt| self.attempts.repeated_in(debt.execution) == origin.attempt;
+            let was_repeated_with_it = due.iter().filter(is_own_failure).all(came_with_the_loss);
             only_siblings_are_left
                 && due.iter().filter(is_own_failure).count() == 1
-                && is_after_the_loss
+                && was_repeated_with_it
                 && failed_before.is_some_and(|before| !self.was_lost(before))
         };
         let unsuccessful = || self.attempts.current.iter().filter(|(job, _)| job.result != Some(JobResult::Succeeded));

@@ -13,6 +13,10 @@ fn runner(number: usize) -> RunnerName {
     RunnerName::fresh("linux", &"bbbbbbb".into(), &mut fastrand::Rng::with_seed(number as u64))
 }
 
+fn load(text: &str) -> Result<LossLog, String> {
+    LossLog::load(text, &"bbbbbbb".into())
+}
+
 fn policy() -> RerunPolicy {
     RerunPolicy { workflows: vec!["acme/*/*".into()], attempts: 1, causes: vec![LossCause::NodeLost] }
 }
@@ -39,7 +43,7 @@ fn the_breaker_opens_when_over_half_of_the_last_twenty_were_lost_again_and_outla
         assert_eq!(log.paused_until(at(5)), None, "after {number}");
         lose(&mut log, 100 + number, &number.to_string(), at(5));
     }
-    let log = LossLog::load(&log.save()).unwrap();
+    let log = load(&log.save()).unwrap();
     assert_eq!([5, 904, 905].map(|second| log.paused_until(at(second)).is_some()), [true, true, false]);
 }
 
@@ -50,16 +54,17 @@ fn a_log_fits_in_a_config_map_however_many_jobs_are_lost_and_keeps_what_it_owes_
     log.tick(Some(&policy()), at(0));
     assert!(log.jobs().len() <= 2_300 && log.report(at(0)).reruns["too_many_pending"] == 1_500);
     let text = log.save();
-    assert!(text.len() < 1 << 20 && LossLog::load(&text).unwrap().jobs().iter().all(LostJob::is_open));
+    assert!(text.len() < 1 << 20 && load(&text).unwrap().jobs().iter().all(LostJob::is_open));
 }
 
 #[test]
-fn a_stored_log_cannot_put_a_path_into_a_url_and_a_newer_one_is_not_misread() {
+fn a_stored_log_cannot_put_a_path_into_a_url_or_name_another_pools_runner_and_a_newer_one_is_not_misread() {
     let mut log = LossLog::default();
     lose(&mut log, 1, "build", at(0));
-    assert_eq!(LossLog::load(&log.save()).unwrap().jobs(), log.jobs());
-    assert!(LossLog::load(&log.save().replace("web", "../../orgs")).unwrap().jobs().is_empty());
-    assert!(LossLog::load(&log.save().replace("\"version\":1", "\"version\":2")).unwrap_err().contains("version 2"));
+    assert_eq!(load(&log.save()).unwrap().jobs(), log.jobs());
+    assert!(load(&log.save().replace("bbbbbbb", "ccccccc")).unwrap().jobs().is_empty());
+    assert!(load(&log.save().replace("web", "../../orgs")).unwrap().jobs().is_empty());
+    assert!(load(&log.save().replace("\"version\":1", "\"version\":2")).unwrap_err().contains("version 2"));
 }
 
 /// Random runs, in which a job is lost, fails by itself, is cancelled or succeeds.
@@ -103,6 +108,8 @@ fn no_request_repeats_a_job_that_failed_by_itself_or_was_not_cancelled_by_a_loss
         };
         let first_loss = jobs.iter().filter(|job| job.steps == Steps::Unfinished).filter_map(|job| job.ended).min();
         for job in jobs.iter().filter(is_repeated) {
+            let in_matrix = |other: &RunJob| other.steps == Steps::Unfinished && other.name[..2] == job.name[..2];
+            assert!(jobs.iter().any(in_matrix), "{request:?} {jobs:#?}");
             assert!(!is_cancelled && may_repeat[job.id.0 as usize], "{request:?} {jobs:#?}");
             assert!(
                 elapsed(job.ended.unwrap(), first_loss.unwrap()) <= Duration::from_secs(2),

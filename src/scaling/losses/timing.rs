@@ -14,6 +14,8 @@ const POLL_INTERVAL: Duration = Duration::from_secs(25);
 const FALLBACK: Backoff = Backoff::new(Duration::from_mins(11), Duration::from_hours(2));
 /// A run whose jobs have all ended and that is still open waits for an approval or a concurrency group.
 const QUIET_RUN: Backoff = Backoff::new(Duration::from_secs(20), Duration::from_mins(11));
+/// For a job that is reported ended, while GitHub lists it as running.
+const VERIFY: Backoff = Backoff::new(QUIET_TIME, Duration::from_hours(1));
 /// Long enough for GitHub to list the attempt that a request has started.
 const AFTER_REQUEST: Duration = Duration::from_secs(20);
 const RETRY: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(25));
@@ -32,6 +34,8 @@ pub struct RunTimer {
     last: Monotonic,
     /// How often it has been found still running since the last job's end.
     misses: u32,
+    /// How often in a row only its jobs have been looked at.
+    job_looks: u32,
     /// A look that is due at this time whatever the sources say.
     planned: Option<(Monotonic, Look)>,
     failures: u32,
@@ -41,7 +45,7 @@ pub struct RunTimer {
 impl RunTimer {
     /// An earlier leader may have read the reports about an `inherited` run.
     pub fn new(inherited: bool, now: Monotonic) -> Self {
-        Self { last: now, misses: 0, planned: inherited.then_some((now, Look::Run)), failures: 0, refused_since: None }
+        Self { last: now, misses: 0, job_looks: 0, planned: inherited.then_some((now, Look::Run)), failures: 0, refused_since: None }
     }
 
     /// `webhooks` is `None` unless they can be relied on. `has_ended` is whether a lost job of the run is known to have.
@@ -57,7 +61,7 @@ impl RunTimer {
             return (now >= at).then_some(if is_unverified { Look::Jobs } else { look });
         }
         if is_unverified {
-            return (waited >= QUIET_TIME).then_some(Look::Jobs);
+            return (waited >= VERIFY.delay(self.job_looks)).then_some(Look::Jobs);
         }
         let is_due = match webhooks {
             None => waited >= POLL_INTERVAL,
@@ -72,8 +76,10 @@ impl RunTimer {
 
     /// GitHub answered, and there is nothing to do yet.
     pub fn looked(&mut self, look: Look, now: Monotonic) {
-        let misses = if look == Look::Run { self.misses.saturating_add(1) } else { 0 };
-        *self = Self { misses, ..Self::new(false, now) };
+        *self = match look {
+            Look::Run => Self { misses: self.misses.saturating_add(1), ..Self::new(false, now) },
+            Look::Jobs => Self { job_looks: self.job_looks.saturating_add(1), ..Self::new(false, now) },
+        };
     }
 
     /// A request was accepted, or may have been.

@@ -55,7 +55,11 @@ impl Suspect {
         let of_pod = facts.loss.as_deref().filter(|loss| !is_ours(loss));
         let of_job_pod = || runner.job_pods.values().find_map(|pod| pod.loss.as_deref());
         let (kind, loss) = match (of_pod, exit) {
-            (Some(loss), Some(exit)) if is_from_within(loss) && exit.code == Some(0) => (Kind::Harmed, loss.clone()),
+            // A runner that is told to stop does not exit with 0, so this one may have finished its job in the grace period.
+            (Some(loss), Some(exit)) if exit.code == Some(0) => {
+                let may_fail_a_step = is_from_within(loss) || of_job_pod().is_some();
+                (Kind::Harmed, PodLoss { may_fail_a_step, ..loss.clone() })
+            }
             (Some(loss), _) => (Kind::Killed, loss.clone()),
             _ if let Some(loss) = of_job_pod() => (Kind::Harmed, loss.clone()),
             (None, Some(exit)) => {

@@ -51,7 +51,7 @@ async fn assert_second_attempt_passes(env: &TestEnv, job: u64) {
 #[tokio::test]
 async fn an_evicted_job_passes_as_a_second_attempt() {
     let Some(env) = on_node().await else { return };
-    let (serve, job, runner) = running_job(&env, "true", |_| {}).await;
+    let (mut serve, job, runner) = running_job(&env, "true", |_| {}).await;
 
     // The PodDisruptionBudget holds an eviction back only while it selects the pod. The controller puts the label back.
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": runner}}).to_string();

@@ -134,3 +134,18 @@ async fn an_idle_runner_on_a_node_that_is_shutting_down_is_replaced_before_its_p
     let is_replaced = || world.github.runners().iter().map(|runner| runner.online && runner.name != doomed).eq([true]);
     world.within(secs(4), "only its replacement is registered", is_replaced).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_ends_by_itself_in_its_pods_grace_period_is_not_rerun() {
+    for fails in [false, true] {
+        let world = World::with_pool(json!({"rerun": {"workflows": ["acme/*/*"]}})).await;
+        world.github.configure(|settings| {
+            (settings.webhooks, settings.completed_delay) = (false, Delay::between(secs(5), secs(5)));
+        });
+        world.node.set_pod_behavior(PodBehavior { stop_delay: secs(30), ..Outcome::Interrupted(secs(10), PodFault::Preemption).into() });
+        let job = world.job().lasting(secs(20));
+        let job = running_job(&world, if fails { job.failing() } else { job }).await;
+        world.advance(mins(3)).await;
+        assert_eq!((lost_total(&world).await, world.github.stats().jobs_repeated), (Some(fails.into()), 0));
+    }
+}
