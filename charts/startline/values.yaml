@@ -132,6 +132,59 @@ httpRoute:
   # Annotations for the HTTPRoute.
   annotations: {}
 
+## Dashboard for developers
+
+dashboard:
+  # The host name at which developers open the [dashboard](dashboard.md#share-it-with-developers). Required when
+  # `dashboard.signIn.enabled` is true.
+  host: ""
+  signIn:
+    # Whether to run oauth2-proxy beside each replica, behind the Service `NAME-dashboard`. Whoever may sign in sees every
+    # repository's job names.
+    enabled: false
+    # A Secret in the release's namespace with the keys `client-id`, `client-secret` and `cookie-secret`. It is read when
+    # a replica starts.
+    secretName: ""
+    github:
+      # The GitHub organisation whose members may sign in. Set this or `dashboard.signIn.oidc.issuerUrl`.
+      org: ""
+      # The slugs of that organisation's teams whose members may sign in. Defaults to the whole organisation.
+      teams: []
+      # The GitHub server's URL, for GHES and `*.ghe.com`.
+      url: ""
+    oidc:
+      # The issuer's URL of an OpenID Connect provider. It needs `emailDomains`, `groups` or both.
+      issuerUrl: ""
+      # The domains of the email addresses that may sign in.
+      emailDomains: []
+      # The groups, from the ID token's `groups` claim, whose members may sign in.
+      groups: []
+    # The image of oauth2-proxy.
+    image: quay.io/oauth2-proxy/oauth2-proxy:v7.15.1
+    # Its container's resource requests and limits.
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+      limits: {memory: 128Mi}
+    # More flags for oauth2-proxy, each as `--name=value`. Those that would let someone past the sign-in are refused.
+    extraArgs: []
+  ingress:
+    # Whether to create an Ingress for `dashboard.host`. It needs `dashboard.signIn.enabled`.
+    enabled: false
+    # The Ingress's `ingressClassName`. Defaults to the cluster's default class.
+    className: ""
+    # The Secret with the TLS certificate for `dashboard.host`. Without it, the ingress controller uses its own certificate.
+    tlsSecretName: ""
+    # Annotations for the Ingress, such as cert-manager's issuer.
+    annotations: {}
+  httpRoute:
+    # Whether to create a Gateway API HTTPRoute for `dashboard.host`. It needs `dashboard.signIn.enabled`, and a Gateway
+    # that terminates TLS.
+    enabled: false
+    # The HTTPRoute's Gateways, each as `{name: …, namespace: …, sectionName: …}`.
+    parentRefs: []
+    # Annotations for the HTTPRoute.
+    annotations: {}
+
 ## History
 
 history:
@@ -209,13 +262,15 @@ networkPolicy:
   enabled: auto
   # The NetworkPolicy peers that may reach the webhook port. Defaults to all.
   webhookFrom: []
+  # The NetworkPolicy peers that may reach the dashboard's sign-in proxy. Defaults to all.
+  dashboardFrom: []
   # The NetworkPolicy peers that may scrape metrics. Defaults to every pod that runs no job, or with `enabled: true` to
   # none.
   metricsFrom: []
   # The NetworkPolicy peers that may reach every port of runners and job pods. Defaults to none.
   runnersFrom: []
-  # NetworkPolicy egress rules for the controller. They must allow DNS, the API server, GitHub and any database of your
-  # own. By default, egress is not restricted.
+  # NetworkPolicy egress rules for the controller. They must allow DNS, the API server, GitHub, and any database or
+  # sign-in provider of your own. By default, egress is not restricted.
   egress: []
   # Whether to keep runners and job pods from the clouds' metadata services. The policy allows all other egress, so leave
   # it off if a NetworkPolicy of yours restricts the runners' egress, or if they use Workload Identity on GKE Dataplane V2.

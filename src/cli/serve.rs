@@ -3,6 +3,7 @@ use std::{net::SocketAddr, ops::RangeBounds, path::PathBuf, time::Duration};
 use super::{kube::namespace, logging, signals::Signals};
 use crate::{
     cluster::MAX_LEASE_DURATION,
+    console::SharedHost,
     controller::{Advertise, Server, ServerOptions},
     crd::{parse_duration, parse_long_duration},
     history::Location,
@@ -44,6 +45,11 @@ pub(super) struct Args {
     /// loopback
     #[arg(long, env = "STARTLINE_CONSOLE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8081")]
     console_listen: SocketAddr,
+
+    /// Address at which a sign-in proxy shares the dashboard, such as https://ci.example.com. The console then also
+    /// answers to that host, with read-only pages
+    #[arg(long, env = "STARTLINE_CONSOLE_URL", value_name = "URL")]
+    console_url: Option<SharedHost>,
 
     /// Address at which other replicas reach the ops port: HOST:PORT, or just an IP address [default: --ops-listen]
     #[arg(long, env = "STARTLINE_ADVERTISE", value_name = "ADDR", value_parser = advertise)]
@@ -142,6 +148,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         tls: args.tls_cert.zip(args.tls_key).map(|(cert, key)| Tls { cert, key }),
         ops_addr: args.ops_listen,
         console_addr: args.console_listen,
+        shared_host: args.console_url,
         advertise: args.advertise,
         lease_duration: args.lease_duration,
         debounce: args.debounce,

@@ -8,7 +8,7 @@ use super::{
     revisions,
 };
 use crate::{
-    console::report::{LossSummary, PoolRisk, PoolStatus, Status},
+    console::report::{Health, LossSummary, PoolRisk, PoolStatus, Problem, Status},
     model::{
         Diagnostic, Reason,
         text::{count, span},
@@ -56,8 +56,8 @@ async fn watch(client: &ConsoleClient, first: Status, format: Format) -> anyhow:
     let (mut latest, mut shown) = (Ok::<_, Diagnostic>(first), None);
     loop {
         let text = match (&latest, format) {
-            (Ok(Status { pools, limits, history, .. }), Format::Json) => {
-                serde_json::to_string(&(pools, limits, &history.problem))?
+            (Ok(Status { pools, limits, health, .. }), Format::Json) => {
+                serde_json::to_string(&(pools, limits, health))?
             }
             (Ok(status), Format::Text) => render_all(status),
             (Err(diagnostic), _) => format!("trying again: {diagnostic}"),
@@ -80,11 +80,18 @@ async fn watch(client: &ConsoleClient, first: Status, format: Format) -> anyhow:
 }
 
 fn render_all(status: &Status) -> String {
-    let history =
-        status.history.problem.as_ref().map(|Diagnostic { message, fix, .. }| {
-            format!("\nHistory: {}\n  Fix: {}\n", sanitize(message), sanitize(fix))
-        });
-    render(&status.pools) + &limits::render(&status.limits) + &history.unwrap_or_default()
+    let Health { headline, problems, .. } = &status.health;
+    // An older controller sends no headline.
+    let headline = Some(sanitize(headline)).filter(|text| !text.is_empty() && !status.pools.is_empty());
+    let is_of_no_pool =
+        |problem: &&Problem| problem.pools.is_empty() || problem.verdict.reason == Reason::WebhooksMissed;
+    let others = problems.iter().filter(is_of_no_pool).map(
+        |Problem { verdict: Diagnostic { reason, message, fix }, .. }| {
+            format!("\n{reason}: {}\n  {} {}\n", sanitize(message), paint(DIM, "Fix:"), sanitize(fix))
+        },
+    );
+    let overall = headline.map(|text| format!("\nOverall: {text}\n")).unwrap_or_default();
+    render(&status.pools) + &limits::render(&status.limits) + &String::from_iter(others) + &overall
 }
 
 fn render(pools: &[PoolStatus]) -> String {

@@ -1,40 +1,48 @@
-//! The console port: the dashboard's files, and the JSON that it and the commands read.
+//! The console port: the JSON that the dashboard and the commands read.
+
+use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{Query, Request, State},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::get,
 };
-use http::{StatusCode, header};
+use http::StatusCode;
 use serde::Deserialize;
 
-use super::{Console, Question, activity::Filter, guard::guard, history_api};
-use crate::model::{Diagnostic, Reason};
+use super::{
+    Console, Question,
+    activity::{Filter, Moment},
+    github_lookups::Asker,
+    guard::{Audience, guard},
+    history_api, lock, pages,
+    peers::FromPeer,
+};
+use crate::model::{Diagnostic, Reason, elapsed};
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: &[(&str, &str, &str)] = &[
-    ("/", "text/html; charset=utf-8", include_str!("dashboard/index.html")),
-    ("/icon.svg", "image/svg+xml", include_str!("dashboard/icon.svg")),
-    ("/style.css", "text/css; charset=utf-8", include_str!("dashboard/style.css")),
-    ("/main.js", SCRIPT, include_str!("dashboard/main.js")),
-    ("/chart.js", SCRIPT, include_str!("dashboard/chart.js")),
-    ("/dom.js", SCRIPT, include_str!("dashboard/dom.js")),
-    ("/views.js", SCRIPT, include_str!("dashboard/views.js")),
-];
+/// However many pages are open, the job index is copied for them only this often.
+const MOMENT_SHARED_FOR: Duration = Duration::from_millis(500);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct WhyQuery {
     job: String,
+    follow: bool,
 }
 
 impl Console {
     /// `faults` serves `/api/faults`, which lists the dashboard's buttons. Only the demo has any.
     pub fn router(&self, faults: Option<Router>) -> Router {
-        let api = Router::new()
-            .route("/api/status", get(async |State(console): State<Self>| Json(console.status(&console.overview()))))
+        let faults = faults.unwrap_or_else(|| Router::new().route("/api/faults", get(async || Json([(); 0]))));
+        let guard = middleware::from_fn_with_state(self.inputs.shared_host.clone(), guard);
+        pages::routes().merge(self.api()).merge(faults).layer(guard)
+    }
+
+    pub(super) fn api(&self) -> Router {
+        Router::new()
+            .route("/api/status", get(status))
             .route("/api/why", get(why))
             .route("/api/activity", get(activity))
             .route("/api/history", get(chart))
@@ -43,18 +51,31 @@ impl Console {
             .route("/api/doctor", get(doctor))
             .merge(history_api::routes())
             .route_layer(middleware::from_fn_with_state(self.clone(), only_as_leader))
-            .with_state(self.clone());
-        let faults = faults.unwrap_or_else(|| Router::new().route("/api/faults", get(async || Json([(); 0]))));
-        let files = FILES.iter().fold(Router::new(), |router, &(path, kind, body)| {
-            router.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], body)))
-        });
-        files.merge(api).merge(faults).layer(middleware::from_fn(guard))
+            .with_state(self.clone())
+    }
+
+    fn moment_for(&self, audience: Audience) -> Arc<Moment> {
+        if audience == Audience::Operator {
+            return Arc::new(self.moment());
+        }
+        let (mut last, now) = (lock(&self.shared_moment), self.inputs.clock.now());
+        last.take_if(|(at, _)| elapsed(*at, now) >= MOMENT_SHARED_FOR);
+        last.get_or_insert_with(|| (now, Arc::new(self.moment()))).1.clone()
     }
 }
 
-async fn only_as_leader(State(console): State<Console>, request: Request, next: Next) -> Response {
+async fn only_as_leader(
+    State(console): State<Console>,
+    Extension(audience): Extension<Audience>,
+    request: Request,
+    next: Next,
+) -> Response {
     if (console.inputs.is_leader)() {
         return next.run(request).await;
+    }
+    if audience == Audience::Shared && request.extensions().get::<FromPeer>().is_none() {
+        let uri = request.uri().clone();
+        return console.ask_leader(&uri).await;
     }
     unavailable(Diagnostic::new(
         Reason::Standby,
@@ -77,23 +98,40 @@ pub(super) fn unavailable(diagnostic: Diagnostic) -> Response {
     (StatusCode::SERVICE_UNAVAILABLE, Json(diagnostic)).into_response()
 }
 
-async fn doctor(State(console): State<Console>) -> Response {
+async fn status(State(console): State<Console>, Extension(audience): Extension<Audience>) -> Response {
+    Json(console.status(&console.moment_for(audience))).into_response()
+}
+
+async fn doctor(State(console): State<Console>, Extension(audience): Extension<Audience>) -> Response {
+    if audience == Audience::Shared {
+        let refusal = Diagnostic::new(Reason::Unknown, "the shared dashboard has no doctor", "run `startline doctor`");
+        return (StatusCode::FORBIDDEN, Json(refusal)).into_response();
+    }
     let inputs = &console.inputs;
     Json(console.doctor_runs.share(inputs.clock, inputs.leader_checker.run_checks(|| inputs.snapshots.all())).await)
         .into_response()
 }
 
-async fn why(State(console): State<Console>, Query(asked): Query<WhyQuery>) -> Response {
+async fn why(
+    State(console): State<Console>,
+    Extension(audience): Extension<Audience>,
+    Query(asked): Query<WhyQuery>,
+) -> Response {
+    let console = Console { asker: Asker { audience, is_following: asked.follow }, ..console };
     match asked.job.parse::<Question>() {
         Ok(question) => Json(console.why(&question).await).into_response(),
         Err(diagnostic) => (StatusCode::BAD_REQUEST, Json(diagnostic)).into_response(),
     }
 }
 
-async fn activity(State(console): State<Console>, Query(filter): Query<Filter>) -> Response {
-    Json(console.activity(&filter)).into_response()
+async fn activity(
+    State(console): State<Console>,
+    Extension(audience): Extension<Audience>,
+    Query(filter): Query<Filter>,
+) -> Response {
+    Json(console.activity(&console.moment_for(audience), &filter)).into_response()
 }
 
 async fn chart(State(console): State<Console>, Query(filter): Query<Filter>) -> Response {
-    Json(console.chart.samples(filter.pool.as_deref(), console.inputs.clock.calendar())).into_response()
+    Json(console.recent.samples(filter.pool.as_deref(), console.inputs.clock.calendar())).into_response()
 }

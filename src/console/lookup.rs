@@ -6,16 +6,17 @@ use tokio::time::timeout;
 
 use super::{
     Console, Question,
+    github_lookups::Target,
     question::JobLocation,
     remembered::Stored,
     report::{Explanation, Sibling},
     why::{Overview, Pool, Subject},
 };
 use crate::{
-    github::{self, ScopeClient},
+    github::ScopeClient,
     model::{
-        Diagnostic, JobEvent, JobFilter, JobId, JobState, KnownJob, QueuedJob, Reason, Repository, RunId, ScopeKind,
-        elapsed,
+        Diagnostic, JobEvent, JobFilter, JobId, JobState, KnownJob, QueuedJob, Reason, Repository, RunId, RunnerName,
+        ScopeKind, elapsed,
     },
 };
 
@@ -32,13 +33,16 @@ const SIBLINGS_SHOWN: usize = 50;
 
 impl Console {
     pub(super) async fn why(&self, question: &Question) -> Explanation {
-        let (Question::Job(_, JobId(id)) | Question::Run(_, RunId(id)) | Question::Id(id)) = question;
-        let mut stored = self.stored(*id).await;
+        let mut stored = match question {
+            Question::Job(_, JobId(id)) | Question::Run(_, RunId(id)) | Question::Id(id) => self.stored(*id).await,
+            Question::Runner(name) => self.stored_for_runner(name).await,
+        };
         let overview = self.overview();
         let found = match question {
             Question::Job(location, id) => self.find_job(&overview, &stored, location, *id).await.map(|job| vec![job]),
             Question::Run(location, run) => self.find_run(&overview, &stored, location, *run).await,
             Question::Id(id) => self.find_id(&overview, &stored, *id).await,
+            Question::Runner(name) => self.find_runner(&stored, name),
         };
         let subjects = match found {
             Ok(subjects) => subjects,
@@ -46,7 +50,11 @@ impl Console {
         };
         self.add_runners(&mut stored, jobs(&subjects).filter_map(|known| known.runner.as_ref())).await;
         let answer = self.answer(&subjects, &stored);
-        if self.recheck_access(&overview, &answer).await { self.answer(&subjects, &stored) } else { answer }
+        if !self.asker.is_rationed() && self.recheck_access(&overview, &answer).await {
+            self.answer(&subjects, &stored)
+        } else {
+            answer
+        }
     }
 
     /// Of a run's jobs, the one that most needs explaining comes first.
@@ -67,7 +75,9 @@ impl Console {
             let fix = "see the run's page: it may await approval, or its workflow file may be invalid";
             return Diagnostic::new(Reason::Unknown, "GitHub lists no job in this run", fix).into();
         };
-        let sibling = |answer: Explanation| Some(Sibling { job: answer.job?, reason: answer.verdict.reason });
+        let sibling = |answer: Explanation| {
+            Some(Sibling { job: answer.job?, reason: answer.verdict.reason, conclusion: answer.conclusion })
+        };
         Explanation { others: answers.filter_map(sibling).take(SIBLINGS_SHOWN).collect(), ..stored.add_record(first) }
     }
 
@@ -102,12 +112,7 @@ impl Console {
         let remembered = self.known_jobs(stored, JobFilter::Id(id), Some(&location.repository)).pop();
         let known = match remembered {
             Some(known) => self.confirm(overview, location, known).await,
-            None => self
-                .ask(overview, location, "job", LOOKUP_TIMEOUT, |github| async move {
-                    github.job_interactive(&location.repository, id).await
-                })
-                .await?
-                .into(),
+            None => self.ask_about_job(overview, location, id, LOOKUP_TIMEOUT).await?.into(),
         };
         Ok(Subject::Job(Box::new(known)))
     }
@@ -123,13 +128,7 @@ impl Console {
         if is_certain || (is_fresh && !known.restored) {
             return known;
         }
-        let id = known.job.id;
-        match self
-            .ask(overview, location, "job", SHORT_LOOKUP_TIMEOUT, |github| async move {
-                github.job_interactive(&location.repository, id).await
-            })
-            .await
-        {
+        match self.ask_about_job(overview, location, known.job.id, SHORT_LOOKUP_TIMEOUT).await {
             Ok(event) => merge(known, event),
             Err(_) => known,
         }
@@ -144,12 +143,7 @@ impl Console {
     ) -> Result<Vec<Subject>, Diagnostic> {
         let mut remembered = self.known_jobs(stored, JobFilter::Run(run), Some(&location.repository));
         let deadline = if remembered.is_empty() { LOOKUP_TIMEOUT } else { SHORT_LOOKUP_TIMEOUT };
-        match self
-            .ask(overview, location, "run", deadline, |github| async move {
-                github.run_jobs(&location.repository, run).await
-            })
-            .await
-        {
+        match self.ask(overview, location, Target::Run(run), deadline).await {
             Ok(listed) => {
                 let merged = listed.into_iter().map(|event| {
                     match remembered.iter().position(|known| known.job.id == event.job.id) {
@@ -214,18 +208,54 @@ impl Console {
         assigned.chain(taken.into_iter().map(Subject::Taken)).collect()
     }
 
-    /// Asks with the credentials of the pools that serve the repository, each of which goes only to its own host.
-    async fn ask<T, F>(
+    fn find_runner(&self, stored: &Stored, name: &RunnerName) -> Result<Vec<Subject>, Diagnostic> {
+        let execution = self.executions(stored, None, &[name]).pop().ok_or_else(|| {
+            Diagnostic::new(
+                Reason::Unknown,
+                format!("Startline knows of no job on the runner {name}"),
+                "give the job's URL",
+            )
+        })?;
+        let known = execution.job.id.and_then(|id| self.known_jobs(stored, JobFilter::Id(id), None).pop());
+        Ok(vec![known.map_or(Subject::Taken(execution), |known| Subject::Job(Box::new(known)))])
+    }
+
+    async fn ask_about_job(
         &self,
         overview: &Overview,
         location: &JobLocation,
-        noun: &str,
+        id: JobId,
         deadline: Duration,
-        call: impl Fn(ScopeClient) -> F,
-    ) -> Result<T, Diagnostic>
-    where
-        F: Future<Output = Result<T, github::Error>>,
-    {
+    ) -> Result<JobEvent, Diagnostic> {
+        let job = self.ask(overview, location, Target::Job(id), deadline).await?.pop();
+        job.ok_or_else(|| Diagnostic::new(Reason::Unknown, "GitHub's answer has no job", "ask again"))
+    }
+
+    async fn ask(
+        &self,
+        overview: &Overview,
+        location: &JobLocation,
+        target: Target,
+        deadline: Duration,
+    ) -> Result<Vec<JobEvent>, Diagnostic> {
+        let key = (location.repository.clone(), target);
+        if let Some(answer) = self.github_lookups.instead(self.asker, &key, overview.now) {
+            return answer;
+        }
+        let answer = self.call_github(overview, location, target, deadline).await;
+        self.github_lookups.keep(key, &answer, overview.now);
+        answer
+    }
+
+    /// Asks with the credentials of the pools that serve the repository, each of which goes only to its own host.
+    async fn call_github(
+        &self,
+        overview: &Overview,
+        location: &JobLocation,
+        target: Target,
+        deadline: Duration,
+    ) -> Result<Vec<JobEvent>, Diagnostic> {
+        let noun = if matches!(target, Target::Job(_)) { "job" } else { "run" };
         let pools = serving(overview, location);
         let mut credentials = BTreeSet::new();
         let distinct =
@@ -234,7 +264,11 @@ impl Console {
         let mut failure = None;
         let attempts = async {
             for client in clients {
-                match call(client).await {
+                let answer = match target {
+                    Target::Job(id) => client.job_interactive(&location.repository, id).await.map(|job| vec![job]),
+                    Target::Run(id) => client.run_jobs(&location.repository, id).await,
+                };
+                match answer {
                     Ok(answer) => return Some(answer),
                     Err(error) => failure = Some(error),
                 }

@@ -8,30 +8,52 @@
 mod access;
 mod activity;
 mod api;
-mod chart;
 mod doctor_runs;
+mod github_lookups;
 mod guard;
+mod health;
 mod history_api;
 mod lookup;
 mod metrics;
 mod ops;
+mod pages;
+mod peers;
 mod question;
+mod recent;
 mod remembered;
 pub mod report;
 mod scrape;
+mod search;
 mod snapshots;
 mod why;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
-use self::{access::Access, chart::ChartHistory, doctor_runs::DoctorRuns, why::Overview};
-pub use self::{guard::is_loopback, metrics::DROPPED_LOG_LINES, question::Question, snapshots::Snapshots};
+use self::{
+    access::Access,
+    activity::Moment,
+    doctor_runs::DoctorRuns,
+    github_lookups::{Asker, GitHubLookups},
+    history_api::PageQueries,
+    recent::Recent,
+    why::Overview,
+};
+pub use self::{
+    guard::{SharedHost, is_loopback},
+    metrics::DROPPED_LOG_LINES,
+    peers::SIGNATURE_HEADER,
+    question::Question,
+    snapshots::Snapshots,
+};
 use crate::{
     clock::Clock,
     doctor::LeaderChecker,
     github::GitHub,
     history::Recorder,
-    model::{JobFilter, KnownJob, PoolKey, Snapshot},
+    model::{JobFilter, KnownJob, Monotonic, PoolKey, Snapshot},
     webhook::Receiver,
 };
 
@@ -52,6 +74,8 @@ pub struct Inputs {
     pub clock: Clock,
     /// Pools are then called `NAMESPACE/NAME`.
     pub several_namespaces: bool,
+    pub shared_host: Option<SharedHost>,
+    pub ask_leader: peers::AskLeader,
 }
 
 impl Inputs {
@@ -66,17 +90,34 @@ pub struct Console {
     inputs: Arc<Inputs>,
     access: Arc<Access>,
     doctor_runs: Arc<DoctorRuns>,
-    chart: Arc<ChartHistory>,
+    recent: Arc<Recent>,
+    github_lookups: Arc<GitHubLookups>,
+    page_queries: Arc<PageQueries>,
+    shared_moment: Arc<Mutex<SharedMoment>>,
+    /// Set in the copy that answers one question.
+    asker: Asker,
 }
+
+type SharedMoment = Option<(Monotonic, Arc<Moment>)>;
 
 impl Console {
     pub fn new(inputs: Inputs) -> Self {
-        Self { inputs: Arc::new(inputs), access: Arc::default(), doctor_runs: Arc::default(), chart: Arc::default() }
+        let (access, doctor_runs, recent, github_lookups, page_queries, shared_moment, asker) = Default::default();
+        Self {
+            inputs: Arc::new(inputs),
+            access,
+            doctor_runs,
+            recent,
+            github_lookups,
+            page_queries,
+            shared_moment,
+            asker,
+        }
     }
 
     /// Samples the dashboard's chart, and finds out why jobs are unrunnable. It never ends.
     pub async fn run(&self) {
-        tokio::join!(self.chart.run(&self.inputs), self.run_access_checks());
+        tokio::join!(self.recent.run(&self.inputs), self.run_access_checks());
     }
 
     fn overview(&self) -> Overview {
@@ -94,6 +135,6 @@ impl Console {
 }
 
 /// Every lock here guards a cache, which is still usable after a panic elsewhere.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

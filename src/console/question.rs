@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use url::Url;
 
-use crate::model::{Diagnostic, JobId, Reason, Repository, RunId, text::plain};
+use crate::model::{Diagnostic, JobId, Reason, Repository, RunId, RunnerName, text::plain};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Question {
@@ -12,6 +12,8 @@ pub enum Question {
     Id(u64),
     Job(JobLocation, JobId),
     Run(JobLocation, RunId),
+    /// For a job that only the scale set reported, which has no id.
+    Runner(RunnerName),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +28,9 @@ impl FromStr for Question {
 
     fn from_str(text: &str) -> Result<Self, Diagnostic> {
         let text = text.trim().trim_start_matches('<').trim_end_matches('>');
-        number(text).map(Self::Id).or_else(|| from_url(text)).ok_or_else(|| {
+        let is_name = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        let runner = Some(RunnerName::from(text)).filter(|name| is_name && name.is_generated()).map(Self::Runner);
+        number(text).map(Self::Id).or(runner).or_else(|| from_url(text)).ok_or_else(|| {
             // What comes before an `@` or after a `?` may be a secret.
             let shown = text.rsplit('@').next().and_then(|rest| rest.split('?').next()).unwrap_or_default();
             Diagnostic::new(
@@ -72,6 +76,7 @@ impl fmt::Display for Question {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Id(id) => id.fmt(f),
+            Self::Runner(name) => name.fmt(f),
             Self::Job(JobLocation { host, repository }, id) => {
                 write!(f, "https://{host}/{repository}/actions/jobs/{id}")
             }

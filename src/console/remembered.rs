@@ -29,7 +29,9 @@ impl Stored {
             Some((stored, asked)) => stored == asked,
             None => found.row.pod_created_at.is_some() && found.row.runner.as_deref() == answer.runner.as_deref(),
         };
-        Explanation { finished: self.rows.iter().find(is_it).and_then(|found| found.finished.clone()), ..answer }
+        let finished = self.rows.iter().find(is_it).and_then(|found| found.finished.clone());
+        let conclusion = answer.conclusion.take().or_else(|| Some(finished.as_ref()?.conclusion.as_deref()?.into()));
+        Explanation { finished, conclusion, ..answer }
     }
 }
 
@@ -37,6 +39,12 @@ impl Console {
     pub(super) async fn stored(&self, id: u64) -> Stored {
         let (rows, is_whole) = self.inputs.history.find(&Lookup::Id(id)).await;
         Stored { rows, is_partial: !is_whole }
+    }
+
+    pub(super) async fn stored_for_runner(&self, name: &RunnerName) -> Stored {
+        let mut stored = Stored::default();
+        self.add_runners(&mut stored, [name].into_iter()).await;
+        stored
     }
 
     /// A job that only the scale set reported has no id in history. GitHub names its runner, and that finds it.

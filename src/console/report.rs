@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::history::{FinishedJob, Health};
+use crate::history::{self, FinishedJob};
 use crate::model::{
     Calendar, ContainerOutput, Counts, Decline, Diagnostic, FailedStart, ForecastStatus, HeldBack, JobId, Labels,
     LossCause, Reason, RevisionStatus, RiskFinding, RolloutStatus, RunId, RunnerName, SourceCounts,
@@ -19,7 +19,37 @@ pub struct Status {
     #[serde(default)]
     pub limits: Vec<LimitReport>,
     #[serde(default)]
-    pub history: Health,
+    pub history: history::Health,
+    #[serde(default)]
+    pub health: Health,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Health {
+    /// That of the worst problem.
+    pub level: Level,
+    pub headline: String,
+    /// The worst comes first. One at the level `good` has just ended.
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    #[default]
+    Good,
+    Warning,
+    /// A pool cannot start runners.
+    Critical,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Problem {
+    pub level: Level,
+    /// The pools that have it. The message is about the first.
+    pub pools: Vec<String>,
+    #[serde(flatten)]
+    pub verdict: Diagnostic,
 }
 
 /// One resource of a quota that some pool counts towards. Amounts are in the resource's unit: cores, bytes or a count.
@@ -63,6 +93,8 @@ pub struct PoolStatus {
     pub namespace: Arc<str>,
     pub name: Arc<str>,
     pub ready: bool,
+    #[serde(default)]
+    pub level: Level,
     /// The RunnerPool is gone, but its runners or its scale set remain.
     #[serde(default)]
     pub deleted: bool,
@@ -216,6 +248,9 @@ pub struct Explanation {
     /// While the job waits: the last failed start in its pool, if that was within an hour.
     #[serde(default)]
     pub failed_start: Option<FailedStartReport>,
+    /// As GitHub gives it, once the job has ended.
+    #[serde(default)]
+    pub conclusion: Option<Arc<str>>,
     /// How its runner died, if it did.
     #[serde(default)]
     pub lost: Option<LossCause>,
@@ -276,6 +311,8 @@ pub struct TimelineEntry {
 pub struct Sibling {
     pub job: JobCard,
     pub reason: Reason,
+    #[serde(default)]
+    pub conclusion: Option<Arc<str>>,
 }
 
 impl From<Diagnostic> for Explanation {
@@ -292,6 +329,7 @@ impl From<Diagnostic> for Explanation {
             several_pools,
             failed_start,
             lost,
+            conclusion: None,
             rerun: None,
             finished,
             timeline,

@@ -30,7 +30,7 @@ use super::{
 use crate::{
     clock::Clock,
     cluster::{self, Cluster, Pdb},
-    console::Snapshots,
+    console::{SharedHost, Snapshots},
     crd::DefaultRequests,
     github::{Credentials, GitHub},
     history::{Recorder, Store},
@@ -57,6 +57,7 @@ pub struct Options {
     pub history: Store,
     pub history_retention: Duration,
     pub prices: Prices,
+    pub shared_host: Option<SharedHost>,
 }
 
 impl Options {

@@ -93,6 +93,7 @@ impl Controller {
         let receiver = Receiver::new(secrets.clone(), replica.webhook_sink(manager.jobs.clone()));
         let peer_receiver = Receiver::new(secrets, replica.peer_sink(manager.jobs.clone()));
         let (jobs, leader, shared) = (manager.jobs.clone(), replica.clone(), manager.clone());
+        let follower = replica.clone();
         let console = Console::new(Inputs {
             snapshots: manager.snapshots.clone(),
             jobs: Box::new(move |filter| jobs.known(filter)),
@@ -104,6 +105,8 @@ impl Controller {
             github,
             clock,
             several_namespaces,
+            shared_host: manager.options.shared_host.clone(),
+            ask_leader: Box::new(move |path, signature| Box::pin(follower.clone().ask_leader(path, signature))),
         });
         Self { manager, replica, receiver, peer_receiver, console }
     }
@@ -114,7 +117,10 @@ impl Controller {
 
     pub fn ops_router(&self) -> Router {
         let replica = self.replica.clone();
-        self.console.ops_router(move || replica.readiness()).merge(self.peer_receiver.router())
+        self.console
+            .ops_router(move || replica.readiness())
+            .merge(self.peer_receiver.router())
+            .merge(self.console.peer_router())
     }
 
     pub fn console(&self) -> &Console {

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     clock::Clock,
     cluster::Cluster,
+    console::SharedHost,
     crd::check_cluster_name,
     github::{Credentials, Transport},
     history::{Location, Store},
@@ -39,6 +40,7 @@ pub struct ServerOptions {
     pub tls: Option<Tls>,
     pub ops_addr: SocketAddr,
     pub console_addr: SocketAddr,
+    pub shared_host: Option<SharedHost>,
     pub advertise: Option<Advertise>,
     pub lease_duration: Duration,
     pub debounce: Duration,
@@ -107,6 +109,7 @@ impl Server {
             history: Store::new(options.history),
             history_retention: options.history_retention,
             prices: options.prices,
+            shared_host: options.shared_host,
         };
         let controller = Controller::new(options, election, cluster, transport, credentials.clone(), Clock::system());
         Ok(Self { controller, credentials, namespaces, webhook_scheme, webhook, ops, console })

@@ -24,7 +24,7 @@ pub struct Files(BTreeMap<String, SecretString>);
 
 /// A hash of some of a credential's files, to detect changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Fingerprint([u8; 32]);
+pub struct Fingerprint(pub(super) [u8; 32]);
 
 impl Files {
     pub fn new(contents: impl IntoIterator<Item = (impl Into<String>, impl AsRef<[u8]>)>) -> Self {

@@ -97,6 +97,12 @@ impl Credentials {
         lock(&self.state).webhook_secrets.clone()
     }
 
+    /// A key that only a process with every one of these credentials can work out. `None` if there is none.
+    pub fn replica_key(&self) -> Option<Vec<u8>> {
+        let usable = self.diagnostics().into_iter().filter_map(|(name, _)| self.named(&name).ok());
+        Some(Vec::from_iter(usable.flat_map(|credential| credential.fingerprint.0))).filter(|key| !key.is_empty())
+    }
+
     /// Every credential, with any problem in its files. One with a problem may still be using its last valid value.
     pub fn diagnostics(&self) -> Vec<(CredentialName, Option<Diagnostic>)> {
         lock(&self.state).entries.iter().map(|(name, entry)| (name.clone(), entry.problem.clone())).collect()

@@ -224,7 +224,7 @@ impl Sums<'_> {
         self.end_group();
         let (mut report, (mut rows, beyond_limit)) = (self.report, self.groups.finish());
         beyond_limit.iter().for_each(|group| self.others.add(group));
-        if self.query.by == GroupBy::Day {
+        if matches!(self.query.by, GroupBy::Day | GroupBy::Hour) {
             rows.sort_by(|one, other| one.key.cmp(&other.key));
         }
         rows.extend((self.others.jobs > 0).then(|| Group { key: OTHERS.into(), ..self.others }));

@@ -1,6 +1,6 @@
 //! What `jobs` and `report` ask. The console takes it as a query string.
 
-use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use jiff::{Timestamp, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 
 use super::{Coverage, Source, diagnostic, sql::Sql};
@@ -12,9 +12,12 @@ use crate::model::{
 
 pub const MAX_ROWS: usize = 10_000;
 const DEFAULT_ROWS: usize = 1_000;
+const HOUR: i64 = 3_600;
 const DAY: i64 = 86_400;
 /// Fifty years of daylight saving time.
 const MAX_OFFSET_CHANGES: usize = 100;
+const SEARCHED: [&str; 9] =
+    ["repository", "name", "workflow", "workflow_file", "pool", "runner", "conclusion", "lost", "waited_for"];
 
 /// The text filters ignore letter case, and `*` in them stands for any text.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +33,8 @@ pub struct Query {
     pub pool: Option<String>,
     pub conclusion: Option<String>,
     pub lost: bool,
+    /// A job's or a run's id, or part of any of a job's names, its result or what it waited for.
+    pub search: Option<String>,
     pub by: GroupBy,
     /// In place of the installation's.
     pub prices: Option<Prices>,
@@ -63,6 +68,8 @@ pub enum GroupBy {
     Job,
     Pool,
     Day,
+    /// Its key is the time at which the hour of UTC begins.
+    Hour,
 }
 
 pub(super) const UNKNOWN: &str = "(unknown)";
@@ -123,13 +130,23 @@ impl Query {
             (&["conclusion"], &self.conclusion),
         ];
         for (columns, text) in filters.into_iter().filter_map(|(columns, text)| Some((columns, text.as_ref()?))) {
-            let pattern = plain(text, 600).replace('!', "!!").replace('%', "!%").replace('_', "!_").replace('*', "%");
+            let pattern = like_pattern(text);
             sql = sql.push(" AND (FALSE");
             for column in columns {
                 sql = sql.push(&format!(" OR LOWER({column}) LIKE LOWER(")).bind(pattern.clone()).push(") ESCAPE '!'");
             }
             sql = sql.push(")");
         }
+        sql = match self.search.as_deref().map(|text| (text, text.parse::<i64>())) {
+            Some((_, Ok(id))) => sql.push(&format!(" AND (job_id = {id} OR run_id = {id})")),
+            Some((text, Err(_))) => {
+                let words = SEARCHED.map(|column| format!("COALESCE({column}, '')")).join(" || ' ' || ");
+                sql.push(&format!(" AND LOWER({words}) LIKE LOWER("))
+                    .bind(format!("%{}%", like_pattern(text)))
+                    .push(") ESCAPE '!'")
+            }
+            None => sql,
+        };
         if self.lost { sql.push(" AND lost IS NOT NULL") } else { sql }
     }
 
@@ -141,20 +158,23 @@ impl Query {
             GroupBy::Job => format!("{WORKFLOW} || ': ' || COALESCE(name, '{UNKNOWN}')"),
             GroupBy::Pool => format!("COALESCE(pool, labels, '{UNKNOWN}')"),
             GroupBy::Day => format!("CAST((counted_at + {}) / {DAY} AS TEXT)", offset(&self.zone()?, coverage)),
+            GroupBy::Hour => format!("CAST(counted_at / {HOUR} AS TEXT)"),
         })
     }
 
     pub(super) fn group_name(&self, group: String) -> String {
-        let date = || {
-            Some(
-                Timestamp::from_second(group.parse::<i64>().ok()?.checked_mul(DAY)?)
-                    .ok()?
-                    .to_zoned(TimeZone::UTC)
-                    .date(),
-            )
+        let start = |unit: i64| Timestamp::from_second(group.parse::<i64>().ok()?.checked_mul(unit)?).ok();
+        let name = match self.by {
+            GroupBy::Day => start(DAY).map(|start| start.to_zoned(TimeZone::UTC).date().to_string()),
+            GroupBy::Hour => start(HOUR).map(|start| start.to_string()),
+            _ => None,
         };
-        (self.by == GroupBy::Day).then(date).flatten().as_ref().map_or(group, Date::to_string)
+        name.unwrap_or(group)
     }
+}
+
+fn like_pattern(text: &str) -> String {
+    plain(text, 600).replace('!', "!!").replace('%', "!%").replace('_', "!_").replace('*', "%")
 }
 
 /// The SQL for the zone's offset from UTC at a row's time. SQLite knows no time zones.

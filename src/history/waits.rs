@@ -114,7 +114,7 @@ impl Store {
         end_group(current);
 
         let (mut rows, beyond_limit) = groups.finish();
-        if query.by == GroupBy::Day {
+        if matches!(query.by, GroupBy::Day | GroupBy::Hour) {
             rows.sort_by(|one, other| one.key.cmp(&other.key));
         }
         let (by, total) = (query.by.to_string(), total.summary("total".into()));

@@ -19,7 +19,7 @@ pub enum JobFilter {
     Run(RunId),
     /// Queued or gated, and in some pool's queue.
     InQueue,
-    /// Queued, and matched by no pool.
+    /// Queued, and matched by no pool. It leaves out those with labels that other runners have lately been seen to serve.
     Unmatched,
 }
 

@@ -167,6 +167,11 @@ pub enum Reason {
     ///
     /// Use a newer runner image.
     RunnerOutdated,
+    /// Jobs have started that no webhook delivery reported. The scale set still does, but later, and shows no queue behind
+    /// a full pool.
+    ///
+    /// See the webhook's recent deliveries at GitHub, and run `startline doctor`.
+    WebhooksMissed,
     /// GitHub has told the credential to wait.
     ///
     /// Wait; Startline resumes by itself. If it recurs, give Startline a GitHub App of its own.

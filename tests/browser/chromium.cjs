@@ -12,9 +12,10 @@ function findChromium() {
   return process.env.CHROMIUM ?? found ?? assert.fail("Chromium is not on PATH; install it, or set CHROMIUM to its path");
 }
 
-function launch() {
+/** @param {string} rule One more for Chromium's resolver, which must lead to loopback. */
+function launch(rule = "") {
   const quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"];
-  const loopbackOnly = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
+  const loopbackOnly = ["--no-proxy-server", `--host-resolver-rules=${rule && `${rule}, `}MAP * ~NOTFOUND, EXCLUDE 127.0.0.1`];
   const args = ["--disable-gpu", "--no-first-run", ...quiet, ...loopbackOnly];
   return chromium.launch({ executablePath: findChromium(), args });
 }

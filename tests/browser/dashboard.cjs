@@ -1,15 +1,12 @@
 // Uses the dashboard as a person would. `tests/e2e/console/browser.rs` runs it, and acts on each line that it prints.
 
 const assert = require("node:assert/strict");
-const { launch } = require("./chromium.cjs");
+const { ask, fits, region, run } = require("./page.cjs");
 
-/** @typedef {import("playwright-core").Page} Page */
-
-/** @type {Record<string, (page: Page, errors: string[]) => Promise<void>>} */
-const scenarios = {
+run({
   async live(page, errors) {
     await page.getByText("No job is waiting.").waitFor();
-    await page.getByRole("button", { name: "linux" }).waitFor();
+    await page.getByRole("link", { name: "linux" }).waitFor();
     assert.equal(await page.getByRole("region", { name: "Faults" }).count(), 0, "only the demo has faults");
     console.log("awaits jobs");
 
@@ -20,16 +17,17 @@ const scenarios = {
     assert.equal(await page.locator("main img").count(), 0, "a name is not markup");
 
     // Use only the keyboard. Focus must survive the page's live updates.
-    const job = waiting.getByRole("button");
+    const job = waiting.getByRole("link");
     await job.focus();
     await page.waitForResponse(/api\/activity/);
     await page.waitForResponse(/api\/activity/);
     await page.keyboard.press("Enter");
-    const answer = page.getByRole("region", { name: "Answer" });
+    const answer = region(page, "Answer");
     await answer.getByText("is full, with 1 busy").waitFor();
-    const url = (await answer.getByRole("link").getAttribute("href")) ?? "";
+    const url = (await answer.getByRole("heading").getByRole("link").getAttribute("href")) ?? "";
     await page.keyboard.press("Escape");
     await answer.waitFor({ state: "detached" });
+    await job.and(page.locator(":focus")).waitFor();
 
     await ask(page, url);
     await answer.getByText("maxRunners 1").waitFor();
@@ -37,14 +35,15 @@ const scenarios = {
     await page.locator("#chart").press("ArrowLeft");
     await page.locator("#legend b").first().waitFor();
 
-    const background = () => page.evaluate("getComputedStyle(document.documentElement).backgroundColor");
-    const light = await background();
-    await page.emulateMedia({ colorScheme: "dark" });
-    assert.notEqual(await background(), light, "there is a dark theme");
-    for (const width of [1280, 760, 340]) {
-      await page.setViewportSize({ width, height: 800 });
-      assert.equal(await page.evaluate("document.documentElement.scrollWidth"), width, "nothing overflows");
-    }
+    await page.locator("#chart").blur();
+    await page.locator("#legend b").first().waitFor({ state: "detached" });
+    await page.locator("#chart").tap();
+    await page.locator("#legend b").first().waitFor();
+
+    await fits(page, "answer");
+    await page.setViewportSize({ width: 80, height: 800 });
+    await page.locator("#chart svg[viewBox^='0 0 200 ']").waitFor({ state: "attached" });
+    await page.setViewportSize({ width: 1280, height: 800 });
     await page.getByRole("searchbox").fill("no such job");
     await page.getByText("No runner matches.").waitFor();
     assert.deepEqual(errors, []);
@@ -59,7 +58,7 @@ const scenarios = {
   async saturated(page, errors) {
     const card = page.locator("#pools li");
     await card.getByText("0+?").waitFor();
-    await card.getByText("the number of queued jobs is unknown").waitFor();
+    await region(page, "Health").getByText("the number of queued jobs is unknown").waitFor();
     await page.getByText("No waiting job is known").waitFor();
     await page.getByText("1 running · at least 0 waiting").waitFor();
     console.log("awaits the pool's deletion");
@@ -79,14 +78,81 @@ const scenarios = {
     for (const name of ["Role new current", "Image v2 v1", "Share 10% 90%", "Jobs succeeded 0 1", "Jobs failed 0 1 (50%)"]) {
       await card.getByRole("row", { name, exact: true }).waitFor();
     }
-    await page.setViewportSize({ width: 340, height: 800 });
-    assert.equal(await page.evaluate("document.documentElement.scrollWidth"), 340, "nothing overflows");
+    await fits(page, "rollout");
     assert.deepEqual(errors, []);
   },
 
   async quota(page, errors) {
     await page.getByRole("row", { name: /\/small requests.memory 2Gi of 2.5Gi linux 2Gi linux$/ }).waitFor();
     await page.locator("#jobs").getByText("WaitingForCapacity").waitFor();
+    await fits(page, "quota");
+    assert.deepEqual(errors, []);
+  },
+
+  async views(page, errors) {
+    const [jobs, answer, filter] = [page.locator("#jobs tbody tr"), region(page, "Answer"), page.getByRole("searchbox")];
+    const long = jobs.getByRole("link", { name: /shard 7\)$/ });
+    await long.waitFor();
+    assert.ok(await long.evaluate((link) => link.scrollWidth <= link.clientWidth), "the end of a matrix's name shows");
+    const url = new URLSearchParams((await long.getAttribute("href"))?.slice(1)).get("job") ?? "";
+    /** @type {[string, number][]} */
+    const filters = [[url, 1], [url.split("/").at(-1) ?? "", 1], ["CI", 3], ["arm", 1], ["poolfull", 3], ["nothing", 0]];
+    for (const [typed, rows] of filters) {
+      const answered = page.waitForResponse((response) => new URL(response.url()).searchParams.get("search") === typed);
+      await filter.fill(typed);
+      assert.equal((await (await answered).json()).jobs.total, rows, typed);
+      await page.waitForFunction((rows) => document.querySelectorAll("#jobs tbody tr").length === rows, rows);
+    }
+
+    await filter.fill("shard");
+    await long.waitFor();
+    await page.locator("#pools").getByRole("link", { name: "linux" }).click();
+    await long.click();
+    await answer.getByText("PoolFull").waitFor();
+    await page.reload();
+    await answer.getByText("PoolFull").waitFor();
+    await page.getByText("Showing only linux").waitFor();
+    assert.equal(await filter.inputValue(), "shard");
+    await page.goBack();
+    await answer.waitFor({ state: "detached" });
+    await page.getByText("Showing only linux").waitFor();
+    await page.goForward();
+    await answer.getByText("PoolFull").waitFor();
+    await long.focus();
+    console.log("awaits the jobs' end");
+
+    await answer.getByText("Failed", { exact: true }).and(page.locator(".bad")).waitFor();
+    await page.locator("#jobs:focus-within").waitFor();
+    await answer.getByText("Ran for").waitFor();
+    assert.match(await answer.locator("time").first().innerText(), /^[A-Z][a-z]{2} \d/, "a timeline has dates");
+
+    await page.getByRole("link", { name: "Finished jobs" }).click();
+    await region(page, "Finished jobs").getByRole("row", { name: /shard 7\).* Failed linux/ }).waitFor();
+    await page.goto(new URL(new URL(url).pathname, page.url()).href);
+    await answer.getByText("Failed", { exact: true }).waitFor();
+    await fits(page, "job");
+    assert.deepEqual(errors, []);
+  },
+
+  async history(page, errors) {
+    await page.getByRole("link", { name: "Waits and cost" }).click();
+    for (const [period, bars] of Object.entries({ Day: 24, Month: 30, Week: 7 })) {
+      await page.getByRole("link", { name: period, exact: true }).click();
+      await page.waitForFunction((bars) => document.querySelectorAll("[aria-label=Cost] rect").length === bars, bars);
+      await region(page, "Waits").locator("rect:not([height='0'])").first().waitFor();
+    }
+    const repository = region(page, "Cost by repository").getByRole("link").first();
+    const name = await repository.innerText();
+    await fits(page, "trends");
+    await repository.click();
+    const finished = region(page, "Finished jobs");
+    await finished.getByRole("link", { name: "Older" }).click();
+    await finished.getByRole("link", { name: "Newest" }).waitFor();
+    assert.equal(await finished.locator("tbody tr", { hasNotText: name }).count(), 0);
+    await fits(page, "finished");
+    await finished.locator("tbody a").first().click();
+    await region(page, "Answer").getByText("Cost", { exact: true }).waitFor();
+    await fits(page, "finished-job");
     assert.deepEqual(errors, []);
   },
 
@@ -107,33 +173,19 @@ const scenarios = {
     await page.unrouteAll({ behavior: "wait" });
     await page.getByRole("button", { name: "runner crashes", pressed: true }).click();
     await page.getByRole("button", { name: "runner crashes", pressed: false }).waitFor();
+
+    for (let reading = 0; reading < 8; reading++) {
+      await page.waitForResponse(/api\/activity/);
+      const [headline, busy, waiting] = await page.evaluate(() => [
+        document.querySelector("#health .aside")?.textContent,
+        document.querySelectorAll("#runners .busy").length,
+        document.querySelectorAll("#jobs tbody tr").length,
+      ]);
+      assert.equal(headline, `${busy} running · ${waiting} waiting`);
+    }
+    await page.getByRole("button", { name: "wait 15 s for a node" }).click();
+    await region(page, "Health").getByText("Unschedulable").first().waitFor();
+    await region(page, "Health").getByRole("status").getByText(/attention|not ready/).waitFor();
     assert.deepEqual(errors, []);
   },
-};
-
-/** @type {(page: Page, question: string) => Promise<void>} */
-async function ask(page, question) {
-  await page.getByRole("textbox", { name: "A job's URL" }).fill(question);
-  await page.keyboard.press("Enter");
-}
-
-/** @type {(scenario: string, url: string) => Promise<void>} */
-async function main(scenario, url) {
-  const browser = await launch();
-  try {
-    const page = await browser.newPage();
-    page.setDefaultTimeout(60_000);
-    /** @type {string[]} */
-    const errors = [];
-    page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
-    page.on("pageerror", (error) => errors.push(error.message));
-    page.on("request", (request) => request.url().startsWith(url) || errors.push(`fetched ${request.url()}`));
-    await page.goto(url);
-    page.on("load", () => errors.push("the page reloaded"));
-    await scenarios[scenario](page, errors);
-  } finally {
-    await browser.close();
-  }
-}
-
-main(process.argv[2], process.argv[3]);
+});

@@ -19,7 +19,7 @@ async function look(page) {
 
   await refused.getByText('the ref "<img src=x>"').waitFor();
   assert.equal(await page.locator("main img").count(), 0, "a reason is not markup");
-  await refused.getByRole("button", { name: "compile" }).click();
+  await refused.getByRole("link", { name: "compile" }).click();
   await page.getByRole("region", { name: "Answer" }).getByText("change the pool's spec.allow").waitFor();
 }
 

@@ -65,6 +65,7 @@ spec:
               "STARTLINE_TLS_CERT" (and $hasTls "/etc/startline/tls/tls.crt")
               "STARTLINE_TLS_KEY" (and $hasTls "/etc/startline/tls/tls.key")
               "STARTLINE_CA_FILE" (and $hasCa "/etc/startline/ca/ca.crt")
+              "STARTLINE_CONSOLE_URL" (include "startline.dashboardUrl" .)
               "STARTLINE_CLUSTER" .Values.cluster
               "STARTLINE_QUOTA" (include "startline.amounts" .Values.quota)
               "STARTLINE_PRICES" (include "startline.amounts" .Values.prices)
@@ -131,11 +132,17 @@ spec:
             {{- if (.Values.history).caSecretName }}
             - {name: history-ca, mountPath: /etc/startline/history-ca, readOnly: true}
             {{- end }}
+        {{- if include "startline.dashboardUrl" . }}
+        - {{- include "startline.signInContainer" . | nindent 10 }}
+        {{- end }}
         {{- with .Values.extraContainers }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
       volumes:
         {{- concat $credentials.volumes (.Values.extraVolumes | default list) | toYaml | nindent 8 }}
+        {{- if include "startline.dashboardUrl" . }}
+        - {name: no-token, emptyDir: {}}
+        {{- end }}
         {{- if $hasTls }}
         - name: tls
           secret: {secretName: {{ quote .Values.webhook.tlsSecretName }}}

@@ -19,13 +19,19 @@ spec:
     - ports: [{port: 8080, protocol: TCP}]
       {{- include "startline.fields" (dict "from" $policy.webhookFrom) | nindent 6 }}
     {{- end }}
+    {{- if include "startline.dashboardUrl" . }}
+    - ports: [{port: 4180, protocol: TCP}]
+      {{- include "startline.fields" (dict "from" $policy.dashboardFrom) | nindent 6 }}
+    {{- end }}
     - ports: [{port: 9090, protocol: TCP}]
       from: {{- concat $replicas $scrapers | toYaml | nindent 8 }}
     {{- if eq $mode "auto" }}
-    {{- $senders := $policy.webhookFrom | default (include "startline.otherPods" . | fromYamlArray) }}
+    {{- $others := include "startline.otherPods" . | fromYamlArray }}
+    {{- $senders := ternary ($policy.webhookFrom | default $others) list .Values.webhook.enabled }}
+    {{- if include "startline.dashboardUrl" . }}{{ $senders = concat $senders ($policy.dashboardFrom | default $others) }}{{ end }}
     # Linkerd and Istio tunnel to every port through these two, so they must stay closed to runners.
     - ports: [{port: 4143, protocol: TCP}, {port: 15008, protocol: TCP}]
-      from: {{- concat $replicas $scrapers (ternary $senders list .Values.webhook.enabled) | uniq | toYaml | nindent 8 }}
+      from: {{- concat $replicas $scrapers $senders | uniq | toYaml | nindent 8 }}
     # Their sidecars serve metrics, and Linkerd's tap, on these.
     - ports:
         {{- range list 4190 4191 15020 15090 }}

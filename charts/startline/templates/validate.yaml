@@ -45,6 +45,8 @@
   {{- fail "the controller serves only /webhook, so ingress.path must be rewritten to that. Add your ingress controller's annotation for it to ingress.annotations, such as nginx.ingress.kubernetes.io/rewrite-target: /webhook" }}
 {{- end }}
 
+{{- include "startline.validateDashboard" . }}
+
 {{- $service := $values.service }}
 {{- if and $service.loadBalancerClass (ne $service.type "LoadBalancer") }}
   {{- fail "service.loadBalancerClass is only for a load balancer. Set service.type: LoadBalancer, or remove the class" }}

@@ -1,4 +1,4 @@
-// The console's JSON, as `report.rs`, `activity.rs` and `chart.rs` write it.
+// The console's JSON, as `report.rs`, `activity.rs`, `recent.rs` and `history` write it.
 
 export interface Verdict {
   reason: string;
@@ -56,12 +56,15 @@ export interface Forecast {
   meanWaitSeconds: number | null;
   idleSecondsPerJob: number | null;
   targetWaitSeconds: number;
+  startupSeconds: number;
 }
 
 export interface Pool extends Verdict, Counts {
   prewarm: Forecast | null;
   pool: string;
   ready: boolean;
+  level: Level;
+  losses: { lastDay: Record<string, number>; rerun: number };
   deleted: boolean;
   saturated: boolean;
   queueUnknown: boolean;
@@ -91,6 +94,7 @@ export interface Job {
 export interface ListedJob extends Verdict {
   job: Job;
   pool: string | null;
+  runner: string | null;
   since: string;
 }
 
@@ -117,7 +121,10 @@ export interface Activity {
   pools: Pool[];
   limits: Limit[];
   jobs: Page<ListedJob>;
+  uncounted: number;
+  health: { level: Level; headline: string; problems: Problem[] };
   refused: Page<ListedJob>;
+  lost: Page<ListedJob>;
   runners: Page<{ name: string; pool: string; state: string; since: string; snag: string | null; job: Job | null }>;
   repairs: Page<{ time: string; pool: string; kind: string; detail: string; runner: string | null; job: number | null }>;
 }
@@ -130,16 +137,93 @@ export interface Explanation extends Verdict {
   severalPools?: { message: string; fix: string } | null;
   failedStart?: FailedStart | null;
   timeline?: { time: string; event: string }[];
-  others?: { job: Job; reason: string }[];
+  others?: { job: Job; reason: string; conclusion: string | null }[];
+  ahead?: number | null;
+  conclusion?: string | null;
+  lost?: string | null;
+  rerun?: { state: string; attempt: number | null } | null;
+  finished?: FinishedJob | null;
 }
 
 export interface Sample extends Counts {
   time: number;
   oldestWaitSeconds: number;
+  forecast: number;
+  came: number;
 }
 
 export interface Fault {
   name: string;
   title: string;
   active: boolean;
+}
+
+export type Level = "good" | "warning" | "critical";
+
+export interface Problem extends Verdict {
+  level: Level;
+  pools: string[];
+}
+
+export interface Coverage {
+  since: string;
+  gaps: { since: string; until: string; cause: string }[];
+  generatedUntil: string | null;
+  backend: string;
+}
+
+export interface FinishedJob {
+  id: number | null;
+  run: number | null;
+  attempt: number | null;
+  repository: string | null;
+  workflowFile: string | null;
+  name: string | null;
+  pool: string | null;
+  runner: string | null;
+  node: string | null;
+  endedAt: string | null;
+  conclusion: string | null;
+  waitSeconds: number | null;
+  waitedFor: string | null;
+  runSeconds: number | null;
+  lost: string | null;
+  requests: Record<string, number> | null;
+  peakMemoryGib: number | null;
+  meanCpu: number | null;
+  noUsage: string | null;
+  cost: number | null;
+}
+
+export interface JobsPage {
+  coverage: Coverage;
+  jobs: FinishedJob[];
+  next: string | null;
+}
+
+export interface Waits {
+  key: string;
+  jobs: number;
+  medianSeconds: number | null;
+  p95Seconds: number | null;
+  causes: { reason: string }[];
+}
+
+export interface WaitsReport {
+  rows: Waits[];
+  total: Waits;
+}
+
+export interface Amount {
+  cpuSeconds: number;
+  cost: number | null;
+}
+
+export interface CostReport {
+  coverage: Coverage;
+  rows: (Amount & { key: string; jobs: number })[];
+  startup: Amount;
+  idle: Amount;
+  lost: Amount;
+  total: Amount;
 }

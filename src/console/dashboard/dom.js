@@ -30,10 +30,19 @@ export function byId(id) {
 }
 
 /**
- * Changes only what differs, so that focus, selection and scrolling outlast an update.
+ * Changes only what differs, so that selection and scrolling outlast an update. If the element that has the focus goes,
+ * its neighbour gets it.
  * @type {(id: string, ...children: Child[]) => void}
  */
-export const show = (id, ...children) => morph(byId(id), html("div", {}, ...children));
+export function show(id, ...children) {
+  const [root, focused] = [byId(id), document.activeElement];
+  const controls = () => [...root.querySelectorAll("a, button, summary")];
+  const place = focused && root.contains(focused) ? controls().indexOf(focused) : -1;
+  morph(root, html("div", {}, ...children));
+  if (place < 0 || document.activeElement === focused) return;
+  const next = focused?.isConnected ? focused : (controls()[place] ?? controls().at(-1) ?? root);
+  if (next instanceof HTMLElement) next.focus({ preventScroll: true });
+}
 
 /** @type {(old: Element, fresh: Element) => void} */
 function morph(old, fresh) {
@@ -92,3 +101,15 @@ export function span(seconds) {
 
 /** @param {string | number} time */
 export const clock = (time) => new Date(time).toTimeString().slice(0, 8);
+
+/** @param {string | number} time */
+export const day = (time) => new Date(time).toLocaleDateString("en", { month: "short", day: "numeric" });
+
+/** With the year, unless that is this one. @param {string} time */
+export function dateAndTime(time) {
+  const year = new Date(time).getFullYear();
+  return `${day(time)}${year === new Date().getFullYear() ? "" : `, ${year}`} ${clock(time)}`;
+}
+
+/** Prices have no currency. @param {number} value */
+export const money = (value) => value.toLocaleString("en", value < 1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 });

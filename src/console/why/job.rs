@@ -67,6 +67,10 @@ impl Overview {
             several_pools: findings.pool.and_then(|pool| self.several_pools(pool, is_chosen, known_job, &labels)),
             failed_start: waits_in.and_then(|pool| pool.failed_start(self.calendar)),
             lost: findings.execution.and_then(|execution| Some(execution.lost.as_ref()?.cause)),
+            conclusion: match findings.known.map(|known| &known.state) {
+                Some(JobState::Completed { conclusion }) => conclusion.clone(),
+                _ => None,
+            },
             rerun: lost.map(|(lost, log)| loss::rerun(lost, log)),
             finished: None,
             timeline,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{NOTHING_TO_DO, Overview};
+use super::{NOTHING_TO_DO, Overview, Pool};
 use crate::{
     console::report::{LossSummary, RerunReport, RerunStage},
     model::{Decline, Diagnostic, Loss, LossCause, LossReport, LostJob, Reason, RerunState, RunnerName, elapsed},
@@ -15,6 +15,15 @@ impl Overview {
     pub(super) fn lost_job(&self, runner: &RunnerName) -> Option<(&LostJob, &LossReport)> {
         let mut logs = self.pools.values().map(|pool| &*pool.snapshot.losses);
         logs.find_map(|log| Some((log.jobs.iter().find(|lost| lost.runner == *runner)?, log)))
+    }
+}
+
+impl Pool {
+    /// In short, for a list.
+    pub fn explain_loss(&self, lost: &LostJob) -> Diagnostic {
+        let rerun = rerun(lost, &self.snapshot.losses);
+        let fix = verdict(&(&lost.loss).into(), Some(&rerun), None).fix;
+        Diagnostic::new(Reason::RunnerLost, format!("{}: {}", lost.loss.cause, rerun.message), fix)
     }
 }
 

@@ -16,7 +16,8 @@ use std::{
 };
 
 pub use self::job::Subject;
-use super::report::{FailedStartReport, JobCard, PoolStatus, RevisionReport, RevisionRole};
+use super::health;
+use super::report::{FailedStartReport, JobCard, Level, PoolStatus, RevisionReport, RevisionRole};
 use crate::model::{
     Calendar, Diagnostic, JobRef, KnownJob, Labels, Monotonic, PoolConfig, PoolKey, Position, QueuedJob, Reason,
     Repository, Snapshot, elapsed,
@@ -143,7 +144,11 @@ impl Pool {
         // A saturated pool nearly always has a runner starting, and that is not why its queue is long.
         let is_routine = wait.as_ref().is_none_or(|wait| wait.reason == Reason::RunnerStarting);
         let verdict = snapshot.diagnostic.clone().or_else(|| snapshot.unknown_queue().filter(|_| is_routine)).or(wait);
+        let verdict =
+            verdict.unwrap_or_else(|| Diagnostic::new(Reason::Ready, "the pool is taking jobs", NOTHING_TO_DO));
+        let floor = if snapshot.warnings.is_empty() { Level::Good } else { Level::Warning };
         PoolStatus {
+            level: health::level(verdict.reason, snapshot.diagnostic.is_none()).max(floor),
             pool: self.name.clone(),
             namespace: self.key.namespace.clone(),
             name: self.key.name.clone(),
@@ -151,8 +156,7 @@ impl Pool {
             deleted: snapshot.deleted,
             saturated: snapshot.is_saturated(),
             queue_unknown: snapshot.is_queue_unknown(),
-            verdict: verdict
-                .unwrap_or_else(|| Diagnostic::new(Reason::Ready, "the pool is taking jobs", NOTHING_TO_DO)),
+            verdict,
             warnings: snapshot.warnings.clone(),
             risks: snapshot.risks.iter().cloned().map(Into::into).collect(),
             failed_start: self.failed_start(calendar),

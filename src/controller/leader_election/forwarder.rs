@@ -1,4 +1,4 @@
-//! Forwards a delivery to another replica's ops port, exactly as GitHub signed it.
+//! Calls another replica's ops port: with a delivery exactly as GitHub signed it, or with a question from the dashboard.
 
 use std::time::Duration;
 
@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::{StatusCode, uri::Authority};
 
 use crate::{
+    console::SIGNATURE_HEADER,
     model::{Diagnostic, Reason},
     webhook::Signed,
 };
@@ -17,13 +18,16 @@ const READ_TIMEOUT: Duration = Duration::from_secs(2);
 /// Below [`READ_TIMEOUT`], so that the next attempt is not made on another connection that went silent with the first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_IDLE_CONNECTIONS: usize = 32;
+pub(super) const QUESTION_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_ANSWER_BYTES: usize = 8 << 20;
 
 #[derive(Clone)]
 pub struct LeaderForwarder(Backend);
 
 #[derive(Clone)]
 enum Backend {
-    Network(reqwest::Client),
+    /// For deliveries, and for questions, whose answers can take longer.
+    Network(reqwest::Client, reqwest::Client),
     #[cfg(any(test, feature = "fakes"))]
     InProcess(std::sync::Arc<RouterLookup>),
 }
@@ -34,17 +38,21 @@ type RouterLookup = dyn Fn(&str) -> Option<axum::Router> + Send + Sync;
 impl LeaderForwarder {
     /// Ignores the proxy environment variables, which are meant for calls to GitHub.
     pub fn network() -> Result<Self, Diagnostic> {
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            .http1_only()
-            .redirect(reqwest::redirect::Policy::none())
-            .tls_certs_only([])
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(READ_TIMEOUT)
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
-            .build();
-        client.map(|client| Self(Backend::Network(client))).map_err(|error| {
+        let client = |read_timeout| {
+            reqwest::Client::builder()
+                .no_proxy()
+                .http1_only()
+                .redirect(reqwest::redirect::Policy::none())
+                .tls_certs_only([])
+                .connect_timeout(CONNECT_TIMEOUT)
+                .read_timeout(read_timeout)
+                .pool_idle_timeout(IDLE_TIMEOUT)
+                .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
+                .build()
+        };
+        let both = client(READ_TIMEOUT)
+            .and_then(|for_deliveries| Ok(Backend::Network(for_deliveries, client(QUESTION_TIMEOUT)?)));
+        both.map(Self).map_err(|error| {
             let message = format!("cannot create a client for other replicas: {error}");
             Diagnostic::new(Reason::Unknown, message, "report this bug")
         })
@@ -56,11 +64,33 @@ impl LeaderForwarder {
         Self(Backend::InProcess(std::sync::Arc::new(ops_router)))
     }
 
+    /// `None` if there was no whole response. The caller sets the timeout.
+    pub(super) async fn ask(&self, address: &str, path: &str, signature: &str) -> Option<(StatusCode, Bytes)> {
+        let address: Authority = address.parse().ok()?;
+        let (status, body) = match &self.0 {
+            Backend::Network(_, client) => {
+                let request = client.get(format!("http://{address}{path}")).header(SIGNATURE_HEADER, signature);
+                let response = request.send().await.ok()?;
+                (response.status(), axum::body::Body::from_stream(response.bytes_stream()))
+            }
+            #[cfg(any(test, feature = "fakes"))]
+            Backend::InProcess(ops_router) => {
+                let request = http::Request::get(path)
+                    .header(SIGNATURE_HEADER, signature)
+                    .body(axum::body::Body::empty())
+                    .ok()?;
+                let Ok(response) = tower::ServiceExt::oneshot(ops_router(address.as_str())?, request).await;
+                (response.status(), response.into_body())
+            }
+        };
+        Some((status, axum::body::to_bytes(body, MAX_ANSWER_BYTES).await.ok()?))
+    }
+
     /// The status and the start of the body, or `None` if there was no response. The caller sets the timeout.
     pub(super) async fn forward(&self, address: &str, signed: &Signed) -> Option<(StatusCode, Bytes)> {
         let address: Authority = address.parse().ok()?;
         match &self.0 {
-            Backend::Network(client) => {
+            Backend::Network(client, _) => {
                 let request = client.post(format!("http://{address}/webhook")).headers(signed.headers.clone());
                 let mut response = request.body(signed.body.clone()).send().await.ok()?;
                 // The response is one line. Reading it frees the connection for the next delivery.

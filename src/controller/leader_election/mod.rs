@@ -103,6 +103,17 @@ impl Replica {
         Arc::new(DeliveryRouter { replica: self.0.clone(), local, forwards: false })
     }
 
+    /// `None` if there is no leader, it does not answer, or another has taken its place meanwhile.
+    pub async fn ask_leader(self, path: String, signature: String) -> Option<(http::StatusCode, bytes::Bytes)> {
+        let mut roles = self.0.role.subscribe();
+        let Role::Following { leader, .. } = roles.borrow_and_update().clone() else { return None };
+        tokio::select! {
+            biased;
+            answer = timeout(forwarder::QUESTION_TIMEOUT, self.0.forwarder.ask(&leader.address, &path, &signature)) => answer.ok()?,
+            _ = roles.wait_for(|role| !matches!(role, Role::Following { leader: now, .. } if *now == leader)) => None,
+        }
+    }
+
     pub fn is_leader(&self) -> bool {
         matches!(*self.0.role.borrow(), Role::Starting | Role::Leading | Role::Stopping) && self.0.fence.is_open()
     }

@@ -18,6 +18,7 @@ use crate::model::{
 
 /// For all pools together. Beyond it new jobs are refused, so that GitHub shows the delivery as failed.
 const MAX_PENDING_JOBS: usize = 50_000;
+const MAX_OTHER_LABEL_SETS: usize = 64;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct IndexFull;
@@ -158,7 +159,16 @@ impl JobIndex {
                 queued.chain(archived).filter(|job| job.job().known_run() == Some(run)).map(copy).collect()
             }
             JobFilter::InQueue => queued.map(copy).collect(),
-            JobFilter::Unmatched => archived.filter(|job| job.known.state == JobState::Queued).map(copy).collect(),
+            JobFilter::Unmatched => {
+                let mut served_elsewhere = Vec::new();
+                for KnownJob { job, runner, pool, .. } in archived.map(|job| &job.known) {
+                    let is_new = runner.is_some() && pool.is_none() && !served_elsewhere.contains(&&job.labels);
+                    served_elsewhere
+                        .extend((is_new && served_elsewhere.len() < MAX_OTHER_LABEL_SETS).then_some(&job.labels));
+                }
+                let queued = self.archive.iter().map(|(_, job)| job).filter(|job| job.known.state == JobState::Queued);
+                queued.filter(|job| !served_elsewhere.contains(&&job.job().labels)).map(copy).collect()
+            }
         }
     }
 

@@ -81,7 +81,11 @@ impl LossLog {
         // Anyone who can edit the ConfigMap wrote these, and they end up in URLs and choose a credential.
         let is_valid =
             |repository: &Repository| Repository::parse(&repository.to_string()).as_ref() == Some(repository);
-        log.jobs.retain(|lost| lost.runner.is_generated() && lost.runner.pool_id().as_ref() == Some(pool) && lost.job.repository.as_ref().is_none_or(is_valid));
+        log.jobs.retain(|lost| {
+            lost.runner.is_generated()
+                && lost.runner.pool_id().as_ref() == Some(pool)
+                && lost.job.repository.as_ref().is_none_or(is_valid)
+        });
         Ok(log)
     }
 
@@ -186,8 +190,10 @@ impl LossLog {
 
     /// For a pool whose credential may not re-run anything.
     pub fn decline_unpermitted(&mut self, now: Timestamp) {
-        let overdue =
-            self.jobs.iter().filter(|lost| lost.state == RerunState::Pending && elapsed(lost.loss.at, now) >= RERUN_REFUSAL_LIMIT);
+        let overdue = self
+            .jobs
+            .iter()
+            .filter(|lost| lost.state == RerunState::Pending && elapsed(lost.loss.at, now) >= RERUN_REFUSAL_LIMIT);
         for runner in Vec::from_iter(overdue.map(|lost| lost.runner.clone())) {
             self.settle(&runner, Verdict::Declined(Decline::NotPermitted), now);
         }

@@ -45,7 +45,14 @@ pub struct RunTimer {
 impl RunTimer {
     /// An earlier leader may have read the reports about an `inherited` run.
     pub fn new(inherited: bool, now: Monotonic) -> Self {
-        Self { last: now, misses: 0, job_looks: 0, planned: inherited.then_some((now, Look::Run)), failures: 0, refused_since: None }
+        Self {
+            last: now,
+            misses: 0,
+            job_looks: 0,
+            planned: inherited.then_some((now, Look::Run)),
+            failures: 0,
+            refused_since: None,
+        }
     }
 
     /// `webhooks` is `None` unless they can be relied on. `has_ended` is whether a lost job of the run is known to have.

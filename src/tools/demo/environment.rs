@@ -84,6 +84,7 @@ impl Environment {
             repair_interval: REPAIR_INTERVAL,
             identity: "demo".into(),
             history,
+            shared_host: None,
             history_retention: Duration::MAX,
             prices: "cpu=0.04,memory=0.005".parse().map_err(anyhow::Error::msg)?,
         };

@@ -85,6 +85,7 @@ impl TestCluster {
             history: Store::new(Location::Memory),
             history_retention: Duration::MAX,
             prices: Default::default(),
+            shared_host: None,
         };
         let test_cluster = Self {
             cluster,

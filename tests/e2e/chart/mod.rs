@@ -2,6 +2,7 @@
 
 mod api_server;
 mod credentials;
+mod dashboard;
 mod extras;
 mod families;
 mod history;

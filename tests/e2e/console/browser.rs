@@ -63,6 +63,36 @@ async fn the_dashboard_shows_who_uses_a_quota_and_who_waits_for_it() {
 }
 
 #[tokio::test]
+async fn the_view_is_in_the_address_and_an_answer_follows_its_job() {
+    let Some(env) = TestEnv::new().await else { return };
+    let serve = env.serve_linux(json!({"maxRunners": 1})).await;
+    env.apply_pool("arm", json!({"maxRunners": 1})).await;
+    env.until_ready("arm").await;
+    let first = ["linux", "arm"].map(|label| env.github.queue(job(label).held()));
+    env.until_running(&first).await;
+    let matrix = format!("integration ({}shard 7)", "ubuntu-24.04, postgres-18, ".repeat(3));
+    for waiting in [job("linux").named(&matrix).failing(), job("linux"), job("arm")] {
+        env.queue(1, waiting);
+    }
+    env.until_count("linux", "waiting", 2).await;
+    env.until_count("arm", "waiting", 1).await;
+    let mut browser = browse(&tools().unwrap(), "dashboard.cjs", "views", &serve.address("console"));
+
+    browser.logs("awaits the jobs' end").await;
+    env.finish(&first).await;
+    assert!(browser.exit().await.success());
+}
+
+#[tokio::test]
+async fn the_demos_history_has_trends_and_a_page_for_each_job() {
+    let Some(tools) = tools() else { return };
+    let mut demo = Process::start(startline().args(["demo", "--console-listen", "127.0.0.1:0"]));
+    let url = demo.logs("The dashboard is at").await.rsplit(' ').next().unwrap().to_owned();
+    demo.logs("queued").await;
+    assert!(browse(&tools, "dashboard.cjs", "history", &url).exit().await.success());
+}
+
+#[tokio::test]
 async fn the_demos_own_page_can_inject_a_fault_and_shows_the_repair() {
     let Some(tools) = tools() else { return };
     // Make sure the default port is taken. If this bind fails, something else already has it.
@@ -75,7 +105,8 @@ async fn the_demos_own_page_can_inject_a_fault_and_shows_the_repair() {
     let press = format!("{url}api/faults/slow-node");
     assert_eq!(client.post(&press).header("origin", "http://site.example").send().await.unwrap().status(), 403);
     assert_eq!(client.get(&press).send().await.unwrap().status(), 405);
+    assert!(!demo.log().contains("fault on"));
 
     assert!(browse(&tools, "dashboard.cjs", "demo", &url).exit().await.success());
-    assert!(!demo.log().contains("waits for a node") && demo.log().contains("runners no longer crash"));
+    assert!(demo.log().contains("runners no longer crash"));
 }

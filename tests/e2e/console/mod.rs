@@ -3,9 +3,11 @@
 mod browser;
 pub mod closed_output;
 mod commands;
+mod health;
 pub mod kubelet;
 mod monitoring;
 mod risks;
+mod sign_in;
 
 use std::process::Command;
 

@@ -1,7 +1,7 @@
 //! Jobs whose runner the real kubelet or scheduler takes away.
 
 use serde_json::{Value, json};
-use startline::fakes::github::{Conclusion, Job};
+use startline::fakes::github::{Conclusion, Job, JobState};
 
 use super::runners::{BUSYBOX_IMAGE, runner_of, template_running, until_busy};
 use super::{NODE_NAME, on_node, on_node_exclusively};
@@ -38,10 +38,10 @@ async fn go(env: &TestEnv, runner: &str) {
 async fn assert_second_attempt_passes(env: &TestEnv, job: u64) {
     let run = || env.github.workflow_run(env.github.job(job).unwrap().run_id).unwrap();
     let again = eventually("it is re-run", async || Some(run().jobs.get(1)?.id)).await;
-    env.until_running(&[again]).await;
+    until("it runs again", async || env.github.job(again).unwrap().state == JobState::Running).await;
     env.github.finish(again);
     until("the run has passed", async || run().conclusion == Some(Conclusion::Success)).await;
-    assert_eq!((run().attempt, run().reruns.len()), (2, 1));
+    assert_eq!((run().attempt, run().reruns.len(), env.github.stats().killed_jobs.len()), (2, 1, 1));
     let events = env.kubectl(&["get", "events", "--field-selector=reason=RunnerLost", "-o", "name"], "").await.unwrap();
     assert_eq!(events.lines().count(), 1, "{events}");
     env.pools().delete("linux", &Default::default()).await.unwrap();

@@ -142,9 +142,12 @@ async fn a_job_that_ends_by_itself_in_its_pods_grace_period_is_not_rerun() {
         world.github.configure(|settings| {
             (settings.webhooks, settings.completed_delay) = (false, Delay::between(secs(5), secs(5)));
         });
-        world.node.set_pod_behavior(PodBehavior { stop_delay: secs(30), ..Outcome::Interrupted(secs(10), PodFault::Preemption).into() });
+        world.node.set_pod_behavior(PodBehavior {
+            stop_delay: secs(30),
+            ..Outcome::Interrupted(secs(10), PodFault::Preemption).into()
+        });
         let job = world.job().lasting(secs(20));
-        let job = running_job(&world, if fails { job.failing() } else { job }).await;
+        running_job(&world, if fails { job.failing() } else { job }).await;
         world.advance(mins(3)).await;
         assert_eq!((lost_total(&world).await, world.github.stats().jobs_repeated), (Some(fails.into()), 0));
     }

@@ -4,6 +4,7 @@ mod clock;
 mod deleted_pools;
 mod events;
 mod failed_starts;
+mod health;
 mod history;
 mod job_lookup;
 mod limits;
@@ -17,6 +18,7 @@ mod revisions;
 mod saturation;
 mod security;
 mod several_pools;
+mod shared_dashboard;
 
 use std::time::Duration;
 

@@ -30,7 +30,10 @@ async fn another_site_may_link_to_the_page_and_nothing_else() {
     }
     let own = request("/api/status").header("origin", "http://localhost:8081").header("sec-fetch-site", "same-origin");
     assert_eq!(send(console(&world), own).await.0, StatusCode::OK);
-    assert_eq!(send(console(&world), request("/api/faults/outage").method("POST")).await.0, StatusCode::NOT_FOUND);
+    assert_eq!(
+        send(console(&world), request("/api/faults/outage").method("POST")).await.0,
+        StatusCode::METHOD_NOT_ALLOWED
+    );
 }
 
 #[tokio::test(start_paused = true)]
