@@ -1,17 +1,19 @@
 //! The baseline: a minimal client that only creates a pod, a registration and a Secret for each job.
 //!
-//! It learns of jobs by a function call, asks for metadata-only responses, skips validation, and keeps no state.
+//! It learns of jobs by a function call, asks for metadata-only responses, skips validation, and keeps no state. Each
+//! [`Extra`] adds one thing that Startline also asks of the API server.
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, future::ready, stream};
 use http::{Method, header};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::core::PartialObjectMeta;
-use kube::runtime::watcher::{self, Event};
+use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
@@ -21,10 +23,27 @@ use crate::environment::{Environment, OWNER, TOKEN};
 use crate::harness::Background;
 
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
-const DELETES_AT_ONCE: usize = 16;
+const BUSY_LABEL: &str = "startline.dev/busy";
+const WRITES_AT_ONCE: usize = 16;
 const THROTTLE_PAUSE: Duration = Duration::from_millis(100);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extra {
+    /// Marks a pod busy, protects it from eviction and labels it with its job.
+    Patch,
+    /// That patch also clears `managedFields`, after which the API server no longer tracks them for the pod.
+    NoManagedFields,
+    /// Reads every change of every pod.
+    Watch,
+    /// Pods have two owners.
+    Owners,
+    /// A PodDisruptionBudget selects the busy pods.
+    Budget,
+}
+
 pub struct BareClient {
+    extras: Vec<Extra>,
+    owners: Vec<Value>,
     cluster: Client,
     github: reqwest::Client,
     pool: &'static str,
@@ -35,7 +54,12 @@ pub struct BareClient {
 
 impl BareClient {
     /// The returned tasks delete finished pods and poll the scale set. GitHub assigns no jobs without a poll.
-    pub async fn start(env: &Environment, pool: &'static str, at_once: usize) -> (Arc<Self>, [Background; 2]) {
+    pub async fn start(
+        env: &Environment,
+        pool: &'static str,
+        at_once: usize,
+        extras: &[Extra],
+    ) -> (Arc<Self>, [Background; 2]) {
         let day = Duration::from_hours(24);
         env.github.configure(|settings| (settings.admin_token_ttl, settings.queue_token_ttl) = (day, day));
         let scale_set = env.github.add_scale_set(OWNER, pool, &[pool]);
@@ -49,6 +73,12 @@ impl BareClient {
         let service = send_json(call.header(header::AUTHORIZATION, authorization)).await;
 
         let bare = Arc::new(Self {
+            extras: extras.into(),
+            owners: if extras.contains(&Extra::Owners) {
+                vec![owner(env, "one").await, owner(env, "two").await]
+            } else {
+                Vec::new()
+            },
             cluster: env.service_account.as_ref().unwrap().client().await,
             scale_set_url: format!("{}/_apis/runtime/runnerscalesets/{scale_set}", text(&service["url"])),
             admin_token: text(&service["token"]).into(),
@@ -56,6 +86,12 @@ impl BareClient {
             pool,
             at_once,
         });
+        if extras.contains(&Extra::Budget) {
+            let budget =
+                json!({"metadata": {"name": "busy"}, "spec": {"selector": {"matchLabels": {BUSY_LABEL: "true"}}}});
+            let api = Api::<PodDisruptionBudget>::default_namespaced(env.client.clone());
+            api.create(&Default::default(), &serde_json::from_value(budget).unwrap()).await.unwrap();
+        }
         let tasks = [Background::run(bare.clone().poll()), Background::run(bare.clone().delete_finished())];
         (bare, tasks)
     }
@@ -76,7 +112,7 @@ impl BareClient {
             "env": [{"name": "ACTIONS_RUNNER_INPUT_JITCONFIG", "valueFrom": secret}],
         });
         let spec = json!({"restartPolicy": "Never", "automountServiceAccountToken": false, "containers": [runner]});
-        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "ownerReferences": self.owners}, "spec": spec});
         let pod = self.write(Method::POST, "pods?fieldValidation=Ignore", pod.to_string()).await;
         let pod: PartialObjectMeta<Pod> = serde_json::from_str(&pod).unwrap();
 
@@ -90,17 +126,29 @@ impl BareClient {
     }
 
     async fn delete_finished(self: Arc<Self>) {
+        if self.extras.contains(&Extra::Watch) {
+            let all =
+                watcher::watcher(Api::<Pod>::default_namespaced(self.cluster.clone()), watcher::Config::default());
+            let has_ended =
+                |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Succeeded"));
+            return self.delete(all.applied_objects().try_filter(|pod| ready(has_ended(pod)))).await;
+        }
         let pods = Api::<PartialObjectMeta<Pod>>::default_namespaced(self.cluster.clone());
-        let mut finished = pin!(watcher::watcher(pods, watcher::Config::default().fields("status.phase=Succeeded")));
-        let permits = Arc::new(Semaphore::new(DELETES_AT_ONCE));
+        let finished = watcher::watcher(pods, watcher::Config::default().fields("status.phase=Succeeded"));
+        self.delete(finished.applied_objects()).await;
+    }
+
+    async fn delete(self: Arc<Self>, finished: impl Stream<Item = watcher::Result<impl kube::Resource>>) {
+        let mut finished = pin!(finished);
+        let permits = Arc::new(Semaphore::new(WRITES_AT_ONCE));
         while let Some(event) = finished.next().await {
-            if let Ok(Event::Apply(pod) | Event::InitApply(pod)) = event
-                && pod.metadata.deletion_timestamp.is_none()
+            if let Some(name) =
+                event.ok().filter(|pod| pod.meta().deletion_timestamp.is_none()).map(|pod| pod.name_any())
             {
                 let (bare, permits) = (self.clone(), permits.clone());
                 tokio::spawn(async move {
                     let _permit = permits.acquire().await;
-                    bare.write(Method::DELETE, &format!("pods/{}", pod.name_any()), String::new()).await;
+                    bare.write(Method::DELETE, &format!("pods/{name}"), String::new()).await;
                 });
             }
         }
@@ -108,22 +156,49 @@ impl BareClient {
 
     async fn poll(self: Arc<Self>) {
         let session = self.call("sessions", &json!({"ownerName": "bare"})).await;
-        let mut last = 0;
+        let (mut last, permits) = (0, Arc::new(Semaphore::new(WRITES_AT_ONCE)));
         loop {
             let poll = self.github.get(text(&session["messageQueueUrl"])).query(&[("lastMessageId", last)]);
             let poll = poll.bearer_auth(text(&session["messageQueueAccessToken"]));
             let poll = poll.header(header::ACCEPT, "application/json; api-version=6.0-preview");
-            last = send_json(poll.header("X-ScaleSetMaxCapacity", 10_000)).await["messageId"].as_u64().unwrap_or(last);
+            let message = send_json(poll.header("X-ScaleSetMaxCapacity", 10_000)).await;
+            last = message["messageId"].as_u64().unwrap_or(last);
+            let body = message["body"].as_str().filter(|_| self.extras.contains(&Extra::Patch));
+            let events: Vec<Value> = body.and_then(|body| serde_json::from_str(body).ok()).unwrap_or_default();
+            for started in events.into_iter().filter(|event| event["messageType"] == "JobStarted") {
+                let (bare, permits) = (self.clone(), permits.clone());
+                tokio::spawn(async move {
+                    let _permit = permits.acquire().await;
+                    bare.protect(text(&started["runnerName"])).await;
+                });
+            }
         }
+    }
+
+    async fn protect(&self, pod: &str) {
+        let job = ["owner", "repository", "workflow", "job", "run-id", "job-id"];
+        let mut labels: Value = job.map(|key| (format!("startline.dev/{key}"), "17000000001")).into_iter().collect();
+        let mut annotations = labels.clone();
+        labels[BUSY_LABEL] = json!("true");
+        annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] = json!("false");
+        annotations["karpenter.sh/do-not-disrupt"] = json!("true");
+        let mut patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
+        if self.extras.contains(&Extra::NoManagedFields) {
+            patch["metadata"]["managedFields"] = json!([{}]);
+        }
+        self.write(Method::PATCH, &format!("pods/{pod}?fieldValidation=Ignore"), patch.to_string()).await;
     }
 
     async fn write(&self, method: Method, path: &str, body: String) -> String {
         let path = format!("/api/v1/namespaces/{}/{path}", self.cluster.default_namespace());
+        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request = http::Request::builder().method(method).uri(path).header(header::ACCEPT, METADATA_ONLY);
-        let request = request.header(header::CONTENT_TYPE, "application/json").body(body.into_bytes()).unwrap();
+        let request = request.header(header::CONTENT_TYPE, kind).body(body.into_bytes()).unwrap();
         loop {
             match self.cluster.request_text(request.clone()).await {
                 Err(kube::Error::Api(status)) if status.code == 429 => tokio::time::sleep(THROTTLE_PAUSE).await,
+                // A short job's pod can be gone before its patch.
+                Err(kube::Error::Api(status)) if status.code == 404 => return String::new(),
                 answer => return answer.unwrap(),
             }
         }
@@ -133,6 +208,12 @@ impl BareClient {
         let url = format!("{}/{action}?api-version=6.0-preview", self.scale_set_url);
         send_json(self.github.post(url).bearer_auth(&self.admin_token).json(body)).await
     }
+}
+
+async fn owner(env: &Environment, name: &str) -> Value {
+    let object = serde_json::from_value(json!({"metadata": {"name": name}})).unwrap();
+    let created = Api::<ConfigMap>::default_namespaced(env.client.clone()).create(&Default::default(), &object).await;
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": created.unwrap().uid()})
 }
 
 /// An empty response body becomes `null`.

@@ -22,6 +22,10 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub binary: PathBuf,
 
+    /// Another build to measure in the same run, on the real control plane. Repeatable
+    #[arg(long, value_name = "FILE")]
+    pub compare: Vec<PathBuf>,
+
     /// How many times to measure each side
     #[arg(long, value_name = "N", default_value = "3", value_parser = at_least(1))]
     pub repeats: usize,
@@ -42,11 +46,11 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value = "25", value_parser = at_least(1))]
     pub samples: usize,
 
-    /// The larger size of `jobs` and `runners`; `pools` has a twentieth as many pools, and `stamina` ten times the jobs
+    /// The larger size of `jobs` and `runners`; `pools` has a twentieth as many pools, and `stamina` twenty times the jobs
     #[arg(long, value_name = "N", default_value = "10000", value_parser = at_least(200))]
     pub largest: usize,
 
-    /// Jobs that the bare client launches at once; each number adds a side
+    /// Jobs that the bare client launches at once; each number adds a plain side, and one that protects busy pods
     #[arg(long, value_name = "N", value_delimiter = ',', default_value = "64,256", value_parser = at_least(1))]
     pub bare: Vec<usize>,
 
@@ -71,6 +75,8 @@ pub enum Measure {
     Quiet,
     /// Until every pod and Secret of a burst exists; also writes and registrations per job
     Burst,
+    /// What each thing that Startline asks of the API server costs, when the bare client asks it
+    Extras,
     /// Jobs arrive as others finish
     Turnover,
     /// Jobs per second, from queueing the first job until the last one ends
@@ -93,6 +99,8 @@ pub enum Measure {
     Stamina,
     /// Imports and reports over a hundred times --largest jobs, and a tenth of that
     Reports,
+    /// The dashboard's pages, with half of --largest runners and a hundred times --largest stored jobs
+    Dashboard,
     /// `what-if` over two and a half times --largest jobs, and ten times that
     Replay,
     /// Idle time with prewarm against a fixed pool, on each --trace

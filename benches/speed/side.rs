@@ -11,7 +11,7 @@ use serde_json::json;
 use startline::fakes::github::{Hook, Job};
 use tokio::sync::Semaphore;
 
-use crate::bare::BareClient;
+use crate::bare::{BareClient, Extra};
 use crate::environment::{Environment, OWNER, TIMEOUT, TOKEN};
 use crate::harness::{Background, ControlPlane, Process, eventually_within, free_address};
 use crate::usage::Usage;
@@ -56,7 +56,7 @@ impl Side {
         }
         let (mut command, receiver) = (Command::new(binary), free_address());
         command.env_clear().env("KUBECONFIG", &env.kubeconfig);
-        command.args(["serve", "--ops-listen=127.0.0.1:0", "--console-listen=127.0.0.1:0"]);
+        command.args(["serve", "--ops-listen=127.0.0.1:0"]).env("STARTLINE_CONSOLE_LISTEN", "127.0.0.1:0");
         command.arg(format!("--listen={receiver}")).arg("--credentials").arg(credential.parent().unwrap());
         let mut process = Process::start(command.args(flags));
         process.logs("serving").await;
@@ -82,14 +82,14 @@ impl Side {
         self.usage = Usage(vec![process.id()]);
     }
 
-    pub async fn bare(env: Environment, at_once: usize) -> Self {
+    pub async fn bare(env: Environment, at_once: usize, extras: &[Extra]) -> Self {
         // For a fair CPU load, the fake GitHub builds and signs deliveries as it does for Startline.
         // They are discarded.
         env.github.add_hook(Hook::function(WEBHOOK_SECRET, |_| async { StatusCode::ACCEPTED }));
-        let (client, _tasks) = BareClient::start(&env, POOL, at_once).await;
+        let (client, _tasks) = BareClient::start(&env, POOL, at_once, extras).await;
         env.until_polled(1).await;
         Self {
-            name: format!("bare-{at_once}"),
+            name: extras.iter().fold(format!("bare-{at_once}"), |name, extra| format!("{name}+{extra:?}")),
             usage: Usage::default(),
             implementation: Implementation::Bare { client, _tasks },
             env,
@@ -123,14 +123,25 @@ impl Side {
 
     /// Creates RunnerPools and waits until they accept jobs. Only for Startline.
     pub async fn add_pools(&self, names: &[String], max_runners: usize) {
-        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("startline.dev", "v1alpha1", "RunnerPool"));
-        let pools = Api::<DynamicObject>::default_namespaced_with(self.env.client.clone(), &kind);
-        let spec = json!({"spec": {"github": {"url": self.env.scope_url()}, "maxRunners": max_runners}});
+        let (kind, pools) = self.pools();
+        let mut spec = json!({"spec": {"github": {"url": self.env.scope_url()}, "maxRunners": max_runners}});
+        if self.env.prewarms {
+            spec["spec"]["prewarm"] = json!({"targetWait": "10s"});
+        }
         let before = self.env.github.scale_sets().len();
         for name in names {
             pools.create(&PostParams::default(), &DynamicObject::new(name, &kind).data(spec.clone())).await.unwrap();
         }
         self.env.until_polled(before + names.len()).await;
+    }
+
+    pub async fn delete_pool(&self) {
+        self.pools().1.delete(POOL, &Default::default()).await.unwrap();
+    }
+
+    fn pools(&self) -> (ApiResource, Api<DynamicObject>) {
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("startline.dev", "v1alpha1", "RunnerPool"));
+        (kind.clone(), Api::default_namespaced_with(self.env.client.clone(), &kind))
     }
 
     /// Returns the jobs' ids.

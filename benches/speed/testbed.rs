@@ -6,10 +6,12 @@ use std::time::Duration;
 use startline::fakes::github::Delay;
 
 use crate::audit_log::AuditLog;
+use crate::bare::Extra;
 use crate::environment::Environment;
 use crate::harness::ControlPlane;
 use crate::options::Options;
 use crate::side::Side;
+use crate::usage::Usage;
 
 pub struct Testbed {
     /// Startline is the first.
@@ -28,8 +30,15 @@ impl Testbed {
         plane.install(&serde_saphyr::from_slice(&crd.stdout).unwrap()).await;
 
         let mut sides = vec![Side::startline(Environment::on(&plane).await, &options.binary, options.burst).await];
+        for binary in &options.compare {
+            let mut side = Side::startline(Environment::on(&plane).await, binary, options.burst).await;
+            side.name = binary.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            sides.push(side);
+        }
         for at_once in &options.bare {
-            sides.push(Side::bare(Environment::on(&plane).await, *at_once).await);
+            for extras in [&[][..], &[Extra::Patch]] {
+                sides.push(Side::bare(Environment::on(&plane).await, *at_once, extras).await);
+            }
         }
         for dir in &options.guest {
             sides.push(Side::guest(Environment::on(&plane).await, &plane, dir, options.burst).await);
@@ -42,6 +51,12 @@ impl Testbed {
 
     pub fn startline(&self) -> &Side {
         &self.sides[0]
+    }
+
+    /// The CPU time so far of the API server, and of the whole control plane.
+    pub fn cpu_times(&self) -> [Duration; 2] {
+        let ids = self.plane.process_ids();
+        [Usage(vec![ids[1]]).cpu_time(), Usage(ids).cpu_time()]
     }
 
     pub fn set_latency(&self, milliseconds: u64) {

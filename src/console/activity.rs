@@ -134,7 +134,8 @@ impl Console {
     pub(super) fn status(&self, Moment { overview, unmatched }: &Moment) -> Status {
         let pools = Vec::from_iter(overview.pools.values().map(|pool| pool.status(overview.calendar, overview.now)));
         let (time, history) = (overview.calendar.timestamp(overview.now), self.inputs.history.health());
-        let mut evidence = Evidence { history: history.problem.clone(), ..Evidence::default() };
+        let last_delivery = (self.inputs.last_delivery)().map(|at| overview.calendar.timestamp(at));
+        let mut evidence = Evidence { history: history.problem.clone(), last_delivery, ..Evidence::default() };
         let ours = Vec::from_iter(unmatched.iter().filter(|(_, known)| !is_for_github(&known.job.labels)));
         evidence.unmatched = ours.first().map(|(_, oldest)| (ours.len(), unmatched_job(overview, oldest).verdict));
         for (pool, repairs) in self.recent.repairs(overview) {

@@ -24,6 +24,9 @@ use crate::model::{Diagnostic, Reason, elapsed};
 
 /// However many pages are open, the job index is copied for them only this often.
 const MOMENT_SHARED_FOR: Duration = Duration::from_millis(500);
+/// Each `why` copies the job index under the controller's lock. This allows for 50 pages that follow a job.
+const SHARED_QUESTION_INTERVAL: Duration = Duration::from_millis(40);
+const SHARED_QUESTION_BURST: Duration = Duration::from_secs(2);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -52,6 +55,17 @@ impl Console {
             .merge(history_api::routes())
             .route_layer(middleware::from_fn_with_state(self.clone(), only_as_leader))
             .with_state(self.clone())
+    }
+
+    /// Half of a burst is left for new questions.
+    fn admits_question(&self, is_following: bool) -> bool {
+        let (mut limiter, now) = (lock(&self.shared_questions), self.inputs.clock.now());
+        let burst = SHARED_QUESTION_BURST / if is_following { 2 } else { 1 };
+        let has_room = limiter.wait(SHARED_QUESTION_INTERVAL, burst, now).is_zero();
+        if has_room {
+            limiter.charge(SHARED_QUESTION_INTERVAL, now);
+        }
+        has_room
     }
 
     fn moment_for(&self, audience: Audience) -> Arc<Moment> {
@@ -117,6 +131,9 @@ async fn why(
     Extension(audience): Extension<Audience>,
     Query(asked): Query<WhyQuery>,
 ) -> Response {
+    if audience == Audience::Shared && !console.admits_question(asked.follow) {
+        return unavailable(Diagnostic::new(Reason::Unknown, "the dashboard has too many questions", "ask again"));
+    }
     let console = Console { asker: Asker { audience, is_following: asked.follow }, ..console };
     match asked.job.parse::<Question>() {
         Ok(question) => Json(console.why(&question).await).into_response(),

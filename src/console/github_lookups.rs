@@ -12,6 +12,7 @@ const MAX_KEPT: usize = 100;
 /// 360 an hour, which is under a third of what `why` may use of the smallest quota.
 const INTERVAL: Duration = Duration::from_secs(10);
 const BURST: u32 = 30;
+const JOBS_PER_PAGE: usize = 100;
 
 /// Who asks a question.
 #[derive(Clone, Copy, Debug, Default)]
@@ -68,8 +69,10 @@ impl GitHubLookups {
         }
     }
 
-    pub fn keep(&self, key: (Repository, Target), answer: &Answer, now: Monotonic) {
-        let answers = &mut lock(&self.0).answers;
+    pub fn keep(&self, asker: Asker, key: (Repository, Target), answer: &Answer, now: Monotonic) {
+        let State { answers, limiter } = &mut *lock(&self.0);
+        let more_pages = answer.as_ref().map_or(0, |jobs| jobs.len() / JOBS_PER_PAGE);
+        (0..more_pages).filter(|_| asker.is_rationed()).for_each(|_| limiter.charge(INTERVAL, now));
         answers.insert(key, (now, answer.clone()));
         let oldest = answers.iter().min_by_key(|(_, (at, _))| *at).map(|(key, _)| key.clone());
         oldest.filter(|_| answers.len() > MAX_KEPT).and_then(|oldest| answers.remove(&oldest));

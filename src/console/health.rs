@@ -20,6 +20,7 @@ pub(super) struct Evidence {
     pub unmatched: Option<(usize, Diagnostic)>,
     /// When each missed webhook was noticed, by pool.
     pub missed_webhooks: BTreeMap<String, Vec<Timestamp>>,
+    pub last_delivery: Option<Timestamp>,
     pub history: Option<Diagnostic>,
 }
 
@@ -55,8 +56,10 @@ pub(super) fn assess(pools: &[PoolStatus], evidence: Evidence, now: Timestamp) -
         let message = format!("no pool will run {}. For the oldest: {}", count(*jobs, "queued job"), oldest.message);
         add(Level::Warning, None, &Diagnostic::new(Reason::NoMatchingPool, message, &oldest.fix));
     }
-    if let Some((level, verdict)) = missed_webhooks(evidence.missed_webhooks.values().flatten().copied(), now) {
-        evidence.missed_webhooks.keys().for_each(|pool| add(level, Some(pool), &verdict));
+    if let Some((level, verdict)) = missed_webhooks(&evidence, now) {
+        let affected =
+            evidence.missed_webhooks.iter().filter(|(_, times)| times.iter().any(|at| still_counts(*at, now)));
+        affected.for_each(|(pool, _)| add(level, Some(pool), &verdict));
     }
     if let Some(Diagnostic { reason, message, fix }) = &evidence.history {
         add(Level::Warning, None, &Diagnostic::new(*reason, format!("history is not being written: {message}"), fix));
@@ -66,10 +69,15 @@ pub(super) fn assess(pools: &[PoolStatus], evidence: Evidence, now: Timestamp) -
     Health { level, headline: headline(pools, &problems), problems }
 }
 
-fn missed_webhooks(times: impl Iterator<Item = Timestamp>, now: Timestamp) -> Option<(Level, Diagnostic)> {
-    let recent = Vec::from_iter(times.filter(|at| elapsed(*at, now) < MISSES_COUNT_FOR));
-    let last = recent.iter().max().filter(|_| recent.len() >= MISSES_WORTH_A_WARNING)?;
-    let (level, message, fix) = match elapsed(*last, now) < MISSES_END_AFTER {
+fn still_counts(missed: Timestamp, now: Timestamp) -> bool {
+    elapsed(missed, now) < MISSES_COUNT_FOR
+}
+
+fn missed_webhooks(evidence: &Evidence, now: Timestamp) -> Option<(Level, Diagnostic)> {
+    let recent = Vec::from_iter(evidence.missed_webhooks.values().flatten().filter(|at| still_counts(**at, now)));
+    let last = **recent.iter().max().filter(|_| recent.len() >= MISSES_WORTH_A_WARNING)?;
+    // With no jobs there are no misses either, so only a delivery shows that the trouble is over.
+    let (level, message, fix) = match elapsed(last, now) < MISSES_END_AFTER || evidence.last_delivery <= Some(last) {
         true => (
             Level::Warning,
             "GitHub's webhook deliveries are being lost. Jobs still run, but can start later".to_owned(),

@@ -54,12 +54,12 @@ type SharedAnswer = (Monotonic, Arc<OnceCell<Bytes>>);
 pub(super) struct PageQueries {
     /// By the request's path and query.
     answers: Mutex<BTreeMap<String, SharedAnswer>>,
-    readers: Semaphore,
+    readers: Arc<Semaphore>,
 }
 
 impl Default for PageQueries {
     fn default() -> Self {
-        Self { answers: Mutex::default(), readers: Semaphore::new(PAGE_READERS) }
+        Self { answers: Mutex::default(), readers: Semaphore::new(PAGE_READERS).into() }
     }
 }
 
@@ -78,10 +78,9 @@ async fn ask(
     Path(report): Path<Report>,
     Query(mut query): Query<history::Query>,
 ) -> Response {
-    query.search = query.search.map(|typed| match Search::new(&typed) {
-        Search::Id(id) => id.to_string(),
-        Search::Text(_) => typed.trim().into(),
-    });
+    if let Some(Search::Id(id, run)) = query.search.as_deref().map(Search::new) {
+        (query.search, query.search_run) = (Some(id.to_string()), run.map(|run| run.0));
+    }
     let answer = match caller.page || audience == Audience::Shared {
         true => console.answer_page(uri.to_string(), report, query).await,
         false => console.read_history(report, &query).await,
@@ -93,11 +92,12 @@ impl Console {
     async fn answer_page(&self, key: String, report: Report, mut query: history::Query) -> Answer {
         query.limit = Some(query.limit.unwrap_or(MAX_PAGE_ROWS).min(MAX_PAGE_ROWS));
         let read = async || {
-            let permit = tokio::time::timeout(READER_TIMEOUT, self.page_queries.readers.acquire()).await;
-            let _permit = permit.map_err(|_| {
-                Diagnostic::new(Reason::Unknown, "the history is busy with other questions", "try again")
-            })?;
-            self.read_history(report, &query).await
+            let busy = || Diagnostic::new(Reason::Unknown, "the history is busy with other questions", "try again");
+            let permit = tokio::time::timeout(READER_TIMEOUT, self.page_queries.readers.clone().acquire_owned()).await;
+            let (permit, console, query) = (permit.map_err(|_| busy())?, self.clone(), query.clone());
+            // A database goes on with a statement whose page has been closed, so the permit must outlast the request.
+            let reading = tokio::spawn(async move { (console.read_history(report, &query).await, permit).0 });
+            reading.await.map_err(|_| busy())?
         };
         if matches!(report, Report::Jobs) {
             return read().await;

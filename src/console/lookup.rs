@@ -243,7 +243,7 @@ impl Console {
             return answer;
         }
         let answer = self.call_github(overview, location, target, deadline).await;
-        self.github_lookups.keep(key, &answer, overview.now);
+        self.github_lookups.keep(self.asker, key, &answer, overview.now);
         answer
     }
 

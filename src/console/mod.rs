@@ -53,7 +53,7 @@ use crate::{
     doctor::LeaderChecker,
     github::GitHub,
     history::Recorder,
-    model::{JobFilter, KnownJob, Monotonic, PoolKey, Snapshot},
+    model::{JobFilter, KnownJob, Monotonic, PoolKey, RateLimiter, Snapshot},
     webhook::Receiver,
 };
 
@@ -63,6 +63,7 @@ pub const USUAL_PORT: u16 = 8081;
 pub struct Inputs {
     pub snapshots: Snapshots,
     pub jobs: Box<dyn Fn(JobFilter) -> Vec<KnownJob> + Send + Sync>,
+    pub last_delivery: Box<dyn Fn() -> Option<Monotonic> + Send + Sync>,
     /// Whether this replica holds the Lease.
     pub is_leader: Box<dyn Fn() -> bool + Send + Sync>,
     /// Whether every pool has been listed.
@@ -94,6 +95,7 @@ pub struct Console {
     github_lookups: Arc<GitHubLookups>,
     page_queries: Arc<PageQueries>,
     shared_moment: Arc<Mutex<SharedMoment>>,
+    shared_questions: Arc<Mutex<RateLimiter>>,
     /// Set in the copy that answers one question.
     asker: Asker,
 }
@@ -102,16 +104,16 @@ type SharedMoment = Option<(Monotonic, Arc<Moment>)>;
 
 impl Console {
     pub fn new(inputs: Inputs) -> Self {
-        let (access, doctor_runs, recent, github_lookups, page_queries, shared_moment, asker) = Default::default();
         Self {
             inputs: Arc::new(inputs),
-            access,
-            doctor_runs,
-            recent,
-            github_lookups,
-            page_queries,
-            shared_moment,
-            asker,
+            access: Arc::default(),
+            doctor_runs: Arc::default(),
+            recent: Arc::default(),
+            github_lookups: Arc::default(),
+            page_queries: Arc::default(),
+            shared_moment: Arc::default(),
+            shared_questions: Arc::default(),
+            asker: Asker::default(),
         }
     }
 

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use crate::{
     clock::Clock,
     history::{Recorder, Row},
-    model::{Delivery, JobFilter, JobId, KnownJob, PoolId, Repository},
+    model::{Delivery, JobFilter, JobId, KnownJob, Monotonic, PoolId, Repository},
     scaling::{IndexFull, JobIndex, PoolSelector},
     webhook::{Signed, Sink, Unavailable},
 };
@@ -57,6 +57,10 @@ impl SharedJobs {
 
     pub fn known(&self, filter: JobFilter) -> Vec<KnownJob> {
         self.lock().index.known(filter)
+    }
+
+    pub fn last_delivery(&self) -> Option<Monotonic> {
+        self.lock().index.last_delivery
     }
 
     pub(super) fn subscribe(&self, pool: &PoolId) -> Arc<Notify> {

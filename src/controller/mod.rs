@@ -93,10 +93,11 @@ impl Controller {
         let receiver = Receiver::new(secrets.clone(), replica.webhook_sink(manager.jobs.clone()));
         let peer_receiver = Receiver::new(secrets, replica.peer_sink(manager.jobs.clone()));
         let (jobs, leader, shared) = (manager.jobs.clone(), replica.clone(), manager.clone());
-        let follower = replica.clone();
+        let (follower, deliveries) = (replica.clone(), manager.jobs.clone());
         let console = Console::new(Inputs {
             snapshots: manager.snapshots.clone(),
             jobs: Box::new(move |filter| jobs.known(filter)),
+            last_delivery: Box::new(move || deliveries.last_delivery()),
             is_leader: Box::new(move || leader.is_leader()),
             is_synced: Box::new(move || shared.synced.load(Ordering::Relaxed)),
             receiver: receiver.clone(),

@@ -16,8 +16,12 @@ const HOUR: i64 = 3_600;
 const DAY: i64 = 86_400;
 /// Fifty years of daylight saving time.
 const MAX_OFFSET_CHANGES: usize = 100;
-const SEARCHED: [&str; 9] =
-    ["repository", "name", "workflow", "workflow_file", "pool", "runner", "conclusion", "lost", "waited_for"];
+/// A smaller number may be part of a name, as in `windows-2022`.
+const SMALLEST_ID: i64 = 100_000;
+/// The dashboard's words for a result.
+const RESULT: &str = "CASE conclusion WHEN 'success' THEN 'succeeded' WHEN 'failure' THEN 'failed' WHEN 'timed_out' THEN 'timed out' END";
+const SEARCHED: [&str; 10] =
+    ["repository", "name", "workflow", "workflow_file", "pool", "runner", "conclusion", RESULT, "lost", "waited_for"];
 
 /// The text filters ignore letter case, and `*` in them stands for any text.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +39,8 @@ pub struct Query {
     pub lost: bool,
     /// A job's or a run's id, or part of any of a job's names, its result or what it waited for.
     pub search: Option<String>,
+    /// If `search` is a job's id, the jobs of this run that have no id match too.
+    pub search_run: Option<u64>,
     pub by: GroupBy,
     /// In place of the installation's.
     pub prices: Option<Prices>,
@@ -137,16 +143,22 @@ impl Query {
             }
             sql = sql.push(")");
         }
-        sql = match self.search.as_deref().map(|text| (text, text.parse::<i64>())) {
-            Some((_, Ok(id))) => sql.push(&format!(" AND (job_id = {id} OR run_id = {id})")),
-            Some((text, Err(_))) => {
-                let words = SEARCHED.map(|column| format!("COALESCE({column}, '')")).join(" || ' ' || ");
-                sql.push(&format!(" AND LOWER({words}) LIKE LOWER("))
-                    .bind(format!("%{}%", like_pattern(text)))
-                    .push(") ESCAPE '!'")
+        if let Some(text) = self.search.as_deref().map(str::trim) {
+            let id = text.parse::<i64>().ok();
+            sql = sql.push(" AND (FALSE");
+            if let Some(id) = id {
+                sql = sql.push(&format!(" OR job_id = {id} OR run_id = {id}"));
             }
-            None => sql,
-        };
+            if let Some(run) = self.search_run.and_then(|run| i64::try_from(run).ok()) {
+                sql = sql.push(&format!(" OR (job_id IS NULL AND run_id = {run})"));
+            }
+            if id.is_none_or(|id| id < SMALLEST_ID) {
+                let words = SEARCHED.map(|column| format!("COALESCE({column}, '')")).join(" || ' ' || ");
+                let pattern = format!("%{}%", like_pattern(text));
+                sql = sql.push(&format!(" OR LOWER({words}) LIKE LOWER(")).bind(pattern).push(") ESCAPE '!'");
+            }
+            sql = sql.push(")");
+        }
         if self.lost { sql.push(" AND lost IS NOT NULL") } else { sql }
     }
 

@@ -1,5 +1,6 @@
 //! The measures. Speed is measured on a real control plane, and size on the fake cluster.
 
+mod dashboard;
 mod history;
 mod reports;
 mod size;
@@ -8,10 +9,11 @@ mod what_if;
 
 use std::time::Duration;
 
+pub use dashboard::dashboard;
 pub use history::{history_accuracy, history_burst};
 pub use reports::reports;
 pub use size::{more_jobs, more_pools, more_runners, stamina};
-pub use speed::{burst, fairness, idle, quiet, throughput, turnover};
+pub use speed::{burst, extras, fairness, idle, quiet, throughput, turnover};
 pub use what_if::{prewarm, replay};
 
 /// A short container start delay, for measures in which that delay would only lengthen the run.

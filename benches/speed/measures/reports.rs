@@ -15,11 +15,11 @@ use crate::options::Options;
 use crate::results::Results;
 use crate::usage::Usage;
 
-const MONTH: i64 = 30 * 86_400;
+pub(super) const MONTH: i64 = 30 * 86_400;
 const START: i64 = 1_772_323_200;
 const REPORTS: [&str; 4] = ["cost", "cost --by job", "waits --by day", "sizes"];
 /// An import stores no pods, and a report on jobs alone would have less to add up.
-const ADD_PODS: &str = "UPDATE startline_records SET source = 3, pod_created_at = started_at - 40, ready_at = started_at - 15, \
+pub(super) const ADD_PODS: &str = "UPDATE startline_records SET source = 3, pod_created_at = started_at - 40, ready_at = started_at - 15, \
                         pod_ended_at = ended_at + 1";
 
 pub async fn reports(options: &Options) {
@@ -33,7 +33,7 @@ pub async fn reports(options: &Options) {
                 "SQLite" => format!("sqlite://{}", file.with_extension("db").display()),
                 _ => Postgres::new().await.unwrap().url.into(),
             };
-            write_jobs(&file, jobs);
+            write_jobs(&file, jobs, START);
             let (seconds, mib, _) = run(options, &format!("history import {}", file.display()), &url);
             growth.record_run(&side, &[("s to import", seconds), ("MiB to import", mib)]);
             let mut connection = AnyConnection::connect(&url).await.unwrap();
@@ -56,12 +56,12 @@ pub async fn reports(options: &Options) {
 }
 
 /// 500 repositories with 10 jobs each, in 20 pools, and waits of up to an hour that are mostly short.
-fn write_jobs(path: &Path, jobs: usize) {
+pub(super) fn write_jobs(path: &Path, jobs: usize, start: i64) {
     let (mut file, mut rng) = (BufWriter::new(File::create(path).unwrap()), fastrand::Rng::with_seed(1));
     let columns = "queued_at,started_at,completed_at,repository,workflow,job,run_id,job_id,conclusion,pool,waited_for";
     writeln!(file, "{columns},cpu_request,memory_request_gib,peak_memory_gib,mean_cpu").unwrap();
     for number in 0..jobs as i64 {
-        let queued = START + number * MONTH / jobs as i64;
+        let queued = start + number * MONTH / jobs as i64;
         let started = queued + 3600_f64.powf(rng.f64().powi(2)) as i64;
         let [queued, started, ended] =
             [queued, started, started + rng.i64(10..1800)].map(|time| Timestamp::from_second(time).unwrap());
@@ -75,7 +75,7 @@ fn write_jobs(path: &Path, jobs: usize) {
 }
 
 /// Returns the seconds, the peak memory and standard error.
-fn run(options: &Options, arguments: &str, url: &str) -> (f64, f64, String) {
+pub(super) fn run(options: &Options, arguments: &str, url: &str) -> (f64, f64, String) {
     let (errors, started) = (tempfile::NamedTempFile::new().unwrap(), Instant::now());
     let mut command = Command::new(&options.binary);
     command
@@ -94,7 +94,7 @@ fn run(options: &Options, arguments: &str, url: &str) -> (f64, f64, String) {
 }
 
 /// Reads every row, and does nothing with it.
-async fn run_directly(connection: &mut AnyConnection, statements: &str) -> f64 {
+pub(super) async fn run_directly(connection: &mut AnyConnection, statements: &str) -> f64 {
     let started = Instant::now();
     for statement in statements.lines() {
         let rows = sqlx::query(AssertSqlSafe(statement.to_owned())).fetch(&mut *connection);

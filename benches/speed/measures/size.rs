@@ -42,7 +42,7 @@ pub async fn more_jobs(options: &Options) {
 pub async fn more_runners(options: &Options) {
     let mut results = Results::new(&format!("Ten times the runners, with a stream of {STREAM_PER_SECOND} jobs/s"));
     for runners in alternating_sizes(options, options.largest) {
-        let side = start(options, 2 * options.largest).await;
+        let side = start_with_prewarm(options, 2 * options.largest).await;
         let before = side.usage.cpu_time();
         let held = queue(&side, runners, |_| job(POOL).held()).await;
         side.env.until_running().await;
@@ -63,7 +63,7 @@ pub async fn more_runners(options: &Options) {
             side.env.finish(batch);
             side.env.objects.until(POOL, |now| now.pods_gone >= gone + number * BATCH).await;
         }
-        side.env.clear(&[]).await;
+        finish_with_prewarm(&side).await;
         let cost = (CPU_PER_JOB, cost_per_job(&side, before, runners));
         let memory = [("MiB while they run", resident), ("MiB at the peak", side.usage.peak_mib())];
         results.record_run(&format!("{runners} runners"), &[[cost, in_stream], memory].concat());
@@ -96,9 +96,9 @@ pub async fn more_pools(options: &Options, pod_quota: Option<usize>) {
 }
 
 pub async fn stamina(options: &Options) {
-    let mut results = Results::new(&format!("{} jobs in a row", 10 * options.largest));
-    let side = start(options, 2 * BATCH).await;
-    for tenths in 1..=10 {
+    let mut results = Results::new(&format!("{} jobs in a row", 20 * options.largest));
+    let side = start_with_prewarm(options, 2 * BATCH).await;
+    for step in 1..=20 {
         let (before, started) = (side.usage.cpu_time(), Instant::now());
         queue_steadily(&side, options.largest, |_| short_job(POOL)).await;
         let sample = [
@@ -107,9 +107,9 @@ pub async fn stamina(options: &Options) {
             (CPU_PER_JOB, cost_per_job(&side, before, options.largest)),
             ("jobs/s", options.largest as f64 / started.elapsed().as_secs_f64()),
         ];
-        results.record_run(&format!("after {} jobs", tenths * options.largest), &sample);
+        results.record_run(&format!("after {} jobs", step * options.largest), &sample);
     }
-    side.env.clear(&[]).await;
+    finish_with_prewarm(&side).await;
     let stats = side.env.github.stats();
     results
         .record_run(STARTLINE, &[("registrations/job", stats.registrations_made as f64 / stats.jobs_completed as f64)]);
@@ -126,12 +126,28 @@ async fn start(options: &Options, max_runners: usize) -> Side {
     Side::startline(env, &options.binary, max_runners).await
 }
 
+async fn start_with_prewarm(options: &Options, max_runners: usize) -> Side {
+    let mut env = Environment::in_memory().await;
+    env.set_start_delay(QUICK_START);
+    env.prewarms = true;
+    let side = Side::startline(env, &options.binary, max_runners).await;
+    println!("  idle: {:.1} MiB", side.usage.resident_mib());
+    side
+}
+
+/// Warm runners would stay after the last job.
+async fn finish_with_prewarm(side: &Side) {
+    side.env.until_unfinished(0).await;
+    side.delete_pool().await;
+    side.env.clear(&[]).await;
+}
+
 fn short_job(pool: &str) -> Job {
     job(pool).lasting(Duration::from_millis(500))
 }
 
 /// Queues jobs in batches, and returns their ids.
-async fn queue(side: &Side, jobs: usize, job: impl Fn(usize) -> Job) -> Vec<u64> {
+pub(super) async fn queue(side: &Side, jobs: usize, job: impl Fn(usize) -> Job) -> Vec<u64> {
     let mut ids = Vec::new();
     for number in 0..jobs {
         ids.extend(side.queue(1, &job(number)));

@@ -9,6 +9,8 @@ use tokio::time::sleep;
 
 use super::{QUICK_START, milliseconds};
 use crate::audit_log::{LogOffset, WAKE};
+use crate::bare::Extra;
+use crate::environment::Environment;
 use crate::options::Options;
 use crate::results::Results;
 use crate::side::{POOL, STARTLINE, Side, job};
@@ -56,20 +58,42 @@ pub async fn burst(testbed: &Testbed, options: &Options) {
         testbed.set_latency(*latency);
         let mut results = Results::new(&format!("A burst of {jobs} jobs, GitHub at {latency} ms"));
         for side in testbed.rounds_of_sides(options.repeats) {
-            let meter = CostMeter::start(testbed, side).await;
-            let (before, started) = (side.env.objects.of(POOL), Instant::now());
-            let held = side.queue(jobs, &job(POOL).held());
-            side.env.objects.until(POOL, |now| now.launched() >= before.launched() + jobs).await;
-            let launched = ("s until every pod and Secret exists", started.elapsed().as_secs_f64());
-            side.env.until_running().await;
-            results.record_run(&side.name, &[launched, ("s until every job runs", started.elapsed().as_secs_f64())]);
-            // If a job ended sooner, its controller might skip the write that marks the pod busy, and look cheaper.
-            testbed.audit_log.until_no_writes(&side.env.namespace).await;
-            side.env.clear(&held).await;
-            meter.read(jobs, &mut results).await;
+            one_burst(testbed, side, jobs, &mut results).await;
         }
         results.print_summary(STARTLINE);
     }
+}
+
+/// Each side adds one extra to those of the side before it.
+pub async fn extras(testbed: &Testbed, options: &Options) {
+    const ALL: [Extra; 5] = [Extra::Patch, Extra::Watch, Extra::Owners, Extra::Budget, Extra::NoManagedFields];
+    let (jobs, mut sides) = (options.burst / 2, Vec::new());
+    for count in 0..=ALL.len() {
+        sides.push(Side::bare(Environment::on(&testbed.plane).await, options.bare[0], &ALL[..count]).await);
+    }
+    let mut results = Results::new(&format!("A burst of {jobs} jobs, with more and more extras"));
+    for side in (0..options.repeats).flat_map(|_| &sides) {
+        one_burst(testbed, side, jobs, &mut results).await;
+    }
+    results.print_summary(&sides[0].name);
+}
+
+async fn one_burst(testbed: &Testbed, side: &Side, jobs: usize, results: &mut Results) {
+    let meter = CostMeter::start(testbed, side).await;
+    let (before, cpu_before, started) = (side.env.objects.of(POOL), testbed.cpu_times(), Instant::now());
+    let held = side.queue(jobs, &job(POOL).held());
+    side.env.objects.until(POOL, |now| now.launched() >= before.launched() + jobs).await;
+    let launched = ("s until every pod and Secret exists", started.elapsed().as_secs_f64());
+    side.env.until_running().await;
+    let running = ("s until every job runs", started.elapsed().as_secs_f64());
+    // If a job ended sooner, its controller might skip the write that marks the pod busy, and look cheaper.
+    testbed.audit_log.until_no_writes(&side.env.namespace).await;
+    let spent = |index: usize| milliseconds(testbed.cpu_times()[index] - cpu_before[index]) / jobs as f64;
+    let to_start = ("ms/job in the API server until then", spent(0));
+    side.env.clear(&held).await;
+    let in_all = ("ms/job in the control plane to the end", spent(1));
+    results.record_run(&side.name, &[launched, running, to_start, in_all]);
+    meter.read(jobs, results).await;
 }
 
 pub async fn turnover(testbed: &Testbed, options: &Options) {

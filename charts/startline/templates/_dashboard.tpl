@@ -79,10 +79,12 @@ env:
   {{- end }}
 ports:
   - {name: dashboard, containerPort: 4180, protocol: TCP}
-readinessProbe:
+# A proxy that cannot start stops a rollout. It has no readiness probe, so that a busy one does not cut off webhooks.
+startupProbe:
   httpGet: {path: /ping, port: dashboard}
-  periodSeconds: 2
+  periodSeconds: 1
   timeoutSeconds: 5
+  failureThreshold: 60
 lifecycle:
   preStop: {sleep: {seconds: 5}}
 terminationMessagePolicy: FallbackToLogsOnError

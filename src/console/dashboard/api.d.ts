@@ -211,6 +211,7 @@ export interface Waits {
 
 export interface WaitsReport {
   rows: Waits[];
+  rowsLeftOut: number;
   total: Waits;
 }
 

@@ -40,6 +40,23 @@ export function latest(load, use) {
   };
 }
 
+/**
+ * Like `latest`, but it makes one call at a time, and leaves out those that are outdated before their turn.
+ * @type {typeof latest}
+ */
+export function inTurn(load, use) {
+  let [calls, previous] = [0, Promise.resolve()];
+  return () => {
+    const own = ++calls;
+    const turn = async () => {
+      if (own !== calls) return;
+      const result = await load();
+      if (own === calls) use(result);
+    };
+    return (previous = previous.then(turn, turn));
+  };
+}
+
 /** Waits for each answer before it asks again, and rests while the tab is hidden. @type {(task: () => unknown, ms: number) => void} */
 export async function every(task, ms) {
   try {

@@ -5,7 +5,7 @@
 import { PERIOD_DAYS, current, link } from "./address.js";
 import { answer } from "./answer.js";
 import * as chart from "./chart.js";
-import { UNREACHABLE, call, every, latest } from "./console.js";
+import { UNREACHABLE, call, every, inTurn, latest } from "./console.js";
 import { byId, html, show, span } from "./dom.js";
 import { finished } from "./finished.js";
 import { faults, health, showNow } from "./now.js";
@@ -41,6 +41,7 @@ const state = {
   /** What had the focus when the answer opened, and the list that it was in. @type {(Element | null)[]} */
   openers: [],
   hasFaults: true,
+  hasFinished: true,
 };
 
 /** @returns {Reports} */
@@ -113,15 +114,17 @@ const refreshFaults = latest(
 
 const periodStart = () => new Date(steps(state.view.period)[0].time).toISOString();
 
-const refreshFinished = latest(
+// A search can read every stored job.
+const refreshFinished = inTurn(
   () => {
     const { pool, q, after } = state.view;
     // An id names one job, however old.
-    const since = /^\s*\d+\s*$|\/actions\//.test(q) ? "" : periodStart();
+    const since = /^\s*\d{6,}\s*$|\/actions\//.test(q) ? "" : periodStart();
     return call("jobs", { page: "true", limit: "50", since, pool, search: q.trim(), after });
   },
   (/** @type {{body?: JobsPage, problem?: Verdict}} */ { body, problem }) => {
     byId("finished").removeAttribute("aria-busy");
+    state.hasFinished = Boolean(body);
     show("finished", ...(body ? finished(body, state.view) : [notice(problem ?? UNREACHABLE)]));
   },
 );
@@ -141,15 +144,16 @@ async function refreshTrends() {
 }
 
 const explain = latest(
-  async () => (state.view.job ? call("why", { job: state.view.job, follow: String(state.hasAnswer) }) : undefined),
+  async () => (state.view.job ? call("why", { job: state.view.job, follow: String(state.hasAnswer || state.pollsLeft < POLLS_AFTER_END) }) : undefined),
   (/** @type {{body?: Explanation, problem?: Verdict} | undefined} */ result) => {
     byId("answer").removeAttribute("aria-busy");
     if (!result) return show("answer");
     // Through a failover the last answer stays, under the page's own notice.
-    if (result.body || !state.hasAnswer) show("answer", answer(result.body ?? result.problem ?? UNREACHABLE));
+    if (result.body?.job || !state.hasAnswer) show("answer", answer(result.body ?? result.problem ?? UNREACHABLE));
     const isOver = ["Completed", "JobRefused"].includes(result.body?.reason ?? "") && !["Waiting", "Paused"].includes(result.body?.rerun?.state ?? "");
-    state.hasAnswer ||= Boolean(result.body);
-    state.pollsLeft = isOver || (result.problem && !state.problem && !state.hasAnswer) ? state.pollsLeft - 1 : POLLS_AFTER_END;
+    state.hasAnswer ||= Boolean(result.body?.job);
+    const isInVain = !state.hasAnswer && !state.problem;
+    state.pollsLeft = isOver || isInVain ? state.pollsLeft - 1 : POLLS_AFTER_END;
   },
 );
 
@@ -280,4 +284,6 @@ repeat(refresh, 1000);
 repeat(() => state.pollsLeft > 0 && !byId("answer").hasAttribute("aria-busy") && explain(), 2000);
 repeat(() => state.view.view === "now" && refreshChart(), 5000);
 repeat(() => state.view.view === "jobs" && !state.view.after && !state.view.q && refreshFinished(), 10_000);
+repeat(() => state.view.view === "jobs" && !state.hasFinished && refreshFinished(), 3000);
 repeat(() => state.view.view === "trends" && refreshTrends(), 300_000);
+repeat(() => state.view.view === "trends" && Object.values(state.reports).some((own) => own?.problem) && refreshTrends(), 3000);

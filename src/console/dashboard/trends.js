@@ -51,10 +51,11 @@ export function trends({ waits, cost, waitsByPool, costByRepository }, period, w
       bars(labels, [{ name: `jobs' ${unit}`, kind: "busy", values: inOrder(report.rows).map((own) => (own ? amount(own) : 0)) }], width, format),
     ];
   });
-  const byPool = panel("Waits by pool", waitsByPool, ({ rows }) => [
+  const byPool = panel("Waits by pool", waitsByPool, ({ rows, rowsLeftOut }) => [
     listing(["Pool", "Jobs", "Median", "95th", "Mostly for"], rows.map(({ key, jobs, medianSeconds, p95Seconds, causes }) =>
       row(key, [html("a", { class: "name", href: link({ pool: key }) }, key)], [number(jobs)], [seconds(medianSeconds)], [seconds(p95Seconds)], [html("span", { class: "name faint" }, causes[0]?.reason)]),
     )),
+    rowsLeftOut > 0 && html("p", { class: "caveats faint" }, `These waited longest in all. ${number(rowsLeftOut)} more are in startline report waits.`),
   ]);
   const byRepository = panel("Cost by repository", costByRepository, (report) => {
     const [amount, format, unit] = measure(report);

@@ -41,6 +41,7 @@ pub struct JobIndex {
     dirty: BTreeSet<PoolId>,
     /// Not yet given to history.
     finished: Vec<KnownJob>,
+    pub last_delivery: Option<Monotonic>,
 }
 
 /// A job that has been taken out of the index to be changed. It must be attached again.
@@ -61,6 +62,7 @@ impl Detached {
 impl JobIndex {
     pub fn deliver(&mut self, Delivery { event, signers }: Delivery, now: Monotonic) -> Result<(), IndexFull> {
         let (key, is_pending) = (self.find(event.job.id, &signers), event.state.is_pending());
+        self.last_delivery = Some(now);
         if key.is_none() && self.archive.has_long_finished(event.job.id, &signers) {
             return Ok(());
         }

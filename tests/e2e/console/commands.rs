@@ -126,7 +126,7 @@ async fn the_commands_find_the_leader_and_forward_a_port_to_it() {
     let mut dashboard = Process::start(&mut via_cluster(&user, &["dashboard", "--port", &address.port().to_string()]));
     dashboard.logs(&format!("http://{address}/")).await;
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-    for (path, words) in [("", "<title>Startline"), ("views.js", "export function faults"), ("api/status", "linux")] {
+    for (path, words) in [("", "<title>Startline"), ("now.js", "export function faults"), ("api/status", "linux")] {
         assert_contains_all(
             &client.get(format!("http://{address}/{path}")).send().await.unwrap().text().await.unwrap(),
             &[words],

@@ -41,6 +41,8 @@ async fn lost_webhooks_get_a_warning_and_its_end() {
     env.queue(4, job("linux"));
     let mut browser = open("webhooks", &serve);
     browser.logs("has seen the warning").await;
+    env.github.configure(|settings| settings.webhook_loss = 0.0);
+    env.queue(1, job("linux").lasting(std::time::Duration::from_secs(20)));
     assert!(browser.exit().await.success());
 }
 

@@ -54,6 +54,12 @@ impl ControlPlane {
         Self { admin, tools, processes, server_flags, controller_flags, etcd, _dir_cleanup: None }
     }
 
+    /// etcd's comes first, and then the API server's.
+    #[allow(dead_code, reason = "the benchmark shares this file")]
+    pub fn process_ids(&self) -> Vec<u32> {
+        self.processes.iter().map(Process::id).collect()
+    }
+
     pub fn has_real_node(&self) -> bool {
         !self.address().ip().is_loopback()
     }

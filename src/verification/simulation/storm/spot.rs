@@ -186,9 +186,11 @@ impl Traffic {
             is_named: rng.u8(..8) > 0,
             ..Intent::default()
         };
-        if let Some(earlier) = self.runs.values_mut().rev().nth(rng.usize(..20)).filter(|_| rng.u8(..12) == 0) {
-            earlier.superseded_at.get_or_insert(self.world.clock.wall());
+        if let Some(earlier) = self.runs.values().rev().nth(rng.usize(..20)).filter(|_| rng.u8(..12) == 0) {
             (intent.branch, intent.is_named) = (earlier.branch.clone(), earlier.is_named);
+        }
+        for earlier in self.runs.values_mut().filter(|earlier| earlier.branch == intent.branch) {
+            earlier.superseded_at.get_or_insert(self.world.clock.wall());
         }
         let (mut jobs, has_group) = (Vec::new(), rng.bool());
         let (has_build, legs, fail_fast, ending) = (rng.bool(), pick(rng, &[0, 1, 2, 4, 6]), rng.bool(), rng.u8(..3));

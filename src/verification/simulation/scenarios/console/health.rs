@@ -57,6 +57,10 @@ async fn lost_webhooks_are_a_warning_whose_end_is_shown_for_a_while() {
     world.advance(secs(50)).await;
     assert_eq!(problems(&world).await, [(Level::Warning, Reason::WebhooksMissed, 1)]);
     world.advance(mins(2)).await;
+    assert_eq!(problems(&world).await, [(Level::Warning, Reason::WebhooksMissed, 1)], "no delivery has come since");
+    world.github.configure(|settings| settings.webhook_loss = 0.0);
+    world.github.queue(world.job());
+    world.advance(secs(10)).await;
     assert_eq!(problems(&world).await, [(Level::Good, Reason::WebhooksMissed, 1)]);
     world.advance(mins(15)).await;
     assert_eq!(problems(&world).await, []);

@@ -77,12 +77,34 @@ async fn endless_questions_take_a_bounded_part_of_the_rate_limit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn pages_that_follow_jobs_cannot_crowd_out_a_new_question() {
+    let world = shared_world().await;
+    let mut answered = 0;
+    for _ in 0..100 {
+        answered += usize::from(send(console(&world), shared("/api/why?job=1&follow=true")).await.0.is_success());
+    }
+    assert!((20..=30).contains(&answered), "{answered}");
+    assert_eq!(send(console(&world), shared("/api/why?job=1")).await.0, StatusCode::OK);
+}
+
+#[tokio::test(start_paused = true)]
 async fn finished_jobs_are_found_by_any_name_and_wildcards_are_plain_text() {
     let world = shared_world().await;
     let jobs = ["Build 100%", "test (a_b)"].map(|name| world.github.queue(world.job().named(name)));
     world.advance(secs(30)).await;
     let url = format!("{}/job/{}", run_url(&world, jobs[1]), jobs[1]);
-    let cases = [("BUILD", 1), ("%25", 1), ("_", 1), ("acme/web", 2), ("linux", 2), ("ci.yml", 2), (&url, 1), ("'", 0)];
+    let cases = [
+        ("BUILD", 1),
+        ("100", 1),
+        ("Succeeded", 2),
+        ("%25", 1),
+        ("_", 1),
+        ("acme/web", 2),
+        ("linux", 2),
+        ("ci.yml", 2),
+        (&url, 1),
+        ("'", 0),
+    ];
     for (typed, found) in cases {
         assert_eq!(get::<JobsPage>(&world, &format!("/api/jobs?search={typed}")).await.jobs.len(), found, "{typed}");
     }
