@@ -12,6 +12,9 @@ mod doctor;
 #[cfg(feature = "fakes")]
 #[doc(hidden)]
 pub mod fakes;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod github;
 mod history;
 mod model;

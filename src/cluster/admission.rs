@@ -7,9 +7,11 @@ use serde_json::{Value, json};
 use super::{
     Cluster,
     call::{Error, call},
+    pod,
 };
 use crate::{
     crd::{DefaultRequests, Pool, RUNNER_CONTAINER},
+    model::{Diagnostic, Reason},
     risks::NodeAccess,
 };
 
@@ -39,6 +41,26 @@ impl Cluster {
             self.would_admit(namespace, &pod).await?;
         }
         Ok(NodeAccess::Denied)
+    }
+
+    /// Why the pod that the container hooks make for a job would be refused, whatever the job and however much room there is.
+    /// The job would fail after GitHub had given it to the runner.
+    pub async fn job_pod_refusal(&self, pool: &Pool, runner_pod: &Value) -> Result<Option<Diagnostic>, Error> {
+        let Some(hooks) = pool.hooks().filter(|_| pod::job_pod_is_foreseeable(pool)) else { return Ok(None) };
+        let refusal = match self.dry_run_pod(&pool.key.namespace, &pod::sample_job_pod(runner_pod, hooks)).await {
+            Ok(()) => return Ok(None),
+            Err(error) if error.is_transient() => return Err(error),
+            Err(error) => error.to_string(),
+        };
+        // Any other policy may object only to the sample's image.
+        let fix = if refusal.contains("failed quota") {
+            "add a LimitRange with defaults for what the quota counts, since the hooks' own containers and services set nothing"
+        } else if refusal.contains("violates PodSecurity") {
+            "enforce the level baseline in this namespace, or make containerMode.jobPodTemplate meet its level"
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Diagnostic::new(Reason::PodRefused, format!("every job's pod would be refused: {refusal}"), fix)))
     }
 
     /// Quotas are checked last, so a pod that one refuses has passed every policy.

@@ -30,6 +30,8 @@ mod service_account;
 mod side_config_maps;
 mod size;
 mod storage;
+#[cfg(test)]
+mod stored_tests;
 mod transport;
 #[cfg(test)]
 #[cfg(feature = "fakes")]

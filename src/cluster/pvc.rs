@@ -157,7 +157,7 @@ fn assignment_annotations(cache: &Cache, assigned_to: &RunnerName, now: Timestam
     json!({ ASSIGNED_TO: assigned_to, ASSIGNED_AT: now, KEEP_FOR: format!("{}s", cache.keep_for.as_secs()) })
 }
 
-fn facts(pvc: &PersistentVolumeClaim) -> Option<PvcFacts> {
+pub(super) fn facts(pvc: &PersistentVolumeClaim) -> Option<PvcFacts> {
     if pvc.metadata.deletion_timestamp.is_some() {
         return None;
     }

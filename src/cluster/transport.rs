@@ -28,7 +28,10 @@ use kube::{
     client::{Body, ConfigExt},
 };
 use rustls::ClientConfig;
-use tokio::net::TcpStream;
+use tokio::{
+    net::TcpStream,
+    sync::{Semaphore, SemaphorePermit},
+};
 use tower::{BoxError, ServiceBuilder, ServiceExt, timeout::Timeout, util::BoxCloneSyncService};
 
 /// A connection on which nothing has arrived for this long is pinged.
@@ -38,6 +41,9 @@ const PING_TIMEOUT: Duration = Duration::from_secs(4);
 /// Shorter than a call's timeout, so that a call that timed out is not repeated on another connection of the same age.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The API server reads and writes each connection in one goroutine, which holds a burst back when its CPUs are busy.
+const CONNECTIONS: usize = 12;
+const CALLS_PER_CONNECTION: usize = 8;
 /// How often a request is sent again that the server turned away unread, because it was closing the connection.
 const MAX_RESENDS: usize = 10;
 
@@ -47,8 +53,8 @@ type Connector<S> = BoxCloneSyncService<Uri, S, BoxError>;
 type Pool = legacy::Client<Connector<MaybeHttpsStream<Socket>>, Body>;
 
 struct Pools {
-    /// One HTTP/2 connection for all ordinary calls.
-    calls: Pool,
+    /// An HTTP/2 connection each, for ordinary calls. A call takes the first that has room, so a quiet controller uses one.
+    calls: [(Pool, Semaphore); CONNECTIONS],
     /// A new connection for each watch. The API server allows 100 requests on one, and watches would use them up.
     watches: Pool,
     /// For port-forwarding, which HTTP/2 cannot do, and for the Lease. Its renewal must not queue behind a burst, and
@@ -92,13 +98,14 @@ impl Pools {
                 .build(Connector::new(Timeout::new(https, CONNECT_TIMEOUT)))
         };
         // Callers limit their own concurrent calls, and so the number of HTTP/1.1 connections.
-        Ok(Self { calls: pool(true, usize::MAX), watches: pool(true, 0), http1: pool(false, 1) })
+        let calls = std::array::from_fn(|_| (pool(true, usize::MAX), Semaphore::new(CALLS_PER_CONNECTION)));
+        Ok(Self { calls, watches: pool(true, 0), http1: pool(false, 1) })
     }
 
     /// Nothing else is retried here: a create whose response was lost may have worked, and a duplicate uses up quota.
     async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
         let (head, body) = request.into_parts();
-        let (pool, body) = (self.pool_for(&head), body.collect_bytes().await?);
+        let ((pool, _place), body) = (self.pool_for(&head), body.collect_bytes().await?);
         let mut resends = 0;
         loop {
             match pool.request(Request::from_parts(head.clone(), body.clone().into())).await {
@@ -108,13 +115,14 @@ impl Pools {
         }
     }
 
-    fn pool_for(&self, head: &Parts) -> &Pool {
+    fn pool_for(&self, head: &Parts) -> (&Pool, Option<SemaphorePermit<'_>>) {
         if head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true")) {
-            &self.watches
+            (&self.watches, None)
         } else if head.headers.contains_key(UPGRADE) || head.uri.path().contains("/apis/coordination.k8s.io/") {
-            &self.http1
+            (&self.http1, None)
         } else {
-            &self.calls
+            let with_room = self.calls.iter().find_map(|(pool, places)| Some((pool, Some(places.try_acquire().ok()?))));
+            with_room.unwrap_or((&self.calls[0].0, None))
         }
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use super::json::Object;
-use crate::model::{Assignment, Batch, Change, JobRef, JobResult, JobTimes, Repository, RunId, Statistics};
+use crate::model::{Assignment, Batch, Change, JobRef, JobResult, JobTimes, Repository, RunId, Statistics, intern};
 
 /// Identifies a job that GitHub offers, on the back end where jobs must be acquired.
 pub type RequestId = u64;
@@ -19,7 +19,7 @@ pub struct Message {
 }
 
 impl Message {
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let envelope = Object::parse(text)?;
         let batch = Batch { statistics: statistics(&envelope), changes: Vec::new() };
         let mut message = Self { id: envelope.get("messageId")?, batch, offers: Vec::new(), skipped: 0 };
@@ -66,8 +66,8 @@ fn assignment(item: &Object) -> Option<Assignment> {
         job: JobRef {
             run: item.id("workflowRunId").map(RunId),
             repository: repository(),
-            name: item.text("jobDisplayName").filter(|name| !name.is_empty()),
-            workflow: item.text("jobWorkflowRef"),
+            name: item.text("jobDisplayName").filter(|name| !name.is_empty()).map(|name| intern(&name)),
+            workflow: item.text("jobWorkflowRef").map(|file| intern(&file)),
             id: None,
         },
         labels: item.labels("requestLabels"),

@@ -41,7 +41,7 @@ impl Row {
             pod_ended_at: seconds(record.ended),
             ..record.job.as_ref().map(Self::of_observed_job).unwrap_or_default()
         };
-        (row.cpu, row.memory_gib, row.other_requests) = split(Resources::from(&record.usage.requests));
+        (row.cpu, row.memory_gib, row.other_requests) = split(Resources::from(&*record.usage.requests));
         row.add_job_pods(&record.job_pods, record.ended);
         row
     }

@@ -15,7 +15,8 @@ impl Repository {
     /// Reads `OWNER/NAME`. Both end up in URL paths, so only the characters that GitHub allows are accepted.
     pub fn parse(full_name: &str) -> Option<Self> {
         let (owner, name) = full_name.split_once('/')?;
-        (is_path_segment(owner) && is_path_segment(name)).then(|| Self { owner: owner.into(), name: name.into() })
+        (is_path_segment(owner) && is_path_segment(name))
+            .then(|| Self { owner: super::intern(owner), name: super::intern(name) })
     }
 
     pub fn is(&self, other: &Self) -> bool {

@@ -4,6 +4,7 @@ mod detail;
 mod failed_start;
 mod forecast;
 mod ids;
+mod intern;
 mod job;
 mod known_job;
 mod limit;
@@ -33,6 +34,7 @@ pub use forecast::{ForecastStatus, Shortfall, WarmGroup, WarmReason};
 pub use ids::{
     CredentialName, GroupId, JobId, PoolId, PoolKey, PvcName, RunId, RunnerId, RunnerName, ScaleSetId, SessionId,
 };
+pub use intern::{Interner, intern};
 pub use job::{Delivery, Job, JobEvent, JobRef, JobState, JobTimes, Labels, Repository, RunnerRef, Signers};
 pub use known_job::{JobExecution, JobFilter, KnownJob, Position, QueuedJob};
 pub use limit::{CapacityWait, LimitId, LimitSource, LimitStatus};

@@ -111,7 +111,7 @@ pub struct PodUsage {
     /// From the annotations that were added when the pod was marked busy.
     pub job: JobRef,
     /// What the scheduler reserves for it, in thousandths of each resource's unit.
-    pub requests: Amounts,
+    pub requests: Arc<Amounts>,
     pub node: Option<String>,
     /// When the container `runner` started and finished.
     pub started: Option<Timestamp>,

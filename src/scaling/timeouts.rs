@@ -16,6 +16,8 @@ const fn mins(minutes: u64) -> Duration {
 
 /// How long one source may take to report a job that a runner is known to have taken.
 pub const SOURCE_LAG: Duration = secs(45);
+/// How long after the delivery of a job's start its `queued` may come, and still count as delivered.
+pub const OVERTAKEN_FOR: Duration = secs(10);
 /// When a runner's job has had no webhook for this long, GitHub is asked about the job.
 pub const MISSED_WEBHOOK_AFTER: Duration = secs(35);
 /// How far GitHub's count of running jobs normally trails a job's start.

@@ -88,7 +88,10 @@ fn each_module_imports_only_those_listed_before_it() {
 fn every_module_has_a_layer() {
     for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).unwrap().map(Result::unwrap) {
         let name = entry.file_name().into_string().unwrap();
-        assert!(LAYERS.contains(&&*name) || ["fakes", "verification", "lib.rs", "main.rs"].contains(&&*name), "{name}");
+        assert!(
+            LAYERS.contains(&&*name) || ["fakes", "verification", "fuzz.rs", "lib.rs", "main.rs"].contains(&&*name),
+            "{name}"
+        );
     }
 }
 

@@ -9,7 +9,7 @@ use serde::{
 use serde_json::value::RawValue;
 
 use crate::model::{
-    Job, JobEvent, JobId, JobState, JobTimes, Labels, Repository, RunId, RunnerId,
+    Job, JobEvent, JobId, JobState, JobTimes, Labels, Repository, RunId, RunnerId, intern,
     text::{decode, plain},
 };
 
@@ -107,8 +107,8 @@ fn job_event(action: &str, envelope: &Envelope) -> Result<JobEvent, Unreadable> 
             .and_then(|RepositoryName { full_name }| Repository::parse(&full_name))
             .ok_or(Unreadable::Field("repository.full_name", "OWNER/NAME"))?,
         enterprise: value(envelope.enterprise).map(|Enterprise { slug }| plain(&slug, TEXT_LIMIT).into()),
-        name: text(fields.name).unwrap_or_default(),
-        workflow: text(fields.workflow_name),
+        name: intern(&text(fields.name).unwrap_or_default()),
+        workflow: text(fields.workflow_name).map(|name| intern(&name)),
         labels: fields.labels.map(labels).transpose()?.unwrap_or_default(),
         attempt: value(fields.run_attempt),
         times: JobTimes {

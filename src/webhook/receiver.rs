@@ -34,7 +34,7 @@ use crate::model::{Delivery, WebhookSecret};
 const SINK_TIMEOUT: Duration = Duration::from_secs(8);
 /// Short, so that a redelivery can still restore what a crash lost. Later duplicates are harmless: jobs are a set.
 const DUPLICATE_WINDOW: Duration = Duration::from_secs(10 * 60);
-const MAX_ACCEPTED_KEYS: u64 = 20_000;
+const MAX_ACCEPTED_KEYS: u64 = 5_000;
 
 /// Returns the current webhook secrets. It is called for every delivery, so it must not block.
 pub type Secrets = Arc<dyn Fn() -> Arc<[WebhookSecret]> + Send + Sync>;

@@ -338,12 +338,21 @@ async fn a_runner_in_a_kubernetes_mode_starts_only_with_room_for_its_job_pod() {
     let (mut spec, resources) = (sized("1"), json!({"requests": {"cpu": "2"}}));
     let template = json!({"spec": {"containers": [{"name": "$job", "resources": resources}]}});
     spec["containerMode"] = json!({"type": "kubernetes-novolume", "jobPodTemplate": template});
-    let _serve = serve(&env, &[("linux", spec)]).await;
+    env.apply_pool("linux", spec).await;
+    let _serve = serve(&env, &[]).await;
+    assert!(env.until_reason("linux", "PodRefused").await.contains("must specify requests.cpu for: fs-init"));
+    let limits = json!({"limits": [{"type": "Container", "defaultRequest": {"cpu": "100m"}}]});
+    let range = json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "defaults"}, "spec": limits});
+    env.kubectl(&["create", "-f", "-"], &range.to_string()).await.unwrap();
+    env.until_ready("linux").await;
     let create_job_pod = async |job: u64| {
         let runner = env.github.job(job).unwrap().runner.unwrap();
         let pod = json!({
             "metadata": {"name": format!("{runner}-workflow"), "labels": {"runner-pod": runner}},
-            "spec": {"schedulerName": "none", "containers": [{"name": "job", "image": "rust", "resources": resources}]},
+            "spec": {
+                "schedulerName": "none", "initContainers": [{"name": "fs-init", "image": "runner"}],
+                "containers": [{"name": "job", "image": "rust", "resources": resources}],
+            },
         });
         env.namespace.api::<Pod>().create(&PostParams::default(), &object(pod)).await.unwrap();
     };

@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 
 use super::{
     CachePvcs, Owner, build,
+    edit::find_named,
     usage::{amounts, limits, merged, requests},
 };
 use crate::{
-    crd::{DefaultRequests, Hooks, Pool},
+    crd::{DefaultRequests, Hooks, Pool, names::HOOK_TEMPLATE_VARIABLE},
     model::quota::{Amounts, Charge, ONE, PodTraits},
 };
 
@@ -89,6 +90,12 @@ pub fn add_defaults(spec: &mut PodSpec, ranges: &[LimitRangeItem]) {
     }
 }
 
+/// Whether every job of the pool needs a pod like [`sample_job_pod`]. A template can change what the hooks do.
+pub fn job_pod_is_foreseeable(pool: &Pool) -> bool {
+    let variables = ["ACTIONS_RUNNER_CONTAINER_HOOKS", "ACTIONS_RUNNER_REQUIRE_JOB_CONTAINER", HOOK_TEMPLATE_VARIABLE];
+    variables.iter().all(|name| find_named(&pool.template.runner()["env"], name).is_none())
+}
+
 /// A pod of the size that the hooks would create for a job with no services.
 pub fn sample_job_pod(runner_pod: &Value, hooks: &Hooks) -> Value {
     let mut pod = hooks.job_pod_template.clone().unwrap_or_default();
@@ -97,6 +104,11 @@ pub fn sample_job_pod(runner_pod: &Value, hooks: &Hooks) -> Value {
     (job["name"], job["image"]) = (json!("job"), runner_pod["spec"]["containers"][0]["image"].clone());
     let sidecars = written.into_iter().filter(|own| !own["name"].as_str().is_some_and(|name| name.starts_with('$')));
     pod["spec"]["containers"] = std::iter::once(job).chain(sidecars).collect();
+    // These hooks copy the runner's tools with an init container, which a template can replace but not change.
+    if !hooks.shares_volume && pod["spec"]["initContainers"].is_null() {
+        let image = pod["spec"]["containers"][0]["image"].clone();
+        pod["spec"]["initContainers"] = json!([{ "name": "fs-init", "image": image }]);
+    }
     (pod["apiVersion"], pod["kind"]) = (json!("v1"), json!("Pod"));
     pod["metadata"]["name"] = runner_pod["metadata"]["name"].clone();
     pod

@@ -12,7 +12,9 @@ use super::{
 };
 use crate::{
     crd::{RUNNER_CONTAINER, names::GUARD},
-    model::{Exit, PendingReason, PodFacts, PodStage, PoolId, Refusal, RunnerId, RunnerName, ScaleSetId, text::plain},
+    model::{
+        Exit, PendingReason, PodFacts, PodStage, PoolId, Refusal, RunnerId, RunnerName, ScaleSetId, intern, text::plain,
+    },
 };
 
 const IMAGE_REASONS: &[&str] = &[
@@ -45,13 +47,13 @@ pub fn facts(pod: &Pod) -> Option<(PoolId, PodFacts)> {
         name,
         uid: pod.metadata.uid.as_deref()?.into(),
         created: pod.metadata.creation_timestamp.as_ref()?.0,
-        revision: annotation(REVISION_ANNOTATION).unwrap_or_default().into(),
-        image: runner.and_then(|runner| runner.image.as_deref()).unwrap_or_default().into(),
+        revision: intern(annotation(REVISION_ANNOTATION).unwrap_or_default()),
+        image: intern(runner.and_then(|runner| runner.image.as_deref()).unwrap_or_default()),
         stage: view.stage(),
-        log_container: view.log_container().map(|container| container.name.as_str().into()),
+        log_container: view.log_container().map(|container| intern(&container.name)),
         marked_busy: pod.labels().get(BUSY_LABEL).is_some_and(|value| value == "true"),
         protected: Protection::of_runner(&pod.metadata).is_on(&pod.metadata),
-        owners: pod.owner_references().iter().map(|owner| owner.uid.as_str().into()).collect(),
+        owners: pod.owner_references().iter().map(|owner| intern(&owner.uid)).collect(),
         scale_set: annotation(SCALE_SET_ANNOTATION).and_then(|id| id.parse().ok()).map(ScaleSetId),
         runner_id: annotation(RUNNER_ID_ANNOTATION).and_then(|id| id.parse().ok()).map(RunnerId),
         deletion_deadline: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),

@@ -20,7 +20,7 @@ mod usage;
 
 pub use build::{CachePvcs, STOCK_COMMAND, STOCK_IMAGE, build, controller, secret};
 pub use charge::runner_requests;
-pub(super) use charge::{add_defaults, charge, sample_job_pod};
+pub(super) use charge::{add_defaults, charge, job_pod_is_foreseeable, sample_job_pod};
 pub use facts::facts;
 pub use hooks::service_account_name;
 pub(super) use lean::LeanPod;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{BUSY_LABEL, KEEP_SAFE_TO_EVICT_ANNOTATION, RUNNER_ID_ANNOTATION, SAFE_TO_EVICT_ANNOTATION};
-use crate::model::{JobId, JobRef, Repository, RunId, RunnerId, text::plain};
+use crate::model::{JobId, JobRef, Repository, RunId, RunnerId, intern, text::plain};
 
 /// The annotations that ask the cluster autoscaler and Karpenter to leave a pod's node alone.
 const PROTECTION: [(&str, &str); 2] = [(SAFE_TO_EVICT_ANNOTATION, "false"), ("karpenter.sh/do-not-disrupt", "true")];
@@ -112,7 +112,7 @@ pub fn busy_patch_parts(patch: &Value) -> Vec<PatchPart> {
 
 /// Reads back what [`busy_patch`] wrote.
 pub(super) fn job_from_annotations(annotations: &BTreeMap<String, String>) -> JobRef {
-    let text = |key: &str| annotations.get(key).map(|text| plain(text, 500).into());
+    let text = |key: &str| annotations.get(key).map(|text| intern(&plain(text, 500)));
     let id = |key: &str| annotations.get(key)?.parse().ok();
     JobRef {
         repository: annotations.get(REPOSITORY).and_then(|name| Repository::parse(name)),

@@ -12,12 +12,13 @@ use super::{loss::of_job_pod, patch::job_from_annotations};
 use crate::{
     crd::RUNNER_CONTAINER,
     model::{
-        JobPodUsage, PodUsage,
+        Interner, JobPodUsage, PodUsage,
         quota::{Amounts, thousandths},
     },
 };
 
 pub fn usage(pod: &Pod) -> PodUsage {
+    static REQUESTS: Interner<Amounts> = Interner::new();
     let mut containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
     let state =
         containers.find(|container| container.name == RUNNER_CONTAINER).and_then(|runner| runner.state.as_ref());
@@ -25,7 +26,7 @@ pub fn usage(pod: &Pod) -> PodUsage {
     let started = running.map(|running| &running.started_at).or(ended.map(|ended| &ended.started_at));
     PodUsage {
         job: job_from_annotations(pod.annotations()),
-        requests: pod.spec.as_ref().map(requests).unwrap_or_default(),
+        requests: REQUESTS.get(pod.spec.as_ref().map(requests).unwrap_or_default()),
         node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
         started: started.and_then(Option::as_ref).map(|time| time.0),
         finished: ended.and_then(|ended| ended.finished_at.as_ref()).map(|time| time.0),

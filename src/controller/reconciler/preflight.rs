@@ -3,6 +3,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use serde_json::Value;
+
 use super::{
     Finished, PoolReconciler,
     audience::{self, AudienceCheck},
@@ -25,6 +27,7 @@ use crate::{
 /// How long the pool waits for an answer before it reports itself not ready. An ordinary edit is answered sooner.
 pub(super) const ANSWER_WAIT: Duration = Duration::from_secs(2);
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+const JOB_POD_INTERVAL: Duration = Duration::from_mins(1);
 const SERVICE_ACCOUNT_INTERVAL: Duration = Duration::from_mins(1);
 
 type CheckResult = Result<(), Diagnostic>;
@@ -36,6 +39,8 @@ pub(super) struct Preflight {
     service_account: PeriodicCheck<ServiceAccountKey, CheckResult>,
     /// Keyed by the pool's revision.
     dry_run: PeriodicCheck<Arc<str>, CheckResult>,
+    /// The same, for the pod that the container hooks would make.
+    job_pod: PeriodicCheck<Arc<str>, CheckResult>,
     pub audience: AudienceCheck,
     /// Keyed by the pool's revision.
     pub node_access: PeriodicCheck<Arc<str>, Result<NodeAccess, Diagnostic>>,
@@ -55,6 +60,7 @@ pub(super) struct Preflight {
 pub(super) enum Done {
     ServiceAccount(Reply<ServiceAccountKey, CheckResult>),
     DryRun(Reply<Arc<str>, CheckResult>),
+    JobPod(Reply<Arc<str>, CheckResult>),
     Audience(Reply<String, audience::Answer>),
     NodeAccess(Reply<Arc<str>, Result<NodeAccess, Diagnostic>>),
     DefaultRequests(Reply<(), DefaultRequests>),
@@ -66,6 +72,7 @@ impl Preflight {
         match done {
             Done::ServiceAccount(reply) => self.service_account.finish(reply, now),
             Done::DryRun(reply) => self.dry_run.finish(reply, now),
+            Done::JobPod(reply) => self.job_pod.finish(reply, now),
             Done::Audience(reply) => self.audience.check.finish(reply, now),
             Done::NodeAccess(reply) => self.node_access.finish(reply, now),
             Done::DefaultRequests(reply) => self.default_requests.finish(reply, now),
@@ -127,6 +134,7 @@ impl PoolReconciler {
                 checked.map(|()| None)?
             }
         };
+        let blocker = blocker.or_else(|| self.check_job_pod(&pool, &owner, now).err());
         newest.into_iter().for_each(|newest| self.set_newest(newest));
         let stored = &mut self.checkpoint.wanted.risks;
         let profile = object.profile.as_ref();
@@ -157,6 +165,21 @@ impl PoolReconciler {
         self.preflight.service_account.answer(&key).cloned().unwrap_or_else(|| Err(unanswered()))
     }
 
+    /// It is repeated, because a quota can be added at any time and only the job's own log would show the refusal.
+    fn check_job_pod(&mut self, pool: &Arc<Pool>, owner: &Owner, now: Monotonic) -> CheckResult {
+        if pool.hooks().is_some() && self.preflight.job_pod.start_if_due(&pool.revision, now) {
+            let (cluster, pool, manifest) = (self.manager.cluster.clone(), pool.clone(), sample_pod(pool, owner));
+            self.spawn(async move {
+                let answer = cluster.job_pod_refusal(&pool, &manifest).await.ok().map(|refusal| match refusal {
+                    Some(refusal) => (Err(refusal), RETRY_INTERVAL),
+                    None => (Ok(()), JOB_POD_INTERVAL),
+                });
+                Finished::Preflight(Done::JobPod(Reply(pool.revision.clone(), answer)))
+            });
+        }
+        self.preflight.job_pod.answer(&pool.revision).cloned().unwrap_or(Ok(()))
+    }
+
     /// A pool needs no dry run if it has no runner to lose and no unknown field. Its first launch shows the same.
     fn check_pod(&mut self, pool: &Arc<Pool>, is_candidate: bool, owner: &Owner, now: Monotonic) -> CheckResult {
         // After a restart, the candidate's runners show that it was accepted.
@@ -173,11 +196,9 @@ impl PoolReconciler {
             return Ok(());
         }
         if self.preflight.dry_run.start_if_due(&pool.revision, now) {
-            // A refusal may quote the name. With a new one, each retry would rewrite the status and log it again.
-            let name = RunnerName::fresh(&pool.key.name, &owner.id, &mut fastrand::Rng::with_seed(0));
-            let (cluster, pool, owner) = (self.manager.cluster.clone(), pool.clone(), owner.clone());
+            let (cluster, pool, manifest) = (self.manager.cluster.clone(), pool.clone(), sample_pod(pool, owner));
             self.spawn(async move {
-                let answer = dry_run(&cluster, &pool, &name, &owner).await;
+                let answer = dry_run(&cluster, &pool, &manifest).await;
                 Finished::Preflight(Done::DryRun(Reply(pool.revision.clone(), answer)))
             });
         }
@@ -214,10 +235,15 @@ async fn ensure_service_account(
     }
 }
 
-async fn dry_run(cluster: &Cluster, pool: &Pool, name: &RunnerName, owner: &Owner) -> Option<(CheckResult, Duration)> {
-    let manifest = pod::build(pool, name, owner, &CachePvcs::new());
-    let result = match cluster.dry_run_pod(&pool.key.namespace, &manifest).await {
-        Ok(()) => Ok(()),
+/// A refusal may quote the name. With a new one, each retry would rewrite the status and log it again.
+fn sample_pod(pool: &Pool, owner: &Owner) -> Value {
+    let name = RunnerName::fresh(&pool.key.name, &owner.id, &mut fastrand::Rng::with_seed(0));
+    pod::build(pool, &name, owner, &CachePvcs::new())
+}
+
+async fn dry_run(cluster: &Cluster, pool: &Pool, manifest: &Value) -> Option<(CheckResult, Duration)> {
+    let result = match cluster.dry_run_pod(&pool.key.namespace, manifest).await {
+        Ok(()) => cluster.job_pod_refusal(pool, manifest).await.ok().flatten().map_or(Ok(()), Err),
         Err(error) if error.code().is_none_or(|code| code == 429) => return None,
         Err(error) => {
             // A full quota or an admission webhook that is down says nothing against the edit. Launches report those.

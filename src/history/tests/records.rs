@@ -272,3 +272,19 @@ fn the_manual_describes_every_column_of_the_views() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_database_of_an_earlier_release_opens_whole() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("history.db");
+    let url = format!("sqlite://{}?mode=rwc", path.display());
+    let mut connection = <sqlx::SqliteConnection as sqlx::Connection>::connect(&url).await.unwrap();
+    sqlx::raw_sql(include_str!("../../../fixtures/stored/0.2.0/history.sql")).execute(&mut connection).await.unwrap();
+
+    let store = Store::new(Location::File(path));
+    drop(store.writer().await.unwrap());
+    let page = store.jobs(&Query::default(), "2027-01-02T00:00:00Z".parse().unwrap()).await.unwrap();
+    let jobs = Vec::from_iter(page.jobs.iter().map(|job| (job.name.as_deref().unwrap(), job.lost.as_deref())));
+    assert_eq!(jobs, [("build", Some("Preempted")), ("test", None), ("test", None), ("test", None)]);
+    assert_eq!(page.jobs[1].cost, Some(0.01));
+}

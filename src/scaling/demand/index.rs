@@ -13,11 +13,13 @@ use super::{
 };
 use crate::model::{
     Assignment, Delivery, JobEnd, JobEvent, JobFilter, JobId, JobResult, JobState, KnownJob, Monotonic, PoolId,
-    RepairKind, Repository, RunId, Signers,
+    RepairKind, Repository, RunId, Signers, elapsed,
 };
+use crate::scaling::timeouts::OVERTAKEN_FOR;
 
 /// For all pools together. Beyond it new jobs are refused, so that GitHub shows the delivery as failed.
 const MAX_PENDING_JOBS: usize = 50_000;
+const MAX_OVERTAKEN: usize = 1_000;
 const MAX_OTHER_LABEL_SETS: usize = 64;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -42,6 +44,8 @@ pub struct JobIndex {
     /// Not yet given to history.
     finished: Vec<KnownJob>,
     pub last_delivery: Option<Monotonic>,
+    /// Jobs whose start was delivered before their `queued`. On a warm runner the two are moments apart, and may cross.
+    overtaken: BTreeMap<JobId, (Monotonic, PoolId)>,
 }
 
 /// A job that has been taken out of the index to be changed. It must be attached again.
@@ -70,9 +74,12 @@ impl JobIndex {
             return Err(IndexFull);
         }
         let runners_pool = self.pool_of_runner(&event, &signers);
-        if let (None, Some(queue)) = (&key, runners_pool.as_ref().and_then(|pool| self.queues.get_mut(pool))) {
-            let detail = "the job started before any `queued` delivery came; the scale set reported it";
-            queue.report_repair(RepairKind::MissedWebhook.because(detail).of_job(event.job.id));
+        if is_pending {
+            self.overtaken.remove(&event.job.id);
+        } else if let Some(pool) =
+            runners_pool.clone().filter(|_| key.is_none() && self.overtaken.len() < MAX_OVERTAKEN)
+        {
+            self.overtaken.insert(event.job.id, (now, pool));
         }
         let mut detached = key.and_then(|key| self.detach(key, now)).unwrap_or_else(|| {
             let state = if is_pending { event.state.clone() } else { JobState::Queued };
@@ -91,6 +98,17 @@ impl JobIndex {
             self.tell_observers(&event, &key.1, pool.as_ref(), now);
         }
         Ok(())
+    }
+
+    /// Reports the jobs whose `queued` delivery has still not come.
+    pub(super) fn report_overtaken(&mut self, now: Monotonic) {
+        for (id, (_, pool)) in self.overtaken.extract_if(.., |_, (since, _)| elapsed(*since, now) >= OVERTAKEN_FOR) {
+            let detail = "the job started, and no `queued` delivery came; the scale set reported it";
+            if let Some(queue) = self.queues.get_mut(&pool) {
+                queue.report_repair(RepairKind::MissedWebhook.because(detail).of_job(id));
+                self.dirty.insert(pool);
+            }
+        }
     }
 
     /// Applies GitHub's answer to a job check.

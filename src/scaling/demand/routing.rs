@@ -18,6 +18,7 @@ const MAX_EARLY_ASSIGNMENTS: usize = 1_000;
 impl JobIndex {
     /// Adds a pool's queue or updates it, and moves the jobs that now belong elsewhere.
     pub fn update_pool(&mut self, pool: &PoolId, selector: &PoolSelector, room: usize, now: Monotonic) {
+        self.report_overtaken(now);
         let is_new = !self.queues.contains_key(pool);
         let queue = self.queues.entry(pool.clone()).or_insert_with(|| PoolQueue::new(selector.clone(), room));
         queue.room = room;

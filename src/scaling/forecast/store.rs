@@ -42,11 +42,15 @@ impl Forecaster {
     pub fn save(&self) -> String {
         let mut model = self.model.clone();
         loop {
-            let text = with_header(&serde_json::to_string(&model).unwrap_or_default());
+            let text = Self::with_header(&serde_json::to_string(&model).unwrap_or_default());
             if text.len() <= MAX_MODEL_BYTES || !model.pipelines.shrink() {
                 return text;
             }
         }
+    }
+
+    pub fn with_header(json: &str) -> String {
+        format!("{FORMAT} {VERSION} {}\n{json}", checksum(json))
     }
 
     pub fn load(text: &str) -> Result<Self, DamagedModel> {
@@ -63,10 +67,6 @@ impl Forecaster {
         let model: Model = serde_json::from_str(json).map_err(|_| DamagedModel::Unreadable)?;
         Ok(Self { model, ..Self::default() })
     }
-}
-
-pub fn with_header(json: &str) -> String {
-    format!("{FORMAT} {VERSION} {}\n{json}", checksum(json))
 }
 
 fn checksum(json: &str) -> String {

@@ -119,7 +119,7 @@ fn requests_by_state(state: &PoolState, now: Monotonic) -> BTreeMap<RunnerState,
     for (_, runner) in state.runners.all().filter(|(_, runner)| runner.holds_slot(now)) {
         let job_pods = runner.job_pods.values().filter(|pod| pod.ended.is_none()).map(|pod| &pod.requests);
         let Resources(total) = totals.entry(state_since(runner).0).or_default();
-        for (resource, amount) in runner.facts().map(|pod| &pod.usage.requests).into_iter().chain(job_pods).flatten() {
+        for (resource, amount) in runner.facts().map(|pod| &*pod.usage.requests).into_iter().chain(job_pods).flatten() {
             match total.get_mut(resource) {
                 Some(total) => *total += in_priced_unit(resource, *amount),
                 None => drop(total.insert(resource.clone(), in_priced_unit(resource, *amount))),

@@ -189,7 +189,7 @@ impl Runners {
 }
 
 fn apply_requests(totals: &mut Amounts, runner: &Runner, combine: fn(u64, u64) -> u64) {
-    for (resource, amount) in runner.facts().into_iter().flat_map(|pod| &pod.usage.requests) {
+    for (resource, amount) in runner.facts().into_iter().flat_map(|pod| &*pod.usage.requests) {
         match totals.get_mut(resource) {
             Some(total) => *total = combine(*total, *amount),
             None => drop(totals.insert(resource.clone(), combine(0, *amount))),

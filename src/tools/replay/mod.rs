@@ -22,12 +22,14 @@ use std::{fmt, time::Duration};
 pub use recording::Recorder;
 pub use saved::{CheckedFile, NewJobIds, check_files, read_secret};
 use secrecy::SecretString;
-pub use smee::Channel;
+#[cfg(any(test, feature = "fuzz"))]
+pub use smee::read_frame;
+pub use smee::{Channel, ChannelEvent};
 pub use target::Target;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use self::{recording::Entry, saved::SavedDelivery, smee::ChannelEvent};
+use self::{recording::Entry, saved::SavedDelivery};
 use super::diagnostic;
 use crate::model::Diagnostic;
 

@@ -153,7 +153,7 @@ pub(super) fn frames(chunks: impl Stream<Item = Result<Bytes, String>> + Send + 
 }
 
 /// `data` is a JSON object with the request's headers, plus `body` and `timestamp`.
-pub(super) fn read_frame(data: &str, now: Timestamp) -> ChannelEvent {
+pub fn read_frame(data: &str, now: Timestamp) -> ChannelEvent {
     let Some(fields) = RawObject::parse(data) else { return ChannelEvent::Skipped("it is not a JSON object") };
     if fields.value("content-type").is_some_and(|kind: String| kind.contains("x-www-form-urlencoded")) {
         return ChannelEvent::Skipped("a form's signature does not survive smee; set the hook's content type to JSON");

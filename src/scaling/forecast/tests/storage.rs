@@ -48,7 +48,7 @@ fn damage_is_found_and_named() {
     assert_eq!(damage(&text[..text.len() - 1]), Some(DamagedModel::WrongChecksum));
     assert_eq!(damage(&text.replace("300", "301")), Some(DamagedModel::WrongChecksum));
     assert_eq!(damage(&text.replacen(" 1 ", " 2 ", 1)), Some(DamagedModel::OtherVersion(2)));
-    assert_eq!(damage(&store::with_header("{}")), Some(DamagedModel::Unreadable));
+    assert_eq!(damage(&Forecaster::with_header("{}")), Some(DamagedModel::Unreadable));
 }
 
 #[test]

@@ -67,6 +67,16 @@ async fn lost_webhooks_are_a_warning_whose_end_is_shown_for_a_while() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn deliveries_that_cross_on_warm_runners_are_not_lost_ones() {
+    let world = World::with_pool(json!({"minRunners": 20})).await;
+    world.github.configure(|settings| settings.webhook_delay = Delay::between(secs(0), secs(5)));
+    world.advance(secs(20)).await;
+    world.queue_jobs(20, || world.job().lasting(secs(20)));
+    world.advance(secs(90)).await;
+    assert_eq!(problems(&world).await, []);
+}
+
+#[tokio::test(start_paused = true)]
 async fn counts_and_lists_agree_at_every_moment() {
     let (world, mut random) = (World::with_pool(json!({"maxRunners": 6})).await, fastrand::Rng::with_seed(21));
     let mut seen = 0;

@@ -1,0 +1,10 @@
+//! Hands libFuzzer's inputs to the target that `FUZZ_TARGET` names. `scripts/fuzz` runs it.
+#![no_main]
+
+use std::sync::LazyLock;
+
+static TARGET: LazyLock<String> = LazyLock::new(|| std::env::var("FUZZ_TARGET").unwrap_or_default());
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    startline::fuzz::run(&TARGET, input);
+});
