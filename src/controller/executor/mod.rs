@@ -7,7 +7,7 @@ mod pvc;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Manager;
 use crate::{
@@ -31,6 +31,9 @@ pub(super) struct PoolPermits {
     other_kubernetes_calls: Semaphore,
     github_calls: Semaphore,
     output_reads: Semaphore,
+    /// Held by each pod's deletion, also while it waits for its turn. A launch goes ahead only while one is free, since
+    /// launches have more calls in flight and would otherwise leave ever more finished pods behind.
+    pending_deletes: Semaphore,
 }
 
 impl Default for PoolPermits {
@@ -40,6 +43,7 @@ impl Default for PoolPermits {
             other_kubernetes_calls: Semaphore::new(12),
             github_calls: Semaphore::new(12),
             output_reads: Semaphore::new(8),
+            pending_deletes: Semaphore::new(512),
         }
     }
 }
@@ -62,7 +66,27 @@ pub(super) struct Executor {
 }
 
 impl Executor {
+    /// Thousands of actions can wait for their turn, so the large future of a call is made only when that has come.
     pub async fn runner_action(&self, name: &RunnerName, action: RunnerAction) -> Outcome {
+        let _pending = match action {
+            RunnerAction::DeletePod { .. } => self.permits.pending_deletes.acquire().await.ok(),
+            _ => None,
+        };
+        match action {
+            RunnerAction::FindRegistration | RunnerAction::CheckJob(..) | RunnerAction::Deregister { .. } => {
+                let permit = self.permits.github_calls.acquire().await.ok();
+                Box::pin(self.call(name, action, permit)).await
+            }
+            _ => self.limited(async { Box::pin(self.call(name, action, None)).await }).await,
+        }
+    }
+
+    async fn call(
+        &self,
+        name: &RunnerName,
+        action: RunnerAction,
+        github_permit: Option<SemaphorePermit<'_>>,
+    ) -> Outcome {
         let (cluster, namespace) = (&self.manager.cluster, &*self.namespace);
         match action {
             RunnerAction::FindSecret => Outcome::SecretFound(
@@ -94,7 +118,9 @@ impl Executor {
             }
             RunnerAction::CheckJob(repository, id) => Outcome::JobChecked(self.runs_job(name, &repository, id).await),
             RunnerAction::Deregister { id, reason, read_output } => {
-                match (self.deregister(name, id, reason).await, read_output) {
+                let answer = self.deregister(name, id, reason).await;
+                drop(github_permit);
+                match (answer, read_output) {
                     (Some(Removal::Removed), Some(container)) => {
                         let removed_at = self.manager.clock.now();
                         Outcome::DeregisteredWithOutput(removed_at, self.read_output(name, &container).await)
@@ -153,7 +179,6 @@ impl Executor {
 
     /// GitHub can take a job back and give it to another runner, so the job's runner is compared too.
     async fn runs_job(&self, name: &RunnerName, repository: &Repository, id: JobId) -> Option<bool> {
-        let _permit = self.permits.github_calls.acquire().await;
         let log = |error: &github::Error| tracing::debug!(runner = %name, "cannot check a runner's job: {error}");
         let event = self.github.as_ref()?.job(repository, id).await.inspect_err(log).ok()?;
         Some(event.state == JobState::Running && event.runner.is_none_or(|(runner, _)| runner == *name))
@@ -174,7 +199,6 @@ impl Executor {
     }
 
     async fn is_registered(&self, name: &RunnerName) -> Option<bool> {
-        let _permit = self.permits.github_calls.acquire().await;
         let found = self.github.as_ref()?.find_runner(name).await;
         let log =
             |error: &github::Error| tracing::warn!(runner = %name, "cannot look a runner up: {}", error.diagnostic());
@@ -182,7 +206,6 @@ impl Executor {
     }
 
     async fn deregister(&self, name: &RunnerName, id: Option<RunnerId>, why: RetireReason) -> Option<Removal> {
-        let _permit = self.permits.github_calls.acquire().await;
         match self.github.as_ref()?.deregister(name, id).await {
             Ok(answer) => {
                 tracing::info!(runner = %name, %why, %answer, "asked GitHub to release a runner");
@@ -202,8 +225,7 @@ impl Executor {
         what: &str,
         call: impl Future<Output = Result<T, cluster::Error>>,
     ) -> Option<T> {
-        let result = self.limited(call).await;
-        result.inspect_err(|error| tracing::warn!(runner = %name, %error, "cannot {what}; trying again")).ok()
+        call.await.inspect_err(|error| tracing::warn!(runner = %name, %error, "cannot {what}; trying again")).ok()
     }
 
     /// Waits for permits to make a call to Kubernetes that is not part of a launch.

@@ -110,3 +110,17 @@ async fn an_api_server_that_takes_few_writes_gets_every_job_through_at_its_pace(
     let registrations = world.github.stats().registrations_made;
     assert!(registrations <= 110, "{registrations}");
 }
+
+#[tokio::test(start_paused = true)]
+#[ignore = "slow; scripts/test runs it"]
+async fn finished_pods_do_not_pile_up_behind_a_slow_api_server() {
+    let world = World::with_pool(json!({"maxRunners": 200})).await;
+    world.api.lock().unwrap().latency = secs(1);
+    let (jobs, most) = (world.queue_jobs(1400, || world.job()), std::cell::Cell::new(0));
+    let have_run = || {
+        most.set(most.get().max(world.pods("linux").len()));
+        world.succeeded(&jobs)
+    };
+    world.within(mins(10), "all have run", have_run).await;
+    assert!((600..850).contains(&most.get()), "{} pods at once", most.get());
+}
