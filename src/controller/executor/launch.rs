@@ -21,7 +21,7 @@ const THROTTLE_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Executor {
     pub async fn launch(&self, launch: &Launch) -> (PvcEvent, Outcome) {
-        drop(self.permits.pending_deletes.acquire().await);
+        drop(self.permits.backlog.acquire().await);
         let mut pvcs = LaunchPvcs::before_any_call(&launch.pvcs);
         let outcome = match self.try_launch(launch, &mut pvcs).await {
             Ok(launched) => {

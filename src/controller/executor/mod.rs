@@ -31,9 +31,9 @@ pub(super) struct PoolPermits {
     other_kubernetes_calls: Semaphore,
     github_calls: Semaphore,
     output_reads: Semaphore,
-    /// Held by each pod's deletion, also while it waits for its turn. A launch goes ahead only while one is free, since
-    /// launches have more calls in flight and would otherwise leave ever more finished pods behind.
-    pending_deletes: Semaphore,
+    /// Held while a pod is marked busy or deleted, or waits for that. A launch goes ahead only while one is free, since
+    /// launches have more calls in flight and would otherwise leave ever more unprotected or finished pods behind.
+    backlog: Semaphore,
 }
 
 impl Default for PoolPermits {
@@ -43,7 +43,7 @@ impl Default for PoolPermits {
             other_kubernetes_calls: Semaphore::new(12),
             github_calls: Semaphore::new(12),
             output_reads: Semaphore::new(8),
-            pending_deletes: Semaphore::new(512),
+            backlog: Semaphore::new(512),
         }
     }
 }
@@ -69,7 +69,7 @@ impl Executor {
     /// Thousands of actions can wait for their turn, so the large future of a call is made only when that has come.
     pub async fn runner_action(&self, name: &RunnerName, action: RunnerAction) -> Outcome {
         let _pending = match action {
-            RunnerAction::DeletePod { .. } => self.permits.pending_deletes.acquire().await.ok(),
+            RunnerAction::MarkBusy { .. } | RunnerAction::DeletePod { .. } => self.permits.backlog.acquire().await.ok(),
             _ => None,
         };
         match action {

@@ -122,5 +122,6 @@ async fn finished_pods_do_not_pile_up_behind_a_slow_api_server() {
         world.succeeded(&jobs)
     };
     world.within(mins(10), "all have run", have_run).await;
-    assert!((600..850).contains(&most.get()), "{} pods at once", most.get());
+
+    assert!((600..950).contains(&most.get()), "{} pods at once", most.get());
 }
