@@ -150,7 +150,7 @@ pub struct Revisions {
     pub is_proven: bool,
     /// The last one that brought a runner online at a share of 100%. Its spec is in a ConfigMap of its own.
     pub last_good: Option<Arc<str>>,
-    /// The same, once GitHub is found to have retired its runner version.
+    /// The same, once GitHub is found to have retired its runner version, or an edit has mended its refused job pod.
     pub retired: Option<Arc<str>>,
     /// The revision whose idle runners go only as they are replaced, and the one that replaces it.
     pub outgoing: Option<(Arc<str>, Arc<str>)>,

@@ -15,13 +15,15 @@ use crate::{
     scaling::{Launch, LaunchFailure, LaunchStage, Outcome, PvcEvent},
 };
 
+/// If only patches and deletions are slow, jobs must still get their pods.
+const BACKLOG_TIMEOUT: Duration = Duration::from_secs(15);
 const SECRET_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long to wait out a 429 from the API server. It is about as long as a shutdown waits for launches.
 const THROTTLE_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Executor {
     pub async fn launch(&self, launch: &Launch) -> (PvcEvent, Outcome) {
-        drop(self.permits.backlog.acquire().await);
+        drop(tokio::time::timeout(BACKLOG_TIMEOUT, self.permits.backlog.acquire()).await);
         let mut pvcs = LaunchPvcs::before_any_call(&launch.pvcs);
         let outcome = match self.try_launch(launch, &mut pvcs).await {
             Ok(launched) => {

@@ -85,6 +85,7 @@ impl Preflight {
         let waited = [
             self.service_account.unanswered_for(now),
             self.dry_run.unanswered_for(now),
+            self.job_pod.unanswered_for(now),
             self.audience.check.unanswered_for(now),
             self.node_access.unanswered_for(now),
             self.default_requests.unanswered_for(now),
@@ -167,7 +168,9 @@ impl PoolReconciler {
 
     /// It is repeated, because a quota can be added at any time and only the job's own log would show the refusal.
     fn check_job_pod(&mut self, pool: &Arc<Pool>, owner: &Owner, now: Monotonic) -> CheckResult {
-        if pool.hooks().is_some() && self.preflight.job_pod.start_if_due(&pool.revision, now) {
+        if pool.hooks().is_none() {
+            self.preflight.job_pod.clear();
+        } else if self.preflight.job_pod.start_if_due(&pool.revision, now) {
             let (cluster, pool, manifest) = (self.manager.cluster.clone(), pool.clone(), sample_pod(pool, owner));
             self.spawn(async move {
                 let answer = cluster.job_pod_refusal(&pool, &manifest).await.ok().map(|refusal| match refusal {
@@ -177,7 +180,18 @@ impl PoolReconciler {
                 Finished::Preflight(Done::JobPod(Reply(pool.revision.clone(), answer)))
             });
         }
-        self.preflight.job_pod.answer(&pool.revision).cloned().unwrap_or(Ok(()))
+        let Preflight { job_pod, candidate, .. } = &self.preflight;
+        match job_pod.answer(&pool.revision) {
+            // A stopped pool starts no trial runner, so an edit that mends its job pod must take effect without one.
+            Some(Err(_)) if matches!(candidate, Some(Candidate::Accepted(_))) => {
+                let revisions = &mut self.checkpoint.wanted.revisions;
+                revisions.retired = revisions.last_good.clone();
+                Err(unanswered())
+            }
+            Some(answer) => answer.clone(),
+            None if job_pod.unanswered_for(now).is_some_and(|waited| waited < ANSWER_WAIT) => Err(unanswered()),
+            None => Ok(()),
+        }
     }
 
     /// A pool needs no dry run if it has no runner to lose and no unknown field. Its first launch shows the same.
@@ -243,7 +257,7 @@ fn sample_pod(pool: &Pool, owner: &Owner) -> Value {
 
 async fn dry_run(cluster: &Cluster, pool: &Pool, manifest: &Value) -> Option<(CheckResult, Duration)> {
     let result = match cluster.dry_run_pod(&pool.key.namespace, manifest).await {
-        Ok(()) => cluster.job_pod_refusal(pool, manifest).await.ok().flatten().map_or(Ok(()), Err),
+        Ok(()) => Ok(()),
         Err(error) if error.code().is_none_or(|code| code == 429) => return None,
         Err(error) => {
             // A full quota or an admission webhook that is down says nothing against the edit. Launches report those.
@@ -252,6 +266,10 @@ async fn dry_run(cluster: &Cluster, pool: &Pool, manifest: &Value) -> Option<(Ch
             let is_final = diagnostic.reason == Reason::InvalidPool || is_forbidden || error.is_admission_denial();
             if is_final { Err(diagnostic) } else { Ok(()) }
         }
+    };
+    let result = match result {
+        Ok(()) => cluster.job_pod_refusal(pool, manifest).await.ok()?.map_or(Ok(()), Err),
+        refused => refused,
     };
     Some((result, RETRY_INTERVAL))
 }

@@ -227,3 +227,28 @@ async fn pods_that_no_node_takes_give_their_room_to_another_pools_job() {
     let deploy = world.github.queue(job("deploy"));
     world.within(mins(7), "the deployment has run", || world.succeeded(&[deploy])).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_whose_job_pods_would_be_refused_stops_until_an_edit_mends_them_and_a_bad_edit_stops_nothing() {
+    let world =
+        World::with_pool(json!({"containerMode": {"type": "kubernetes"}, "acceptRisks": ["SharedNamespace"]})).await;
+    let run_a_job = async || {
+        let jobs = [world.github.queue(world.job())];
+        world.within(mins(1), "the job runs", || world.succeeded(&jobs)).await;
+    };
+    let set_job_pod = async |resources: Value| {
+        let template = json!({"spec": {"containers": [{"name": "$job", "resources": resources}]}});
+        world.edit_pool("linux", json!({"spec": {"containerMode": {"jobPodTemplate": template}}})).await;
+        world.advance(secs(30)).await;
+    };
+    run_a_job().await;
+    set_quota(&world, json!({"requests.cpu": "8"})).await;
+    world.within(mins(3), "it stops", || world.reason("linux") == Reason::PodRefused).await;
+    world.within(secs(10), "it takes no job", || world.github.scale_set("linux").unwrap().capacity == Some(0)).await;
+
+    set_job_pod(json!({"requests": {"cpu": 1}})).await;
+    run_a_job().await;
+    set_job_pod(json!({})).await;
+    run_a_job().await;
+    assert_eq!(world.reason("linux"), Reason::Ready);
+}
