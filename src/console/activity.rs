@@ -138,6 +138,10 @@ impl Console {
         let mut evidence = Evidence { history: history.problem.clone(), last_delivery, ..Evidence::default() };
         let ours = Vec::from_iter(unmatched.iter().filter(|(_, known)| !is_for_github(&known.job.labels)));
         evidence.unmatched = ours.first().map(|(_, oldest)| (ours.len(), unmatched_job(overview, oldest).verdict));
+        for pool in overview.pools.values() {
+            let held_up = pool.queue.iter().find(|queued| health::is_shortage(pool.reason(queued)));
+            evidence.held_up.extend(held_up.map(|queued| (pool.name.clone(), pool.explain(queued))));
+        }
         for (pool, repairs) in self.recent.repairs(overview) {
             for missed in repairs.iter().filter(|repair| repair.1.kind == RepairKind::MissedWebhook) {
                 evidence.missed_webhooks.entry(pool.clone()).or_default().push(overview.calendar.timestamp(missed.0));

@@ -18,6 +18,8 @@ const MISSES_END_AFTER: Duration = Duration::from_mins(1);
 pub(super) struct Evidence {
     /// How many jobs have long matched no pool, and why the oldest of them does not.
     pub unmatched: Option<(usize, Diagnostic)>,
+    /// By pool, why a job behind the oldest one is held up. The oldest may have just got what the others still lack.
+    pub held_up: BTreeMap<String, Diagnostic>,
     /// When each missed webhook was noticed, by pool.
     pub missed_webhooks: BTreeMap<String, Vec<Timestamp>>,
     pub last_delivery: Option<Timestamp>,
@@ -35,6 +37,18 @@ pub(super) fn level(reason: Reason, is_ready: bool) -> Level {
     }
 }
 
+/// Whether a job with this reason lacks something that a person can supply.
+pub(super) fn is_shortage(reason: Reason) -> bool {
+    matches!(
+        reason,
+        Reason::Unschedulable
+            | Reason::VolumeUnavailable
+            | Reason::ImagePullFailed
+            | Reason::PoolFull
+            | Reason::WaitingForCapacity
+    )
+}
+
 pub(super) fn assess(pools: &[PoolStatus], evidence: Evidence, now: Timestamp) -> Health {
     let mut problems = Vec::<Problem>::new();
     // Pools that share a reason share an entry, with the first one's message.
@@ -49,6 +63,8 @@ pub(super) fn assess(pools: &[PoolStatus], evidence: Evidence, now: Timestamp) -
         let own = level(pool.verdict.reason, pool.ready);
         if own > Level::Good {
             add(own, Some(&pool.pool), &pool.verdict);
+        } else if let Some(verdict) = evidence.held_up.get(&pool.pool) {
+            add(Level::Warning, Some(&pool.pool), verdict);
         }
         pool.warnings.iter().for_each(|warning| add(Level::Warning, Some(&pool.pool), warning));
     }

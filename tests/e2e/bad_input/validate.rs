@@ -82,7 +82,9 @@ fn a_pipe_that_brings_nothing_fails_and_a_closed_output_does_not_hide_a_failure(
 
 #[test]
 fn the_fixtures_and_every_example_of_the_chart_pass() {
-    let (code, output) = run(startline().current_dir(ROOT).args(["validate", "fixtures"]), b"");
+    // The others in `fixtures` have copies of these pools, with the same names.
+    let dirs = ["deliveries", "import", "pools", "recordings"].map(|dir| format!("fixtures/{dir}"));
+    let (code, output) = run(startline().current_dir(ROOT).args(["validate", "fixtures/role.yaml"]).args(dirs), b"");
     assert_eq!(code, 0, "{output}");
 
     let Some(tools) = tools() else { return };

@@ -24,6 +24,22 @@ async fn a_ready_pool_whose_job_has_no_node_is_not_well() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_job_with_no_node_is_reported_also_while_an_older_one_is_starting() {
+    let world = World::with_pool(json!({})).await;
+    for delay in [secs(0), mins(1)] {
+        world.node.set_pod_behavior(PodBehavior {
+            schedule_delay: delay,
+            start_delay: mins(1),
+            ..PodBehavior::default()
+        });
+        world.github.queue(world.job());
+        world.advance(secs(5)).await;
+    }
+    assert_eq!(pool_status(&world, "linux").await.unwrap().verdict.reason, Reason::RunnerStarting);
+    assert_eq!(problems(&world).await, [(Level::Warning, Reason::Unschedulable, 1)]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn pools_with_one_fault_share_an_entry_and_the_worst_comes_first() {
     let world = World::with_pool(json!({"maxRunners": 1})).await;
     for name in ["a", "b", "c"] {
