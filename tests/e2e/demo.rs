@@ -61,7 +61,7 @@ async fn jobs_run_despite_crashing_runners_and_the_repair_is_printed() {
 
 #[tokio::test]
 async fn jobs_run_despite_lost_webhooks_and_slow_nodes_and_the_repairs_are_printed() {
-    let mut demo = Process::start(&mut demo("--jobs 40 --exit --fault lost-webhooks --fault slow-node"));
+    let mut demo = Process::start(&mut demo("--jobs 60 --exit --fault lost-webhooks --fault slow-node"));
     assert!(demo.exit().await.success());
     let log = demo.log();
     for what in ["lost", "repair", "no node", "node up"] {

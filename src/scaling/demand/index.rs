@@ -81,11 +81,6 @@ impl JobIndex {
         {
             self.overtaken.insert(event.job.id, (now, pool));
         }
-        if matches!(event.state, JobState::Completed { .. })
-            && let Some((_, pool)) = self.overtaken.remove(&event.job.id)
-        {
-            self.report_missed(event.job.id, pool);
-        }
         let mut detached = key.and_then(|key| self.detach(key, now)).unwrap_or_else(|| {
             let state = if is_pending { event.state.clone() } else { JobState::Queued };
             Detached::new((event.job.id, signers), Box::new(TrackedJob::new(event.job.clone(), state, now)))
@@ -107,17 +102,12 @@ impl JobIndex {
 
     /// Reports the jobs whose `queued` delivery has still not come.
     pub(super) fn report_overtaken(&mut self, now: Monotonic) {
-        let overdue = self.overtaken.extract_if(.., |_, (since, _)| elapsed(*since, now) >= OVERTAKEN_FOR);
-        for (id, (_, pool)) in Vec::from_iter(overdue) {
-            self.report_missed(id, pool);
-        }
-    }
-
-    fn report_missed(&mut self, id: JobId, pool: PoolId) {
-        let detail = "the job started, and no `queued` delivery came; the scale set reported it";
-        if let Some(queue) = self.queues.get_mut(&pool) {
-            queue.report_repair(RepairKind::MissedWebhook.because(detail).of_job(id));
-            self.dirty.insert(pool);
+        for (id, (_, pool)) in self.overtaken.extract_if(.., |_, (since, _)| elapsed(*since, now) >= OVERTAKEN_FOR) {
+            let detail = "the job started, and no `queued` delivery came; the scale set reported it";
+            if let Some(queue) = self.queues.get_mut(&pool) {
+                queue.report_repair(RepairKind::MissedWebhook.because(detail).of_job(id));
+                self.dirty.insert(pool);
+            }
         }
     }
 
