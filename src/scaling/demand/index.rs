@@ -74,7 +74,8 @@ impl JobIndex {
             return Err(IndexFull);
         }
         let runners_pool = self.pool_of_runner(&event, &signers);
-        if is_pending {
+        // A late `queued` delivery may give the job's newer status, but never its runner.
+        if is_pending || event.runner.is_none() {
             self.overtaken.remove(&event.job.id);
         } else if let Some(pool) =
             runners_pool.clone().filter(|_| key.is_none() && self.overtaken.len() < MAX_OVERTAKEN)
