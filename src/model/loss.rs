@@ -102,7 +102,7 @@ pub struct LostJob {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RerunState {
-    /// The job failed and its pod is gone unseen. Its steps will tell whether it was lost, and until then it is not shown.
+    /// No leader saw the end of both the job and its pod. Its steps will tell whether it was lost, and until then it is not shown.
     Unverified,
     /// The job, or a sibling that its loss cancelled, is still to be re-run.
     Pending,

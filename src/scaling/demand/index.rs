@@ -74,11 +74,13 @@ impl JobIndex {
             return Err(IndexFull);
         }
         let runners_pool = self.pool_of_runner(&event, &signers);
+        // A re-run's copy of an earlier job names that job's runner, and was never queued.
+        let skipped_queued = key.is_none() && !event.job.times.are_of_a_copy();
         // A late `queued` delivery may give the job's newer status, but never its runner.
         if is_pending || event.runner.is_none() {
             self.overtaken.remove(&event.job.id);
         } else if let Some(pool) =
-            runners_pool.clone().filter(|_| key.is_none() && self.overtaken.len() < MAX_OVERTAKEN)
+            runners_pool.clone().filter(|_| skipped_queued && self.overtaken.len() < MAX_OVERTAKEN)
         {
             self.overtaken.insert(event.job.id, (now, pool));
         }

@@ -41,6 +41,8 @@ pub enum Finding {
         job: JobRef,
         end: JobEnd,
     },
+    /// Every job whose pod has been hit, and that may yet survive. It replaces the last such list.
+    AtRisk(Vec<(RunnerName, JobRef, PodLoss)>),
 }
 
 /// What GitHub's record of a run says about one entry.
@@ -62,6 +64,9 @@ pub struct LossLog {
     /// The last jobs that were re-run, by their lost runner, with whether they were lost again.
     reruns: VecDeque<(RunnerName, bool)>,
     paused_until: Option<Timestamp>,
+    /// Stored among `jobs`, for a later leader to verify. This one still watches them, and needs no call to GitHub.
+    #[serde(skip)]
+    at_risk: Vec<LostJob>,
     #[serde(skip)]
     loss_counts: BTreeMap<LossCause, u64>,
     #[serde(skip)]
@@ -90,7 +95,8 @@ impl LossLog {
     }
 
     pub fn save(&self) -> String {
-        let mut jobs = self.jobs.clone();
+        let at_risk = self.at_risk.iter().filter(|lost| self.position(&lost.runner).is_none());
+        let mut jobs = Vec::from_iter(self.jobs.iter().chain(at_risk).cloned());
         loop {
             let log = Self {
                 version: VERSION,
@@ -134,9 +140,18 @@ impl LossLog {
     pub fn apply(&mut self, finding: Finding, now: Timestamp) {
         match finding {
             Finding::Lost { runner, job, loss, has_ended } => match self.position(&runner) {
+                Some(index) if self.jobs[index].state == RerunState::Unverified && job.run.is_some() => {
+                    self.change(&runner, |lost| lost.has_ended |= has_ended);
+                    self.settle(&runner, Verdict::Verified(with_short_detail(loss)), now);
+                }
                 Some(_) => {}
                 None => self.add(runner, job, loss, (RerunState::Pending, has_ended), now),
             },
+            Finding::AtRisk(jobs) => {
+                let unverified = |(runner, job, loss)| entry(runner, job, loss, (RerunState::Unverified, false));
+                self.at_risk = jobs.into_iter().take(MAX_OPEN).map(unverified).collect();
+                self.generation += 1;
+            }
             Finding::Ended { runner, job, end } => match self.position(&runner) {
                 Some(index) if self.jobs[index].loss.spared(end) => self.settle(&runner, Verdict::NotLost, now),
                 Some(index) => {
@@ -242,16 +257,7 @@ impl LossLog {
         now: Timestamp,
     ) {
         let is_full = self.jobs.iter().filter(|lost| lost.is_open()).count() >= MAX_OPEN;
-        self.jobs.push(LostJob {
-            runner: runner.clone(),
-            job: shortened(job),
-            loss: PodLoss { detail: plain(&loss.detail, 200).into(), ..loss },
-            state,
-            has_ended,
-            is_announced: false,
-            asked_for: None,
-            rerun_as: None,
-        });
+        self.jobs.push(entry(runner.clone(), job, loss, (state, has_ended)));
         self.generation += 1;
         if state == RerunState::Pending {
             self.count(self.jobs.len() - 1, now);
@@ -283,6 +289,15 @@ impl LossLog {
     fn position(&self, runner: &RunnerName) -> Option<usize> {
         self.jobs.iter().rposition(|lost| lost.runner == *runner)
     }
+}
+
+fn entry(runner: RunnerName, job: JobRef, loss: PodLoss, (state, has_ended): (RerunState, bool)) -> LostJob {
+    let (job, loss) = (shortened(job), with_short_detail(loss));
+    LostJob { runner, job, loss, state, has_ended, is_announced: false, asked_for: None, rerun_as: None }
+}
+
+fn with_short_detail(loss: PodLoss) -> PodLoss {
+    PodLoss { detail: plain(&loss.detail, 200).into(), ..loss }
 }
 
 fn shortened(job: JobRef) -> JobRef {

@@ -76,6 +76,10 @@ fn verify(lost: &LostJob, execution: Option<&RunJob>) -> Verdict {
         Some(Steps::Cancelled) => (LossCause::Deleted, "was told to stop"),
         _ => return Verdict::NotLost,
     };
+    // An earlier leader saw what hit the pod.
+    if !lost.loss.detail.is_empty() {
+        return Verdict::Verified(lost.loss.clone());
+    }
     let detail = format!("its pod vanished while no controller was watching, and its runner {how}");
     Verdict::Verified(PodLoss { earliest: Timestamp::UNIX_EPOCH, ..PodLoss::sudden(cause, &detail, lost.loss.at) })
 }

@@ -25,6 +25,8 @@ const MAX_FINDINGS: usize = 5_000;
 pub(super) struct JobEnds {
     suspects: BTreeMap<RunnerName, Suspect>,
     findings: Vec<Finding>,
+    /// The runners in the last [`Finding::AtRisk`].
+    at_risk: Vec<RunnerName>,
 }
 
 #[derive(Debug)]
@@ -125,6 +127,34 @@ impl PoolState {
             self.judge(name, suspect, result);
         }
         self.job_ends.suspects.retain(|_, suspect| elapsed(suspect.stopped_at, now) < JOB_END_WAIT);
+        self.find_jobs_at_risk(now);
+    }
+
+    /// By the time that a loss is certain, its pod and GitHub's report may both be gone, and this process with them.
+    fn find_jobs_at_risk(&mut self, now: Monotonic) {
+        let is_disrupted = |runner: &Runner| {
+            let may_fail = |end: JobEnd| end.result == JobResult::Failed;
+            runner.last_facts().is_some_and(|facts| facts.loss.is_some())
+                && runner
+                    .job()
+                    .is_some_and(|job| job.stopped_at.is_none() && job.result.is_none_or(|(end, _)| may_fail(end)))
+        };
+        let times = (now, self.calendar.timestamp(now));
+        let stopping = Vec::from_iter(
+            self.runners
+                .unsettled()
+                .filter(|(_, runner)| is_disrupted(runner))
+                .filter_map(|(name, runner)| Some((name, Suspect::of(runner, runner.job_ref()?.clone(), times)?))),
+        );
+        let at_risk = || {
+            let all = stopping.iter().map(|(name, suspect)| (*name, suspect)).chain(&self.job_ends.suspects);
+            all.filter(|(_, suspect)| matches!(suspect.kind, Kind::Killed | Kind::Harmed) && suspect.job.run.is_some())
+        };
+        if !at_risk().map(|(name, _)| name).eq(&self.job_ends.at_risk) {
+            let jobs = Vec::from_iter(at_risk().map(|(name, it)| (name.clone(), it.job.clone(), it.loss.clone())));
+            self.job_ends.at_risk = jobs.iter().map(|(name, ..)| name.clone()).collect();
+            self.job_ends.findings.push(Finding::AtRisk(jobs));
+        }
     }
 
     pub(super) fn job_ended(&mut self, name: &RunnerName, names: JobRef, end: JobEnd, now: Monotonic) {

@@ -198,7 +198,8 @@ fn apply_requests(totals: &mut Amounts, runner: &Runner, combine: fn(u64, u64) -
 }
 
 fn is_healthy_and_busy(runner: &Runner, now: Monotonic) -> bool {
-    let is_healthy = |pod: &PodFacts| pod.stage == PodStage::Running && pod.protected && !pod.unreachable;
+    let is_healthy =
+        |pod: &PodFacts| pod.stage == PodStage::Running && pod.protected && !pod.unreachable && pod.loss.is_none();
     let needs_no_call = |pod: &LivePod| pod.deletion_deadline.is_none() && !pod.unwatched && !pod.lacks_an_owner;
     runner.live_pod().is_some_and(|pod| is_healthy(&pod.facts) && needs_no_call(pod))
         && !runner.in_former_scale_set

@@ -34,10 +34,11 @@ async fn a_quota_error_appears_in_why_status_and_kubectl_describe() {
     let answer = eventually("why names the quota", async || {
         let answer: Value =
             serde_json::from_str(&output(via_console(&console, &["why", &url, "-o", "json"])).await.unwrap()).unwrap();
-        (answer["reason"] == "WaitingForCapacity").then_some(answer)
+        // The reason comes a moment before the quota's name, while the pool measures what a runner needs.
+        answer["message"].as_str()?.contains("/small has 0 of 0 used").then_some(answer)
     })
     .await;
-    assert_contains_all(answer["message"].as_str().unwrap(), &["/small has 0 of 0 used"]);
+    assert_eq!(answer["reason"], "WaitingForCapacity");
     assert_contains_all(answer["fix"].as_str().unwrap(), &["uota"]);
     let text = output(via_console(&console, &["why", &url])).await.unwrap();
     assert!(text.starts_with("WaitingForCapacity: ") && !text.contains('\x1b') && text.len() < 2000, "{text}");

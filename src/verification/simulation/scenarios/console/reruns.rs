@@ -263,3 +263,29 @@ async fn a_rerun_that_github_neither_announces_nor_counts_gets_a_runner() {
     world.github.configure(|settings| (settings.webhooks, settings.unannounced_assignments) = (false, 1.0));
     world.within(secs(30), "it runs again", || run(&world, id).jobs.last().unwrap().state == JobState::Running).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_jobs_that_a_rerun_copies_are_not_missed_webhooks() {
+    let world = world_with(rerun()).await;
+    let id = world.github.start_run(["a", "b", "c", "d"].map(job));
+    preempt(&world, id, "a").await;
+    until_passed(&world, id).await;
+    assert_eq!(run(&world, id).jobs.iter().filter(|job| job.is_copy).count(), 3);
+    assert_eq!(world.repairs("linux", crate::model::RepairKind::MissedWebhook), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loss_outlives_a_leader_that_dies_between_githubs_report_and_the_pods_end() {
+    let world = world_with(rerun()).await;
+    world.node.set_pod_behavior(PodBehavior { stop_delay: secs(25), stop_code: 143, ..PodBehavior::default() });
+    let id = world.github.start_run([job("a")]);
+    let lost = preempt(&world, id, "a").await;
+    world.within(secs(20), "GitHub ends the job", || run(&world, id).conclusion.is_some()).await;
+    world.advance(secs(2)).await;
+    assert_eq!(world.pods("linux").len(), 1);
+    world.kill();
+    world.advance(mins(1)).await;
+    world.start();
+    until_passed(&world, id).await;
+    assert_contains(&why(&world, lost).await.verdict.message, &["(Preempted)"]);
+}
