@@ -55,7 +55,8 @@ impl Side {
             std::fs::write(credential.join(file), content).unwrap();
         }
         let (mut command, receiver) = (Command::new(binary), free_address());
-        command.env_clear().env("KUBECONFIG", &env.kubeconfig);
+        // The allocator is set as in the image.
+        command.env_clear().env("MIMALLOC_PURGE_DELAY", "0").env("KUBECONFIG", &env.kubeconfig);
         command.args(["serve", "--ops-listen=127.0.0.1:0"]).env("STARTLINE_CONSOLE_LISTEN", "127.0.0.1:0");
         command.arg(format!("--listen={receiver}")).arg("--credentials").arg(credential.parent().unwrap());
         let mut process = Process::start(command.args(flags));

@@ -238,7 +238,7 @@ rbac:
   # they are granted only where a pool in `pools` uses such a mode. They are never granted in the release's namespace.
   kubernetesModes: false
   # Which of Kubernetes' built-in roles get RunnerPools, through aggregated ClusterRoles: `edit`, `view` or `none`. With
-  # `edit`, whoever may edit a watched namespace can register runners wherever its credentials reach. `auto` is `edit`,
+  # `edit`, whoever may edit a watched namespace can register runners wherever its credentials reach. `auto` is `view`,
   # or `none` if `rbac.create` or `definition.upgrade` is false.
   aggregatedRoles: auto
 serviceAccount:

@@ -25,7 +25,7 @@ pub(super) struct Args {
     #[arg(long, env = "STARTLINE_CONTEXT", value_name = "NAME")]
     context: Option<String>,
 
-    /// Listen address for webhooks. This is the public port, and serves only POST /webhook
+    /// Listen address for webhooks. This is the public port, and serves only POST /webhook and GET /healthz
     #[arg(long, env = "STARTLINE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: SocketAddr,
 

@@ -77,8 +77,9 @@ pub(super) fn assess(pools: &[PoolStatus], evidence: Evidence, now: Timestamp) -
             evidence.missed_webhooks.iter().filter(|(_, times)| times.iter().any(|at| still_counts(*at, now)));
         affected.for_each(|(pool, _)| add(level, Some(pool), &verdict));
     }
-    if let Some(Diagnostic { reason, message, fix }) = &evidence.history {
-        add(Level::Warning, None, &Diagnostic::new(*reason, format!("history is not being written: {message}"), fix));
+    if let Some(Diagnostic { message, fix, .. }) = &evidence.history {
+        let message = format!("history is not being written: {message}");
+        add(Level::Warning, None, &Diagnostic::new(Reason::HistoryUnavailable, message, fix));
     }
     problems.sort_by_key(|problem| std::cmp::Reverse(problem.level));
     let level = problems.first().map_or(Level::Good, |worst| worst.level);

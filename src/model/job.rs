@@ -3,7 +3,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{CredentialName, JobId, RunId, RunnerId, RunnerName};
+use super::{CredentialName, Interner, JobId, RunId, RunnerId, RunnerName};
 
 #[derive(Clone, Debug, PartialEq, Hash, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Repository {
@@ -57,8 +57,9 @@ impl Labels {
 
 impl<S: AsRef<str>> FromIterator<S> for Labels {
     fn from_iter<I: IntoIterator<Item = S>>(labels: I) -> Self {
+        static SETS: Interner<[Box<str>]> = Interner::new();
         let sorted: BTreeSet<String> = labels.into_iter().map(|label| label.as_ref().trim().to_lowercase()).collect();
-        Self(sorted.into_iter().map(String::into_boxed_str).collect())
+        Self(SETS.get(Vec::from_iter(sorted.into_iter().map(String::into_boxed_str))))
     }
 }
 

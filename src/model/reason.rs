@@ -172,6 +172,10 @@ pub enum Reason {
     ///
     /// See the webhook's recent deliveries at GitHub, and run `startline doctor`.
     WebhooksMissed,
+    /// The history's database cannot be written. Jobs still run, and their rows wait in a buffer.
+    ///
+    /// The message quotes the database. See [The history's database](history-database.md).
+    HistoryUnavailable,
     /// GitHub has told the credential to wait.
     ///
     /// Wait; Startline resumes by itself. If it recurs, give Startline a GitHub App of its own.

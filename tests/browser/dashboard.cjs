@@ -127,6 +127,8 @@ run({
     assert.match(await answer.locator("time").first().innerText(), /^[A-Z][a-z]{2} \d/, "a timeline has dates");
 
     await page.getByRole("link", { name: "Finished jobs" }).click();
+    // Only a list with no filter refreshes itself, and history may not have the conclusion yet.
+    await filter.fill("");
     await region(page, "Finished jobs").getByRole("row", { name: /shard 7\).* Failed linux/ }).waitFor();
     await page.goto(new URL(new URL(url).pathname, page.url()).href);
     await answer.getByText("Failed", { exact: true }).waitFor();

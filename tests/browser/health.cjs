@@ -53,6 +53,8 @@ run({
     const link = page.locator("#link");
     await page.locator("#repairs li").first().waitFor();
     await page.locator("#chart svg").waitFor();
+    // A repair outlasts the leader's term only once it has been copied with a sample of the chart.
+    for (let sample = 0; sample < 2; sample++) await page.waitForResponse(/api\/history/);
     console.log("awaits a pause");
 
     await link.getByText(/^Stale: \ds old$/).waitFor();

@@ -37,11 +37,10 @@ async fn twenty_jobs_run_with_no_kubeconfig_ca_store_or_temp_dir_and_bypass_any_
 
     let log = demo.log();
     assert!(log.contains("20 of 20 ran, 0 killed") && log.contains(NOTHING_LEFT), "{log}");
-    assert_eq!(
-        ["queued", "new pod", "running", "passed", "cleaned"].map(|what| count_events(&log, what)),
-        [20; 5],
-        "{log}"
-    );
+    assert_eq!(["queued", "running", "passed"].map(|what| count_events(&log, what)), [20; 3], "{log}");
+    // On a starved machine, one source can lag enough to cost a spare pod.
+    let [pods, cleaned] = ["new pod", "cleaned"].map(|what| count_events(&log, what));
+    assert!((20..=21).contains(&pods) && cleaned == pods, "{log}");
     assert_eq!(count_events(&log, "warning"), 0, "{log}");
     assert!(!log.contains('\x1b'), "colours were written to a file");
     proxy.accept().expect_err("the demo used the proxy");

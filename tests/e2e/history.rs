@@ -67,8 +67,9 @@ async fn jobs_run_while_postgresql_is_silent_or_down_and_a_new_leader_has_them_a
     let status = output(command("status --console", &[&console])).await.unwrap();
     let refusal = output(command("jobs --console", &[&console])).await.unwrap_err();
     assert!(
-        status.contains("history is not being written: cannot use the history in postgres://127.0.0.1")
-            && refusal.contains("is up"),
+        status.contains(
+            "HistoryUnavailable: history is not being written: cannot use the history in postgres://127.0.0.1"
+        ) && refusal.contains("is up"),
         "{status}{refusal}"
     );
     proxy.restore();

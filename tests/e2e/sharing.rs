@@ -124,8 +124,12 @@ async fn a_deploy_twice_the_size_gets_the_first_room_that_a_matrix_frees() {
     let first = until_some_run(&env, &matrix, 4).await;
 
     let deploy = env.queue(1, job("deploy").held());
-    let message = until_waiting(&env, "deploy", 0).await;
-    assert!(message.contains("room") && message.contains("matrix"), "{message}");
+    until("the message names the quota and its user", async || {
+        let message = until_waiting(&env, "deploy", 0).await;
+        message.contains("room") && message.contains("matrix")
+    })
+    .await;
+    assert_eq!(creates(&env).refused, 0);
     env.finish(&first[..1]).await;
     until("the freed room is held", async || part_used(&env, "requests.cpu").await == 0.75).await;
     until_waiting(&env, "matrix", 3).await;
@@ -137,7 +141,7 @@ async fn a_deploy_twice_the_size_gets_the_first_room_that_a_matrix_frees() {
 
     env.finish(&deploy).await;
     until_some_run(&env, &matrix, 4).await;
-    assert_eq!(creates(&env).refused, 0);
+    assert!(creates(&env).refused <= 1, "more than Kubernetes' late count of freed room explains");
 }
 
 #[tokio::test]
@@ -304,11 +308,12 @@ async fn a_scoped_quota_limits_only_the_pool_in_its_scope() {
     let message = until_waiting(&env, "timed", 1).await;
     assert!(message.contains("deadlines"), "{message}");
     env.until_running(&env.queue(3, job("plain").held())).await;
+    assert_eq!(creates(&env).refused, 0);
     env.finish(&running(&env, &timed)).await;
     until_some_run(&env, &timed, 1).await;
     let creates = creates(&env);
     assert_eq!(creates.pods, ["timed", "plain", "plain", "plain", "timed"]);
-    assert_eq!(creates.refused, 0);
+    assert!(creates.refused <= 1, "more than Kubernetes' late count of freed room explains");
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@
 {{/* The aggregated ClusterRoles, as a JSON list. An install without the CRD's Job may be barred from creating any. */}}
 {{- define "startline.aggregatedRoles" -}}
 {{- $choice := .Values.rbac.aggregatedRoles | default "auto" -}}
-{{- if and (eq $choice "auto") .Values.rbac.create .Values.definition.upgrade }}{{ $choice = "edit" }}{{ end -}}
+{{- if and (eq $choice "auto") .Values.rbac.create .Values.definition.upgrade }}{{ $choice = "view" }}{{ end -}}
 {{- get (dict "edit" (list "view" "edit") "view" (list "view")) $choice | default list | toJson -}}
 {{- end -}}
 

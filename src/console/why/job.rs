@@ -219,7 +219,8 @@ impl Findings<'_> {
         let has_died = self.execution.is_some_and(|execution| execution.lost.is_some());
         let was_refused = self.execution.is_some_and(|execution| execution.refusal.is_some());
         let is_restored = self.known.is_some_and(|known| known.restored);
-        let stopped = execution(|execution| execution.ended_at);
+        // The node's clock and GitHub's can differ by more than a short job lasts.
+        let stopped = execution(|execution| execution.ended_at).and_then(|at| self.started().max(Some(at)));
         let entries = [
             (
                 self.known.and_then(|known| known.job.times.created).map(|created| calendar.monotonic(created)),

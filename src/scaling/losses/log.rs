@@ -43,6 +43,8 @@ pub enum Finding {
     },
     /// Every job whose pod has been hit, and that may yet survive. It replaces the last such list.
     AtRisk(Vec<(RunnerName, JobRef, PodLoss)>),
+    /// The job of a runner that an earlier leader launched was not lost.
+    Survived(RunnerName),
 }
 
 /// What GitHub's record of a run says about one entry.
@@ -110,7 +112,7 @@ impl LossLog {
                 return text;
             }
             jobs = log.jobs;
-            jobs.sort_by_key(LostJob::is_open);
+            jobs.sort_by_key(|lost| (lost.is_open(), lost.state == RerunState::Pending));
             jobs.drain(..jobs.len().div_ceil(8));
         }
     }
@@ -140,13 +142,20 @@ impl LossLog {
     pub fn apply(&mut self, finding: Finding, now: Timestamp) {
         match finding {
             Finding::Lost { runner, job, loss, has_ended } => match self.position(&runner) {
-                Some(index) if self.jobs[index].state == RerunState::Unverified && job.run.is_some() => {
+                Some(index) if self.jobs[index].state == RerunState::Unverified => {
+                    // Without a job, it was found from a listing, which says less than the stored entry does.
+                    let loss = if job.run.is_some() { loss } else { self.jobs[index].loss.clone() };
                     self.change(&runner, |lost| lost.has_ended |= has_ended);
                     self.settle(&runner, Verdict::Verified(with_short_detail(loss)), now);
                 }
                 Some(_) => {}
                 None => self.add(runner, job, loss, (RerunState::Pending, has_ended), now),
             },
+            Finding::Survived(runner) => {
+                if self.position(&runner).is_some_and(|index| self.jobs[index].state == RerunState::Unverified) {
+                    self.settle(&runner, Verdict::NotLost, now);
+                }
+            }
             Finding::AtRisk(jobs) => {
                 let unverified = |(runner, job, loss)| entry(runner, job, loss, (RerunState::Unverified, false));
                 self.at_risk = jobs.into_iter().take(MAX_OPEN).map(unverified).collect();

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{attempts::Attempts, log::Verdict};
 use crate::model::{
-    Decline, JobId, JobResult, LossCause, LostJob, PodLoss, PoolId, RerunPolicy, RerunState, RerunTarget, Run, RunJob,
-    RunnerName, Steps,
+    Decline, JobEnd, JobId, JobResult, LossCause, LostJob, PodLoss, PoolId, RerunPolicy, RerunState, RerunTarget, Run,
+    RunJob, RunnerName, Steps,
 };
 
 /// GitHub allows a run 50 re-runs, and a person must still be able to ask for one.
@@ -71,15 +71,17 @@ pub fn check_steps(jobs: &[RunJob], candidates: &[Candidate]) -> Vec<(RunnerName
 }
 
 fn verify(lost: &LostJob, execution: Option<&RunJob>) -> Verdict {
-    let (cause, how) = match execution.filter(|job| job.result == Some(JobResult::Failed)).map(|job| job.steps) {
+    let failed = execution.filter(|job| job.result == Some(JobResult::Failed));
+    // An earlier leader saw what hit the pod.
+    if !lost.loss.detail.is_empty() {
+        let was_hit = failed.is_some_and(|job| !lost.loss.spared(JobEnd { result: JobResult::Failed, at: job.ended }));
+        return if was_hit { Verdict::Verified(lost.loss.clone()) } else { Verdict::NotLost };
+    }
+    let (cause, how) = match failed.map(|job| job.steps) {
         Some(Steps::Unfinished) => (LossCause::NodeLost, "never signed off"),
         Some(Steps::Cancelled) => (LossCause::Deleted, "was told to stop"),
         _ => return Verdict::NotLost,
     };
-    // An earlier leader saw what hit the pod.
-    if !lost.loss.detail.is_empty() {
-        return Verdict::Verified(lost.loss.clone());
-    }
     let detail = format!("its pod vanished while no controller was watching, and its runner {how}");
     Verdict::Verified(PodLoss { earliest: Timestamp::UNIX_EPOCH, ..PodLoss::sudden(cause, &detail, lost.loss.at) })
 }

@@ -120,3 +120,22 @@ fn no_request_repeats_a_job_that_failed_by_itself_or_was_not_cancelled_by_a_loss
     }
     assert!(requests.iter().all(|count| *count > 100), "{requests:?}");
 }
+
+#[test]
+fn a_job_at_risk_is_hidden_until_the_next_leader_finds_that_it_was_lost_or_survived() {
+    let job = JobRef { repository: Repository::parse("acme/web"), run: Some(RunId(1)), ..JobRef::default() };
+    let loss = |cause| PodLoss::sudden(cause, "the pod was stopped", at(0));
+    let mut log = LossLog::default();
+    log.apply(Finding::AtRisk([1, 2].map(|it| (runner(it), job.clone(), loss(LossCause::Evicted))).into()), at(0));
+    assert_eq!(log.jobs(), []);
+
+    let mut log = load(&log.save()).unwrap();
+    assert_eq!((log.jobs().len(), log.report(at(0)).jobs.len()), (2, 0));
+    let from_listing =
+        Finding::Lost { runner: runner(2), job: JobRef::default(), loss: loss(LossCause::NodeLost), has_ended: false };
+    for finding in [Finding::Survived(runner(1)), from_listing, Finding::Survived(runner(2))] {
+        log.apply(finding, at(9));
+    }
+    let entries = Vec::from_iter(log.jobs().iter().map(|lost| (&lost.runner, lost.state, lost.loss.cause, &lost.job)));
+    assert_eq!(entries, [(&runner(2), RerunState::Pending, LossCause::Evicted, &job)]);
+}

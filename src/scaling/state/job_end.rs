@@ -26,7 +26,7 @@ pub(super) struct JobEnds {
     suspects: BTreeMap<RunnerName, Suspect>,
     findings: Vec<Finding>,
     /// The runners in the last [`Finding::AtRisk`].
-    at_risk: Vec<RunnerName>,
+    at_risk: Vec<(RunnerName, LossCause)>,
 }
 
 #[derive(Debug)]
@@ -150,9 +150,10 @@ impl PoolState {
             let all = stopping.iter().map(|(name, suspect)| (*name, suspect)).chain(&self.job_ends.suspects);
             all.filter(|(_, suspect)| matches!(suspect.kind, Kind::Killed | Kind::Harmed) && suspect.job.run.is_some())
         };
-        if !at_risk().map(|(name, _)| name).eq(&self.job_ends.at_risk) {
+        let reported = self.job_ends.at_risk.iter().map(|(name, cause)| (name, *cause));
+        if !at_risk().map(|(name, suspect)| (name, suspect.loss.cause)).eq(reported) {
             let jobs = Vec::from_iter(at_risk().map(|(name, it)| (name.clone(), it.job.clone(), it.loss.clone())));
-            self.job_ends.at_risk = jobs.iter().map(|(name, ..)| name.clone()).collect();
+            self.job_ends.at_risk = jobs.iter().map(|(name, _, loss)| (name.clone(), loss.cause)).collect();
             self.job_ends.findings.push(Finding::AtRisk(jobs));
         }
     }
@@ -163,6 +164,9 @@ impl PoolState {
         if let Some(job) = job {
             job.result.get_or_insert((end, now));
             job.lost.take_if(|_| end.result == JobResult::Succeeded);
+        }
+        if end.result == JobResult::Succeeded {
+            self.report_survival(name);
         }
         match self.job_ends.suspects.remove(name) {
             Some(suspect) => self.judge(name.clone(), Suspect { job: names, ..suspect }, Some((end, now))),
@@ -196,7 +200,15 @@ impl PoolState {
         match suspect.is_lost(result) {
             Some(true) => self.confirm(name, suspect, result.is_some()),
             None if self.job_ends.suspects.len() < MAX_SUSPECTS => drop(self.job_ends.suspects.insert(name, suspect)),
-            Some(false) | None => {}
+            Some(false) => self.report_survival(&name),
+            None => {}
+        }
+    }
+
+    /// An earlier leader may have stored the job as at risk.
+    fn report_survival(&mut self, name: &RunnerName) {
+        if self.runners.get(name).is_some_and(|runner| runner.inherited) {
+            self.report(Finding::Survived(name.clone()));
         }
     }
 

@@ -22,7 +22,9 @@ async fn pools_run_in_the_namespaces_that_the_chart_creates_and_cannot_leave_the
         spec["minRunners"] = 1.into();
         (mode, json!({"namespace": mode, "createNamespace": true, "spec": spec}))
     });
-    let values = values(json!({"pools": Value::from_iter(pools), "networkPolicy": {"blockMetadata": true}}));
+    let values = values(
+        json!({"pools": Value::from_iter(pools), "networkPolicy": {"blockMetadata": true}, "rbac": {"aggregatedRoles": "edit"}}),
+    );
     helm.run(&["install", "startline", "--create-namespace", "--no-hooks", "--skip-crds"], &values).unwrap();
 
     let _serve = serve_as_installed(&env, &plane, &helm.objects(&values)).await;

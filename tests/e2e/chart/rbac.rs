@@ -71,9 +71,9 @@ fn the_aggregated_roles_can_be_chosen_and_are_named_after_the_release() {
     let Some(helm) = Helm::new() else { return };
     let (view, edit) = ("startline:startline-view", "startline:startline-edit");
     for (more, expected) in [
-        (json!({}), vec![view, edit]),
-        (json!({"fullnameOverride": "second"}), vec!["startline:second-view", "startline:second-edit"]),
-        (json!({"rbac": {"aggregatedRoles": "view"}}), vec![view]),
+        (json!({}), vec![view]),
+        (json!({"fullnameOverride": "second"}), vec!["startline:second-view"]),
+        (json!({"rbac": {"aggregatedRoles": "none"}}), vec![]),
         (json!({"rbac": {"create": false}}), vec![]),
         (json!({"rbac": {"aggregatedRoles": "edit"}, "definition": {"upgrade": false}}), vec![view, edit]),
     ] {

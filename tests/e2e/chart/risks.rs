@@ -103,7 +103,8 @@ fn the_notes_name_each_risk_with_the_safer_set_up_and_the_word() {
     let Some(helm) = Helm::new() else { return };
     let cached = |changes| plain(with(json!({"caches": [{"name": "go"}]}), changes));
     let credentials = json!({"default": {"namespaces": ["startline-runners", "team", "own"]}});
-    let notes = helm.notes(&values(json!({"credentials": credentials, "extraNamespaces": ["more"], "pools": {
+    let notes = helm.notes(&values(json!({"credentials": credentials, "extraNamespaces": ["more"],
+        "rbac": {"aggregatedRoles": "edit"}, "pools": {
         "builds": cached(json!({"labels": ["docker"]})),
         "pattern": cached(json!({"allow": {"repositories": ["acme/*"]}})),
         "common": cached(json!({"acceptRisks": ["SharedCache", "SharedLabels"]})),

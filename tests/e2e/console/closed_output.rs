@@ -72,7 +72,7 @@ async fn doctor_still_fails_after_waiting() {
 #[tokio::test]
 async fn a_scripted_demo_still_runs_its_jobs() {
     let (address, mut command) = (free_address().to_string(), startline());
-    command.args(["demo", "--jobs", "3", "--exit", "--console-listen", &address]);
+    command.args(["demo", "--jobs", "20", "--exit", "--console-listen", &address]);
     let mut demo = start_unread(command);
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     let has_a_busy_runner = async || {

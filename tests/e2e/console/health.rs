@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 use startline::fakes::node::Outcome;
 
-use crate::harness::{Process, browse, tools};
+use crate::harness::{Process, browse, tools, until};
 use crate::test_env::{Serve, TestEnv, job};
 
 fn open(scenario: &str, serve: &Serve) -> Process {
@@ -16,6 +16,8 @@ async fn the_top_of_the_page_has_every_problem_with_no_pools_or_many() {
     let Some(env) = TestEnv::new().await else { return };
     let serve = env.serve().await;
     env.deliver_to(&serve);
+    let status = || super::commands::via_console(&serve.address("console"), &["status"]);
+    until("the console answers", async || super::output(status()).await.is_ok()).await;
     let mut browser = open("reasons", &serve);
 
     browser.logs("awaits pools").await;

@@ -25,7 +25,9 @@ async fn until_lost(serve: &Serve, job: u64) -> Value {
     eventually("why gives the loss", async || {
         let mut why = tokio::process::Command::from(startline());
         let output = why.args(["why", &job.to_string(), "-o", "json", "--console", &serve.address("console")]).output();
-        serde_json::from_slice::<Value>(&output.await.unwrap().stdout).ok().filter(|answer| !answer["lost"].is_null())
+        serde_json::from_slice::<Value>(&output.await.unwrap().stdout)
+            .ok()
+            .filter(|answer| !answer["lost"].is_null() && !answer["rerun"].is_null())
     })
     .await
 }

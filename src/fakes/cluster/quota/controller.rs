@@ -29,7 +29,7 @@ pub struct QuotaController {
 }
 
 impl QuotaController {
-    pub const USUAL_LAG: Duration = Duration::from_millis(10);
+    const USUAL_LAG: Duration = Duration::from_millis(10);
 
     pub fn new(store: Weak<Mutex<Store>>) -> Self {
         Self { lag: Self::USUAL_LAG, store, queue: BTreeSet::new(), queued: Arc::default(), task: JoinSet::new() }

@@ -21,9 +21,6 @@ use super::write::{Caller, Part};
 use super::{Cluster, Resource};
 
 impl Cluster {
-    /// How long the quota controller takes to react, unless [`Self::set_quota_lag`] says otherwise.
-    pub const USUAL_QUOTA_LAG: Duration = QuotaController::USUAL_LAG;
-
     /// Creates, replaces or deletes the ResourceQuota with this `spec`, such as `{"hard": {"cpu": "4"}}`. Unlike one that
     /// a client writes, it is counted and in force at once.
     pub fn set_quota(&self, namespace: &str, name: &str, spec: Option<Value>) {

@@ -87,7 +87,7 @@ pub async fn what_a_job_uses_is_recorded(env: &Environment) {
     );
     step.logs("0 held").await;
 
-    // The controller asks every 15 s, so it has seen one of the samples in so long a time.
+    // The controller asks every 15 s, and one of two rounds may fail.
     let (began, mut first) = (Timestamp::now(), None);
     let sample = format!("kubectl get --raw /apis/metrics.k8s.io/v1beta1/namespaces/startline-runners/pods/{runner}");
     eventually_within(Duration::from_mins(3), "the job has been sampled for a while", async || {
@@ -95,7 +95,7 @@ pub async fn what_a_job_uses_is_recorded(env: &Environment) {
         let taken: Timestamp = sample["timestamp"].as_str()?.parse().unwrap();
         let window: SignedDuration = sample["window"].as_str()?.parse().unwrap();
         first = first.or((taken - window > began).then(Timestamp::now));
-        (Timestamp::now().duration_since(first?) > SignedDuration::from_secs(17)).then_some(())
+        (Timestamp::now().duration_since(first?) > SignedDuration::from_secs(35)).then_some(())
     })
     .await;
     finish(env, &jobs).await;
