@@ -124,6 +124,18 @@ async fn a_team_sees_its_numbers_with_a_token_and_no_cluster() {
     import.env("GITHUB_TOKEN", TOKEN);
     assert!(output(import).await.unwrap().starts_with("Added 3 jobs"));
 
+    // The README's commands, with the token saved as Notepad would.
+    std::fs::write(dir.path().join("token"), format!("\u{feff}{TOKEN}\r\n")).unwrap();
+    let import = format!("history import {}/acme --token-file token --history sqlite:history.db", github.url());
+    for (line, expected) in
+        [(&*import, "Added 3 jobs"), ("what-if --history sqlite:history.db --advise", "none for arc")]
+    {
+        let mut typed = command(line, &[]);
+        typed.current_dir(&dir);
+        let text = output(typed).await.unwrap();
+        assert!(text.contains(expected), "{text}");
+    }
+
     let file = dir.path().join("jobs.csv");
     std::fs::write(&file, output(command("jobs -o csv --history", &[&store("first.db")])).await.unwrap()).unwrap();
     for (name, added) in [("first.db", "Added 0 jobs"), ("second.db", "Added 3 jobs")] {

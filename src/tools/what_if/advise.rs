@@ -15,6 +15,8 @@ const TARGETS: [f64; 5] = [0.05, 0.1, 0.2, 0.4, 0.6];
 const DEFAULT_GOAL: f64 = 0.2;
 /// The allowance of registrations permits no more.
 const MOST_WARM: usize = 150;
+/// With fewer, the advice would only fit a few bursts.
+pub(super) const FEWEST_JOBS: usize = 50;
 const FIXED_STEPS: i32 = 5;
 /// For less, a setting that anyone can read is the better one.
 const WORTHWHILE_SAVING: f64 = 0.1;
@@ -49,7 +51,7 @@ struct Sweep<'a> {
     done: AtomicU64,
 }
 
-/// One for each pool. A pool with no job gets none.
+/// One for each pool. A pool with too few jobs gets none.
 pub(super) fn advise(replay: &Replay, pools: &[PoolSpec], progress: Progress) -> Vec<Option<Advice>> {
     let (sweep, options) = (Sweep { replay, pools, progress, done: AtomicU64::new(0) }, replay.options);
     let part = |part: f64| Duration::from_secs(options.start_time.mul_f64(part).as_secs_f64().round().max(1.0) as u64);
@@ -74,7 +76,7 @@ pub(super) fn advise(replay: &Replay, pools: &[PoolSpec], progress: Progress) ->
     let advised = sweep.replay_all(vec![advised]);
     let advice = |index: usize| {
         let (mut forecast, fixed) = (forecast[index].clone(), fixed[index].clone());
-        let forecast_at_target = forecast.first().filter(|own| own.jobs > 0)?.clone();
+        let forecast_at_target = forecast.first().filter(|own| own.jobs >= FEWEST_JOBS)?.clone();
         forecast.sort_by(|one, other| wait(one).total_cmp(&wait(other)));
         Some(Advice {
             target_wait_seconds: goals[index].as_secs_f64(),

@@ -68,6 +68,8 @@ pub struct PoolReport {
     /// What the same jobs waited on the runners that they really had.
     pub recorded_mean_wait_seconds: Option<f64>,
     pub advice: Option<Advice>,
+    /// Advice was asked for, and it has too few jobs for any.
+    pub too_few_jobs: bool,
 }
 
 /// With no `pools`, each set of labels in the trace gets one with the default settings.
@@ -90,6 +92,7 @@ pub fn run(
     let mut advice = options.advise.then(|| advise::advise(&replay, &pools, progress)).into_iter().flatten();
     let pools = (0..).zip(&pools).zip(outcome.pools).map(|((index, pool), figures)| PoolReport {
         pool: pool.name.clone(),
+        too_few_jobs: options.advise && figures.jobs < advise::FEWEST_JOBS,
         figures,
         recorded_mean_wait_seconds: replay.recorded_mean_wait(index),
         advice: advice.next().flatten(),

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use super::{PoolReport, Report, advise::Advice, figures::Figures};
+use super::{
+    PoolReport, Report,
+    advise::{Advice, FEWEST_JOBS},
+    figures::Figures,
+};
 use crate::{
     model::text::{count, span},
     tools::page::{Cell, Curves, Page, Point, Table},
@@ -104,6 +108,13 @@ fn notes(report: &Report) -> Vec<String> {
              traffic's peaks, so add room for growth."
                 .into(),
         );
+    }
+    let small = Vec::from_iter(report.pools.iter().filter(|pool| pool.too_few_jobs).map(|pool| pool.pool.as_str()));
+    if !small.is_empty() {
+        notes.push(format!(
+            "Advice needs {FEWEST_JOBS} jobs, so there is none for {}. Replay a longer time.",
+            small.join(", ")
+        ));
     }
     for pool in report.pools.iter().filter(|pool| pool.figures.prewarm.is_some()) {
         let why = pool.figures.prewarm.and_then(|own| own.shortfall).map(|own| own.describe().0);

@@ -120,6 +120,7 @@ fn a_pool_that_is_swept_beside_many_others_may_still_prewarm_a_large_matrix() {
     let report = run(&trace(jobs), Vec::new(), &options, &|_, _, _| {}).unwrap();
     let advised = &report.pools[0].advice.as_ref().unwrap().advised;
     assert!(advised.prewarm.is_some_and(|own| own.max_warm > 20), "{advised:?}");
+    assert!(report.pools[1].advice.is_none() && page(&report).text().contains("there is none for rare-0, "));
 }
 
 #[test]
