@@ -124,6 +124,11 @@ impl PoolState {
             self.pod_unwatched(&name, now);
         }
         for facts in pods {
+            // An etcd restore can undo a deletion that the watch never showed. If the list is only old, deleting twice is harmless.
+            let is_back = |runner: &Runner| runner.pod_write == PodWrite::Deleted && facts.deletion_deadline.is_none();
+            if let Some(runner) = self.runners.get_mut(&facts.name).filter(|runner| is_back(runner)) {
+                runner.pod_write = PodWrite::Created;
+            }
             self.pod_changed(facts, now);
         }
     }

@@ -12,8 +12,8 @@ use std::{
 use jiff::Timestamp;
 use serde_json::Value;
 
-use self::sharing::Room;
 pub use self::sharing::Sharing;
+use self::sharing::{Doubts, Room};
 use super::{
     TestCluster,
     bad_edits::has_bad_image,
@@ -65,6 +65,7 @@ struct State {
     podless: BTreeMap<u64, Timestamp>,
     /// As of the last check.
     room: Option<Room>,
+    doubts: Doubts,
     contested_launches: u64,
 }
 
@@ -213,7 +214,11 @@ impl InvariantChecker {
     fn check_order(&self, room: Room, podless: &[(JobStatus, bool)], now: Timestamp) {
         let mut state = self.0.lock().unwrap();
         let (before, mut waiting_pools) = (std::mem::take(&mut state.podless), BTreeSet::new());
+        state.doubts.update(&room, now);
         for (job, _) in podless.iter().filter(|(_, may_be_unrunnable)| !may_be_unrunnable) {
+            if job.labels.iter().any(|pool| state.doubts.include(pool)) {
+                continue;
+            }
             let since = before.get(&job.id).copied().unwrap_or(now);
             state.podless.insert(job.id, since);
             waiting_pools.extend(job.labels.first().filter(|_| elapsed(since, now) >= LONG_WAIT));

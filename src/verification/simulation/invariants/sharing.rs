@@ -2,14 +2,21 @@
 //!
 //! Where the controller may fairly see things otherwise, as with a pod that is ending, the doubt is in its favour.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{is_live, name, pool_of};
-use crate::fakes::{
-    cluster::{Cluster, Resource},
-    github::GitHub,
+use super::{LONG_WAIT, is_live, name, pool_of, runner_state};
+use crate::{
+    fakes::{
+        cluster::{Cluster, Resource},
+        github::GitHub,
+    },
+    model::elapsed,
 };
 
 /// What the checker must be told, because the cluster does not show it.
@@ -44,6 +51,32 @@ struct Pool {
     spare: i64,
     /// Whether more jobs wait than it has pods for, even jobs that cannot run or that nobody has reported.
     may_want_more: bool,
+    /// The pods that have a job.
+    busy: BTreeSet<String>,
+    /// Since when a runner has been running with no job, although jobs wait.
+    passed_over_since: Option<Timestamp>,
+}
+
+/// The pools in which a runner did not get the jobs that waited, with the pods that had a job then.
+///
+/// Until another job starts there, such a pool has its priority for only one runner.
+#[derive(Default)]
+pub struct Doubts(BTreeMap<String, BTreeSet<String>>);
+
+impl Doubts {
+    pub fn update(&mut self, room: &Room, now: Timestamp) {
+        for pool in &room.pools {
+            if pool.passed_over_since.is_some_and(|since| elapsed(since, now) >= LONG_WAIT) {
+                self.0.insert(pool.name.clone(), pool.busy.clone());
+            } else if self.0.get(&pool.name).is_some_and(|busy| !pool.busy.is_subset(busy)) {
+                self.0.remove(&pool.name);
+            }
+        }
+    }
+
+    pub fn include(&self, pool: &str) -> bool {
+        self.0.contains_key(pool)
+    }
 }
 
 impl Pool {
@@ -75,7 +108,11 @@ impl Room {
             let runners = live().filter_map(|pod| github.runner(name(pod)));
             let idle = runners.filter(|runner| runner.online && runner.job.is_none()).count();
             let jobs = waiting.iter().filter(|job| job.labels == [name(pool)]).count();
+            let has_job = |pod: &Value| github.runner(name(pod)).is_some_and(|runner| runner.job.is_some());
+            let started = |pod: &Value| runner_state(pod)["running"]["startedAt"].as_str()?.parse().ok();
             Pool {
+                busy: own.iter().filter(|pod| has_job(pod)).map(|pod| name(pod).into()).collect(),
+                passed_over_since: live().filter(|pod| jobs > 0 && !has_job(pod)).filter_map(|pod| started(pod)).min(),
                 name: name(pool).into(),
                 priority: pool["spec"]["priority"].as_i64().unwrap_or_default(),
                 max_runners: pool["spec"]["maxRunners"].as_u64().unwrap_or(100) as usize,

@@ -80,6 +80,26 @@ async fn after_an_etcd_restore_a_pool_does_not_fill_with_finished_pods() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pod_that_a_restore_brings_back_before_the_watch_shows_its_deletion_is_deleted_again() {
+    let world = World::with_pool(json!({})).await;
+    let job = world.github.queue(world.job().held());
+    world.within(secs(10), "a job runs", || world.state(job) == JobState::Running).await;
+    world.advance(secs(5)).await;
+    world.cluster.set_watch_lag(secs(10));
+    world.github.finish(job);
+    world.advance(secs(5)).await;
+    let backup = world.cluster.backup();
+    world.within(secs(10), "its pod is deleted", || world.pods("linux").is_empty()).await;
+    write_elsewhere(&world, 1000).await;
+
+    world.cluster.restore(&backup);
+    world.cluster.set_watch_lag(secs(0));
+
+    assert_eq!(world.pods("linux").len(), 1);
+    world.within(mins(1), "it is deleted again", || world.pods("linux").is_empty()).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_restore_is_noticed_even_if_the_cluster_has_passed_our_version_again_by_the_time_it_answers() {
     let world = World::with_pool(json!({ "maxRunners": 1 })).await;
     let backup = world.cluster.backup();
