@@ -164,12 +164,14 @@ impl DemandEstimator {
         let surplus_timeout = if settings.mode == Mode::Drained { DRAIN_GRACE } else { settings.idle_timeout };
         let webhooks_exceed_scale_set = sources.webhook + not_counted > sources.scale_set;
         let has_room = sources.scale_set < runners.free_slots;
+        let (is_below_maximum, interval) =
+            (sources.scale_set.max(sources.webhook) < runners.room, settings.repair_interval);
         Demand {
             waiting,
             is_canary: canary.is_some(),
             sources,
             webhooks_exceed_scale_set,
-            doubtful_jobs: queue.take_due_checks(webhooks_exceed_scale_set, has_room, settings.repair_interval, now),
+            doubtful_jobs: queue.take_due_checks(webhooks_exceed_scale_set, has_room, is_below_maximum, interval, now),
             oldest,
             running_without_runner: self.running_without_runner.min_since(earlier(now, RUNNING_MISMATCH_MIN_AGE)),
             runners_without_job: self.runners_without_job.min_since(earlier(now, AFTER_JOB_GRACE)),

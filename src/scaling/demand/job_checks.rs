@@ -21,13 +21,15 @@ impl PoolQueue {
         &mut self,
         exceeds_count: bool,
         has_room: bool,
+        is_below_maximum: bool,
         interval: Duration,
         now: Monotonic,
     ) -> Vec<JobCheck> {
         self.mark_front(has_room, now);
         let is_urgent = |job: &TrackedJob| match job.unverified {
             Some(Unverified::Conflict) => true,
-            Some(Unverified::Restored) => has_room,
+            // Under a quota, a pool gets room only for the jobs that it counts.
+            Some(Unverified::Restored) => has_room || is_below_maximum,
             None => job.may_have_started && job.last_check.is_none(),
         };
         let newest_started = self.newest_started;

@@ -182,7 +182,7 @@ impl InvariantChecker {
         let mut unserved = unserved(github, test_clusters);
         let sharing = self.0.lock().unwrap().sharing;
         if let ([only], false) = (test_clusters, unserved.is_empty())
-            && let Some(room) = Room::read(&only.cluster, github, sharing)
+            && let Some(room) = Room::read(&only.cluster, github, sharing, now)
         {
             let podless = unserved.clone();
             unserved.retain(|(job, _)| job.labels.iter().any(|pool| room.has_share_for(pool)));
@@ -216,7 +216,9 @@ impl InvariantChecker {
         let (before, mut waiting_pools) = (std::mem::take(&mut state.podless), BTreeSet::new());
         state.doubts.update(&room, now);
         for (job, _) in podless.iter().filter(|(_, may_be_unrunnable)| !may_be_unrunnable) {
-            if job.labels.iter().any(|pool| state.doubts.include(pool)) {
+            // With no webhook, a pool cannot see a job whose assignment GitHub has taken back.
+            let is_visible = job.state == JobState::Assigned || job.reported_by_webhook.is_some();
+            if !is_visible || job.labels.iter().any(|pool| state.doubts.include(pool)) {
                 continue;
             }
             let since = before.get(&job.id).copied().unwrap_or(now);

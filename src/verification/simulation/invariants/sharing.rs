@@ -33,6 +33,7 @@ type Amount = [i64; 2];
 const CPU: usize = 0;
 const RUNNERS: usize = 1;
 const DEFAULT_CPU: i64 = 500;
+const COUNT_TEST_TIME: std::time::Duration = std::time::Duration::from_mins(1);
 
 struct Limit {
     of: usize,
@@ -94,7 +95,7 @@ pub struct Room {
 
 impl Room {
     /// `None` if nothing limits the cluster.
-    pub fn read(cluster: &Cluster, github: &GitHub, sharing: Sharing) -> Option<Self> {
+    pub fn read(cluster: &Cluster, github: &GitHub, sharing: Sharing, now: Timestamp) -> Option<Self> {
         let mut limits: Vec<_> = cluster.list(Resource::ResourceQuotas).iter().flat_map(limits_of).collect();
         if limits.is_empty() && sharing.installation_cpu.is_none() {
             return None;
@@ -110,16 +111,19 @@ impl Room {
             let jobs = waiting.iter().filter(|job| job.labels == [name(pool)]).count();
             let has_job = |pod: &Value| github.runner(name(pod)).is_some_and(|runner| runner.job.is_some());
             let started = |pod: &Value| runner_state(pod)["running"]["startedAt"].as_str()?.parse().ok();
+            let jobless_since = || live().filter(|pod| !has_job(pod)).filter_map(|pod| started(pod));
+            // GitHub's count can be stale, and only a new runner that stays idle for a minute shows that.
+            let may_test_count = jobless_since().any(|since| elapsed(since, now) < COUNT_TEST_TIME);
             Pool {
                 busy: own.iter().filter(|pod| has_job(pod)).map(|pod| name(pod).into()).collect(),
-                passed_over_since: live().filter(|pod| jobs > 0 && !has_job(pod)).filter_map(|pod| started(pod)).min(),
+                passed_over_since: jobless_since().min().filter(|_| jobs > 0),
                 name: name(pool).into(),
                 priority: pool["spec"]["priority"].as_i64().unwrap_or_default(),
                 max_runners: pool["spec"]["maxRunners"].as_u64().unwrap_or(100) as usize,
                 size: [cpu_of(&pool["spec"]["template"]["spec"]), 1000],
                 pods: own.iter().map(|pod| name(pod).into()).collect(),
                 live: live().count() as i64,
-                spare: idle.saturating_sub(jobs) as i64,
+                spare: idle.saturating_sub(jobs.max(may_test_count.into())) as i64,
                 may_want_more: jobs > idle,
             }
         };
