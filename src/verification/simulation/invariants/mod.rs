@@ -24,7 +24,7 @@ use crate::{
     cluster::pod::{BUSY_LABEL, POOL_LABEL},
     fakes::{
         cluster::{Cluster, Resource, Verb, Write},
-        github::{GitHub, JobState, JobStatus, RunnerStatus},
+        github::{GitHub, JobState, JobStatus, Oddities, RunnerStatus},
     },
     model::{RepairKind, elapsed},
 };
@@ -184,7 +184,14 @@ impl InvariantChecker {
         if let ([only], false) = (test_clusters, unserved.is_empty())
             && let Some(room) = Room::read(&only.cluster, github, sharing, now)
         {
-            let podless = unserved.clone();
+            // With no webhook, a pool cannot see a job whose assignment GitHub has taken back. If deliveries name no runner,
+            // a job that has started can hide another of its run.
+            let Oddities { no_runner_on_in_progress, old_payloads, .. } = github.settings().oddities;
+            let is_visible = |job: &JobStatus| {
+                job.state == JobState::Assigned
+                    || (job.reported_by_webhook.is_some() && !no_runner_on_in_progress && !old_payloads)
+            };
+            let podless = Vec::from_iter(unserved.iter().filter(|(job, _)| is_visible(job)).cloned());
             unserved.retain(|(job, _)| job.labels.iter().any(|pool| room.has_share_for(pool)));
             // Until then a pool may still be backing off, and nothing is held for one that could not launch.
             let has_recovered = elapsed(fault_free_since, now) >= MAX_WAIT;
@@ -216,9 +223,7 @@ impl InvariantChecker {
         let (before, mut waiting_pools) = (std::mem::take(&mut state.podless), BTreeSet::new());
         state.doubts.update(&room, now);
         for (job, _) in podless.iter().filter(|(_, may_be_unrunnable)| !may_be_unrunnable) {
-            // With no webhook, a pool cannot see a job whose assignment GitHub has taken back.
-            let is_visible = job.state == JobState::Assigned || job.reported_by_webhook.is_some();
-            if !is_visible || job.labels.iter().any(|pool| state.doubts.include(pool)) {
+            if job.labels.iter().any(|pool| state.doubts.include(pool)) {
                 continue;
             }
             let since = before.get(&job.id).copied().unwrap_or(now);

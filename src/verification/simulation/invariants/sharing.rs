@@ -5,6 +5,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -33,7 +34,8 @@ type Amount = [i64; 2];
 const CPU: usize = 0;
 const RUNNERS: usize = 1;
 const DEFAULT_CPU: i64 = 500;
-const COUNT_TEST_TIME: std::time::Duration = std::time::Duration::from_mins(1);
+/// A minute for a runner to stay idle, and time for it to connect and to be listed.
+const COUNT_TEST_TIME: Duration = Duration::from_mins(2);
 
 struct Limit {
     of: usize,
@@ -112,7 +114,7 @@ impl Room {
             let has_job = |pod: &Value| github.runner(name(pod)).is_some_and(|runner| runner.job.is_some());
             let started = |pod: &Value| runner_state(pod)["running"]["startedAt"].as_str()?.parse().ok();
             let jobless_since = || live().filter(|pod| !has_job(pod)).filter_map(|pod| started(pod));
-            // GitHub's count can be stale, and only a new runner that stays idle for a minute shows that.
+            // A count or an assignment can be stale, and only a runner that stays idle shows that.
             let may_test_count = jobless_since().any(|since| elapsed(since, now) < COUNT_TEST_TIME);
             Pool {
                 busy: own.iter().filter(|pod| has_job(pod)).map(|pod| name(pod).into()).collect(),

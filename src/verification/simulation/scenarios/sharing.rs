@@ -257,15 +257,16 @@ async fn a_pool_whose_job_pods_would_be_refused_stops_until_an_edit_mends_them_a
 async fn after_a_restart_a_pool_that_is_short_of_room_still_counts_the_jobs_that_only_webhooks_reported() {
     let world = World::new();
     set_quota(&world, json!({ "pods": "2" })).await;
-    world.serve(&[("warm", json!({ "minRunners": 1, "maxRunners": 10 })), ("other", json!({}))]).await;
+    world.serve(&[("warm", json!({ "minRunners": 1, "maxRunners": 50 })), ("other", json!({}))]).await;
     let others = world.queue_jobs(40, || job("other").held());
     world.advance(secs(30)).await;
-    world.queue_jobs(8, || job("warm").held());
+    world.queue_jobs(40, || job("warm").held());
     world.advance(mins(10)).await;
     assert_eq!(running(&world, &others).len(), 2);
 
+    world.github.configure(|settings| settings.latency = Delay::of(secs(1)));
     world.stop().await;
     world.start();
 
-    world.within(mins(1), "they count", || world.snapshot("warm").is_some_and(|own| own.sources.webhook == 8)).await;
+    world.within(mins(2), "they count", || world.snapshot("warm").is_some_and(|own| own.sources.webhook == 40)).await;
 }

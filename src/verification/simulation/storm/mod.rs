@@ -89,7 +89,7 @@ fn run_episodes(wanted_jobs: u64, run_episode: fn(u64) -> Episode) -> Totals {
     let (totals, failed) = (Mutex::new(Totals::default()), Mutex::new(Vec::new()));
     // A short run keeps to one thread, so that it covers the same seeds every time.
     let threads = if wanted_jobs > 10_000 { std::thread::available_parallelism().map_or(1, Into::into) } else { 1 };
-    let max_failures = if only.is_some() { 1 } else { 10 };
+    let max_failures = if only.is_some() { 1 } else { 30 };
     let work = || {
         while totals.lock().unwrap().jobs < wanted_jobs && failed.lock().unwrap().len() < max_failures {
             let seed = next_seed.fetch_add(1, Ordering::Relaxed);
