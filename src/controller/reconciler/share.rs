@@ -67,14 +67,16 @@ impl PoolReconciler {
         let size = self.sizes.last.clone();
         let mut claim =
             Claim { priority: self.priority(), size, trial_size, ..self.state.claim(settings, demand, now) };
+        // While a new revision is measured, the pool keeps its place in line at its last size, and launches nothing.
         if !is_measured {
-            claim.wants = Default::default();
+            (claim.wants.at_once, claim.wants.trial) = (0, None);
         }
-        Some(self.manager.room.with(|ledger| {
+        let share = self.manager.room.with(|ledger| {
             ledger.set_claim(&id, claim);
             refusal.into_iter().for_each(|refusal| ledger.refused(&id, &refusal, now));
             ledger.take_share(&id, now)
-        }))
+        });
+        Some(Share { launches: if is_measured { share.launches } else { 0 }, ..share })
     }
 
     /// It is measured before any job comes, so that a job need not wait for that. An idle pool is not measured again.

@@ -270,3 +270,21 @@ async fn after_a_restart_a_pool_that_is_short_of_room_still_counts_the_jobs_that
 
     world.within(mins(2), "they count", || world.snapshot("warm").is_some_and(|own| own.sources.webhook == 40)).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn room_stays_held_for_a_pool_while_its_edit_is_measured() {
+    let world = World::new();
+    set_quota(&world, json!({ "requests.cpu": "4" })).await;
+    world.serve(&[("matrix", sized(1, json!({}))), ("deploy", sized(2, json!({ "priority": 1 })))]).await;
+    let matrix = world.queue_jobs(20, || job("matrix").held());
+    world.advance(secs(10)).await;
+    world.github.queue(job("deploy").held());
+    world.advance(secs(10)).await;
+    world.github.finish(running(&world, &matrix)[0]);
+    world.advance(secs(10)).await;
+
+    world.edit_pool("deploy", json!({ "spec": { "allow": { "repositories": ["acme/web"] } } })).await;
+
+    world.advance(secs(20)).await;
+    assert_eq!(world.pods_created(), 4);
+}
