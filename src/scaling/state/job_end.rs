@@ -81,6 +81,12 @@ impl Suspect {
         Some(Self { job, stopped_at: now, loss, kind })
     }
 
+    /// For a leader that may never see how the runner exited, and so must not blame a failed step on a signal.
+    fn unwatched_loss(&self) -> PodLoss {
+        let may_fail_a_step = self.loss.may_fail_a_step && (self.kind != Kind::Killed || is_from_within(&self.loss));
+        PodLoss { may_fail_a_step, ..self.loss.clone() }
+    }
+
     /// `None` until it can be told.
     fn is_lost(&self, result: Option<(JobEnd, Monotonic)>) -> Option<bool> {
         match (self.kind, result) {
@@ -152,7 +158,7 @@ impl PoolState {
         };
         let reported = self.job_ends.at_risk.iter().map(|(name, cause)| (name, *cause));
         if !at_risk().map(|(name, suspect)| (name, suspect.loss.cause)).eq(reported) {
-            let jobs = Vec::from_iter(at_risk().map(|(name, it)| (name.clone(), it.job.clone(), it.loss.clone())));
+            let jobs = Vec::from_iter(at_risk().map(|(name, it)| (name.clone(), it.job.clone(), it.unwatched_loss())));
             self.job_ends.at_risk = jobs.iter().map(|(name, _, loss)| (name.clone(), loss.cause)).collect();
             self.job_ends.findings.push(Finding::AtRisk(jobs));
         }

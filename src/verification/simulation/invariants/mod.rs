@@ -223,7 +223,7 @@ impl InvariantChecker {
         let (before, mut waiting_pools) = (std::mem::take(&mut state.podless), BTreeSet::new());
         state.doubts.update(&room, now);
         for (job, _) in podless.iter().filter(|(_, may_be_unrunnable)| !may_be_unrunnable) {
-            if job.labels.iter().any(|pool| state.doubts.include(pool)) {
+            if job.labels.iter().any(|pool| state.doubts.excuse(&room, pool)) {
                 continue;
             }
             let since = before.get(&job.id).copied().unwrap_or(now);

@@ -34,6 +34,7 @@ type Amount = [i64; 2];
 const CPU: usize = 0;
 const RUNNERS: usize = 1;
 const DEFAULT_CPU: i64 = 500;
+const DOUBT_TIME: Duration = Duration::from_mins(3);
 /// A minute for a runner to stay idle, and time for it to connect and to be listed.
 const COUNT_TEST_TIME: Duration = Duration::from_mins(2);
 
@@ -60,25 +61,30 @@ struct Pool {
     passed_over_since: Option<Timestamp>,
 }
 
-/// The pools in which a runner did not get the jobs that waited, with the pods that had a job then.
+/// The pools in which a runner did not get the jobs that waited, with when that last was and the pods that had a job then.
 ///
 /// Until another job starts there, such a pool has its priority for only one runner.
 #[derive(Default)]
-pub struct Doubts(BTreeMap<String, BTreeSet<String>>);
+pub struct Doubts(BTreeMap<String, (Timestamp, BTreeSet<String>)>);
 
 impl Doubts {
     pub fn update(&mut self, room: &Room, now: Timestamp) {
         for pool in &room.pools {
             if pool.passed_over_since.is_some_and(|since| elapsed(since, now) >= LONG_WAIT) {
-                self.0.insert(pool.name.clone(), pool.busy.clone());
-            } else if self.0.get(&pool.name).is_some_and(|busy| !pool.busy.is_subset(busy)) {
+                self.0.insert(pool.name.clone(), (now, pool.busy.clone()));
+            } else if self
+                .0
+                .get(&pool.name)
+                .is_some_and(|(at, busy)| !pool.busy.is_subset(busy) || elapsed(*at, now) > DOUBT_TIME)
+            {
                 self.0.remove(&pool.name);
             }
         }
     }
 
-    pub fn include(&self, pool: &str) -> bool {
-        self.0.contains_key(pool)
+    /// Whether the pool is doubted, and has that runner.
+    pub fn excuse(&self, room: &Room, pool: &str) -> bool {
+        self.0.contains_key(pool) && room.pool(pool).is_some_and(|pool| pool.pods.len() > pool.busy.len())
     }
 }
 
@@ -152,8 +158,9 @@ impl Room {
     pub fn judge_launches(&self, before: &Self, waiting: &str) -> Result<u64, (String, String)> {
         let (Some(waiter), Some(waiter_before)) = (self.pool(waiting), before.pool(waiting)) else { return Ok(0) };
         let could_fit = |room: &Self| room.fits(waiter, |pool| pool.live);
-        // A pool that launched its last runner and lost another between two checks was full for a moment.
-        let may_have_been_full = waiter.pods.union(&waiter_before.pods).count() >= waiter.max_runners;
+        // A pool that launched a runner and lost another between two checks may have had both for a moment.
+        let most_pods = waiter.pods.union(&waiter_before.pods).count();
+        let may_have_been_full = most_pods >= waiter.max_runners;
         if self.is_hidden || may_have_been_full || self.fits(waiter, |_| 0) || !could_fit(self) || !could_fit(before) {
             return Ok(0);
         }
@@ -161,7 +168,7 @@ impl Room {
         for pool in self.pools.iter().filter(|pool| pool.name != waiting) {
             let Some(earlier) = before.pool(&pool.name) else { continue };
             for pod in pool.pods.difference(&earlier.pods) {
-                let waiters_share = self.share(waiter, waiter.existing().max(waiter_before.existing()));
+                let waiters_share = self.share(waiter, most_pods as i64);
                 // The new pod is not counted, and a pool may be one more pod ahead.
                 let has_more = self.share(pool, pool.live - 2) > waiters_share;
                 if pool.priority < waiter.priority || (pool.priority == waiter.priority && has_more) {

@@ -289,3 +289,16 @@ async fn a_loss_outlives_a_leader_that_dies_between_githubs_report_and_the_pods_
     until_passed(&world, id).await;
     assert_contains(&why(&world, lost).await.verdict.message, &["(Preempted)"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_fails_by_itself_in_its_pods_grace_period_is_not_rerun_by_the_next_leader() {
+    let world = World::with_pool(rerun()).await;
+    world.node.set_pod_behavior(PodBehavior { stop_delay: secs(25), ..PodBehavior::default() });
+    world.advance(mins(1)).await;
+    let id = world.github.start_run([job("a").lasting(secs(15)).failing()]);
+    let failed = preempt(&world, id, "a").await;
+    world.kill();
+    world.advance(mins(1)).await;
+    world.start();
+    assert_eq!(declined(&world, failed).await, Some(Decline::FailedByItself));
+}
