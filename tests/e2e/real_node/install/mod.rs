@@ -86,9 +86,7 @@ async fn install(env: &Environment) {
     assert_eq!(status["pools"].as_array().unwrap().len(), 1);
     assert_eq!(
         terminal.run("kubectl get clusterroles,clusterrolebindings -l app.kubernetes.io/name -o name").await,
-        ["edit", "view"]
-            .map(|role| format!("clusterrole.rbac.authorization.k8s.io/startline:startline-{role}\n"))
-            .concat()
+        "clusterrole.rbac.authorization.k8s.io/startline:startline-view\n"
     );
     for permission in ["get secrets -n startline", "list secrets -n startline-runners", "create pods -n default"] {
         let answer = terminal
