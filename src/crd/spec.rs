@@ -234,7 +234,7 @@ pub struct Dind {
     pub resources: Option<RawObject>,
     /// For `dind`, the URL of a Docker Hub mirror.
     pub registry_mirror: Option<String>,
-    /// For `dind`, the MTU of Docker's networks. Set it if the pod network's MTU is under 1500.
+    /// For `dind`, the MTU of Docker's networks. With Docker's own image, it defaults to the pod's, up to 1500.
     #[schemars(range(min = 68), extend("x-fix" = "set it to the MTU of a pod's eth0, such as 1450"))]
     pub mtu: Option<u16>,
     /// For `dind`, extra arguments for dockerd.

@@ -204,8 +204,8 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   mtu:
                     description: >-
-                      For `dind`, the MTU of Docker's networks. Set it if the pod network's MTU is
-                      under 1500.
+                      For `dind`, the MTU of Docker's networks. With Docker's own image, it defaults
+                      to the pod's, up to 1500.
                     maximum: 65535
                     minimum: 68
                     type: integer

@@ -66,6 +66,9 @@ fn daemon(dind: &Dind) -> Value {
     let mut daemon = dind.container();
     daemon["name"] = json!(DAEMON);
     set_default(&mut daemon["image"], json!(IMAGE));
+    if dind.mtu.is_none() && daemon["image"].as_str().is_some_and(is_official_image) {
+        daemon["command"] = json!(["sh", "-c", include_str!("dind-mtu.sh"), "sh"]);
+    }
     daemon["args"] = json!(arguments);
     daemon["restartPolicy"] = json!("Always");
     daemon["securityContext"] = json!({ "privileged": true });
@@ -81,4 +84,13 @@ fn daemon(dind: &Dind) -> Value {
         add_mount(&mut daemon, mount);
     }
     daemon
+}
+
+/// Docker's own `dind` image, also through a mirror. Only that is known to have a shell and `dockerd-entrypoint.sh`.
+fn is_official_image(image: &str) -> bool {
+    let without_digest = image.split('@').next().unwrap_or(image);
+    without_digest.rsplit_once(':').is_some_and(|(repository, tag)| {
+        let is_docker = ["docker", "docker.io/docker", "library/docker"].contains(&repository);
+        (is_docker || repository.ends_with("/library/docker")) && (tag.ends_with("dind") || tag.contains("dind-alpine"))
+    })
 }

@@ -115,6 +115,22 @@ fn a_security_context_gains_an_fs_group_only_if_it_names_none() {
 }
 
 #[test]
+fn only_dockers_own_image_is_started_through_the_script_that_finds_the_mtu() {
+    for (mode, is_wrapped) in [
+        (json!({}), true),
+        (json!({ "image": "docker:28-dind@sha256:00" }), true),
+        (json!({ "image": "mirror.example.com:5000/hub/library/docker:dind" }), true),
+        (json!({ "mtu": 1500 }), false),
+        (json!({ "image": "registry.example.com/docker:dind" }), false),
+        (json!({ "image": "harbor.example.com/library/docker:28-dind-ours" }), false),
+    ] {
+        let mut pool = json!({ "containerMode": mode });
+        pool["containerMode"]["type"] = json!("dind");
+        assert_eq!(spec_with(pool)["initContainers"][1]["command"].is_array(), is_wrapped, "{mode}");
+    }
+}
+
+#[test]
 fn the_daemon_runs_as_root_whatever_user_the_pod_sets() {
     let template = json!({ "spec": { "securityContext": { "runAsUser": 1001, "runAsNonRoot": true } } });
     let spec = spec_with(json!({ "containerMode": { "type": "dind" }, "template": template }));

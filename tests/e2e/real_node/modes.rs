@@ -32,6 +32,25 @@ async fn a_job_runs_a_nested_container_that_sees_its_work_directory_and_the_exte
     env.assert_nothing_left().await;
 }
 
+#[tokio::test]
+async fn docker_gets_the_pods_mtu_unless_it_is_given_another() {
+    let Some(env) = on_node().await else { return };
+    let pool = |extra: &[&str]| {
+        let steps = "grep -o -- '--mtu=[0-9]*' _work/dockerd-arguments";
+        json!({"containerMode": {"type": "dind", "extraArgs": extra}, "template": template(&env, steps)})
+    };
+    let _serve = env.serve_linux(pool(&[])).await;
+    env.apply_pool("given", pool(&["--mtu=1400"])).await;
+    env.until_ready("given").await;
+
+    let jobs = [queue(&env, "linux"), queue(&env, "given")];
+    assert_eq!(output_of(&env, jobs[0]).await, ["--mtu=1450"]);
+    assert_eq!(output_of(&env, jobs[1]).await, ["--mtu=1400"]);
+
+    env.finish(&jobs).await;
+    env.assert_nothing_left().await;
+}
+
 /// Does with `kubectl` what GitHub's container hooks do: makes a Secret and the pod `RUNNER-workflow`, both labelled
 /// `runner-pod=RUNNER` and with no owner, merges the template into the pod, and runs a step in it.
 fn hook_steps(volumes: &Value, mounts: &Value, command: &str) -> String {

@@ -148,7 +148,7 @@ END
 start_containerd() {
   cat >cni/10-node.conflist <<END
 {"cniVersion": "1.0.0", "name": "node", "plugins": [{
-  "type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
+  "type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true, "mtu": 1450,
   "ipam": {"type": "host-local", "subnet": "$pod_range", "routes": [{"dst": "$service_range"}]}
 }]}
 END

@@ -110,6 +110,11 @@ pack env-file
 add_programs daemon dockerd containerd containerd-shim-runc-v2 runc
 # Nested containers get no network. The OOM score is set because the daemon may not lower it, as it would by default.
 install -D /dev/stdin daemon/etc/docker/daemon.json <<<'{"iptables": false, "bridge": "none", "oom-score-adjust": 1000}'
+install /dev/stdin daemon/bin/dockerd-entrypoint.sh <<'END'
+#!/bin/sh
+echo "$@" >/home/runner/_work/dockerd-arguments
+exec "$@"
+END
 pack daemon
 
 add_image pause '"Cmd": ["sleep", "2147483647"]' base
@@ -120,5 +125,6 @@ variable=$hook add_image runner-env-hook '"Entrypoint": ["./run.sh"], '"$as_runn
 add_image runner-file-hook '"Cmd": ["sh"], '"$as_runner" base client runner hook env-file
 add_image dind '"Cmd": ["dockerd"], "Volumes": {"/var/lib/docker": {}}' base client daemon
 import_images
-# Startline treats the stock image differently, and knows it by its name.
+# Startline treats the stock images differently, and knows them by their names.
+ctr images tag localhost/dind:1 docker.io/library/docker:dind
 ctr images tag localhost/runner:1 ghcr.io/actions/actions-runner:fake
