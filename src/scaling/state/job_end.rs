@@ -25,8 +25,8 @@ const MAX_FINDINGS: usize = 5_000;
 pub(super) struct JobEnds {
     suspects: BTreeMap<RunnerName, Suspect>,
     findings: Vec<Finding>,
-    /// The runners in the last [`Finding::AtRisk`].
-    at_risk: Vec<(RunnerName, LossCause)>,
+    /// The runners in the last [`Finding::AtRisk`], with whether their loss may fail a step.
+    at_risk: Vec<(RunnerName, (LossCause, bool))>,
 }
 
 #[derive(Debug)]
@@ -35,6 +35,7 @@ struct Suspect {
     stopped_at: Monotonic,
     loss: PodLoss,
     kind: Kind,
+    has_lost_job_pod: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,13 +79,13 @@ impl Suspect {
             Kind::Killed if is_presumed || loss.cause == LossCause::RunnerCrashed => Kind::Harmed,
             kind => kind,
         };
-        Some(Self { job, stopped_at: now, loss, kind })
+        Some(Self { job, stopped_at: now, loss, kind, has_lost_job_pod: of_job_pod().is_some() })
     }
 
     /// For a leader that may never see how the runner exited, and so must not blame a failed step on a signal.
-    fn unwatched_loss(&self) -> PodLoss {
-        let may_fail_a_step = self.loss.may_fail_a_step && (self.kind != Kind::Killed || is_from_within(&self.loss));
-        PodLoss { may_fail_a_step, ..self.loss.clone() }
+    fn may_fail_a_step_unwatched(&self) -> bool {
+        let is_only_a_signal = self.kind == Kind::Killed && !is_from_within(&self.loss) && !self.has_lost_job_pod;
+        self.loss.may_fail_a_step && !is_only_a_signal
     }
 
     /// `None` until it can be told.
@@ -156,10 +157,12 @@ impl PoolState {
             let all = stopping.iter().map(|(name, suspect)| (*name, suspect)).chain(&self.job_ends.suspects);
             all.filter(|(_, suspect)| matches!(suspect.kind, Kind::Killed | Kind::Harmed) && suspect.job.run.is_some())
         };
-        let reported = self.job_ends.at_risk.iter().map(|(name, cause)| (name, *cause));
-        if !at_risk().map(|(name, suspect)| (name, suspect.loss.cause)).eq(reported) {
-            let jobs = Vec::from_iter(at_risk().map(|(name, it)| (name.clone(), it.job.clone(), it.unwatched_loss())));
-            self.job_ends.at_risk = jobs.iter().map(|(name, _, loss)| (name.clone(), loss.cause)).collect();
+        let gist = |suspect: &Suspect| (suspect.loss.cause, suspect.may_fail_a_step_unwatched());
+        let reported = self.job_ends.at_risk.iter().map(|(name, gist)| (name, *gist));
+        if !at_risk().map(|(name, suspect)| (name, gist(suspect))).eq(reported) {
+            let loss = |it: &Suspect| PodLoss { may_fail_a_step: it.may_fail_a_step_unwatched(), ..it.loss.clone() };
+            let jobs = Vec::from_iter(at_risk().map(|(name, it)| (name.clone(), it.job.clone(), loss(it))));
+            self.job_ends.at_risk = at_risk().map(|(name, suspect)| (name.clone(), gist(suspect))).collect();
             self.job_ends.findings.push(Finding::AtRisk(jobs));
         }
     }
