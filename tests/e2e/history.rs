@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use startline::fakes::Clock;
 use startline::fakes::github::{GitHub, Job};
 
-use crate::harness::{Postgres, Process, TcpProxy, eventually, startline, until};
+use crate::harness::{Postgres, Process, TcpProxy, eventually, startline, tools, until};
 use crate::test_env::{Serve, TOKEN, TestEnv, job};
 
 /// Standard output, or standard error if it failed.
@@ -37,7 +37,7 @@ async fn until_stored(from: &[&str], count: usize) -> Vec<Value> {
 }
 
 #[tokio::test]
-async fn jobs_run_while_postgresql_is_silent_or_down_and_a_new_leader_has_them_all() {
+async fn jobs_run_while_postgresql_is_silent_or_down_and_a_new_leader_and_a_backup_have_them_all() {
     let (Some(env), Some(database)) = (TestEnv::new().await, Postgres::new().await) else { return };
     let (proxy, mut url) = (TcpProxy::to(database.address()).await, database.url.clone());
     url.set_port(Some(proxy.address().port())).unwrap();
@@ -79,7 +79,7 @@ async fn jobs_run_while_postgresql_is_silent_or_down_and_a_new_leader_has_them_a
     assert!(serve.exit().await.success());
     assert!(!format!("{}{status}{refusal}", serve.log()).contains(url.password().unwrap()));
 
-    let serve = start().await;
+    let mut serve = start().await;
     let through_leader = ["--console", &serve.address("console")];
     assert_eq!(until_stored(&through_leader, 5).await, until_stored(&direct, 5).await);
     let cost = json("report cost --by pool", &direct).await;
@@ -90,6 +90,27 @@ async fn jobs_run_while_postgresql_is_silent_or_down_and_a_new_leader_has_them_a
     assert!(cost["total"]["cost"].as_f64().unwrap() > 0.0);
     let why = json(&format!("why {}", during[0]), &through_leader).await;
     assert!(why["reason"] == "Completed" && why["timeline"].as_array().unwrap().len() >= 5, "{why:#}");
+
+    serve.signal(Signal::TERM);
+    assert!(serve.exit().await.success());
+    let moved = restore_backup(&database).await;
+    let serve = Serve::start(env.command().env("STARTLINE_HISTORY", moved.url.as_str())).await;
+    env.deliver_to(&serve);
+    env.until_succeeded(&env.queue(1, job("linux"))).await;
+    assert_eq!(until_stored(&["--history", moved.url.as_str()], 6).await[1..], until_stored(&direct, 5).await);
+}
+
+/// Moves to a new database as `docs/history-database.md` does.
+async fn restore_backup(database: &Postgres) -> Postgres {
+    let (moved, backup) = (Postgres::new().await.unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let run = async |program: &str, database: &Postgres, flag: &str| {
+        let mut command = Command::new(tools().unwrap().join(program));
+        command.args(["--dbname", database.url.as_str(), flag, "--file"]).arg(backup.path());
+        output(command).await.unwrap();
+    };
+    run("pg_dump", database, "--no-owner").await;
+    run("psql", &moved, "--single-transaction").await;
+    moved
 }
 
 #[tokio::test]
