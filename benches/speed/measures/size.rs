@@ -22,6 +22,9 @@ const BATCH: usize = 500;
 const STREAM_PER_SECOND: u32 = 50;
 /// Long enough to include a resync of every runner.
 const STREAM: Duration = Duration::from_secs(30);
+/// Memory follows the rate of jobs, so growth shows only at a constant rate. Two cores can keep this one up.
+const STAMINA_PER_SECOND: u32 = 350;
+const JOBS_PER_TICK: u32 = 10;
 
 /// A backlog that waits for a pool of fixed size.
 pub async fn more_jobs(options: &Options) {
@@ -100,7 +103,11 @@ pub async fn stamina(options: &Options) {
     let side = start_with_prewarm(options, 2 * BATCH).await;
     for step in 1..=20 {
         let (before, started) = (side.usage.cpu_time(), Instant::now());
-        queue_steadily(&side, options.largest, |_| short_job(POOL)).await;
+        let mut ticks = interval(Duration::from_secs(1) / (STAMINA_PER_SECOND / JOBS_PER_TICK));
+        for _ in 0..options.largest / JOBS_PER_TICK as usize {
+            ticks.tick().await;
+            queue_steadily(&side, JOBS_PER_TICK as usize, |_| short_job(POOL)).await;
+        }
         let sample = [
             ("MiB", side.usage.resident_mib()),
             ("open files", side.usage.open_files() as f64),
