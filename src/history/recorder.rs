@@ -117,6 +117,12 @@ impl Recorder {
         self.0.changed.notify_one();
     }
 
+    /// Adds only what is not yet known about a job.
+    pub fn fill_in_job(&self, row: Row) {
+        self.lock().buffer.push(Writer::Import, row, self.now());
+        self.0.changed.notify_one();
+    }
+
     /// The installation's prices have an empty pool.
     pub fn set_prices(&self, pool: &str, prices: Prices) {
         let mut state = self.lock();
@@ -219,7 +225,7 @@ impl Recorder {
             session.write_period(&period).await?;
         }
         for entries in entries.chunks(ROWS_AT_ONCE) {
-            for writer in [Writer::Leader, Writer::Webhook] {
+            for writer in [Writer::Leader, Writer::Webhook, Writer::Import] {
                 let rows = entries.iter().filter(|((_, own), _)| *own == writer).map(|(_, row)| row.as_ref());
                 session.upsert(writer, &Vec::from_iter(rows)).await?;
             }

@@ -64,6 +64,19 @@ impl Row {
         }
     }
 
+    /// What the scale set says of a job whose pod has long gone.
+    pub fn of_late_job((key, pool): (&PoolKey, &str), runner: &RunnerName, record: &JobRecord) -> Self {
+        Self {
+            id: Self::id_of_runner(runner),
+            source: Some(Source::Pool as i64),
+            has_job: Some(1),
+            runner: Some(runner.to_string()),
+            namespace: Some(key.namespace.to_string()),
+            pool: Some(pool.into()),
+            ..Self::of_observed_job(record)
+        }
+    }
+
     fn of_observed_job(record: &JobRecord) -> Self {
         let job = &record.job;
         Self {

@@ -20,7 +20,7 @@ pub struct RunnerRecord {
     pub job_pods: Vec<JobPodUsage>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct JobRecord {
     pub job: JobRef,
     /// `OWNER/REPO/FILE`.

@@ -23,6 +23,9 @@ impl PoolReconciler {
                 None => row,
             });
         }
+        for (runner, job) in self.state.take_late_jobs() {
+            manager.history.fill_in_job(Row::of_late_job((&self.key, &self.label()), &runner, &job));
+        }
     }
 
     /// A deleted pool leaves its last prices in the database.

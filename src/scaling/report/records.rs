@@ -4,9 +4,15 @@ use jiff::Timestamp;
 
 use super::wait_causes::{Wait, WaitCauses};
 use crate::{
-    model::{Calendar, JobId, JobRecord, JobRef, JobResult, KnownJob, Monotonic, PodFacts, RunnerRecord},
+    model::{
+        Assignment, Calendar, JobId, JobRecord, JobRef, JobResult, KnownJob, Monotonic, PodFacts, RunnerName,
+        RunnerRecord,
+    },
     scaling::state::{JobProgress, Pod, PoolState, Runner, RunnerJob},
 };
+
+/// They are taken at each reconcile, and one message has far fewer.
+const MAX_LATE_JOBS: usize = 5_000;
 
 /// How much history has been told about a runner. It is cheap to work out, unlike the record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +55,33 @@ impl PoolState {
             Some(Describer { runner, pod: runner.last_facts()?, known, calendar }.record(causes, now))
         };
         changed.filter_map(describe).collect()
+    }
+
+    pub fn take_late_jobs(&mut self) -> Vec<(RunnerName, JobRecord)> {
+        std::mem::take(&mut self.late_jobs)
+    }
+
+    /// After a failover, this message about a job's end may be the only word of the job.
+    pub(in crate::scaling) fn record_if_late(&mut self, runner: &RunnerName, ended: &Assignment, now: Monotonic) {
+        let is_forgotten = self.runners.get(runner).and_then(Runner::last_facts).is_none();
+        // GitHub also reports a job as cancelled when it takes it back, and the runner may then have run another.
+        let has_run = ended.result != Some(JobResult::Cancelled);
+        if !is_forgotten || !has_run || runner.pool_id().as_ref() != Some(&self.id) {
+            return;
+        }
+        let record = JobRecord {
+            job: ended.job.clone(),
+            workflow_file: ended.job.workflow_file(),
+            labels: ended.labels.clone(),
+            queued: ended.times.created,
+            started: ended.times.started,
+            ended: ended.times.completed.or(Some(self.calendar.timestamp(now))),
+            result: ended.result,
+            ..JobRecord::default()
+        };
+        if self.late_jobs.len() < MAX_LATE_JOBS {
+            self.late_jobs.push((runner.clone(), record));
+        }
     }
 }
 

@@ -107,6 +107,7 @@ impl PoolState {
             }
             if let Some(result) = assignment.result.filter(|_| has_ended) {
                 self.count_result(&runner.0, result);
+                self.record_if_late(&runner.0, &assignment, now);
             }
             self.job_reported(runner, now, |job| {
                 job.queued_and_assigned_at.get_or_insert((queued.since, assigned_at));

@@ -51,7 +51,8 @@ use super::{
     timeouts::UNPROTECTED_TTL,
 };
 use crate::model::{
-    AssignmentKey, Calendar, Diagnostic, Monotonic, PendingReason, PoolId, Repair, ScaleSetId, ScaleSetReport, elapsed,
+    AssignmentKey, Calendar, Diagnostic, JobRecord, Monotonic, PendingReason, PoolId, Repair, RunnerName, ScaleSetId,
+    ScaleSetReport, elapsed,
 };
 
 #[derive(Debug)]
@@ -67,6 +68,8 @@ pub struct PoolState {
     pub(super) pvcs: PvcPool,
     pub(super) hooks: HookResources,
     job_ends: JobEnds,
+    /// For history: the jobs whose end the scale set reported only after their runners had been forgotten.
+    pub(super) late_jobs: Vec<(RunnerName, JobRecord)>,
     /// Known once this process has held the session. Nothing is launched without it.
     pub(super) scale_set: Option<ScaleSetId>,
     /// The deleted pool's scale set needs no more clean-up.
@@ -118,6 +121,7 @@ impl PoolState {
             pvcs: PvcPool::default(),
             hooks: HookResources::default(),
             job_ends: JobEnds::default(),
+            late_jobs: Vec::new(),
             scale_set: None,
             scale_set_released: false,
             session: Session::Opening,

@@ -66,6 +66,24 @@ async fn a_short_job_on_a_warm_runner_is_charged_only_its_own_time() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_job_is_stored_although_its_pod_came_and_went_while_no_controller_ran() {
+    let world = world_with(json!({"minRunners": 1}), false).await;
+    world.advance(secs(30)).await;
+    world.kill();
+    let job = world.github.queue(world.job().lasting(secs(7)));
+    world.advance(secs(20)).await;
+    let pods = Api::<Pod>::default_namespaced(world.cluster.client(NAMESPACE));
+    pods.delete(&world.runner_of(job), &kube::api::DeleteParams::default()).await.unwrap();
+    world.start();
+    world.advance(mins(3)).await;
+
+    let [stored] = finished(&world, "").await.try_into().unwrap();
+    assert_eq!((stored.runner, stored.conclusion.as_deref()), (Some(world.runner_of(job)), Some("success")));
+    let report: cost::Report = get(&world, "/api/report/cost").await;
+    assert_eq!((stored.run_seconds, report.rows[0].amount.cpu_seconds), (Some(7), 14.0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn two_crashes_lose_and_double_no_job_and_the_pod_time_is_the_clusters() {
     for has_webhooks in [true, false] {
         let world = world_with(json!({"maxRunners": 20}), has_webhooks).await;
