@@ -51,6 +51,11 @@ fn on_conflict(writer: Writer) -> String {
             "pod_ended_at" if writer == Writer::Leader => format!(
                 "{column} = CASE WHEN stored.end_is_estimate = 1 THEN {new} ELSE {merged} END, end_is_estimate = NULL"
             ),
+            // The row was closed before its job's end was known. This is the estimate that it would have got with it.
+            "pod_ended_at" => format!(
+                "{column} = CASE WHEN stored.end_is_estimate = 1 AND stored.ended_at IS NULL \
+                 AND excluded.ended_at >= stored.pod_created_at THEN excluded.ended_at ELSE {merged} END"
+            ),
             // GitHub takes up to ten minutes to end a job whose runner has died, and that time was not the job's.
             "ended_at" if writer == Writer::Webhook => format!(
                 "{column} = CASE WHEN stored.lost IS NOT NULL AND excluded.conclusion <> 'success' \

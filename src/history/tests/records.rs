@@ -99,6 +99,30 @@ async fn a_row_that_a_dead_leader_left_open_ends_when_that_was_last_heard_from_u
 }
 
 #[tokio::test]
+async fn a_job_that_is_reported_after_its_abandoned_row_was_closed_gets_its_whole_time() {
+    on_each_database(async |store| {
+        let mut session = store.writer().await.unwrap();
+        session.write_period(&Period::new("dead".into(), Kind::Recorded, "ci", START, START + 1000)).await.unwrap();
+        let writers = [("webhook", Writer::Webhook), ("scale-set", Writer::Import)];
+        for (name, _) in writers {
+            let open = Row { ended_at: None, pod_ended_at: None, period: Some("dead".into()), ..runner(name, 1050) };
+            session.upsert(Writer::Leader, &[&open]).await.unwrap();
+        }
+        let new = Period::new("new".into(), Kind::Recorded, "ci", START + 1100, START + 1110);
+        session.close_abandoned_rows(&new).await.unwrap();
+        for (name, writer) in writers {
+            let late = Row { pod_created_at: None, pod_ended_at: None, ..runner(name, 1050) };
+            session.upsert(writer, &[&late]).await.unwrap();
+        }
+        drop(session);
+
+        let jobs = store.jobs(&Query::default(), at(DAY)).await.unwrap().jobs;
+        assert_eq!(Vec::from_iter(jobs.iter().map(|job| job.run_seconds)), [Some(100); 2]);
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn rows_past_their_retention_go_and_answers_say_so() {
     on_each_database(async |store| {
         let mut session = store.writer().await.unwrap();
