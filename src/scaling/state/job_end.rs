@@ -56,15 +56,15 @@ impl Suspect {
         let exit = if let PodStage::Exited(exit) = &facts.stage { Some(exit) } else { None };
         let is_ours = |loss: &PodLoss| loss.cause == LossCause::Deleted && runner.pod_write == PodWrite::Deleted;
         let of_pod = facts.loss.as_deref().filter(|loss| !is_ours(loss));
-        let of_job_pod = || runner.job_pods.values().find_map(|pod| pod.loss.as_deref());
+        let of_job_pod = runner.job_pod_loss();
         let (kind, loss) = match (of_pod, exit) {
             // A runner that is told to stop does not exit with 0, so this one may have finished its job in the grace period.
             (Some(loss), Some(exit)) if exit.code == Some(0) => {
-                let may_fail_a_step = is_from_within(loss) || of_job_pod().is_some();
+                let may_fail_a_step = is_from_within(loss) || of_job_pod.is_some();
                 (Kind::Harmed, PodLoss { may_fail_a_step, ..loss.clone() })
             }
             (Some(loss), _) => (Kind::Killed, loss.clone()),
-            _ if let Some(loss) = of_job_pod() => (Kind::Harmed, loss.clone()),
+            _ if let Some(loss) = of_job_pod => (Kind::Harmed, loss.clone()),
             (None, Some(exit)) => {
                 let detail =
                     if exit.code == Some(0) { "the runner exited in the middle of the job" } else { &exit.detail };
@@ -79,7 +79,7 @@ impl Suspect {
             Kind::Killed if is_presumed || loss.cause == LossCause::RunnerCrashed => Kind::Harmed,
             kind => kind,
         };
-        Some(Self { job, stopped_at: now, loss, kind, has_lost_job_pod: of_job_pod().is_some() })
+        Some(Self { job, stopped_at: now, loss, kind, has_lost_job_pod: of_job_pod.is_some() })
     }
 
     /// For a leader that may never see how the runner exited, and so must not blame a failed step on a signal.
@@ -141,7 +141,7 @@ impl PoolState {
     fn find_jobs_at_risk(&mut self, now: Monotonic) {
         let is_disrupted = |runner: &Runner| {
             let may_fail = |end: JobEnd| end.result == JobResult::Failed;
-            runner.last_facts().is_some_and(|facts| facts.loss.is_some())
+            (runner.last_facts().is_some_and(|facts| facts.loss.is_some()) || runner.job_pod_loss().is_some())
                 && runner
                     .job()
                     .is_some_and(|job| job.stopped_at.is_none() && job.result.is_none_or(|(end, _)| may_fail(end)))

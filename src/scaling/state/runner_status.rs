@@ -7,7 +7,7 @@ use super::{
     runner_job::RunnerJob,
 };
 use crate::{
-    model::{JobRef, Monotonic, PendingReason, PodFacts, PodStage, Refusal, elapsed},
+    model::{JobRef, Monotonic, PendingReason, PodFacts, PodLoss, PodStage, Refusal, elapsed},
     scaling::{
         action::RetireReason,
         timeouts::{NODE_LOST_AFTER, SOURCE_LAG},
@@ -131,6 +131,10 @@ impl Runner {
     /// The pod as it was last seen, even if it is gone now.
     pub fn last_facts(&self) -> Option<&PodFacts> {
         if let Pod::Gone { last, .. } = &self.pod { last.as_ref() } else { self.facts() }
+    }
+
+    pub fn job_pod_loss(&self) -> Option<&PodLoss> {
+        self.job_pods.values().find_map(|pod| pod.loss.as_deref())
     }
 
     /// What keeps its pod from starting, and since when.

@@ -202,6 +202,7 @@ fn is_healthy_and_busy(runner: &Runner, now: Monotonic) -> bool {
         |pod: &PodFacts| pod.stage == PodStage::Running && pod.protected && !pod.unreachable && pod.loss.is_none();
     let needs_no_call = |pod: &LivePod| pod.deletion_deadline.is_none() && !pod.unwatched && !pod.lacks_an_owner;
     runner.live_pod().is_some_and(|pod| is_healthy(&pod.facts) && needs_no_call(pod))
+        && runner.job_pod_loss().is_none()
         && !runner.in_former_scale_set
         && runner.job().is_some_and(|job| !job.ended_by_scale_set)
         && !runner.needs_busy_mark(now)

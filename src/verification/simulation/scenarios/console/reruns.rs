@@ -305,23 +305,30 @@ async fn a_job_that_fails_by_itself_in_its_pods_grace_period_is_not_rerun_by_the
 
 #[tokio::test(start_paused = true)]
 async fn a_step_that_fails_with_its_preempted_job_pod_is_rerun_by_the_next_leader() {
-    let world = World::with_pool(rerun()).await;
-    world.node.set_pod_behavior(PodBehavior { stop_delay: secs(25), ..PodBehavior::default() });
-    world.advance(mins(1)).await;
-    let id = world.github.start_run([job("a").lasting(secs(20)).failing()]);
-    let runner = world.runner_of(preempt(&world, id, "a").await);
-    let pod = json!({
-        "metadata": {"name": "workflow", "labels": {"runner-pod": runner}},
-        "spec": {"nodeName": "elsewhere", "containers": [{"name": "job", "image": "rust"}]},
-    });
-    let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::default_namespaced(world.cluster.client("ci"));
-    pods.create(&Default::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
-    world.advance(secs(3)).await;
-    world.node.preempt("ci", "workflow").await;
-    world.advance(secs(3)).await;
-    world.kill();
-    world.advance(mins(1)).await;
-    world.start();
-    world.advance(mins(15)).await;
-    assert_eq!(rounds(&world, id), ["a"]);
+    for loses_runner_pod in [true, false] {
+        let world = World::with_pool(rerun()).await;
+        world.node.set_pod_behavior(PodBehavior { stop_delay: secs(25), ..PodBehavior::default() });
+        world.advance(mins(1)).await;
+        let id = world.github.start_run([job("a").lasting(secs(20)).failing()]);
+        let job = || run(&world, id).jobs.remove(0);
+        if loses_runner_pod {
+            preempt(&world, id, "a").await;
+        }
+        world.within(mins(5), "the job runs", || job().state == JobState::Running).await;
+        let runner = job().runner.unwrap();
+        let pod = json!({
+            "metadata": {"name": "workflow", "labels": {"runner-pod": runner}},
+            "spec": {"nodeName": "elsewhere", "containers": [{"name": "job", "image": "rust"}]},
+        });
+        let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::default_namespaced(world.cluster.client("ci"));
+        pods.create(&Default::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
+        world.advance(secs(3)).await;
+        world.node.preempt("ci", "workflow").await;
+        world.advance(secs(3)).await;
+        world.kill();
+        world.advance(mins(1)).await;
+        world.start();
+        world.advance(mins(15)).await;
+        assert_eq!(rounds(&world, id), ["a"], "{loses_runner_pod}");
+    }
 }
