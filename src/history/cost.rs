@@ -44,7 +44,7 @@ pub struct Report {
     pub pool_prices: BTreeMap<String, Resources>,
     /// Requested, and left out of the cost because they have no price.
     pub unpriced_resources: BTreeSet<String>,
-    /// Imported jobs and those on other runners. They count with `assumedRequests`, or else only with their time.
+    /// Jobs with no recorded pod, such as imported ones. They count with `assumedRequests`, or else only with their time.
     pub jobs_without_requests: u64,
     pub assumed_requests: Option<Resources>,
 }

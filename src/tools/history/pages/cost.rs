@@ -120,8 +120,8 @@ fn notes(report: &Report, jobs: u64) -> Vec<String> {
     if report.jobs_without_requests > 0 {
         let jobs = count(report.jobs_without_requests.try_into().unwrap_or(usize::MAX), "job");
         notes.push(match &report.assumed_requests {
-            Some(requests) => format!("For {jobs} that did not run in a pool, the requests are assumed: {requests}."),
-            None => format!("For {jobs} that did not run in a pool, only the time is known. Give --assume-requests, such as cpu=2,memory=4Gi."),
+            Some(requests) => format!("For {jobs} with no recorded pod, the requests are assumed: {requests}."),
+            None => format!("For {jobs} with no recorded pod, only the time is known. Give --assume-requests, such as cpu=2,memory=4Gi."),
         });
     }
     notes

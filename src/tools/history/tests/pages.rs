@@ -37,7 +37,7 @@ async fn the_cost_report_states_its_period_its_parts_and_what_it_leaves_out() {
 
     These are pods' requests, not the cloud's bill: unused room on nodes, disks and traffic are left out.
     Prices for an hour: cpu=0.04,memory=0.005.
-    For 1 job that did not run in a pool, only the time is known. Give --assume-requests, such as cpu=2,memory=4Gi.
+    For 1 job with no recorded pod, only the time is known. Give --assume-requests, such as cpu=2,memory=4Gi.
     ");
 }
 
