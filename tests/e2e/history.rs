@@ -103,13 +103,13 @@ async fn jobs_run_while_postgresql_is_silent_or_down_and_a_new_leader_and_a_back
 /// Moves to a new database as `docs/history-database.md` does.
 async fn restore_backup(database: &Postgres) -> Postgres {
     let (moved, backup) = (Postgres::new().await.unwrap(), tempfile::NamedTempFile::new().unwrap());
-    let run = async |program: &str, database: &Postgres, flag: &str| {
+    let run = async |program: &str, database: &Postgres, flags: &[&str]| {
         let mut command = Command::new(tools().unwrap().join(program));
-        command.args(["--dbname", database.url.as_str(), flag, "--file"]).arg(backup.path());
+        command.args(["--dbname", database.url.as_str(), "--file"]).arg(backup.path()).args(flags);
         output(command).await.unwrap();
     };
-    run("pg_dump", database, "--no-owner").await;
-    run("psql", &moved, "--single-transaction").await;
+    run("pg_dump", database, &["--no-owner"]).await;
+    run("psql", &moved, &["--set", "ON_ERROR_STOP=1", "--single-transaction"]).await;
     moved
 }
 
