@@ -41,7 +41,7 @@ async fn jobs_run_while_postgresql_is_silent_or_down_and_a_new_leader_and_a_back
     let (Some(env), Some(database)) = (TestEnv::new().await, Postgres::new().await) else { return };
     let (proxy, mut url) = (TcpProxy::to(database.address()).await, database.url.clone());
     url.set_port(Some(proxy.address().port())).unwrap();
-    let start = async || {
+    let start = async |url: &url::Url| {
         let mut command = env.command();
         command
             .env("STARTLINE_HISTORY", format!("{url}\n"))
@@ -49,7 +49,7 @@ async fn jobs_run_while_postgresql_is_silent_or_down_and_a_new_leader_and_a_back
             .env("PGSSLROOTCERT", Postgres::ca_file());
         Serve::start(command.args(["--prices", "cpu=0.04,memory=0.005", "--log-level", "debug"])).await
     };
-    let mut serve = start().await;
+    let mut serve = start(&url).await;
     env.deliver_to(&serve);
     env.apply_pool("linux", json!({"prices": {"cpu": 0.5}})).await;
     env.until_ready("linux").await;
@@ -79,7 +79,7 @@ async fn jobs_run_while_postgresql_is_silent_or_down_and_a_new_leader_and_a_back
     assert!(serve.exit().await.success());
     assert!(!format!("{}{status}{refusal}", serve.log()).contains(url.password().unwrap()));
 
-    let mut serve = start().await;
+    let mut serve = start(&url).await;
     let through_leader = ["--console", &serve.address("console")];
     assert_eq!(until_stored(&through_leader, 5).await, until_stored(&direct, 5).await);
     let cost = json("report cost --by pool", &direct).await;
@@ -94,7 +94,7 @@ async fn jobs_run_while_postgresql_is_silent_or_down_and_a_new_leader_and_a_back
     serve.signal(Signal::TERM);
     assert!(serve.exit().await.success());
     let moved = restore_backup(&database).await;
-    let serve = Serve::start(env.command().env("STARTLINE_HISTORY", moved.url.as_str())).await;
+    let serve = start(&moved.url).await;
     env.deliver_to(&serve);
     env.until_succeeded(&env.queue(1, job("linux"))).await;
     assert_eq!(until_stored(&["--history", moved.url.as_str()], 6).await[1..], until_stored(&direct, 5).await);
