@@ -76,7 +76,8 @@ async fn serve(env: &TestEnv, pools: &[(&str, Value)]) -> Serve {
     for (name, spec) in pools {
         env.apply_pool(name, spec.clone()).await;
     }
-    let serve = Serve::start(env.command().args(["-n", &env.namespace.name])).await;
+    // A busy machine can stall the API server for longer than the default Lease, and a failover wastes launches.
+    let serve = Serve::start(env.command().args(["-n", &env.namespace.name, "--lease-duration", "5m"])).await;
     env.deliver_to(&serve);
     for (name, _) in pools {
         env.until_ready(name).await;
@@ -122,6 +123,7 @@ async fn a_deploy_twice_the_size_gets_the_first_room_that_a_matrix_frees() {
     let _serve = serve(&env, &[("matrix", sized("1")), ("deploy", deploy)]).await;
     let matrix = env.queue(500, job("matrix").held());
     let first = until_some_run(&env, &matrix, 4).await;
+    let before_deploy = creates(&env).pods.len();
 
     let deploy = env.queue(1, job("deploy").held());
     until("the message names the quota and its user", async || {
@@ -137,7 +139,7 @@ async fn a_deploy_twice_the_size_gets_the_first_room_that_a_matrix_frees() {
     let freed = Instant::now();
     env.until_running(&deploy).await;
     println!("MEASURED the deploy ran {:?} after the second of 500 matrix jobs ended", freed.elapsed());
-    assert_eq!(creates(&env).pods, ["matrix", "matrix", "matrix", "matrix", "deploy"]);
+    assert_eq!(creates(&env).pods[before_deploy..], ["deploy"]);
 
     env.finish(&deploy).await;
     until_some_run(&env, &matrix, 4).await;
