@@ -62,7 +62,10 @@ impl PoolState {
         // looks for those as after a drain.
         let assigned_since = room.short_since.map(|since| self.demand.scale_set.oldest_assignment().unwrap_or(since));
         let has_waited = assigned_since.is_some_and(|since| elapsed(since, now) >= ASSIGNMENT_WAIT_LIMIT);
-        if has_waited && demand.sources.scale_set > available && self.uncounted_jobs == UncountedJobs::None {
+        // Each search replaces an idle runner, and then none would idle long enough to show that the jobs are not real.
+        let is_testing_jobs = room.jobs_doubted_at.is_some() && self.runners.available().any(Runner::is_idle);
+        let lacks_runners = demand.sources.scale_set > available && !is_testing_jobs;
+        if has_waited && lacks_runners && self.uncounted_jobs == UncountedJobs::None {
             self.uncounted_jobs = UncountedJobs::Possible;
         }
     }

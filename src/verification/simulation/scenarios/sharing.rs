@@ -288,3 +288,24 @@ async fn room_stays_held_for_a_pool_while_its_edit_is_measured() {
     world.advance(secs(20)).await;
     assert_eq!(world.pods_created(), 4);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_count_stuck_high_does_not_keep_pools_that_are_short_of_room_replacing_their_runners() {
+    let world = World::new();
+    set_quota(&world, json!({ "pods": "4" })).await;
+    let spec = json!({ "idleTimeout": "30s" });
+    world.serve(&[("a", spec.clone()), ("b", spec)]).await;
+    let jobs = world.queue_jobs(4, || job("b").held());
+    world.advance(secs(30)).await;
+    world.github.configure(|settings| settings.assigned_overcount = 6);
+    world.github.queue(job("a"));
+    world.advance(mins(5)).await;
+    jobs.iter().for_each(|job| assert!(world.github.finish(*job)));
+    world.advance(mins(10)).await;
+
+    let before = world.pods_created();
+    world.advance(mins(30)).await;
+
+    let created = world.pods_created() - before;
+    assert!(created <= 16, "{created} pods are more than a canary for each pool every five minutes");
+}
