@@ -123,7 +123,6 @@ async fn a_deploy_twice_the_size_gets_the_first_room_that_a_matrix_frees() {
     let _serve = serve(&env, &[("matrix", sized("1")), ("deploy", deploy)]).await;
     let matrix = env.queue(500, job("matrix").held());
     let first = until_some_run(&env, &matrix, 4).await;
-    let before_deploy = creates(&env).pods.len();
 
     let deploy = env.queue(1, job("deploy").held());
     until("the message names the quota and its user", async || {
@@ -139,7 +138,7 @@ async fn a_deploy_twice_the_size_gets_the_first_room_that_a_matrix_frees() {
     let freed = Instant::now();
     env.until_running(&deploy).await;
     println!("MEASURED the deploy ran {:?} after the second of 500 matrix jobs ended", freed.elapsed());
-    assert_eq!(creates(&env).pods[before_deploy..], ["deploy"]);
+    assert_eq!(creates(&env).pods, ["matrix", "matrix", "matrix", "matrix", "deploy"]);
 
     env.finish(&deploy).await;
     until_some_run(&env, &matrix, 4).await;
