@@ -51,7 +51,7 @@ fn on_conflict(writer: Writer) -> String {
             "pod_ended_at" if writer == Writer::Leader => format!(
                 "{column} = CASE WHEN stored.end_is_estimate = 1 THEN {new} ELSE {merged} END, end_is_estimate = NULL"
             ),
-            // The row was closed before its job's end was known. This is the estimate that it would have got with it.
+            // A new leader guessed the pod's end before the job's end was reported. The job's end is the better guess.
             "pod_ended_at" => format!(
                 "{column} = CASE WHEN stored.end_is_estimate = 1 AND stored.ended_at IS NULL \
                  AND excluded.ended_at >= stored.pod_created_at THEN excluded.ended_at ELSE {merged} END"

@@ -62,7 +62,8 @@ impl PoolState {
         // looks for those as after a drain.
         let assigned_since = room.short_since.map(|since| self.demand.scale_set.oldest_assignment().unwrap_or(since));
         let has_waited = assigned_since.is_some_and(|since| elapsed(since, now) >= ASSIGNMENT_WAIT_LIMIT);
-        // Each search replaces an idle runner, and then none would idle long enough to show that the jobs are not real.
+        // Looking for lost jobs replaces an idle runner. While an idle runner gets none of the jobs that GitHub counts,
+        // it must stay, because only a minute of idling shows that the count is wrong.
         let is_testing_jobs = room.jobs_doubted_at.is_some() && self.runners.available().any(Runner::is_idle);
         let lacks_runners = demand.sources.scale_set > available && !is_testing_jobs;
         if has_waited && lacks_runners && self.uncounted_jobs == UncountedJobs::None {
